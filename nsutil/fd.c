@@ -1,0 +1,101 @@
+#include "nsutil/fd.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+void fd_close(int *fd)
+{
+	int saved = errno;
+
+	if (*fd >= 0)
+		close(fd_take(fd));
+	errno = saved;
+}
+
+int fd_write_all(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t n = write(fd, (const char *)data + done, size - done);
+		if (n < 0 && errno != EINTR)
+			return -1;
+		if (n > 0)
+			done += n;
+	}
+	return 0;
+}
+
+char *fd_read_all(int fd, size_t limit, size_t *size, struct err *e)
+{
+	char *data = NULL;
+	size_t used = 0, capacity = 0;
+
+	while (used <= limit) {
+		if (used + 1 >= capacity) {
+			capacity = capacity ? capacity * 2 : 4096;
+			char *grown = realloc(data, capacity);
+			if (!grown)
+				break;
+			data = grown;
+		}
+		ssize_t n = read(fd, data + used, capacity - used - 1);
+		if (n == 0) {
+			data[used] = '\0';
+			if (size)
+				*size = used;
+			return data;
+		}
+		if (n < 0 && errno != EINTR)
+			break;
+		if (n > 0)
+			used += n;
+	}
+	if (used > limit)
+		err_fill(e, ERR_INVALID, 0, "larger than the limit of %zu bytes", limit);
+	else
+		err_fill(e, ERR_INTERNAL, errno, "read failed");
+	free(data);
+	return NULL;
+}
+
+char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct err *e)
+{
+	AUTO_FD int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	if (fd < 0) {
+		err_fill(e, ERR_INTERNAL, errno, "cannot open '%s'", path);
+		return NULL;
+	}
+	char *data = fd_read_all(fd, limit, size, e);
+	if (!data)
+		err_prepend(e, "cannot read '%s'", path);
+	return data;
+}
+
+static void close_span(unsigned first, unsigned last)
+{
+	struct rlimit limit;
+
+	if (first > last || close_range(first, last, 0) == 0)
+		return;
+	/* Before Linux 5.9, or under an older seccomp profile. */
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_max > 1 << 20)
+		limit.rlim_max = 1 << 20;
+	for (unsigned fd = first; fd <= last && fd < limit.rlim_max; fd++)
+		close((int)fd);
+}
+
+void fd_close_others(const int *keep, size_t count)
+{
+	for (int first = 3;;) {
+		int next = INT_MAX;
+
+		for (size_t i = 0; i < count; i++)
+			if (keep[i] >= first && keep[i] < next)
+				next = keep[i];
+		close_span(first, next - 1);
+		if (next == INT_MAX)
+			return;
+		first = next + 1;
+	}
+}

@@ -1,0 +1,37 @@
+/* fd.h: descriptors with one owner.
+ *
+ * Arguments are borrowed, returned descriptors belong to the caller, and fd_take() marks a
+ * transfer. Every descriptor is close-on-exec. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "nsutil/err.h"
+
+/* Closes *fd unless it is negative, and sets it to -1. Keeps errno. */
+void fd_close(int *fd);
+
+/* Closes the variable when it leaves scope. Initialise it where it is declared. */
+#define AUTO_FD __attribute__((cleanup(fd_close)))
+
+static inline int fd_take(int *fd)
+{
+	int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}
+
+/* Writes all of `data`. Returns 0, or -1 with errno set. */
+int fd_write_all(int fd, const void *data, size_t size);
+
+/* Reads to the end of the file. Returns the bytes followed by a NUL, which the caller frees, and
+ * their count in *size unless that is NULL. More than `limit` bytes is ERR_INVALID. */
+char *fd_read_all(int fd, size_t limit, size_t *size, struct err *e);
+
+/* fd_read_all() of a file, opened relative to dir_fd. The error names the file. */
+char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct err *e);
+
+/* Closes every descriptor above 2 that is not in `keep`. For a child process after fork(). */
+void fd_close_others(const int *keep, size_t count);

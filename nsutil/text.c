@@ -1,0 +1,65 @@
+#include "nsutil/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+size_t text_utf8_length(const char *text, size_t length)
+{
+	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+	const unsigned char *bytes = (const unsigned char *)text;
+
+	if (length == 0)
+		return 0;
+	if (bytes[0] < 0x80)
+		return 1;
+
+	size_t count = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+	if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || count > length)
+		return 0;
+
+	uint32_t point = bytes[0] & (0x7f >> count);
+	for (size_t i = 1; i < count; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		point = point << 6 | (bytes[i] & 0x3f);
+	}
+	bool surrogate = point >= 0xd800 && point <= 0xdfff;
+	return point < smallest[count] || point > 0x10ffff || surrogate ? 0 : count;
+}
+
+static bool is_control(const unsigned char *character)
+{
+	/* Terminals obey U+0080 to U+009F as well. */
+	return character[0] < 0x20 || character[0] == 0x7f ||
+	       (character[0] == 0xc2 && character[1] < 0xa0);
+}
+
+char *text_escape(char *out, size_t size, const char *text, size_t length)
+{
+	size_t used = 0;
+
+	for (size_t i = 0; i < length;) {
+		char piece[8] = "";
+		size_t count = text_utf8_length(text + i, length - i);
+		unsigned char byte = text[i];
+
+		if (count > 0 && !is_control((const unsigned char *)text + i))
+			memcpy(piece, text + i, count);
+		else if (byte == '\n' || byte == '\t' || byte == '\r')
+			snprintf(piece, sizeof piece, "\\%c",
+				 byte == '\n' ? 'n' : (byte == '\t' ? 't' : 'r'));
+		else
+			count = snprintf(piece, sizeof piece, "\\x%02x", byte) > 0;
+
+		size_t piece_length = strlen(piece);
+		if (used + piece_length >= size)
+			break;
+		memcpy(out + used, piece, piece_length);
+		used += piece_length;
+		i += count;
+	}
+	out[used] = '\0';
+	return out;
+}
