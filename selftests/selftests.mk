@@ -1,0 +1,26 @@
+# `make unit` runs the unit tests (UNIT=name for one), `make selftests` only builds them and the
+# helper programs, and `make bench` runs the benchmarks (BENCH=name for one).
+
+PYTHON ?= /usr/bin/python3
+
+UNIT ?= $(patsubst selftests/unit/test_%.c,%,$(wildcard selftests/unit/test_*.c))
+UNIT_PROGRAMS := $(UNIT:%=$(BUILD)/selftests/unit/test_%)
+TOOL_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard selftests/tools/*.c))
+
+selftests: tools $(UNIT_PROGRAMS)
+
+tools: $(TOOL_PROGRAMS)
+
+$(BUILD)/selftests/unit/%: LDLIBS += $(shell $(PKG_CONFIG) --libs cmocka)
+
+$(BUILD)/selftests/%: $(BUILD)/obj/selftests/%.o $(BUILD)/libnssup.a
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LDLIBS)
+
+unit: $(UNIT_PROGRAMS)
+	@status=0; for program in $^; do selftests/isolate $$program || status=1; done; exit $$status
+
+bench: all tools
+	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.bench $(BENCH)
+
+.PHONY: selftests tools unit bench
