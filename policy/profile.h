@@ -1,0 +1,74 @@
+/* profile.h: what a plugin may do, as plain data.
+ *
+ * A profile is a YAML file, built in or on disk; docs/security.md has the format. Loading follows
+ * `extends` and leaves one verdict for each capability and system call. Nothing here depends on
+ * the architecture or touches the process: confine.h applies a profile. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "nsutil/err.h"
+
+#define PROFILE_DEFAULT "default"
+
+enum {
+	PROFILE_VERSION = 1,
+	PROFILE_MAX_BYTES = 256 * 1024, /* of one file */
+	PROFILE_MAX_FILES = 8,          /* in a chain of `extends` */
+	PROFILE_CAPABILITY_COUNT = 64,
+	PROFILE_SYSCALL_NAME_SIZE = 32
+};
+
+/* Holds if (argument number `arg` & mask) == equals. With a mask of 0 it always holds. */
+struct profile_condition {
+	unsigned arg;
+	uint64_t mask, equals;
+};
+
+/* One entry of a file's `capabilities` or `syscalls`. */
+struct profile_rule {
+	bool allow;
+	struct profile_condition when; /* an allowed call for which this does not hold is refused */
+	int error;                     /* the errno of a refused call */
+	char *reason;                  /* NULL if a refusal gives none */
+	char *origin;                  /* "FILE:LINE" */
+	struct profile_rule *next;     /* for profile_free() */
+};
+
+struct profile_syscall {
+	char name[PROFILE_SYSCALL_NAME_SIZE];
+	const struct profile_rule *rule;
+};
+
+struct profile {
+	char *name;        /* as given to profile_load() */
+	char *description; /* or NULL */
+
+	/* By capability number: the rule that grants it, or NULL. */
+	const struct profile_rule *capabilities[PROFILE_CAPABILITY_COUNT];
+
+	/* Each name once; some may not exist on this architecture. */
+	struct profile_syscall *syscalls;
+	size_t syscall_count;
+	/* For every other call: never NULL, and without a condition. */
+	const struct profile_rule *other_syscalls;
+
+	struct profile_rule *rules; /* owns them */
+};
+
+/* Loads a built-in profile by name, or a file if `name` holds a slash or ends in .yaml or .yml.
+ * Returns NULL on failure; a fault in the profile is ERR_INVALID and names the file and line. */
+struct profile *profile_load(const char *name, struct err *e);
+/* Accepts NULL. */
+void profile_free(struct profile *profile);
+
+/* The granted capabilities, one bit each. */
+uint64_t profile_capability_mask(const struct profile *profile);
+/* The rule that decides the system call of this name. Never NULL. */
+const struct profile_rule *profile_syscall_rule(const struct profile *profile, const char *name);
+/* False if every system call is allowed, so that no filter is needed. */
+bool profile_filters_syscalls(const struct profile *profile);
+/* True if the profile takes anything away. Such a profile also means no_new_privs. */
+bool profile_confines(const struct profile *profile);
