@@ -1,0 +1,423 @@
+#include "nsutil/yaml.h"
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <string.h>
+#include <unistd.h>
+#include <yaml.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/secret.h"
+
+enum {
+	MAX_ANCHORS = 256,
+	MAX_TAG_DIRECTIVES = 16
+};
+
+struct anchor {
+	char *name;
+	struct yaml_node *node; /* a copy */
+};
+
+struct reader {
+	yaml_parser_t parser;
+	yaml_event_t event;
+	const char *file;
+	const unsigned char *data;
+	size_t size, offset;
+	size_t node_count, text_size;
+	struct anchor anchors[MAX_ANCHORS];
+	size_t anchor_count;
+	struct err *e;
+};
+
+/* libyaml has no allocator hook, but the shared library calls these two through the dynamic
+ * linker, so its scratch copies of a secret get wiped too. Weak: a static libyaml keeps its own. */
+void *yaml_realloc(void *memory, size_t size);
+void yaml_free(void *memory);
+
+__attribute__((weak)) void *yaml_realloc(void *memory, size_t size)
+{
+	return secret_realloc(memory, size ? size : 1);
+}
+
+__attribute__((weak)) void yaml_free(void *memory)
+{
+	secret_free(memory);
+}
+
+void yaml_tree_free(struct yaml_node *root)
+{
+	for (struct yaml_node *next; root; root = next) {
+		next = root->next;
+		yaml_tree_free(root->first);
+		secret_free(root->key);
+		secret_free(root->text);
+		free(root);
+	}
+}
+
+const struct yaml_node *yaml_member(const struct yaml_node *map, const char *key)
+{
+	if (map->kind != YAML_KIND_MAP)
+		return NULL;
+	for (const struct yaml_node *member = map->first; member; member = member->next)
+		if (strcmp(member->key, key) == 0)
+			return member;
+	return NULL;
+}
+
+int yaml_expect(const struct yaml_node *node, enum yaml_kind kind, struct err *e)
+{
+	static const char *const names[] = {
+		[YAML_KIND_NULL] = "nothing",
+		[YAML_KIND_TEXT] = "a single value",
+		[YAML_KIND_LIST] = "a list",
+		[YAML_KIND_MAP] = "a map of 'key: value' lines",
+	};
+
+	if (node->kind == kind)
+		return 0;
+	if (node->key)
+		return yaml_fail(e, node, "'%s' must be %s, not %s", node->key, names[kind],
+				 names[node->kind]);
+	return yaml_fail(e, node, "expected %s, not %s", names[kind], names[node->kind]);
+}
+
+static int refuse_at(struct reader *r, size_t line, const char *problem)
+{
+	return err_set(r->e, ERR_INVALID, 0, "%s:%zu: %s", r->file, line, problem);
+}
+
+static int refuse(struct reader *r, const char *problem)
+{
+	return refuse_at(r, r->event.start_mark.line + 1, problem);
+}
+
+static bool too_many_directives(const yaml_parser_t *parser)
+{
+	return parser->tag_directives.top - parser->tag_directives.start > MAX_TAG_DIRECTIVES;
+}
+
+static int feed_parser(void *context, unsigned char *buffer, size_t room, size_t *length)
+{
+	struct reader *r = context;
+
+	*length = r->size - r->offset < room ? r->size - r->offset : room;
+	memcpy(buffer, r->data + r->offset, *length);
+	r->offset += *length;
+	/* libyaml takes quadratic time over directives, before it yields any event. */
+	return !too_many_directives(&r->parser);
+}
+
+/* libyaml's own messages are constant strings, so they cannot give away a value. */
+static int parser_failure(struct reader *r)
+{
+	const yaml_parser_t *parser = &r->parser;
+
+	if (parser->error == YAML_MEMORY_ERROR)
+		return err_nomem(r->e);
+	if (too_many_directives(parser))
+		return refuse_at(r, parser->mark.line + 1, "too many %TAG directives");
+	if (parser->error == YAML_READER_ERROR) {
+		size_t line = 1;
+
+		for (size_t i = 0; i < parser->problem_offset && i < r->size; i++)
+			line += r->data[i] == '\n';
+		refuse_at(r, line, parser->problem);
+		return err_hint(r->e, "save the file as UTF-8 text");
+	}
+	refuse_at(r, parser->problem_mark.line + 1, parser->problem);
+	if (parser->context)
+		err_append(r->e, "%s from line %zu", parser->context,
+			   parser->context_mark.line + 1);
+	if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
+		err_append(r->e, "indent with spaces, not tabs");
+	return -1;
+}
+
+static int next_event(struct reader *r)
+{
+	yaml_event_delete(&r->event);
+	return yaml_parser_parse(&r->parser, &r->event) ? 0 : parser_failure(r);
+}
+
+static int new_node(struct reader *r, enum yaml_kind kind, int depth, struct yaml_node **node)
+{
+	if (depth > YAML_MAX_DEPTH) {
+		refuse(r, "nested too deeply");
+		return err_hint(r->e, "the limit is %d levels", YAML_MAX_DEPTH);
+	}
+	if (++r->node_count > YAML_MAX_NODES) {
+		refuse(r, "too many keys and values");
+		return err_hint(r->e, "the limit is %d, with aliases copied", YAML_MAX_NODES);
+	}
+	*node = malloc(sizeof **node);
+	if (!*node)
+		return err_nomem(r->e);
+	**node = (struct yaml_node){ .kind = kind,
+				     .file = r->file,
+				     .line = r->event.start_mark.line + 1 };
+	return 0;
+}
+
+static int copy_text(struct reader *r, const char *text, char **copy)
+{
+	if (!text)
+		return 0;
+	r->text_size += strlen(text);
+	if (r->text_size > YAML_MAX_BYTES) {
+		refuse(r, "too much text");
+		return err_hint(r->e, "the limit is %d bytes, with aliases copied", YAML_MAX_BYTES);
+	}
+	*copy = strdup(text);
+	return *copy ? 0 : err_nomem(r->e);
+}
+
+/* This and the read_ functions leave what they have built in *node, even when they fail. */
+static int copy_node(struct reader *r, const struct yaml_node *original, int depth,
+		     struct yaml_node **node)
+{
+	if (new_node(r, original->kind, depth, node) < 0 ||
+	    copy_text(r, original->text, &(*node)->text) < 0)
+		return -1;
+	(*node)->count = original->count;
+
+	struct yaml_node **tail = &(*node)->first;
+	for (const struct yaml_node *child = original->first; child; child = child->next) {
+		if (copy_node(r, child, depth + 1, tail) < 0 ||
+		    copy_text(r, child->key, &(*tail)->key) < 0)
+			return -1;
+		tail = &(*tail)->next;
+	}
+	return 0;
+}
+
+static int read_alias(struct reader *r, int depth, struct yaml_node **node)
+{
+	for (size_t i = r->anchor_count; i-- > 0;)
+		if (strcmp(r->anchors[i].name, (char *)r->event.data.alias.anchor) == 0)
+			return copy_node(r, r->anchors[i].node, depth, node);
+	return refuse(r, "alias of no finished anchor; quote a value that starts with '*'");
+}
+
+static int add_anchor(struct reader *r, char **name, const struct yaml_node *node)
+{
+	if (r->anchor_count == MAX_ANCHORS) {
+		refuse(r, "too many anchors");
+		return err_hint(r->e, "the limit is %d", MAX_ANCHORS);
+	}
+
+	struct anchor *anchor = &r->anchors[r->anchor_count++];
+	anchor->name = *name;
+	*name = NULL;
+	return copy_node(r, node, 1, &anchor->node);
+}
+
+static bool is_among(const char *text, const char *const *words)
+{
+	for (; *words; words++)
+		if (strcmp(text, *words) == 0)
+			return true;
+	return false;
+}
+
+static int check_tag(struct reader *r, const yaml_char_t *tag)
+{
+	static const char *const harmless[] = { YAML_STR_TAG, YAML_INT_TAG, YAML_BOOL_TAG,
+						YAML_SEQ_TAG, YAML_MAP_TAG, NULL };
+
+	if (tag && !is_among((const char *)tag, harmless))
+		return refuse(r, "tags are not supported; quote a value that starts with '!'");
+	return 0;
+}
+
+static int read_scalar(struct reader *r, int depth, struct yaml_node **node)
+{
+	static const char *const nulls[] = { "", "~", "null", "Null", "NULL", NULL };
+	const char *text = (const char *)r->event.data.scalar.value;
+	bool null = r->event.data.scalar.plain_implicit && is_among(text, nulls);
+
+	if (strlen(text) != r->event.data.scalar.length)
+		return refuse(r, "text may not hold a NUL");
+	if (new_node(r, null ? YAML_KIND_NULL : YAML_KIND_TEXT, depth, node) < 0)
+		return -1;
+	return copy_text(r, text, &(*node)->text);
+}
+
+static int read_node(struct reader *r, int depth, struct yaml_node **node);
+
+static int read_member(struct reader *r, const struct yaml_node *map, int depth,
+		       struct yaml_node **node)
+{
+	AUTO_YAML struct yaml_node *key = NULL;
+	struct yaml_node *value = NULL;
+
+	if (read_node(r, depth, &key) < 0)
+		return -1;
+	if (!key->text || !*key->text)
+		return yaml_fail(r->e, key,
+				 "a key must be text; quote a value that starts with '{'");
+	if (strcmp(key->text, "<<") == 0)
+		return yaml_fail(r->e, key, "merge keys are not supported");
+
+	const struct yaml_node *twin = yaml_member(map, key->text);
+	if (twin)
+		return yaml_fail(r->e, key, "duplicate key '%s', first seen on line %u", key->text,
+				 twin->line);
+	if (next_event(r) < 0 || read_node(r, depth, &value) < 0) {
+		yaml_tree_free(value);
+		return -1;
+	}
+	value->key = key->text;
+	value->line = key->line;
+	key->text = NULL;
+	*node = value;
+	return 0;
+}
+
+static int read_collection(struct reader *r, enum yaml_kind kind, int depth,
+			   struct yaml_node **node)
+{
+	if (new_node(r, kind, depth, node) < 0)
+		return -1;
+	for (struct yaml_node **tail = &(*node)->first;; tail = &(*tail)->next) {
+		if (next_event(r) < 0)
+			return -1;
+		if (r->event.type == YAML_SEQUENCE_END_EVENT ||
+		    r->event.type == YAML_MAPPING_END_EVENT)
+			return 0;
+		if ((kind == YAML_KIND_MAP ? read_member(r, *node, depth + 1, tail)
+					   : read_node(r, depth + 1, tail)) < 0)
+			return -1;
+		(*node)->count++;
+	}
+}
+
+/* Reads the node that the current event begins. */
+static int read_node(struct reader *r, int depth, struct yaml_node **node)
+{
+	const yaml_event_t *event = &r->event;
+	const yaml_char_t *anchor, *tag;
+	enum yaml_kind kind;
+
+	switch (event->type) {
+	case YAML_ALIAS_EVENT:
+		return read_alias(r, depth, node);
+	case YAML_SEQUENCE_START_EVENT:
+		kind = YAML_KIND_LIST;
+		anchor = event->data.sequence_start.anchor;
+		tag = event->data.sequence_start.tag;
+		break;
+	case YAML_MAPPING_START_EVENT:
+		kind = YAML_KIND_MAP;
+		anchor = event->data.mapping_start.anchor;
+		tag = event->data.mapping_start.tag;
+		break;
+	default:
+		kind = YAML_KIND_TEXT;
+		anchor = event->data.scalar.anchor;
+		tag = event->data.scalar.tag;
+	}
+
+	char *name = NULL;
+	if (check_tag(r, tag) < 0 || copy_text(r, (const char *)anchor, &name) < 0)
+		return -1;
+
+	int result = kind == YAML_KIND_TEXT ? read_scalar(r, depth, node)
+					    : read_collection(r, kind, depth, node);
+	if (result == 0 && name)
+		result = add_anchor(r, &name, *node);
+	secret_free(name);
+	return result;
+}
+
+/* Empty documents, as a stray "---" makes, are passed over. */
+static int read_stream(struct reader *r, struct yaml_node **root)
+{
+	while (r->event.type != YAML_STREAM_END_EVENT) {
+		AUTO_YAML struct yaml_node *document = NULL;
+
+		if (next_event(r) < 0)
+			return -1;
+		if (r->event.type != YAML_DOCUMENT_START_EVENT)
+			continue;
+		if (next_event(r) < 0 || read_node(r, 1, &document) < 0)
+			return -1;
+		if (document->kind == YAML_KIND_NULL)
+			continue;
+		if (*root)
+			return yaml_fail(r->e, document, "a second document; only one is allowed");
+		*root = document;
+		document = NULL;
+	}
+	if (*root)
+		return 0;
+	return new_node(r, YAML_KIND_NULL, 1, root) < 0 ? -1 : copy_text(r, "", &(*root)->text);
+}
+
+static int parse(struct reader *r, struct yaml_node **root)
+{
+	if (r->size > YAML_MAX_BYTES)
+		return err_set(r->e, ERR_INVALID, 0, "%s: larger than the limit of %d bytes",
+			       r->file, YAML_MAX_BYTES);
+	if (!yaml_parser_initialize(&r->parser))
+		return err_nomem(r->e);
+	yaml_parser_set_input(&r->parser, feed_parser, r);
+
+	int result = read_stream(r, root);
+	yaml_event_delete(&r->event);
+	yaml_parser_delete(&r->parser);
+	for (size_t i = 0; i < r->anchor_count; i++) {
+		secret_free(r->anchors[i].name);
+		yaml_tree_free(r->anchors[i].node);
+	}
+	return result;
+}
+
+struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t size, struct err *e)
+{
+	/* The file's name lives in the root's own block, and is freed with it. */
+	size_t name_size = strlen(name) + 1;
+	struct yaml_node *root = malloc(sizeof *root + name_size);
+	struct yaml_node *parsed = NULL;
+
+	if (!root) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+
+	struct reader reader = {
+		.file = memcpy(root + 1, name, name_size), .data = data, .size = size, .e = e
+	};
+	if (parse(&reader, &parsed) < 0) {
+		yaml_tree_free(parsed);
+		free(root);
+		return NULL;
+	}
+	*root = *parsed;
+	free(parsed);
+	return root;
+}
+
+struct yaml_node *yaml_tree_read(const char *path, struct err *e)
+{
+	/* One buffer of the full size: growing one would leave copies behind. */
+	AUTO_FREE char *data = malloc(YAML_MAX_BYTES + 1);
+	AUTO_FD int fd = data ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY) : -1;
+	struct yaml_node *root = NULL;
+	ssize_t count = fd < 0 ? -1 : 1;
+	size_t size = 0;
+
+	while (count > 0 && size <= YAML_MAX_BYTES) {
+		count = TEMP_FAILURE_RETRY(read(fd, data + size, YAML_MAX_BYTES + 1 - size));
+		size += count > 0 ? count : 0;
+	}
+	if (count < 0)
+		err_fill(e, ERR_INVALID, errno, "cannot read '%s'", path);
+	else
+		root = yaml_tree_parse(path, data, size, e);
+	if (data)
+		explicit_bzero(data, size);
+	return root;
+}

@@ -1,0 +1,5 @@
+#include "supervisor/cmd/command.h"
+
+const struct command commands[] = {
+	{ .name = NULL },
+};

@@ -1,0 +1,43 @@
+/* command.h: what a command is, and the table of them.
+ *
+ * To add one: write supervisor/cmd/NAME.c, declare its function below, and add a row to the table
+ * in command.c. Its options are those with its FOR_NAME bit in supervisor/config/options.c. */
+#pragma once
+
+#include <limits.h>
+
+#include "nsutil/err.h"
+#include "supervisor/config/settings.h"
+
+/* The command line without its options. Both vectors end with NULL. */
+struct arguments {
+	char **operands;
+	int operand_count;
+	char **plugin; /* PLUGIN [ARG...] from after "--", or NULL if there is none */
+};
+
+/* Returns the exit status, or -1 with *e filled: main() then logs it and exits with
+ * err_exit_status(). By now the log is configured and the operands are counted. */
+typedef int command_fn(const struct settings *settings, const struct arguments *arguments,
+		       struct err *e);
+
+enum plugin_use {
+	PLUGIN_NEVER, /* what follows "--" is operands */
+	PLUGIN_OPTIONAL,
+	PLUGIN_REQUIRED
+};
+
+struct command {
+	const char *name;
+	enum option_scope scope;
+	command_fn *run;
+	int min_operands, max_operands; /* INT_MAX for any number */
+	enum plugin_use plugin;
+	const char *usage;   /* what follows "nssup NAME " */
+	const char *summary; /* one line, in lower case, with no full stop */
+	const char *details; /* more lines for --help, each ending in a newline; may be NULL */
+	const char *example; /* a whole command line */
+};
+
+/* Ends with a row whose name is NULL. */
+extern const struct command commands[];

@@ -1,0 +1,125 @@
+/* settings.h: every option's value, from the command line, NSSUP_* variables and a YAML file.
+ *
+ * An option that the command does not take keeps its default. Text that is unset is NULL. The
+ * struct owns all that it points to. options.c has the table; docs/configuration.md the rules. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "nsutil/err.h"
+#include "nsutil/log.h"
+#include "supervisor/orchestrator/preset.h"
+
+/* One bit per command: the options that it takes. */
+enum option_scope {
+	FOR_RUN = 1 << 0,
+	FOR_STATUS = 1 << 1,
+	FOR_RECOVER = 1 << 2,
+	FOR_VOLUME = 1 << 3,
+	FOR_OWN = 1 << 4
+};
+
+/* Where a value came from, weakest first. */
+enum setting_source {
+	SOURCE_DEFAULT,
+	SOURCE_FILE,
+	SOURCE_VARIABLE,
+	SOURCE_OPTION
+};
+
+enum restart_policy {
+	RESTART_ALWAYS,
+	RESTART_ON_FAILURE,
+	RESTART_NEVER
+};
+
+enum guard_mode {
+	GUARDS_ENFORCE,
+	GUARDS_WARN
+};
+
+enum fs_group_policy {
+	FS_GROUP_POLICY_FILE,
+	FS_GROUP_POLICY_RWO_WITH_FS_TYPE,
+	FS_GROUP_POLICY_NONE
+};
+
+enum ownership_errors {
+	OWNERSHIP_ERRORS_WARN,
+	OWNERSHIP_ERRORS_FAIL
+};
+
+struct text_list {
+	char **items;
+	size_t count;
+};
+
+struct pair {
+	char *key, *value;
+};
+
+/* Keys are unique and not empty. */
+struct pair_list {
+	struct pair *items;
+	size_t count;
+};
+
+enum {
+	SETTINGS_MAX_OPTIONS = 128
+};
+
+struct settings {
+	char *config;
+	enum log_level log_level;
+	enum log_format log_format;
+	char *state_dir;
+	bool json;
+	bool dry_run;
+
+	char *listen;        /* a path, without unix://; defaults to $CSI_ENDPOINT */
+	char *plugin_socket; /* a path, without unix:// */
+	enum orchestrator orchestrator;
+	struct text_list staging_roots, target_roots; /* absolute; if empty, use the preset's */
+	char *profile;
+	enum restart_policy restart;
+	bool create_target;
+	enum guard_mode guards;
+	int64_t call_timeout_ms, worker_timeout_ms;  /* above 0 */
+	int64_t network_timeout_ms, stop_timeout_ms; /* 0 means do not wait */
+	char *secrets;                               /* the file's name */
+
+	/* OWNERSHIP */
+	enum fs_group_policy fs_group_policy;
+	bool mount_group;
+	enum ownership_errors ownership_errors;
+
+	bool prune, forget, force;
+
+	char *target; /* absolute */
+	char *volume_id;
+	struct pair_list parameters, context;
+	struct text_list mount_flags;
+	int64_t size; /* bytes, or 0 */
+	char *fs_type;
+	int access_mode; /* the number of CSI's VolumeCapability.AccessMode.Mode */
+	bool block, read_only;
+
+	enum option_scope scope;
+	unsigned char sources[SETTINGS_MAX_OPTIONS]; /* by row of the option table */
+};
+
+/* Fills in the defaults of one command. Call settings_free() even if it fails. */
+int settings_init(struct settings *settings, enum option_scope scope, struct err *e);
+void settings_free(struct settings *settings);
+
+/* Sets the option `name` ("fs-group") from text. Does nothing if a stronger source has set it, or
+ * if the command does not take it. A repeatable option gains an item from SOURCE_OPTION, and a
+ * whole list, written as in a variable, from the others. An unknown name or a bad value is
+ * ERR_INVALID; the caller wraps it with where the text came from. */
+int settings_set(struct settings *settings, const char *name, const char *text,
+		 enum setting_source source, struct err *e);
+
+/* Did the user set the option `name`, in any of the three ways? It must be in the table. */
+bool settings_is_set(const struct settings *settings, const char *name);

@@ -1,0 +1,55 @@
+#include "supervisor/orchestrator/preset.h"
+
+#define KUBELET_CSI "/var/lib/kubelet/plugins/kubernetes.io/csi"
+
+static const char host_remedy[] = "make the mount that holds it shared (mount --make-rshared), and "
+				  "bind it into any container with rshared propagation";
+static const char swarm_remedy[] = "set \"propagatedMount\": \"/data/published\" in the plugin's "
+				   "config.json, and create the plugin again";
+static const char kubernetes_remedy[] =
+	"mount it from a hostPath volume at the same path with mountPropagation: Bidirectional, in "
+	"a privileged container; if kubelet's directory is not /var/lib/kubelet, set "
+	"--staging-root and --target-root";
+static const char nomad_remedy[] =
+	"give the task a csi_plugin block of type \"node\" or \"monolith\" and privileged = true; "
+	"if its stage_publish_base_dir is not /local/csi, set --staging-root and --target-root";
+static const char mesos_remedy[] =
+	"let the agent start the plugin as a managed CSI plugin, which makes its mount root "
+	"BIDIRECTIONAL; if the agent's --work_dir is not /var/lib/mesos, set --staging-root and "
+	"--target-root";
+
+const struct preset presets[ORCHESTRATOR_COUNT] = {
+	[ORCHESTRATOR_NONE] = {
+		.name = "none",
+		.propagation_remedy = host_remedy,
+	},
+	[ORCHESTRATOR_SWARM] = {
+		.name = "swarm",
+		.staging_roots = { { .path = "/data/staged" } },
+		.target_roots = { { .path = "/data/published" } },
+		.must_propagate = true,
+		.propagation_remedy = swarm_remedy,
+	},
+	[ORCHESTRATOR_KUBERNETES] = {
+		.name = "kubernetes",
+		.staging_roots = { { .path = KUBELET_CSI, .optional = true } },
+		.target_roots = { { .path = "/var/lib/kubelet/pods" },
+				  { .path = KUBELET_CSI "/volumeDevices/publish", .optional = true } },
+		.must_propagate = true,
+		.propagation_remedy = kubernetes_remedy,
+	},
+	[ORCHESTRATOR_NOMAD] = {
+		.name = "nomad",
+		.staging_roots = { { .path = "/local/csi/staging" } },
+		.target_roots = { { .path = "/local/csi/per-alloc" } },
+		.must_propagate = true,
+		.propagation_remedy = nomad_remedy,
+	},
+	[ORCHESTRATOR_MESOS] = {
+		.name = "mesos",
+		.staging_roots = { { .path = "/var/lib/mesos/csi" } },
+		.target_roots = { { .path = "/var/lib/mesos/csi" } },
+		.must_propagate = true,
+		.propagation_remedy = mesos_remedy,
+	},
+};
