@@ -1,0 +1,117 @@
+#include "supervisor/plugin/endpoint.h"
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "proto/grpc/socket.h"
+
+/* False if the path is too long for a socket. */
+PRINTF_LIKE(2, 3) static bool format_path(char path[ENDPOINT_PATH_SIZE], const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	int length = vsnprintf(path, ENDPOINT_PATH_SIZE, fmt, args);
+	va_end(args);
+	return length > 0 && (size_t)length < ENDPOINT_PATH_SIZE;
+}
+
+int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
+{
+	bool relative = socket[0] != '/';
+	AUTO_FREE char *cwd = relative ? getcwd(NULL, 0) : NULL;
+
+	*endpoint = (struct endpoint){ 0 };
+	if (relative && !cwd)
+		return err_sys(e, "cannot find the current directory");
+	if (!format_path(endpoint->socket, "%s%s%s", relative ? cwd : "", relative ? "/" : "",
+			 socket))
+		return err_set(e, ERR_INVALID, 0,
+			       "--plugin-socket: the full path of '%s' is longer than %zu bytes",
+			       socket, ENDPOINT_PATH_SIZE - 1);
+	return 0;
+}
+
+/* Anyone may have made a name in /tmp, so a directory that exists must prove to be ours. */
+static int claim_directory(struct endpoint *endpoint, const char *parent, const char *name,
+			   struct err *e)
+{
+	struct endpoint claimed;
+	struct stat found;
+
+	if (!format_path(claimed.private_dir, "%s/%s", parent, name) ||
+	    !format_path(claimed.socket, "%s/csi.sock", claimed.private_dir))
+		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
+	if ((mkdir(claimed.private_dir, 0700) < 0 && errno != EEXIST) ||
+	    lstat(claimed.private_dir, &found) < 0)
+		return err_sys(e, "cannot create '%s'", claimed.private_dir);
+	if (!S_ISDIR(found.st_mode) || found.st_uid != geteuid() || (found.st_mode & S_IWOTH))
+		return err_set(e, ERR_STATE, 0, "'%s' is not a private directory of ours",
+			       claimed.private_dir);
+	*endpoint = claimed;
+	return 0;
+}
+
+int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e)
+{
+	static const char *const fallbacks[] = { "/run", "/dev/shm", "/tmp" };
+	AUTO_FREE char *state = realpath(state_dir, NULL);
+	struct stat identity;
+	struct err ignored;
+	char name[64];
+
+	*endpoint = (struct endpoint){ 0 };
+	if (!state || stat(state, &identity) < 0)
+		return err_sys(e, "cannot resolve '%s'", state_dir);
+	if (claim_directory(endpoint, state, "plugin", e) == 0)
+		return 0;
+
+	snprintf(name, sizeof name, "nssup-%jx-%jx", (uintmax_t)identity.st_dev,
+		 (uintmax_t)identity.st_ino);
+	for (size_t i = 0; i < ARRAY_SIZE(fallbacks); i++)
+		if (claim_directory(endpoint, fallbacks[i], name, &ignored) == 0)
+			return 0;
+	err_prepend(e, "found no place for the plugin's socket");
+	return err_hint(e, "name one with --plugin-socket");
+}
+
+void endpoint_close(struct endpoint *endpoint)
+{
+	if (endpoint->private_dir[0])
+		rmdir(endpoint->private_dir);
+	endpoint->private_dir[0] = '\0';
+}
+
+int endpoint_remove_socket(const char *socket, struct err *e)
+{
+	struct stat found;
+
+	if (lstat(socket, &found) < 0)
+		return 0;
+	if (!S_ISSOCK(found.st_mode))
+		return err_set(e, ERR_STATE, 0,
+			       "'%s' exists and is not a socket; remove it, or name another path "
+			       "with --plugin-socket",
+			       socket);
+	if (unlink(socket) < 0 && errno != ENOENT)
+		return err_sys(e, "cannot remove the plugin's old socket '%s'", socket);
+	return 0;
+}
+
+pid_t endpoint_server_pid(const char *socket)
+{
+	struct err ignored;
+	AUTO_FD int fd = grpc_socket_connect(socket, &ignored);
+	struct ucred server;
+	socklen_t size = sizeof server;
+
+	if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &server, &size) < 0)
+		return 0;
+	return server.pid;
+}

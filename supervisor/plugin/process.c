@@ -1,0 +1,215 @@
+#include "supervisor/plugin/process.h"
+
+#include <signal.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "supervisor/plugin/endpoint.h"
+
+struct plugin_process {
+	struct process_options options;
+	struct children *children;
+	struct child_watch exit_watch, orphan_watch;
+	struct event *restart_timer;
+	struct spawned group; /* while stopping, it outlasts its leader */
+	bool running, stopping;
+	int64_t started_at, next_delay_ms;
+	unsigned restarts;
+	int exit_status;
+};
+
+static void notify(struct plugin_process *process, enum process_event event)
+{
+	process->options.notify(process->options.arg, event);
+}
+
+static void finish_if_group_is_empty(void *arg, pid_t pid, int status)
+{
+	struct plugin_process *process = arg;
+
+	(void)pid;
+	(void)status;
+	if (kill(-process->group.pid, 0) == 0)
+		return;
+	children_unwatch(&process->orphan_watch);
+	spawn_release(&process->group);
+	notify(process, PROCESS_FINISHED);
+}
+
+static bool wants_restart(const struct plugin_process *process)
+{
+	return process->options.restart == RESTART_ALWAYS ||
+	       (process->options.restart == RESTART_ON_FAILURE && process->exit_status != 0);
+}
+
+static void restart_or_finish(struct plugin_process *process)
+{
+	if (clock_now_ms() - process->started_at >= PROCESS_SETTLED_MS)
+		process->next_delay_ms = PROCESS_FIRST_DELAY_MS;
+
+	struct timeval delay = clock_timeval(process->next_delay_ms);
+	if (!wants_restart(process) || evtimer_add(process->restart_timer, &delay) < 0) {
+		notify(process, PROCESS_FINISHED);
+		return;
+	}
+	log_info("restarting the plugin in %.1f s", (double)process->next_delay_ms / 1000);
+	process->next_delay_ms = MIN(2 * process->next_delay_ms, PROCESS_MAX_DELAY_MS);
+}
+
+static void log_exit(const struct plugin_process *process, int status)
+{
+	enum log_level level = process->stopping || status == 0 ? LOG_LEVEL_INFO : LOG_LEVEL_WARN;
+
+	if (WIFSIGNALED(status))
+		log_line(level, "the plugin was killed by signal %d (%s)", WTERMSIG(status),
+			 strsignal(WTERMSIG(status)));
+	else
+		log_line(level, "the plugin exited with status %d", WEXITSTATUS(status));
+}
+
+/* Two plugins must never work side by side. */
+static void kill_leftover_server(const char *socket, pid_t session)
+{
+	pid_t server = endpoint_server_pid(socket);
+
+	if (server > 0 && getsid(server) == session && kill(server, SIGKILL) == 0)
+		log_warn("killed process %d, which still served the plugin's socket; "
+			 "a wrapper script should end with 'exec'",
+			 server);
+}
+
+static void on_plugin_exit(void *arg, pid_t pid, int status)
+{
+	struct plugin_process *process = arg;
+
+	process->running = false;
+	process->exit_status = child_exit_status(status);
+	log_exit(process, status);
+	if (process->stopping) {
+		notify(process, PROCESS_EXITED);
+		children_watch_orphans(process->children, &process->orphan_watch,
+				       finish_if_group_is_empty, process);
+		finish_if_group_is_empty(process, pid, status);
+		return;
+	}
+	kill_leftover_server(process->options.spawn.socket, pid);
+	spawn_release(&process->group);
+	notify(process, PROCESS_EXITED);
+	restart_or_finish(process);
+}
+
+int process_start(struct plugin_process *process, struct err *e)
+{
+	process->started_at = clock_now_ms();
+	if (endpoint_remove_socket(process->options.spawn.socket, e) < 0)
+		process->exit_status = SPAWN_CANNOT_RUN;
+	else
+		process->exit_status = spawn_plugin(&process->options.spawn, &process->group, e);
+	if (process->exit_status != 0)
+		return -1;
+
+	process->running = true;
+	children_watch(process->children, &process->exit_watch, process->group.pid, on_plugin_exit,
+		       process);
+	log_info("started the plugin '%s' as process %d", process->options.spawn.argv[0],
+		 process->group.pid);
+	notify(process, PROCESS_STARTED);
+	return 0;
+}
+
+static void on_restart_timer(int fd, short what, void *arg)
+{
+	struct plugin_process *process = arg;
+	struct err e;
+
+	(void)fd;
+	(void)what;
+	process->restarts++;
+	if (process_start(process, &e) < 0) {
+		log_error("%s", e.msg);
+		restart_or_finish(process);
+	}
+}
+
+struct plugin_process *process_new(struct event_base *base, struct children *children,
+				   const struct process_options *options, struct err *e)
+{
+	struct plugin_process *process = malloc(sizeof *process);
+	struct event *timer = process ? evtimer_new(base, on_restart_timer, process) : NULL;
+
+	if (!timer) {
+		free(process);
+		(void)err_nomem(e);
+		return NULL;
+	}
+	*process = (struct plugin_process){
+		.options = *options,
+		.children = children,
+		.restart_timer = timer,
+		.group.lifeline = { -1, -1 },
+		.next_delay_ms = PROCESS_FIRST_DELAY_MS,
+	};
+	return process;
+}
+
+void process_free(struct plugin_process *process)
+{
+	struct err ignored;
+
+	if (!process)
+		return;
+	if (process->group.pid)
+		kill(-process->group.pid, SIGKILL);
+	spawn_release(&process->group);
+	if (process->started_at)
+		endpoint_remove_socket(process->options.spawn.socket, &ignored);
+	children_unwatch(&process->exit_watch);
+	children_unwatch(&process->orphan_watch);
+	event_free(process->restart_timer);
+	free(process);
+}
+
+void process_signal(struct plugin_process *process, int number)
+{
+	if (process->running)
+		kill(process->group.pid, number);
+}
+
+void process_end_restarts(struct plugin_process *process)
+{
+	process->options.restart = RESTART_NEVER;
+	if (evtimer_pending(process->restart_timer, NULL)) {
+		evtimer_del(process->restart_timer);
+		notify(process, PROCESS_FINISHED);
+	}
+}
+
+void process_stop(struct plugin_process *process, int number)
+{
+	process->stopping = true;
+	if (process->group.pid) {
+		kill(-process->group.pid, number);
+		kill(-process->group.pid, SIGCONT);
+	}
+	process_end_restarts(process);
+}
+
+pid_t process_pid(const struct plugin_process *process)
+{
+	return process->running ? process->group.pid : 0;
+}
+
+unsigned process_restarts(const struct plugin_process *process)
+{
+	return process->restarts;
+}
+
+int process_exit_status(const struct plugin_process *process)
+{
+	return process->running ? 128 + SIGKILL : process->exit_status;
+}

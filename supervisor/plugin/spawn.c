@@ -1,0 +1,135 @@
+#include "supervisor/plugin/spawn.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "supervisor/plugin/children.h"
+#include "supervisor/plugin/signals.h"
+
+static const char placeholder[] = "{endpoint}";
+
+/* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
+ * it, since either may be closed first. Unlike PR_SET_PDEATHSIG, this reaches the children of a
+ * wrapper script, and outlasts a change of user. */
+static int arm_lifeline(const int lifeline[2])
+{
+	for (int end = 0; end < 2; end++)
+		if (fcntl(lifeline[end], F_SETOWN, -getpid()) < 0 ||
+		    fcntl(lifeline[end], F_SETSIG, SIGKILL) < 0 ||
+		    fcntl(lifeline[end], F_SETFL, O_ASYNC) < 0)
+			return -1;
+	return 0;
+}
+
+void spawn_release(struct spawned *plugin)
+{
+	for (int end = 0; end < 2; end++)
+		fcntl(plugin->lifeline[end], F_SETFL, 0);
+	for (int end = 0; end < 2; end++)
+		fd_close(&plugin->lifeline[end]);
+	plugin->pid = 0;
+}
+
+static char *expand_argument(const char *argument, const char *endpoint)
+{
+	char *expanded = NULL;
+	size_t size;
+	FILE *out = open_memstream(&expanded, &size);
+
+	if (!out)
+		return NULL;
+	for (const char *at; (at = strstr(argument, placeholder));
+	     argument = at + strlen(placeholder))
+		fprintf(out, "%.*s%s", (int)(at - argument), argument, endpoint);
+	fputs(argument, out);
+
+	int failed = ferror(out);
+	return fclose(out) == 0 && !failed ? expanded : NULL;
+}
+
+/* Sets CSI_ENDPOINT and returns the command line. Frees nothing: exec or exit follows. */
+static char **pass_endpoint(const struct spawn_options *options)
+{
+	size_t count = 0;
+	char *endpoint;
+
+	while (options->argv[count])
+		count++;
+	char **argv = calloc(count + 1, sizeof *argv);
+	if (!argv || asprintf(&endpoint, "unix://%s", options->socket) < 0 ||
+	    setenv("CSI_ENDPOINT", endpoint, 1) < 0)
+		return NULL;
+	for (size_t i = 0; i < count; i++) {
+		argv[i] = expand_argument(options->argv[i], endpoint);
+		if (!argv[i])
+			return NULL;
+	}
+	return argv;
+}
+
+/* Runs in the child. Returns only on failure, with the exit status. */
+static int become_plugin(const struct spawn_options *options, const int lifeline[2], int report_fd,
+			 struct err *e)
+{
+	char **argv = pass_endpoint(options);
+
+	if (!argv || !argv[0] || setsid() < 0 || arm_lifeline(lifeline) < 0) {
+		err_fill(e, ERR_INTERNAL, errno, "cannot set up its process");
+		return SPAWN_CANNOT_RUN;
+	}
+	signals_reset();
+	fd_close_others(&report_fd, 1);
+	/* Only ever lowers the soft limit, which cannot fail. */
+	setrlimit(RLIMIT_NOFILE, &options->open_files);
+	if (confine_apply(options->confinement, e) < 0)
+		return SPAWN_CANNOT_RUN;
+
+	execvp(argv[0], argv);
+	err_fill(e, ERR_INTERNAL, errno, "cannot execute it");
+	return e->sys == ENOENT || e->sys == ENOTDIR ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
+}
+
+static int fork_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
+{
+	int report[2], status = 0;
+
+	if (pipe2(plugin->lifeline, O_CLOEXEC) < 0 || pipe2(report, O_CLOEXEC) < 0) {
+		err_fill(e, ERR_INTERNAL, errno, "cannot make a pipe");
+		return SPAWN_CANNOT_RUN;
+	}
+	AUTO_FD int from_child = report[0];
+	AUTO_FD int to_parent = report[1];
+
+	plugin->pid = fork();
+	if (plugin->pid < 0) {
+		err_fill(e, ERR_INTERNAL, errno, "cannot fork");
+		return SPAWN_CANNOT_RUN;
+	}
+	if (plugin->pid == 0) {
+		status = become_plugin(options, plugin->lifeline, to_parent, e);
+		fd_write_all(to_parent, e, sizeof *e);
+		_exit(status);
+	}
+	fd_close(&to_parent);
+	/* A report is smaller than PIPE_BUF, so it comes whole or not at all. */
+	if (TEMP_FAILURE_RETRY(read(from_child, e, sizeof *e)) != sizeof *e)
+		return 0;
+	TEMP_FAILURE_RETRY(waitpid(plugin->pid, &status, 0));
+	return child_exit_status(status) == SPAWN_NOT_FOUND ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
+}
+
+int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
+{
+	*plugin = (struct spawned){ .lifeline = { -1, -1 } };
+
+	int status = fork_plugin(options, plugin, e);
+	if (status != 0) {
+		spawn_release(plugin);
+		err_prepend(e, "cannot start the plugin '%s'", options->argv[0]);
+	}
+	return status;
+}

@@ -1,0 +1,37 @@
+/* spawn.h: starts the plugin once, confined, and ties its life to ours.
+ *
+ * The plugin leads a session and process group of its own, so that a terminal's signals reach
+ * nssup alone. It keeps standard input, output and error, and no other descriptor. */
+#pragma once
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include "nsutil/err.h"
+#include "policy/confine.h"
+
+enum {
+	SPAWN_CANNOT_RUN = 126,
+	SPAWN_NOT_FOUND = 127
+};
+
+struct spawn_options {
+	char *const *argv;  /* "{endpoint}" anywhere in an argument stands for unix://SOCKET */
+	const char *socket; /* absolute */
+	const struct confinement *confinement;
+	struct rlimit open_files;
+};
+
+struct spawned {
+	pid_t pid;
+	/* When these close, however nssup ends, the kernel kills the plugin's process group. Any
+	 * other child of nssup must close its copies. */
+	int lifeline[2];
+};
+
+/* Returns 0 once the command has been executed; the caller reaps it. Otherwise fills *e, leaves
+ * no process, and returns SPAWN_NOT_FOUND or SPAWN_CANNOT_RUN. */
+int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e);
+
+/* Closes the lifeline without killing what is left of the process group. Sets pid to 0. */
+void spawn_release(struct spawned *plugin);
