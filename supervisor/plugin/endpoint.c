@@ -1,7 +1,6 @@
 #include "supervisor/plugin/endpoint.h"
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -102,6 +101,14 @@ int endpoint_remove_socket(const char *socket, struct err *e)
 	if (unlink(socket) < 0 && errno != ENOENT)
 		return err_sys(e, "cannot remove the plugin's old socket '%s'", socket);
 	return 0;
+}
+
+bool endpoint_same_file(const char *path, const char *other)
+{
+	struct stat a, b;
+
+	return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+	       a.st_ino == b.st_ino;
 }
 
 pid_t endpoint_server_pid(const char *socket)

@@ -1,0 +1,236 @@
+#include "supervisor/serve/supervisor.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/log.h"
+#include "policy/confine.h"
+#include "supervisor/plugin/signals.h"
+#include "supervisor/serve/self.h"
+
+static void on_drained(void *arg)
+{
+	stop_work_end(arg);
+}
+
+void supervisor_stop(struct supervisor *s)
+{
+	if (stop_has_begun(s->stop))
+		return;
+	stop_begin(s->stop, s->process);
+	if (s->router) {
+		stop_work_begin(s->stop);
+		router_drain(s->router, on_drained, s->stop);
+	}
+}
+
+static bool signal_means_stop(const struct supervisor *s, int number)
+{
+	/* A terminal that has hung up no longer passes for one. */
+	if (number == SIGHUP)
+		return s->on_terminal && !isatty(STDERR_FILENO);
+	return number == SIGTERM || number == SIGINT;
+}
+
+static void on_signal(void *arg, int number)
+{
+	struct supervisor *s = arg;
+
+	if (!signal_means_stop(s, number)) {
+		process_signal(s->process, number);
+	} else if (!stop_has_begun(s->stop)) {
+		log_info("stopping on signal %d (%s)", number, strsignal(number));
+		s->stop_signal = number;
+		supervisor_stop(s);
+	}
+}
+
+static void add_forwarded_signals(sigset_t *set)
+{
+	static const int named[] = { SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGPWR };
+	struct sigaction hangup;
+
+	for (size_t i = 0; i < ARRAY_SIZE(named); i++)
+		sigaddset(set, named[i]);
+	for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+		sigaddset(set, number);
+	/* Under nohup it stays ignored. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(set, SIGHUP);
+}
+
+static int open_loop(struct supervisor *s, bool forward_signals, struct err *e)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGTERM);
+	sigaddset(&set, SIGINT);
+	if (forward_signals)
+		add_forwarded_signals(&set);
+	s->on_terminal = isatty(STDERR_FILENO);
+
+	s->base = event_base_new();
+	if (!s->base)
+		return err_sys(e, "cannot create the event loop");
+	s->signals = signals_new(s->base, &set, on_signal, s, e);
+	s->children = s->signals ? children_new(s->base, e) : NULL;
+	s->stop = s->children ? stop_new(s->base, s->settings->stop_timeout_ms, e) : NULL;
+	return s->stop ? 0 : -1;
+}
+
+static void on_process_event(void *arg, enum process_event event)
+{
+	struct supervisor *s = arg;
+
+	switch (event) {
+	case PROCESS_STARTED:
+		link_connect(s->link);
+		break;
+	case PROCESS_EXITED:
+		link_disconnect(s->link);
+		break;
+	case PROCESS_FINISHED:
+		stop_plugin_finished(s->stop);
+		supervisor_stop(s);
+		break;
+	}
+}
+
+static int prepare_confinement(struct supervisor *s, struct err *e)
+{
+	struct profile *profile = profile_load(s->settings->profile, e);
+
+	s->confinement = profile ? confine_prepare(profile, e) : NULL;
+	profile_free(profile);
+	return s->confinement ? 0 : -1;
+}
+
+static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
+			struct err *e)
+{
+	const struct settings *settings = s->settings;
+
+	if ((settings->plugin_socket ? endpoint_named(&s->endpoint, settings->plugin_socket, e)
+				     : endpoint_private(&s->endpoint, settings->state_dir, e)) < 0)
+		return -1;
+
+	struct process_options options = {
+		.spawn = { command, s->endpoint.socket, s->confinement, open_files },
+		.restart = settings->restart,
+		.notify = on_process_event,
+		.arg = s,
+	};
+	s->process = process_new(s->base, s->children, &options, e);
+	return s->process ? 0 : -1;
+}
+
+static int open_link(struct supervisor *s, const char *socket, struct err *e)
+{
+	if (!socket)
+		return 0;
+	s->link = link_new(s->base, socket, e);
+	return s->link ? 0 : -1;
+}
+
+static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)
+{
+	const char *socket = s->settings->listen;
+
+	s->router = router_new(s->base, s->link, socket, s->settings->call_timeout_ms, e);
+	if (!s->router)
+		return -1;
+	if (endpoint_same_file(socket, plugin_socket))
+		return err_set(e, ERR_INVALID, 0,
+			       "--listen and --plugin-socket both name '%s'; the plugin needs a "
+			       "socket of its own",
+			       socket);
+	log_info("listening on '%s'", socket);
+	return 0;
+}
+
+static int snapshot_nothing(void *owner, struct store_snapshot *snapshot, struct err *e)
+{
+	(void)owner;
+	(void)snapshot;
+	(void)e;
+	return 0;
+}
+
+static int open_parts(struct supervisor *s, const struct supervisor_options *options, struct err *e)
+{
+	struct rlimit open_files;
+
+	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
+		return -1;
+	if (options->plugin && prepare_confinement(s, e) < 0)
+		return -1;
+
+	/* Nothing on disk is touched before the lock is ours. */
+	s->store = store_open(s->settings->state_dir, snapshot_nothing, s, e);
+	if (!s->store)
+		return -1;
+	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
+		return -1;
+	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
+	if (open_link(s, plugin_socket, e) < 0)
+		return -1;
+
+	/* ROOTS AND VOLUMES are set up here: the lock is held, and nothing listens or runs yet. */
+
+	if (options->serve && open_router(s, plugin_socket, e) < 0)
+		return -1;
+	return 0;
+}
+
+struct supervisor *supervisor_open(const struct settings *settings,
+				   const struct supervisor_options *options, struct err *e)
+{
+	struct supervisor *s = calloc(1, sizeof *s);
+
+	if (!s) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	s->settings = settings;
+	if (open_parts(s, options, e) < 0) {
+		supervisor_close(s);
+		return NULL;
+	}
+	return s;
+}
+
+int supervisor_run(struct supervisor *s)
+{
+	struct err e;
+
+	if (s->process && process_start(s->process, &e) < 0) {
+		log_error("%s", e.msg);
+		return process_exit_status(s->process);
+	}
+	if (s->link && !s->process)
+		link_connect(s->link);
+	if (event_base_dispatch(s->base) < 0) {
+		log_error("the event loop failed: %s", strerror(errno));
+		return 1;
+	}
+	return s->process ? process_exit_status(s->process) : 0;
+}
+
+void supervisor_close(struct supervisor *s)
+{
+	if (!s)
+		return;
+	router_free(s->router);
+	link_free(s->link);
+	process_free(s->process);
+	endpoint_close(&s->endpoint);
+	confine_free(s->confinement);
+	store_close(s->store);
+	stop_free(s->stop);
+	children_free(s->children);
+	signals_free(s->signals);
+	if (s->base)
+		event_base_free(s->base);
+	free(s);
+}
