@@ -15,8 +15,7 @@
 
 enum {
 	PROFILE_VERSION = 1,
-	PROFILE_MAX_BYTES = 256 * 1024, /* of one file */
-	PROFILE_MAX_FILES = 8,          /* in a chain of `extends` */
+	PROFILE_MAX_FILES = 8, /* in a chain of `extends` */
 	PROFILE_CAPABILITY_COUNT = 64,
 	PROFILE_SYSCALL_NAME_SIZE = 32
 };
@@ -30,10 +29,12 @@ struct profile_condition {
 /* One entry of a file's `capabilities` or `syscalls`. */
 struct profile_rule {
 	bool allow;
+	bool names_all;                /* written as `all` */
 	struct profile_condition when; /* an allowed call for which this does not hold is refused */
 	int error;                     /* the errno of a refused call */
 	char *reason;                  /* NULL if a refusal gives none */
 	char *origin;                  /* "FILE:LINE" */
+	unsigned depth;                /* of its file: 0 is the one loaded, 1 the one it extends */
 	struct profile_rule *next;     /* for profile_free() */
 };
 
@@ -46,10 +47,10 @@ struct profile {
 	char *name;        /* as given to profile_load() */
 	char *description; /* or NULL */
 
-	/* By capability number: the rule that grants it, or NULL. */
+	/* By capability number: the rule that decides it. NULL is a refusal too. */
 	const struct profile_rule *capabilities[PROFILE_CAPABILITY_COUNT];
 
-	/* Each name once; some may not exist on this architecture. */
+	/* Sorted, each name once; some may not exist on this architecture. */
 	struct profile_syscall *syscalls;
 	size_t syscall_count;
 	/* For every other call: never NULL, and without a condition. */
@@ -64,10 +65,17 @@ struct profile *profile_load(const char *name, struct err *e);
 /* Accepts NULL. */
 void profile_free(struct profile *profile);
 
+static inline bool profile_rule_always_allows(const struct profile_rule *rule)
+{
+	return rule->allow && !rule->when.mask;
+}
+
 /* The granted capabilities, one bit each. */
 uint64_t profile_capability_mask(const struct profile *profile);
 /* The rule that decides the system call of this name. Never NULL. */
 const struct profile_rule *profile_syscall_rule(const struct profile *profile, const char *name);
+/* Makes `rule` decide that call, whose name must fit. Returns 0, or -1 if out of memory. */
+int profile_set_syscall(struct profile *profile, const char *name, const struct profile_rule *rule);
 /* False if every system call is allowed, so that no filter is needed. */
 bool profile_filters_syscalls(const struct profile *profile);
 /* True if the profile takes anything away. Such a profile also means no_new_privs. */

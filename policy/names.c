@@ -1,0 +1,102 @@
+#include "policy/names.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <linux/audit.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/capability.h>
+
+#include "nsutil/util.h"
+
+/* Calls that libseccomp 2.5 may not know. Since Linux 5.1 a new call has the same number on every
+ * architecture that has it. */
+static const struct recent_syscall {
+	const char *name;
+	int number;
+	uint32_t only_arch;
+} recent_syscalls[] = {
+	{ "uretprobe", 335, AUDIT_ARCH_X86_64 },
+	{ "uprobe", 336, AUDIT_ARCH_X86_64 },
+	{ "cachestat", 451, 0 },
+	{ "fchmodat2", 452, 0 },
+	{ "map_shadow_stack", 453, 0 },
+	{ "futex_wake", 454, 0 },
+	{ "futex_wait", 455, 0 },
+	{ "futex_requeue", 456, 0 },
+	{ "statmount", 457, 0 },
+	{ "listmount", 458, 0 },
+	{ "lsm_get_self_attr", 459, 0 },
+	{ "lsm_set_self_attr", 460, 0 },
+	{ "lsm_list_modules", 461, 0 },
+	{ "mseal", 462, 0 },
+	{ "setxattrat", 463, 0 },
+	{ "getxattrat", 464, 0 },
+	{ "listxattrat", 465, 0 },
+	{ "removexattrat", 466, 0 },
+	{ "open_tree_attr", 467, 0 },
+	{ "file_getattr", 468, 0 },
+	{ "file_setattr", 469, 0 },
+	{ "listns", 470, 0 },
+	{ "rseq_slice_yield", 471, 0 },
+};
+
+static const struct recent_syscall *find_recent(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(recent_syscalls); i++)
+		if (strcmp(recent_syscalls[i].name, name) == 0)
+			return &recent_syscalls[i];
+	return NULL;
+}
+
+bool names_is_syscall(const char *name)
+{
+	/* libseccomp gives the calls of other architectures negative numbers of their own. */
+	return seccomp_syscall_resolve_name(name) != __NR_SCMP_ERROR || find_recent(name);
+}
+
+int names_syscall_number(uint32_t arch, const char *name)
+{
+	int number = seccomp_syscall_resolve_name_arch(arch, name);
+
+	if (number >= 0)
+		return number;
+
+	const struct recent_syscall *recent = find_recent(name);
+	return recent && (!recent->only_arch || recent->only_arch == arch) ? recent->number : -1;
+}
+
+int names_capability_number(const char *name)
+{
+	char full[40];
+	cap_value_t number;
+
+	if (strncasecmp(name, "cap_", 4) == 0)
+		name += 4;
+	/* cap_from_name() stops at the first character that cannot be part of a name. */
+	for (const char *c = name; *c; c++)
+		if (!isalpha((unsigned char)*c) && *c != '_')
+			return -1;
+	snprintf(full, sizeof(full), "cap_%s", name);
+	return cap_from_name(full, &number) == 0 ? number : -1;
+}
+
+const char names_errno_choices[] = "EPERM, ENOSYS, EACCES, EINVAL or EOPNOTSUPP";
+
+int names_errno_number(const char *name)
+{
+	static const struct {
+		const char *name;
+		int number;
+	} errors[] = {
+		{ "EPERM", EPERM },   { "ENOSYS", ENOSYS },         { "EACCES", EACCES },
+		{ "EINVAL", EINVAL }, { "EOPNOTSUPP", EOPNOTSUPP },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
+		if (strcasecmp(errors[i].name, name) == 0)
+			return errors[i].number;
+	return -1;
+}

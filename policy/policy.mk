@@ -1,0 +1,9 @@
+# Builds policy/profiles/*.yaml into the program, as the table that policy/builtin.h declares.
+
+PROFILES := $(sort $(wildcard policy/profiles/*.yaml))
+GENERATED += $(BUILD)/gen/policy/builtin.c
+
+# The folder is a prerequisite so that removing a profile is noticed.
+$(BUILD)/gen/policy/builtin.c: policy/embed-profiles policy/profiles $(PROFILES)
+	@mkdir -p $(@D)
+	policy/embed-profiles $(PROFILES) >$@

@@ -1,0 +1,256 @@
+/* Runs filters in an interpreter, so that both architectures are tested on either. */
+#include <linux/audit.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <seccomp.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "policy/filter.h"
+
+#include <cmocka.h>
+
+enum {
+	NUMBERS = 600,
+	RULES = 6
+};
+
+static const uint32_t arches[] = { AUDIT_ARCH_X86_64, AUDIT_ARCH_AARCH64 };
+
+struct outcome {
+	uint32_t action;
+	unsigned steps;
+	bool read_arguments;
+};
+
+static struct outcome interpret(const struct sock_fprog *program, struct seccomp_data data)
+{
+	struct outcome outcome = { 0 };
+	uint32_t value = 0;
+
+	for (size_t at = 0;; at++) {
+		assert_in_range(at, 0, program->len - 1);
+		struct sock_filter op = program->filter[at];
+
+		outcome.steps++;
+		switch (op.code) {
+		case BPF_LD | BPF_W | BPF_ABS:
+			assert_in_range(op.k, 0, sizeof(data) - sizeof(value));
+			memcpy(&value, (char *)&data + op.k, sizeof(value));
+			outcome.read_arguments |= op.k >= offsetof(struct seccomp_data, args);
+			break;
+		case BPF_ALU | BPF_AND | BPF_K:
+			value &= op.k;
+			break;
+		case BPF_JMP | BPF_JA:
+			at += op.k;
+			break;
+		case BPF_JMP | BPF_JEQ | BPF_K:
+			at += value == op.k ? op.jt : op.jf;
+			break;
+		case BPF_JMP | BPF_JGE | BPF_K:
+			at += value >= op.k ? op.jt : op.jf;
+			break;
+		default:
+			assert_int_equal(op.code, BPF_RET | BPF_K);
+			outcome.action = op.k;
+			return outcome;
+		}
+	}
+}
+
+static uint32_t action(const struct sock_fprog *program, uint32_t arch, int nr, uint64_t arg)
+{
+	struct seccomp_data data = { .nr = nr, .arch = arch, .args = { arg } };
+
+	return interpret(program, data).action;
+}
+
+static uint32_t answer(int error)
+{
+	return error ? SECCOMP_RET_ERRNO | error : SECCOMP_RET_ALLOW;
+}
+
+static struct sock_fprog compile(const struct profile *profile, uint32_t arch)
+{
+	struct sock_fprog program;
+	struct err e;
+
+	assert_non_null(profile);
+	assert_int_equal(filter_compile(profile, arch, &program, &e), 0);
+	return program;
+}
+
+static struct sock_fprog compile_default(uint32_t arch)
+{
+	struct err e;
+	struct profile *profile = profile_load("default", &e);
+	struct sock_fprog program = compile(profile, arch);
+
+	profile_free(profile);
+	return program;
+}
+
+static void default_answers_by_the_kernels_numbers(void **state)
+{
+	static const struct {
+		int nr[2];
+		uint64_t arg;
+		int error;
+	} calls[] = {
+		{ { 165, 40 }, 0, 0 },                               /* mount */
+		{ { 313, 273 }, 0, EPERM },                          /* finit_module */
+		{ { 101, 117 }, 0, EPERM },                          /* ptrace */
+		{ { 56, 220 }, CLONE_VM | CLONE_NEWNS, 0 },          /* clone */
+		{ { 56, 220 }, CLONE_NEWUSER | CLONE_NEWNS, EPERM }, /* clone */
+		{ { 272, 97 }, CLONE_NEWUSER | 1ULL << 40, EPERM },  /* unshare */
+		{ { 435, 435 }, 0, ENOSYS },                         /* clone3 */
+		{ { 457, 457 }, 0, 0 },                              /* statmount */
+		{ { 467, 467 }, 0, 0 },                              /* open_tree_attr */
+		{ { 5000, 335 }, 0, ENOSYS },
+		{ { -1, -1 }, 0, ENOSYS },
+	};
+
+	(void)state;
+	for (size_t a = 0; a < ARRAY_SIZE(arches); a++) {
+		struct sock_fprog program = compile_default(arches[a]);
+
+		for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+			assert_int_equal(action(&program, arches[a], calls[i].nr[a], calls[i].arg),
+					 answer(calls[i].error));
+		free(program.filter);
+	}
+}
+
+static void other_abis_are_closed(void **state)
+{
+	struct sock_fprog x86 = compile_default(AUDIT_ARCH_X86_64);
+	struct sock_fprog arm = compile_default(AUDIT_ARCH_AARCH64);
+
+	(void)state;
+	for (int nr = 0; nr < NUMBERS; nr++) {
+		assert_int_equal(action(&x86, AUDIT_ARCH_I386, nr, 0), SECCOMP_RET_KILL_PROCESS);
+		assert_int_equal(action(&x86, AUDIT_ARCH_X86_64, nr | 0x40000000, 0),
+				 SECCOMP_RET_KILL_PROCESS);
+		assert_int_equal(action(&arm, AUDIT_ARCH_ARM, nr, 0), SECCOMP_RET_KILL_PROCESS);
+	}
+	free(x86.filter);
+	free(arm.filter);
+}
+
+/* The kernel skips the filter for a call that it allows without a look at the arguments. */
+static void default_is_cheap(void **state)
+{
+	(void)state;
+	for (size_t a = 0; a < ARRAY_SIZE(arches); a++) {
+		struct sock_fprog program = compile_default(arches[a]);
+		unsigned conditional = 0;
+
+		for (int nr = 0; nr < NUMBERS; nr++) {
+			struct outcome outcome = interpret(
+				&program, (struct seccomp_data){ .nr = nr, .arch = arches[a] });
+
+			assert_in_range(outcome.steps, 1, 16);
+			conditional += outcome.read_arguments;
+		}
+		assert_int_equal(conditional, 2);
+		free(program.filter);
+	}
+}
+
+static uint64_t random_bits(void)
+{
+	static unsigned short seed[3] = { 1, 2, 3 };
+	uint64_t high = (uint32_t)jrand48(seed);
+
+	return high << 32 | (uint32_t)jrand48(seed);
+}
+
+/* Gives every call that libseccomp knows one of the rules, or none, in both compilers. */
+static void deal_rules(struct profile *profile, scmp_filter_ctx peer, uint32_t arch,
+		       const struct profile_rule *rules)
+{
+	for (int nr = 0; nr < NUMBERS; nr++) {
+		AUTO_FREE char *name = seccomp_syscall_resolve_num_arch(arch, nr);
+		const struct profile_rule *rule = &rules[random_bits() % RULES];
+		struct scmp_arg_cmp test = { rule->when.arg, SCMP_CMP_MASKED_EQ, rule->when.mask,
+					     rule->when.equals };
+
+		if (!name || rule == profile->other_syscalls)
+			continue;
+		assert_int_equal(profile_set_syscall(profile, name, rule), 0);
+		assert_int_equal(seccomp_rule_add_array(peer, answer(rule->allow ? 0 : rule->error),
+							seccomp_syscall_resolve_name(name),
+							rule->when.mask != 0, &test),
+				 0);
+	}
+}
+
+static void compare_with_libseccomp(uint32_t arch)
+{
+	static const uint64_t halves[] = { UINT32_MAX, (uint64_t)UINT32_MAX << 32, UINT64_MAX };
+	struct profile_rule rules[RULES] = { { .error = EPERM },
+					     { .error = ENOSYS },
+					     { .allow = true } };
+	struct profile profile = { .other_syscalls = &rules[0] };
+	scmp_filter_ctx peer = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+	AUTO_FD int fd = memfd_create("bpf", MFD_CLOEXEC);
+	struct err e;
+	size_t size;
+
+	for (size_t i = 0; i < ARRAY_SIZE(halves); i++) {
+		uint64_t mask = random_bits() & halves[i];
+
+		rules[3 + i] = (struct profile_rule){
+			.allow = true,
+			.error = EPERM,
+			.when = { random_bits() % 6, mask, random_bits() & mask },
+		};
+	}
+	assert_int_equal(seccomp_arch_remove(peer, SCMP_ARCH_NATIVE), 0);
+	assert_int_equal(seccomp_arch_add(peer, arch), 0);
+	deal_rules(&profile, peer, arch, rules);
+	assert_int_equal(seccomp_export_bpf(peer, fd), 0);
+	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
+
+	AUTO_FREE void *bytes = fd_read_all(fd, 1 << 20, &size, &e);
+	struct sock_fprog theirs = { size / sizeof(struct sock_filter), bytes };
+	struct sock_fprog ours = compile(&profile, arch);
+
+	assert_true(ours.len > 3 * UINT8_MAX); /* so that long jumps are tested */
+	for (int i = 0; i < NUMBERS * 40; i++) {
+		const struct profile_condition *when = &rules[3 + random_bits() % 3].when;
+		struct seccomp_data data = { .nr = i % NUMBERS, .arch = arch };
+
+		/* A match, or one bit away from it. */
+		data.args[when->arg] = when->equals ^ (random_bits() & 1) << random_bits() % 64;
+		assert_int_equal(interpret(&ours, data).action, interpret(&theirs, data).action);
+	}
+	free(ours.filter);
+	free(profile.syscalls);
+	seccomp_release(peer);
+}
+
+static void random_profiles_agree_with_libseccomp(void **state)
+{
+	(void)state;
+	for (size_t round = 0; round < 10; round++)
+		compare_with_libseccomp(arches[round % ARRAY_SIZE(arches)]);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(default_answers_by_the_kernels_numbers),
+		cmocka_unit_test(other_abis_are_closed),
+		cmocka_unit_test(default_is_cheap),
+		cmocka_unit_test(random_profiles_agree_with_libseccomp),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
