@@ -10,6 +10,7 @@
 
 #include "nsutil/err.h"
 #include "nsutil/log.h"
+#include "nsutil/own/wish.h"
 #include "supervisor/orchestrator/preset.h"
 
 /* One bit per command: the options that it takes. */
@@ -90,7 +91,7 @@ struct settings {
 	int64_t network_timeout_ms, stop_timeout_ms; /* 0 means do not wait */
 	char *secrets;                               /* the file's name */
 
-	/* OWNERSHIP */
+	struct own_wish ownership; /* --owner, --fs-group, --mode and --fs-group-change */
 	enum fs_group_policy fs_group_policy;
 	bool mount_group;
 	enum ownership_errors ownership_errors;
@@ -117,7 +118,7 @@ void settings_free(struct settings *settings);
 /* Sets the option `name` ("fs-group") from text. Does nothing if a stronger source has set it, or
  * if the command does not take it. A repeatable option gains an item from SOURCE_OPTION, and a
  * whole list, written as in a variable, from the others. An unknown name or a bad value is
- * ERR_INVALID; the caller wraps it with where the text came from. */
+ * ERR_INVALID, and names the option as that source spells it. */
 int settings_set(struct settings *settings, const char *name, const char *text,
 		 enum setting_source source, struct err *e);
 
