@@ -1,0 +1,157 @@
+#include "supervisor/config/options.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "supervisor/config/spelling.h"
+
+#define FIELD(name) offsetof(struct settings, name)
+#define FOR_ALL (~0U)
+/* The commands that may start a plugin and drive volumes. */
+#define FOR_NODE (FOR_RUN | FOR_RECOVER | FOR_VOLUME)
+
+/* clang-format off */
+const struct option_spec options[] = {
+	{ "listen", OPTION_SOCKET, FIELD(listen), FOR_RUN, "PATH",
+	  .help = "the orchestrator's socket (default: $CSI_ENDPOINT)" },
+	{ "plugin-socket", OPTION_SOCKET, FIELD(plugin_socket), FOR_NODE, "PATH",
+	  .help = "the plugin's socket (default: a private path)" },
+	{ "orchestrator", OPTION_CHOICE, FIELD(orchestrator), FOR_NODE,
+	  "none|swarm|kubernetes|nomad|mesos", "none",
+	  .help = "preset of roots and habits" },
+	{ "staging-root", OPTION_DIRS, FIELD(staging_roots), FOR_NODE, "DIR",
+	  .help = "where staging paths may lie; replaces the preset's" },
+	{ "target-root", OPTION_DIRS, FIELD(target_roots), FOR_NODE, "DIR",
+	  .help = "where target paths may lie; replaces the preset's" },
+	{ "state-dir", OPTION_TEXT, FIELD(state_dir), FOR_NODE | FOR_STATUS, "DIR", "/var/lib/nssup",
+	  .help = "holds the checkpoint; one per driver" },
+	{ "profile", OPTION_TEXT, FIELD(profile), FOR_NODE, "NAME|FILE", "default",
+	  .help = "the plugin's confinement" },
+	{ "restart", OPTION_CHOICE, FIELD(restart), FOR_RUN, "always|on-failure|never", "on-failure",
+	  .help = "when to start the plugin again" },
+	{ "create-target", OPTION_FLAG, FIELD(create_target), FOR_NODE,
+	  .help = "create the target directory too, as older plugins need" },
+	{ "guards", OPTION_CHOICE, FIELD(guards), FOR_NODE, "enforce|warn", "enforce",
+	  .help = "refuse an unsafe call, or only log it" },
+	{ "secrets", OPTION_TEXT, FIELD(secrets), FOR_NODE, "FILE",
+	  .help = "YAML file of secrets for the calls that nssup makes itself" },
+
+	{ "call-timeout", OPTION_DURATION, FIELD(call_timeout_ms), FOR_NODE, "TIME", "10m",
+	  .help = "when to cancel a call that changes a volume", .least = 1 },
+	{ "worker-timeout", OPTION_DURATION, FIELD(worker_timeout_ms), FOR_NODE, "TIME", "10s",
+	  .help = "when to take a volume's path for hung", .least = 1 },
+	{ "network-timeout", OPTION_DURATION, FIELD(network_timeout_ms), FOR_NODE, "TIME", "30s",
+	  .help = "how long recovery waits for a route" },
+	{ "stop-timeout", OPTION_DURATION, FIELD(stop_timeout_ms), FOR_NODE, "TIME", "8s",
+	  .help = "how long a stop may take before the plugin is killed" },
+
+	{ "owner", OPTION_OWNER, FIELD(ownership), FOR_NODE | FOR_OWN, "UID",
+	  .help = "give every file to this user" },
+	{ "fs-group", OPTION_GROUP, FIELD(ownership), FOR_NODE | FOR_OWN, "GID",
+	  .help = "let this group read and write every file, as kubelet does" },
+	{ "mode", OPTION_MODE, FIELD(ownership), FOR_NODE | FOR_OWN, "MODE",
+	  .help = "octal mode of the top directory" },
+	{ "fs-group-change", OPTION_CHANGE, FIELD(ownership), FOR_NODE | FOR_OWN,
+	  "Always|OnRootMismatch|RootOnly", "OnRootMismatch",
+	  .help = "when to walk the whole tree" },
+	{ "fs-group-policy", OPTION_CHOICE, FIELD(fs_group_policy), FOR_NODE,
+	  "File|ReadWriteOnceWithFSType|None", "File",
+	  .help = "which volumes get the group" },
+	{ "mount-group", OPTION_FLAG, FIELD(mount_group), FOR_RUN,
+	  .help = "advertise VOLUME_MOUNT_GROUP for a plugin that lacks it" },
+	{ "ownership-errors", OPTION_CHOICE, FIELD(ownership_errors), FOR_NODE, "warn|fail", "warn",
+	  .help = "what a publish does when ownership cannot be applied" },
+
+	{ "prune", OPTION_FLAG, FIELD(prune), FOR_RECOVER,
+	  .help = "remove this plugin's orphaned empty directories" },
+	{ "forget", OPTION_FLAG, FIELD(forget), FOR_RECOVER,
+	  .help = "drop the named volumes from the checkpoint", .command_line = true },
+	{ "force", OPTION_FLAG, FIELD(force), FOR_RECOVER,
+	  .help = "take steps for the named volumes that are otherwise refused",
+	  .command_line = true },
+
+	{ "target", OPTION_ABSOLUTE, FIELD(target), FOR_VOLUME, "PATH",
+	  .help = "where the volume is published" },
+	{ "volume-id", OPTION_TEXT, FIELD(volume_id), FOR_VOLUME, "ID",
+	  .help = "the driver's id of a volume that exists already" },
+	{ "size", OPTION_SIZE, FIELD(size), FOR_VOLUME, "SIZE",
+	  .help = "capacity to ask for, such as 500M or 10Gi" },
+	{ "parameter", OPTION_PAIRS, FIELD(parameters), FOR_VOLUME, "KEY=VALUE",
+	  .help = "a parameter for creating the volume" },
+	{ "context", OPTION_PAIRS, FIELD(context), FOR_VOLUME, "KEY=VALUE",
+	  .help = "an entry of the volume's context" },
+	{ "fs-type", OPTION_TEXT, FIELD(fs_type), FOR_VOLUME, "TYPE",
+	  .help = "the filesystem, such as ext4" },
+	{ "mount-flag", OPTION_TEXTS, FIELD(mount_flags), FOR_VOLUME, "FLAG",
+	  .help = "a mount option, such as noatime" },
+	{ "access-mode", OPTION_CHOICE, FIELD(access_mode), FOR_VOLUME,
+	  "single-node-writer|single-node-reader-only|multi-node-reader-only|"
+	  "multi-node-single-writer|multi-node-multi-writer|single-node-single-writer|"
+	  "single-node-multi-writer", "single-node-writer",
+	  .help = "how the volume may be shared", .least = 1 },
+	{ "block", OPTION_FLAG, FIELD(block), FOR_VOLUME,
+	  .help = "a raw block device, not a filesystem" },
+	{ "read-only", OPTION_FLAG, FIELD(read_only), FOR_VOLUME,
+	  .help = "publish read-only" },
+
+	{ "dry-run", OPTION_FLAG, FIELD(dry_run), FOR_RECOVER | FOR_OWN,
+	  .help = "show what would be done, and change nothing" },
+	{ "json", OPTION_FLAG, FIELD(json), FOR_STATUS | FOR_RECOVER | FOR_VOLUME | FOR_OWN,
+	  .help = "print the result as JSON" },
+	{ "log-level", OPTION_CHOICE, FIELD(log_level), FOR_ALL, "error|warn|info|debug", "info",
+	  .help = "how much to log" },
+	{ "log-format", OPTION_CHOICE, FIELD(log_format), FOR_ALL, "text|json", "text",
+	  .help = "the form of log lines" },
+	{ "config", OPTION_TEXT, FIELD(config), FOR_ALL, "FILE",
+	  .help = "YAML file of further options" },
+	{ .name = NULL },
+};
+/* clang-format on */
+
+_Static_assert(ARRAY_SIZE(options) <= SETTINGS_MAX_OPTIONS, "raise SETTINGS_MAX_OPTIONS");
+
+const struct option_spec *option_find(const char *name, size_t length)
+{
+	for (const struct option_spec *option = options; option->name; option++)
+		if (spelling_same(name, length, option->name, strlen(option->name)))
+			return option;
+	return NULL;
+}
+
+const struct option_spec *option_suggest(const char *name, size_t length, unsigned scopes)
+{
+	struct near_miss miss = { .typed = name, .length = length };
+
+	for (const struct option_spec *option = options; option->name; option++)
+		if (option->scopes & scopes)
+			near_miss_consider(&miss, option->name);
+	return miss.best ? option_find(miss.best, strlen(miss.best)) : NULL;
+}
+
+char *option_label(char label[OPTION_LABEL_SIZE], const struct option_spec *option,
+		   enum setting_source source)
+{
+	bool variable = source == SOURCE_VARIABLE;
+	const char *prefix = source == SOURCE_OPTION ? "--" : "";
+
+	snprintf(label, OPTION_LABEL_SIZE, "%s%s", variable ? VARIABLE_PREFIX : prefix,
+		 option->name);
+	for (char *c = label; variable && *c; c++)
+		*c = *c == '-' ? '_' : toupper((unsigned char)*c);
+	return label;
+}
+
+const char *option_fallback(const struct option_spec *option, enum option_scope scope)
+{
+	/* Whoever runs `nssup own` asks for the walk. */
+	if (option->type == OPTION_CHANGE && scope == FOR_OWN)
+		return "Always";
+	return option->fallback;
+}
+
+bool option_is_repeatable(const struct option_spec *option)
+{
+	return option->type == OPTION_DIRS || option->type == OPTION_TEXTS ||
+	       option->type == OPTION_PAIRS;
+}
