@@ -8,6 +8,7 @@
 
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
+#include "nsutil/hash.h"
 #include "nsutil/text.h"
 
 /* A line within PIPE_BUF is never interleaved with the plugin's output. */
@@ -36,11 +37,9 @@ void log_configure(enum log_level level, enum log_format format)
 
 static struct recent *find_recent(const char *message, int64_t now)
 {
-	uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+	uint64_t hash = hash_text(HASH_START, message);
 	struct recent *victim = recent;
 
-	for (; *message; message++)
-		hash = (hash ^ (unsigned char)*message) * 0x100000001b3;
 	for (struct recent *r = recent; r < recent + RECENT_COUNT; r++) {
 		if (r->hash == hash)
 			return r;

@@ -1,0 +1,124 @@
+#include "nsutil/mntns.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+
+/* The kernel gives the first process namespace this fixed inode number. */
+#define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
+
+int mntns_open_own(struct mntns *ns, struct err *e)
+{
+	*ns = MNTNS_CLOSED;
+	ns->proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (ns->proc_fd >= 0 && faccessat(ns->proc_fd, "self/mountinfo", F_OK, 0) == 0)
+		return 0;
+	err_fill(e, ERR_STATE, errno, "cannot find '/proc/self/mountinfo'");
+	mntns_close(ns);
+	return err_hint(e, "mount /proc");
+}
+
+void mntns_close(struct mntns *ns)
+{
+	fd_close(&ns->ns_fd);
+	fd_close(&ns->root_fd);
+	fd_close(&ns->proc_fd);
+}
+
+bool mntns_is_host(const struct mntns *ns)
+{
+	struct stat pids, init, mounts;
+
+	if (fstatat(ns->proc_fd, "1/ns/pid", &pids, 0) < 0 ||
+	    fstatat(ns->proc_fd, "1/ns/mnt", &init, 0) < 0 ||
+	    (mntns_is_foreign(ns) ? fstat(ns->ns_fd, &mounts)
+				  : fstatat(ns->proc_fd, "self/ns/mnt", &mounts, 0)) < 0)
+		return false;
+	return pids.st_ino == INITIAL_PID_NAMESPACE && init.st_ino == mounts.st_ino;
+}
+
+int mntns_enter(struct mntns *ns, struct err *e)
+{
+	if (!mntns_is_foreign(ns))
+		return 0;
+	if (setns(ns->ns_fd, CLONE_NEWNS) < 0)
+		return err_sys(e, "cannot enter the container's mount namespace");
+	if (fchdir(ns->root_fd) < 0 || chroot(".") < 0)
+		return err_sys(e, "cannot enter the container's root directory");
+	fd_close(&ns->ns_fd);
+	fd_close(&ns->root_fd);
+	return 0;
+}
+
+struct outcome {
+	int result;
+	struct err err;
+	alignas(max_align_t) char data[];
+};
+
+/* With CLONE_FILES in `flags`, what the child opens is open in the parent. */
+static int run_in_child(const struct mntns *ns, unsigned long flags, mntns_work *work, void *data,
+			size_t size, struct err *e)
+{
+	struct outcome *shared = mmap(NULL, sizeof *shared + size, PROT_READ | PROT_WRITE,
+				      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (shared == MAP_FAILED)
+		return err_nomem(e);
+	shared->result = err_set(&shared->err, ERR_INTERNAL, 0, "the helper process died");
+	memcpy(shared->data, data, size);
+
+	pid_t child = flags ? (pid_t)syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0) : fork();
+	if (child == 0) {
+		struct mntns inside = { fcntl(ns->ns_fd, F_DUPFD_CLOEXEC, 0),
+					fcntl(ns->root_fd, F_DUPFD_CLOEXEC, 0), ns->proc_fd };
+
+		if (inside.ns_fd >= 0 && mntns_enter(&inside, &shared->err) == 0)
+			shared->result = work(&inside, shared->data, &shared->err);
+		fd_close(&inside.ns_fd);
+		fd_close(&inside.root_fd);
+		_exit(0);
+	}
+	if (child < 0)
+		err_fill(&shared->err, ERR_INTERNAL, errno, "cannot start a helper process");
+	else
+		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+
+	int result = shared->result;
+	memcpy(data, shared->data, size);
+	if (result < 0)
+		*e = shared->err;
+	munmap(shared, sizeof *shared + size);
+	return result;
+}
+
+int mntns_run(const struct mntns *ns, mntns_work *work, void *data, size_t size, struct err *e)
+{
+	return mntns_is_foreign(ns) ? run_in_child(ns, 0, work, data, size, e) : work(ns, data, e);
+}
+
+/* The file keeps the namespace and the root that its opener had. */
+static int open_mountinfo(const struct mntns *inside, void *unused, struct err *e)
+{
+	(void)unused;
+	int fd = openat(inside->proc_fd, "self/mountinfo", O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? err_sys(e, "cannot open the mount table") : fd;
+}
+
+int mntns_open_mountinfo(const struct mntns *ns, struct err *e)
+{
+	char nothing = 0;
+
+	if (mntns_is_foreign(ns))
+		return run_in_child(ns, CLONE_FILES, open_mountinfo, &nothing, 0, e);
+	return open_mountinfo(ns, NULL, e);
+}

@@ -1,0 +1,40 @@
+/* mntns.h: a handle on a mount namespace and a root directory, nssup's own or a container's.
+ *
+ * Everything that looks at or changes mounts does so through a handle. A handle on a foreign
+ * namespace pins its mounts: close it when the container ends. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "nsutil/err.h"
+
+struct mntns {
+	int ns_fd;   /* -1 for the namespace that this process is in */
+	int root_fd; /* likewise */
+	int proc_fd; /* nssup's own /proc: a container's is not trusted */
+};
+
+#define MNTNS_CLOSED ((struct mntns){ -1, -1, -1 })
+
+int mntns_open_own(struct mntns *ns, struct err *e);
+void mntns_close(struct mntns *ns);
+
+static inline bool mntns_is_foreign(const struct mntns *ns)
+{
+	return ns->ns_fd >= 0;
+}
+
+/* Whether this is the namespace of the machine's init process, and not a container's. */
+bool mntns_is_host(const struct mntns *ns);
+
+/* Moves the calling process, which must have one thread, into the namespace and its root for
+ * good. The handle then stands for the process's own namespace. */
+int mntns_enter(struct mntns *ns, struct err *e);
+
+/* Runs `work` inside the namespace, in a child process if it is foreign, and waits for it. `data`
+ * is `size` bytes that are copied back: `work` must not leave pointers to its heap there. */
+typedef int mntns_work(const struct mntns *inside, void *data, struct err *e);
+int mntns_run(const struct mntns *ns, mntns_work *work, void *data, size_t size, struct err *e);
+
+/* Opens the namespace's mountinfo, with paths as seen from its root. */
+int mntns_open_mountinfo(const struct mntns *ns, struct err *e);

@@ -1,0 +1,144 @@
+#include "nsutil/mount/inspect.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "nsutil/mount/statmount.h"
+#include "nsutil/mount/table.h"
+#include "nsutil/path.h"
+
+/* Past this many entries, reading the table is the cheaper way to find mounts. */
+enum {
+	SCAN_BUDGET = 64
+};
+
+struct scan {
+	struct mount_view *view;
+	char below[sizeof((struct mount_stack *)0)->below];
+	unsigned budget;
+	bool needs_table;
+};
+
+static enum path_kind scan_entry(struct scan *scan, int dir, const char *name, unsigned depth);
+
+static enum path_kind scan_directory(struct scan *scan, int parent, const char *name,
+				     unsigned depth)
+{
+	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	enum path_kind kind = PATH_EMPTY_DIR;
+	size_t length = strlen(scan->below);
+
+	if (!dir) {
+		scan->needs_table = true;
+		return PATH_DIR;
+	}
+	fd_take(&fd);
+	for (struct dirent *entry; (entry = readdir(dir));) {
+		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+			continue;
+		kind = PATH_DIR;
+		if (depth == MOUNT_VIEW_DEPTH || scan->budget == 0)
+			scan->needs_table = true;
+		if (scan->needs_table)
+			break;
+		scan->budget--;
+		snprintf(scan->below + length, sizeof scan->below - length, "/%s", entry->d_name);
+		scan_entry(scan, dirfd(dir), entry->d_name, depth + 1);
+	}
+	closedir(dir);
+	return kind;
+}
+
+static enum path_kind scan_entry(struct scan *scan, int dir, const char *name, unsigned depth)
+{
+	struct statx status;
+
+	if (statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+		  STATX_TYPE | STATX_UNIQUE_MOUNT_ID, &status) < 0) {
+		if (errno == ENOENT)
+			return PATH_ABSENT;
+		/* A dead mount, or one that will not speak to root. */
+		scan->needs_table = true;
+		return PATH_OTHER;
+	}
+	if (!(status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)) {
+		/* Before Linux 5.8. It may be a volume, so it is not opened. */
+		scan->needs_table = true;
+	} else if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) {
+		struct mount_stack *stack = mount_view_add(scan->view, scan->below);
+
+		if (stack && (!(status.stx_mask & STATX_UNIQUE_MOUNT_ID) ||
+			      statmount_stack(status.stx_mnt_id, stack) < 0))
+			scan->needs_table = true;
+		return PATH_MOUNT_POINT;
+	} else if (S_ISDIR(status.stx_mode)) {
+		return scan_directory(scan, dir, name, depth);
+	}
+	if (S_ISLNK(status.stx_mode))
+		return PATH_SYMLINK;
+	return S_ISDIR(status.stx_mode) ? PATH_DIR : PATH_OTHER;
+}
+
+int mount_inspect(const struct mntns *ns, const char *path, struct mount_view *view, struct err *e)
+{
+	struct scan scan = { .view = view, .budget = SCAN_BUDGET };
+	size_t length = strlen(path);
+
+	view->count = 0;
+	view->kind = PATH_ABSENT;
+	if (FAULT_INJECTED("inspect"))
+		return err_sys(e, "cannot look at '%s'", path);
+
+	AUTO_FD int parent =
+		path_open_dir(path, path_parent_length(path, length), &view->existing, e);
+	if (parent < 0)
+		return e->sys == ENOENT ? 0 : -1;
+
+	enum path_kind kind = scan_entry(&scan, parent, path_last_name(path), 0);
+	if (scan.needs_table) {
+		struct mount_table *table = mount_table_read(ns, e);
+
+		if (!table)
+			return -1;
+		mount_table_view(table, path, view);
+		mount_table_free(table);
+	}
+	if (view->kind != PATH_MOUNT_POINT)
+		view->kind = kind;
+	if (kind != PATH_ABSENT)
+		view->existing = length;
+	return 0;
+}
+
+static bool means_dead(int error)
+{
+	return error == ENOTCONN || error == ECONNABORTED || error == EIO || error == ESTALE ||
+	       error == EHOSTDOWN || error == ENODEV || error == ESHUTDOWN;
+}
+
+int mount_probe(const char *path)
+{
+	struct statfs usage;
+	struct stat status;
+	struct err e;
+
+	AUTO_FD int parent = path_open_parent(path, &e);
+	if (parent < 0)
+		return 0;
+
+	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
+	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0)
+		return 0;
+	if (!means_dead(errno))
+		return 0;
+	/* A request that was under way when the daemon died gets the other of the two. */
+	return errno == ECONNABORTED ? ENOTCONN : errno;
+}

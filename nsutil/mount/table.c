@@ -1,0 +1,285 @@
+#include "nsutil/mount/table.h"
+
+#include <fcntl.h>
+#include <libmount.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+
+enum {
+	OUTSIDE = -1
+}; /* the parent of mounts whose real parent is beyond our root */
+
+struct entry {
+	int id, parent;
+	const char *point;
+	struct libmnt_fs *fs;
+	const struct entry *under; /* the next layer down at the same point */
+};
+
+struct mount_table {
+	struct libmnt_table *parsed;
+	struct entry *entries; /* sorted by parent, then point */
+	size_t count;
+};
+
+static int compare_ids(const void *a, const void *b)
+{
+	return ((const struct entry *)a)->id - ((const struct entry *)b)->id;
+}
+
+static int compare_key(const struct entry *entry, int parent, const char *point, size_t length)
+{
+	if (entry->parent != parent)
+		return entry->parent < parent ? -1 : 1;
+	return strncmp(entry->point, point, length);
+}
+
+static int compare_places(const void *a, const void *b)
+{
+	const struct entry *other = b;
+
+	return compare_key(a, other->parent, other->point, PATH_MAX);
+}
+
+/* The first child of `parent` whose point starts with `length` bytes of `prefix`, or NULL. */
+static struct entry *first_child(const struct mount_table *table, int parent, const char *prefix,
+				 size_t length)
+{
+	size_t low = 0, high = table->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (compare_key(&table->entries[middle], parent, prefix, length) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (low == table->count || compare_key(&table->entries[low], parent, prefix, length) != 0)
+		return NULL;
+	return &table->entries[low];
+}
+
+static struct entry *child_at(const struct mount_table *table, int parent, const char *path,
+			      size_t length)
+{
+	struct entry *child = first_child(table, parent, path, length);
+
+	return child && child->point[length] == '\0' ? child : NULL;
+}
+
+static void link_entries(struct mount_table *table)
+{
+	struct entry *entries = table->entries;
+
+	qsort(entries, table->count, sizeof *entries, compare_ids);
+	for (size_t i = 0; i < table->count; i++) {
+		struct entry key = { .id = entries[i].parent };
+
+		if (key.id == entries[i].id ||
+		    !bsearch(&key, entries, table->count, sizeof key, compare_ids))
+			entries[i].parent = OUTSIDE;
+	}
+	qsort(entries, table->count, sizeof *entries, compare_places);
+	for (size_t i = 0; i < table->count; i++) {
+		const char *point = entries[i].point;
+		struct entry *over = child_at(table, entries[i].id, point, strlen(point));
+
+		if (over)
+			over->under = &entries[i];
+	}
+}
+
+static int index_entries(struct mount_table *table, struct err *e)
+{
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
+	struct libmnt_fs *fs;
+
+	table->entries = calloc(mnt_table_get_nents(table->parsed) + 1, sizeof *table->entries);
+	if (!iterator || !table->entries) {
+		mnt_free_iter(iterator);
+		return err_nomem(e);
+	}
+	while (mnt_table_next_fs(table->parsed, iterator, &fs) == 0)
+		if (mnt_fs_get_target(fs) && mnt_fs_get_fstype(fs) && mnt_fs_get_root(fs))
+			table->entries[table->count++] =
+				(struct entry){ .id = mnt_fs_get_id(fs),
+						.parent = mnt_fs_get_parent_id(fs),
+						.point = mnt_fs_get_target(fs),
+						.fs = fs };
+	mnt_free_iter(iterator);
+	link_entries(table);
+	return 0;
+}
+
+static int parse(struct mount_table *table, int mountinfo_fd, struct err *e)
+{
+	AUTO_FD int copy = fcntl(mountinfo_fd, F_DUPFD_CLOEXEC, 0);
+	FILE *stream = copy >= 0 && lseek(copy, 0, SEEK_SET) == 0 ? fdopen(copy, "r") : NULL;
+
+	if (!stream)
+		return err_sys(e, "cannot read the mount table");
+	fd_take(&copy);
+
+	table->parsed = mnt_new_table();
+	int result = table->parsed ? mnt_table_parse_stream(table->parsed, stream, "mountinfo")
+				   : -ENOMEM;
+	fclose(stream);
+	if (result != 0)
+		return err_set(e, ERR_INTERNAL, abs(result), "cannot parse the mount table");
+	return index_entries(table, e);
+}
+
+struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
+{
+	struct mount_table *table = calloc(1, sizeof *table);
+
+	if (table ? parse(table, mountinfo_fd, e) < 0 : err_nomem(e)) {
+		mount_table_free(table);
+		return NULL;
+	}
+	return table;
+}
+
+struct mount_table *mount_table_read(const struct mntns *ns, struct err *e)
+{
+	AUTO_FD int fd = mntns_open_mountinfo(ns, e);
+
+	return fd < 0 ? NULL : mount_table_parse(fd, e);
+}
+
+void mount_table_free(struct mount_table *table)
+{
+	if (!table)
+		return;
+	mnt_unref_table(table->parsed);
+	free(table->entries);
+	free(table);
+}
+
+/* The mount on which a walk along `path` ends. */
+static const struct entry *resolve(const struct mount_table *table, const char *path)
+{
+	const struct entry *current = child_at(table, OUTSIDE, "/", 1), *next;
+
+	for (size_t end = 0; path[end] && path[end + 1];) {
+		end += 1 + strcspn(path + end + 1, "/");
+		/* Ids are reused, so a table read while it changed could hold a cycle. */
+		for (size_t left = table->count;
+		     left > 0 &&
+		     (next = child_at(table, current ? current->id : OUTSIDE, path, end));
+		     left--)
+			current = next;
+	}
+	return current;
+}
+
+static void describe(const struct entry *entry, struct mount_layer *layer)
+{
+	const char *options = mnt_fs_get_vfs_options(entry->fs);
+	const char *source = mnt_fs_get_source(entry->fs);
+
+	layer->device = mnt_fs_get_devno(entry->fs);
+	layer->read_only = options && strncmp(options, "ro", 2) == 0;
+	mount_layer_describe(layer, mnt_fs_get_fstype(entry->fs), source ? source : "",
+			     mnt_fs_get_root(entry->fs));
+}
+
+static void count_layers(const struct entry *top, struct mount_stack *stack)
+{
+	struct mount_layer layer;
+
+	for (const struct entry *entry = top; entry; entry = entry->under) {
+		describe(entry, &layer);
+		if (!mount_stack_add(stack, &layer))
+			break;
+	}
+}
+
+size_t mount_table_each_beneath(const struct mount_table *table, const char *dir,
+				mount_visitor *visit, void *data)
+{
+	const struct entry *holder = resolve(table, dir), *end = table->entries + table->count;
+	int parent = holder ? holder->id : OUTSIDE;
+	char prefix[PATH_MAX + 1];
+	size_t length = snprintf(prefix, sizeof prefix, "%s/", dir[1] ? dir : ""), count = 0;
+
+	for (const struct entry *child = first_child(table, parent, prefix, length);
+	     child && child < end && compare_key(child, parent, prefix, length) == 0; child++) {
+		const struct entry *top = resolve(table, child->point), *bottom = top;
+
+		for (size_t left = table->count; left > 0 && bottom && bottom->under; left--)
+			bottom = bottom->under;
+		if (bottom != child || !child->point[length])
+			continue;
+		count++;
+		if (visit) {
+			struct mount_stack stack = { .layers = 0 };
+
+			count_layers(top, &stack);
+			visit(child->point, &stack, data);
+		}
+	}
+	return count;
+}
+
+struct collector {
+	struct mount_view *view;
+	const char *path;
+};
+
+static void collect(const char *point, const struct mount_stack *found, void *data)
+{
+	struct collector *collector = data;
+	struct mount_stack *stack =
+		mount_view_add(collector->view, path_below(collector->path, point));
+
+	if (stack) {
+		stack->top = found->top;
+		stack->layers = found->layers;
+		stack->copies = found->copies;
+	}
+}
+
+void mount_table_view(const struct mount_table *table, const char *path, struct mount_view *view)
+{
+	const struct entry *top = resolve(table, path);
+
+	view->count = 0;
+	view->existing = 0;
+	view->kind = PATH_UNKNOWN;
+	if (top && strcmp(top->point, path) == 0) {
+		view->kind = PATH_MOUNT_POINT;
+		view->existing = strlen(path);
+		count_layers(top, mount_view_add(view, ""));
+	} else {
+		mount_table_each_beneath(table, path, collect, &(struct collector){ view, path });
+	}
+}
+
+static unsigned tagged_number(const char *tags, const char *name)
+{
+	const char *tag = tags ? strstr(tags, name) : NULL;
+
+	return tag ? (unsigned)strtoul(tag + strlen(name), NULL, 10) : 0;
+}
+
+bool mount_table_place(const struct mount_table *table, const char *path, struct mount_place *place)
+{
+	const struct entry *entry = resolve(table, path);
+
+	if (!entry)
+		return false;
+
+	const char *tags = mnt_fs_get_optional_fields(entry->fs);
+	place->point = entry->point;
+	place->root = mnt_fs_get_root(entry->fs);
+	place->peer_group = tagged_number(tags, "shared:");
+	place->master = tagged_number(tags, "master:");
+	describe(entry, &place->layer);
+	return true;
+}

@@ -1,0 +1,37 @@
+/* table.h: a snapshot of a namespace's whole mount table.
+ *
+ * Reading it touches no filesystem, so it cannot hang on a volume, but it costs time for every
+ * mount. Lookups follow the tree as the kernel would: a mount that another one hides is not seen.
+ * Paths are clean (path.h). */
+#pragma once
+
+#include "nsutil/mntns.h"
+#include "nsutil/mount/view.h"
+
+struct mount_table;
+
+struct mount_table *mount_table_read(const struct mntns *ns, struct err *e);
+struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e);
+void mount_table_free(struct mount_table *table);
+
+/* Fills view->count and view->stacks; the kind is PATH_MOUNT_POINT or PATH_UNKNOWN. */
+void mount_table_view(const struct mount_table *table, const char *path, struct mount_view *view);
+
+/* The mount that a path lies on. The strings belong to the table. */
+struct mount_place {
+	const char *point;
+	const char *root; /* the directory of the filesystem that is shown at `point` */
+	struct mount_layer layer;
+	unsigned peer_group; /* 0 unless it is shared */
+	unsigned master;     /* 0 unless it is a slave */
+};
+
+/* False in a chroot whose own mount the table does not list. */
+bool mount_table_place(const struct mount_table *table, const char *path,
+		       struct mount_place *place);
+
+/* Calls `visit` for each mount point strictly beneath `dir`, but not for those inside them.
+ * Returns how many there are. `visit` may be NULL. */
+typedef void mount_visitor(const char *point, const struct mount_stack *stack, void *data);
+size_t mount_table_each_beneath(const struct mount_table *table, const char *dir,
+				mount_visitor *visit, void *data);
