@@ -1,0 +1,69 @@
+"""Reading and changing the mount table of the test's namespace."""
+
+import os
+import pathlib
+
+from ..plugin import kernel
+from ..plugin.kernel import mount, mount_table as table, unmount
+
+__all__ = ["at", "below", "bind", "mount", "propagation", "replace_root", "set_propagation",
+           "table", "tmpfs", "unmount", "unmount_below"]
+
+_PROPAGATION = {"private": kernel.MS_PRIVATE, "slave": kernel.MS_SLAVE, "shared": kernel.MS_SHARED}
+
+
+def at(path, pid="self"):
+    """The mounts stacked at a path."""
+    return [entry for entry in table(pid) if entry.path == os.path.normpath(path)]
+
+
+def below(path, pid="self"):
+    """The mounts under a path, not those at it."""
+    return [entry for entry in table(pid) if entry.path.startswith(os.path.join(path, ""))]
+
+
+def propagation(path, pid="self"):
+    tags = {tag.partition(":")[0] for tag in at(path, pid)[-1].tags}
+    return "shared" if "shared" in tags else "slave" if "master" in tags else "private"
+
+
+def set_propagation(path, kind):
+    mount(None, path, flags=kernel.MS_REC | _PROPAGATION[kind])
+
+
+def tmpfs(path, kind="private", options="mode=755"):
+    os.makedirs(path, exist_ok=True)
+    mount("tmpfs", path, "tmpfs", data=options)
+    set_propagation(path, kind)
+    return pathlib.Path(path)
+
+
+def bind(source, target, recursive=False):
+    mount(source, target, flags=kernel.MS_BIND | (kernel.MS_REC if recursive else 0))
+
+
+def unmount_below(path):
+    while left := below(path):
+        unmount(min((entry.path for entry in left), key=len), lazy=True)
+
+
+def replace_root(empty=("/var/lib",)):
+    """Gives the namespace a / on tmpfs with the machine's entries, and empties some directories.
+
+    Paths such as /data/staged and /var/lib/kubelet can then be made without touching the machine.
+    """
+    cwd = os.getcwd()
+    root = tmpfs("/run/new-root")
+    for entry in pathlib.Path("/").iterdir():
+        if entry.is_symlink():
+            (root / entry.name).symlink_to(os.readlink(entry))
+        elif entry.is_dir() and entry.name not in ("data", "local"):
+            (root / entry.name).mkdir()
+            bind(entry, root / entry.name, recursive=True)
+    os.chdir(root)
+    kernel.libc("pivot_root", ".", ".")
+    unmount(".", lazy=True)
+    os.chdir(cwd)
+    unmount("/run/new-root", lazy=True)
+    for path in empty:
+        tmpfs(path)
