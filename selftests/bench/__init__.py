@@ -1,0 +1,38 @@
+"""What the benchmarks share: timing, and one way to print a figure beside its peer and its aim."""
+
+import statistics
+import time
+
+
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def medians(samplers, rounds):
+    """Takes {name: function that returns a figure} in turns, so that drift hits all alike."""
+    samples = {name: [] for name in samplers}
+    for _ in range(rounds):
+        for name, sample in samplers.items():
+            samples[name].append(sample())
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def _number(value):
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def figure(name, value, unit="", below=None, at_most=None, at_least=None):
+    """Prints a figure and, given an aim, whether it was met."""
+    line = f"  {name:<58} {_number(value):>9} {unit:<7}"
+    for words, aim, meets in (("below", below, float.__lt__), ("at most", at_most, float.__le__),
+                              ("at least", at_least, float.__ge__)):
+        if aim is not None:
+            verdict = "met" if meets(float(value), float(aim)) else "MISSED"
+            line += f" aim: {words} {_number(aim)}, {verdict}"
+    print(line.rstrip(), flush=True)
+
+
+def ratio(name, ours, peer, **aim):
+    figure(name, ours / peer, "x", **aim)
