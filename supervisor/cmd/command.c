@@ -1,5 +1,15 @@
 #include "supervisor/cmd/command.h"
 
 const struct command commands[] = {
+	{ .name = "own",
+	  .scope = FOR_OWN,
+	  .run = command_own,
+	  .min_operands = 1,
+	  .max_operands = 1,
+	  .usage = "DIR [options]",
+	  .summary = "apply ownership to a directory tree",
+	  .details = "Give at least one of --owner, --fs-group and --mode. Entries that are right\n"
+		     "already are not written, and no link or mount below DIR is followed.\n",
+	  .example = "nssup own /data --fs-group 999 --fs-group-change OnRootMismatch" },
 	{ .name = NULL },
 };

@@ -41,3 +41,5 @@ struct command {
 
 /* Ends with a row whose name is NULL. */
 extern const struct command commands[];
+
+command_fn command_own;

@@ -60,8 +60,8 @@ const struct option_spec options[] = {
 	  .help = "which volumes get the group" },
 	{ "mount-group", OPTION_FLAG, FIELD(mount_group), FOR_RUN,
 	  .help = "advertise VOLUME_MOUNT_GROUP for a plugin that lacks it" },
-	{ "ownership-errors", OPTION_CHOICE, FIELD(ownership_errors), FOR_NODE, "warn|fail", "warn",
-	  .help = "what a publish does when ownership cannot be applied" },
+	{ "ownership-errors", OPTION_CHOICE, FIELD(ownership_errors), FOR_NODE | FOR_OWN,
+	  "warn|fail", "warn", .help = "what to do when ownership cannot be applied" },
 
 	{ "prune", OPTION_FLAG, FIELD(prune), FOR_RECOVER,
 	  .help = "remove this plugin's orphaned empty directories" },
@@ -147,6 +147,9 @@ const char *option_fallback(const struct option_spec *option, enum option_scope 
 	/* Whoever runs `nssup own` asks for the walk. */
 	if (option->type == OPTION_CHANGE && scope == FOR_OWN)
 		return "Always";
+	/* And a script would take its status 0 for success. */
+	if (option->offset == FIELD(ownership_errors) && scope == FOR_OWN)
+		return "fail";
 	return option->fallback;
 }
 
