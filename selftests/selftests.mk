@@ -18,7 +18,7 @@ $(BUILD)/selftests/%: $(BUILD)/obj/selftests/%.o $(BUILD)/libnssup.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LDLIBS)
 
 unit: $(UNIT_PROGRAMS)
-	@status=0; for program in $^; do selftests/isolate $$program || status=1; done; exit $$status
+	@selftests/run-unit $(if $(RESULTS),--results $(RESULTS)) $^
 
 bench: all tools
 	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.bench $(BENCH)
