@@ -1,0 +1,196 @@
+#include "proto/grpc/channel.h"
+
+#include <string.h>
+
+#include "proto/grpc/limits.h"
+#include "proto/grpc/socket.h"
+#include "proto/grpc/ticket.h"
+
+TAILQ_HEAD(ticket_list, ticket);
+
+struct grpc_channel {
+	struct event_base *base;
+	size_t message_limit;
+	struct connection_list connections;
+	struct ticket_list waiting, others;
+	char address[];
+};
+
+struct grpc_channel *grpc_channel_new(struct event_base *base, const char *address)
+{
+	size_t size = strlen(address) + 1;
+	struct grpc_channel *channel = calloc(1, sizeof *channel + size);
+
+	if (!channel)
+		return NULL;
+	connection_wipe_buffers();
+	channel->base = base;
+	channel->message_limit = GRPC_MESSAGE_LIMIT;
+	TAILQ_INIT(&channel->connections);
+	TAILQ_INIT(&channel->waiting);
+	TAILQ_INIT(&channel->others);
+	memcpy(channel->address, address, size);
+	return channel;
+}
+
+void grpc_channel_set_message_limit(struct grpc_channel *channel, size_t limit)
+{
+	channel->message_limit = limit;
+}
+
+size_t channel_message_limit(const struct grpc_channel *channel)
+{
+	return channel->message_limit;
+}
+
+struct event_base *channel_base(const struct grpc_channel *channel)
+{
+	return channel->base;
+}
+
+static void revoke_tickets(struct ticket_list *tickets)
+{
+	for (struct ticket *ticket; (ticket = TAILQ_FIRST(tickets));) {
+		wake_up(ticket->wake);
+		ticket_return(ticket);
+	}
+}
+
+void grpc_channel_disconnect(struct grpc_channel *channel)
+{
+	revoke_tickets(&channel->others);
+	revoke_tickets(&channel->waiting);
+	while (!TAILQ_EMPTY(&channel->connections))
+		connection_close(TAILQ_FIRST(&channel->connections));
+}
+
+void grpc_channel_free(struct grpc_channel *channel)
+{
+	if (channel)
+		grpc_channel_disconnect(channel);
+	free(channel);
+}
+
+/* The first in line tries again; when it leaves the line, so does the next. */
+static void wake_first(struct grpc_channel *channel)
+{
+	if (!TAILQ_EMPTY(&channel->waiting))
+		wake_up(TAILQ_FIRST(&channel->waiting)->wake);
+}
+
+static void enter(struct ticket *ticket, bool waiting)
+{
+	struct ticket_list *list = waiting ? &ticket->channel->waiting : &ticket->channel->others;
+
+	ticket->waiting = waiting;
+	TAILQ_INSERT_TAIL(list, ticket, link);
+}
+
+static void leave(struct ticket *ticket)
+{
+	struct grpc_channel *channel = ticket->channel;
+	struct ticket_list *list = ticket->waiting ? &channel->waiting : &channel->others;
+
+	TAILQ_REMOVE(list, ticket, link);
+	if (ticket->waiting)
+		wake_first(channel);
+}
+
+void ticket_take(struct ticket *ticket, struct grpc_channel *channel, struct event *wake)
+{
+	*ticket = (struct ticket){ .channel = channel, .wake = wake };
+	enter(ticket, false);
+}
+
+void ticket_return(struct ticket *ticket)
+{
+	if (ticket->channel)
+		leave(ticket);
+	ticket->channel = NULL;
+}
+
+static bool takes_requests(struct connection *connection)
+{
+	return !connection->broken && nghttp2_session_check_request_allowed(connection->session);
+}
+
+static void on_change(struct connection *connection, void *owner)
+{
+	struct grpc_channel *channel = owner;
+	bool spare =
+		connection != TAILQ_FIRST(&channel->connections) && TAILQ_EMPTY(&channel->waiting);
+
+	if (!connection->stream_count && (spare || !takes_requests(connection)))
+		connection_close(connection);
+	else
+		wake_first(channel);
+}
+
+static void on_close(struct connection *connection, void *owner)
+{
+	struct grpc_channel *channel = owner;
+
+	TAILQ_REMOVE(&channel->connections, connection, link);
+	wake_first(channel);
+}
+
+/* Until the peer has stated its limit, one stream is all that is safe. */
+static size_t stream_limit(struct connection *connection)
+{
+	if (!connection->got_settings)
+		return 1;
+
+	uint32_t limit = nghttp2_session_get_remote_settings(
+		connection->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+	return limit < GRPC_STREAMS_PER_CONNECTION ? limit : GRPC_STREAMS_PER_CONNECTION;
+}
+
+static int find_connection(struct grpc_channel *channel, struct connection **found, struct err *e)
+{
+	static const struct connection_hooks hooks = { .on_change = on_change,
+						       .on_close = on_close };
+	struct connection *connection;
+	size_t count = 0;
+	bool greeting = false;
+
+	TAILQ_FOREACH(connection, &channel->connections, link) {
+		if (!takes_requests(connection))
+			continue;
+		if (connection->stream_count < stream_limit(connection)) {
+			*found = connection;
+			return 0;
+		}
+		greeting |= !connection->got_settings;
+		count++;
+	}
+	if (greeting || count >= GRPC_CONNECTIONS_PER_CHANNEL)
+		return 0;
+
+	int fd = grpc_socket_connect(channel->address, e);
+	if (fd < 0)
+		return -1;
+	connection = connection_new(channel->base, fd, &hooks, channel);
+	if (!connection)
+		return err_nomem(e);
+	TAILQ_INSERT_TAIL(&channel->connections, connection, link);
+	*found = connection;
+	return 0;
+}
+
+int ticket_connection(struct ticket *ticket, struct connection **found, struct err *e)
+{
+	struct grpc_channel *channel = ticket->channel;
+
+	*found = NULL;
+	if (!channel)
+		return err_set(e, ERR_PLUGIN_DOWN, 0, "the connection to the server was closed");
+
+	struct ticket *first = TAILQ_FIRST(&channel->waiting);
+	if ((!first || first == ticket) && find_connection(channel, found, e) < 0)
+		return -1;
+	if (ticket->waiting != !*found) {
+		leave(ticket);
+		enter(ticket, !*found);
+	}
+	return 0;
+}

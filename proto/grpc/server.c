@@ -1,0 +1,228 @@
+#include "proto/grpc/server.h"
+
+#include <string.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "proto/grpc/limits.h"
+#include "proto/grpc/serving.h"
+
+enum {
+	ACCEPT_PAUSE_MS = 100,
+	/* A connection that has been quiet for less may be about to bring its first call. */
+	EVICTABLE_AFTER_MS = 1000
+};
+
+void server_check_drained(struct grpc_server *server)
+{
+	if (server->on_drained && !server->call_count)
+		wake_up(server->drained);
+}
+
+static void report_drained(evutil_socket_t unused_fd, short unused_what, void *arg)
+{
+	struct grpc_server *server = arg;
+	grpc_drained_fn *on_drained = server->on_drained;
+	struct connection *connection;
+
+	(void)unused_fd;
+	(void)unused_what;
+	TAILQ_FOREACH(connection, &server->connections, link)
+		if (connection->blocked)
+			return;
+	if (on_drained && !server->call_count) {
+		server->on_drained = NULL;
+		on_drained(server->drained_arg);
+	}
+}
+
+static struct stream *on_stream(struct connection *connection, void *owner)
+{
+	struct grpc_server *server = owner;
+
+	if (server->call_count >= GRPC_CALLS_PER_SERVER) {
+		log_warn("refusing a call: %d are under way already", GRPC_CALLS_PER_SERVER);
+		return NULL;
+	}
+
+	struct grpc_call *call = call_new(server, connection->peer);
+	return call ? &call->stream : NULL;
+}
+
+static void on_change(struct connection *unused, void *owner)
+{
+	(void)unused;
+	server_check_drained(owner);
+}
+
+static void on_close(struct connection *connection, void *owner)
+{
+	struct grpc_server *server = owner;
+
+	TAILQ_REMOVE(&server->connections, connection, link);
+	server->connection_count--;
+	server_check_drained(server);
+}
+
+static int accept_connection(struct grpc_server *server)
+{
+	static const struct connection_hooks hooks = { on_stream, on_change, on_close };
+	struct ucred peer;
+	socklen_t size = sizeof peer;
+
+	if (server->connection_count >= GRPC_CONNECTIONS_PER_SERVER) {
+		errno = EMFILE;
+		return -1;
+	}
+
+	AUTO_FD int fd = accept4(server->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	if (fd < 0)
+		return errno == EAGAIN || errno == EINTR || errno == ECONNABORTED ? 0 : -1;
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+		return -1;
+
+	struct connection *connection = connection_new(server->base, fd_take(&fd), &hooks, server);
+	if (!connection)
+		return -1;
+	connection->peer = peer;
+	TAILQ_INSERT_TAIL(&server->connections, connection, link);
+	server->connection_count++;
+	return 0;
+}
+
+/* Closes the connection that has been idle for longest. Its client reconnects when it needs to. */
+static bool evict_idle(struct grpc_server *server)
+{
+	int64_t quiet_since = clock_now_ms() - EVICTABLE_AFTER_MS;
+	struct connection *connection, *victim = NULL;
+
+	TAILQ_FOREACH(connection, &server->connections, link) {
+		if (!connection->stream_count && connection->last_read_ms < quiet_since) {
+			victim = connection;
+			quiet_since = connection->last_read_ms;
+		}
+	}
+	if (victim)
+		connection_close(victim);
+	return victim != NULL;
+}
+
+static void on_acceptable(evutil_socket_t unused_fd, short unused_what, void *arg)
+{
+	struct grpc_server *server = arg;
+	struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
+
+	(void)unused_fd;
+	(void)unused_what;
+	if (accept_connection(server) == 0)
+		return;
+
+	int cause = errno;
+	if (cause == EMFILE && evict_idle(server))
+		return;
+	log_warn("cannot accept a connection beside the %zu that are open: %s",
+		 server->connection_count, strerror(cause));
+	/* The socket stays readable, so watching it now would spin. */
+	if (evtimer_add(server->resume, &pause) == 0)
+		event_del(server->acceptable);
+}
+
+static void resume_accepting(evutil_socket_t unused_fd, short unused_what, void *arg)
+{
+	struct grpc_server *server = arg;
+	struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
+
+	(void)unused_fd;
+	(void)unused_what;
+	if (event_add(server->acceptable, NULL) < 0)
+		evtimer_add(server->resume, &pause);
+}
+
+struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc_call_fn *on_call,
+				    void *arg)
+{
+	struct grpc_server *server = malloc(sizeof *server);
+
+	if (!server) {
+		fd_close(&listen_fd);
+		return NULL;
+	}
+	connection_wipe_buffers();
+	*server = (struct grpc_server){
+		.base = base,
+		.listen_fd = listen_fd,
+		.acceptable =
+			event_new(base, listen_fd, EV_READ | EV_PERSIST, on_acceptable, server),
+		.resume = evtimer_new(base, resume_accepting, server),
+		.drained = event_new(base, -1, 0, report_drained, server),
+		.on_call = on_call,
+		.call_arg = arg,
+		.message_limit = GRPC_MESSAGE_LIMIT,
+	};
+	TAILQ_INIT(&server->connections);
+	TAILQ_INIT(&server->calls);
+	if (!server->acceptable || !server->resume || !server->drained ||
+	    event_add(server->acceptable, NULL) < 0) {
+		grpc_server_free(server);
+		return NULL;
+	}
+	return server;
+}
+
+void grpc_server_set_message_limit(struct grpc_server *server, size_t limit)
+{
+	server->message_limit = limit;
+}
+
+void grpc_server_observe(struct grpc_server *server, grpc_observer_fn *observer, void *arg)
+{
+	server->observer = observer;
+	server->observer_arg = arg;
+}
+
+static void stop_listening(struct grpc_server *server)
+{
+	event_release(&server->acceptable);
+	event_release(&server->resume);
+	fd_close(&server->listen_fd);
+}
+
+void grpc_server_drain(struct grpc_server *server, grpc_drained_fn *on_drained, void *arg)
+{
+	struct connection *connection;
+
+	stop_listening(server);
+	server->draining = true;
+	server->on_drained = on_drained;
+	server->drained_arg = arg;
+	/* The first GOAWAY of two. Closing sends the second. */
+	TAILQ_FOREACH(connection, &server->connections, link) {
+		nghttp2_submit_shutdown_notice(connection->session);
+		connection_flush_soon(connection);
+	}
+	server_check_drained(server);
+}
+
+void grpc_server_free(struct grpc_server *server)
+{
+	struct grpc_call *call;
+
+	if (!server || server->freeing)
+		return;
+	server->freeing = true;
+	stop_listening(server);
+
+	/* A watcher may answer other calls, so none is freed before all have been told. */
+	TAILQ_FOREACH(call, &server->calls, link) {
+		if (call->stream.got_headers)
+			call_send_status(call, GRPC_UNAVAILABLE, STOPPING_TEXT);
+		call_report_gone(call);
+	}
+	while (!TAILQ_EMPTY(&server->connections))
+		connection_close(TAILQ_FIRST(&server->connections));
+	while (!TAILQ_EMPTY(&server->calls))
+		call_free(TAILQ_FIRST(&server->calls));
+	event_release(&server->drained);
+	free(server);
+}
