@@ -43,3 +43,4 @@ struct command {
 extern const struct command commands[];
 
 command_fn command_own;
+command_fn command_run;

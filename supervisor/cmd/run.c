@@ -1,0 +1,34 @@
+#include <string.h>
+
+#include "nsutil/log.h"
+#include "supervisor/cmd/command.h"
+#include "supervisor/serve/supervisor.h"
+
+/* A manifest's "--endpoint=$(CSI_ENDPOINT)" is expanded before nssup sees it. Such a plugin would
+ * replace our socket with its own, and run unsupervised. */
+static void warn_of_shared_socket(char *const *plugin, const char *listen)
+{
+	for (size_t i = 1; plugin[i]; i++)
+		if (listen[0] == '/' && strstr(plugin[i], listen))
+			log_warn("the plugin's argument %zu names '%s', which is nssup's socket; "
+				 "if the plugin is to listen there, write {endpoint} instead",
+				 i, listen);
+}
+
+int command_run(const struct settings *settings, const struct arguments *arguments, struct err *e)
+{
+	struct supervisor_options options = { .plugin = arguments->plugin, .serve = true };
+
+	if (!settings->listen)
+		return err_set(e, ERR_INVALID, 0,
+			       "no socket to serve; give --listen, or set CSI_ENDPOINT");
+	warn_of_shared_socket(arguments->plugin, settings->listen);
+
+	struct supervisor *s = supervisor_open(settings, &options, e);
+	if (!s)
+		return -1;
+
+	int status = supervisor_run(s);
+	supervisor_close(s);
+	return status;
+}
