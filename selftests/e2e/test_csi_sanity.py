@@ -1,4 +1,4 @@
-"""kubernetes-csi's conformance suite cannot tell that nssup stands before the host-path driver."""
+"""kubernetes-csi's conformance suite cannot tell that nssup stands before a driver."""
 
 from xml.etree import ElementTree
 
@@ -7,6 +7,9 @@ import pytest
 from selftests.rig import build, run
 
 SANITY, HOST_PATH = build.peer("csi-sanity"), build.peer("hostpathplugin")
+
+pytestmark = pytest.mark.skipif(not (SANITY and HOST_PATH),
+                                reason="needs csi-sanity and hostpathplugin in NSSUP_PEERS")
 
 
 def host_path(rig, name, endpoint, options):
@@ -26,8 +29,6 @@ def results(rig, name):
             for case in ElementTree.parse(report).iter("testcase")}
 
 
-@pytest.mark.skipif(not (SANITY and HOST_PATH),
-                    reason="needs csi-sanity and hostpathplugin in NSSUP_PEERS")
 @pytest.mark.parametrize("options", [[], ["--enable-attach"]], ids=["plain", "attach"])
 def test_same_results_behind_nssup_as_direct(rig, options):
     rig.serve(*host_path(rig, "direct", f"unix://{rig.socket}", options))
@@ -38,3 +39,12 @@ def test_same_results_behind_nssup_as_direct(rig, options):
     assert results(rig, "behind") == direct
     assert list(direct.values()).count("passed") >= 50
     assert rig.mounts() == []
+
+
+@pytest.mark.parametrize("start", ["start_plugin", "start"], ids=["direct", "behind_nssup"])
+def test_the_test_plugin_conforms(rig, start):
+    getattr(rig, start)()
+    found = results(rig, "testplugin")
+    assert [name for name, status in found.items() if status == "failed"] == []
+    assert list(found.values()).count("passed") >= 50
+    rig.assert_no_leaks()

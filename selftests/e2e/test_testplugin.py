@@ -1,8 +1,11 @@
 """The test plugin by itself: other tests prove nothing unless it works and fails as they ask."""
 
+import contextlib
 import os
+import shutil
 import stat
 
+import grpc
 import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
@@ -187,3 +190,33 @@ def test_other_quirks(rig, staged):
     rig.plugin.quirk("bind_unmounted")
     rig.csi.publish(staged)
     assert mounts.at(staged.target) and os.listdir(staged.target) == []
+
+
+def test_converges_after_a_kill_in_the_middle_of_any_call(rig):
+    """Each program that the plugin runs kills it, once before and once after doing its work."""
+    shims, armed = rig.dir / "shims", rig.dir / "armed"
+    shims.mkdir()
+    for name in ("losetup", "mkfs.ext4", "mount", "umount"):
+        (shims / name).write_text(f"""#!/bin/sh
+            once() {{ mkdir {armed}/{name}.$1 2>/dev/null && kill -9 $PPID; }}
+            once before && exit 1
+            {shutil.which(name)} "$@" || exit
+            once after || true
+            """)
+        (shims / name).chmod(0o755)
+    armed.mkdir()
+    server = rig.start_plugin(env={"PATH": f"{shims}:{os.environ['PATH']}"})
+    volume = create(rig, fs_type="ext4")
+
+    def insist(step):
+        for _ in range(8):
+            with contextlib.suppress(grpc.RpcError):
+                return step(volume)
+            assert server.wait() == -9
+            server.start()
+
+    insist(rig.csi.up)
+    assert (len(rig.mounts()), len(rig.loop_devices())) == (2, 1)
+    insist(rig.csi.down)
+    assert rig.plugin.starts == 9
+    rig.assert_no_leaks(directories=False)
