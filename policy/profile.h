@@ -30,8 +30,8 @@ struct profile_condition {
 struct profile_rule {
 	bool allow;
 	bool names_all;                /* written as `all` */
-	struct profile_condition when; /* an allowed call for which this does not hold is refused */
 	int error;                     /* the errno of a refused call */
+	struct profile_condition when; /* an allowed call for which this does not hold is refused */
 	char *reason;                  /* NULL if a refusal gives none */
 	char *origin;                  /* "FILE:LINE" */
 	unsigned depth;                /* of its file: 0 is the one loaded, 1 the one it extends */
