@@ -13,6 +13,7 @@ struct grpc_channel {
 	size_t message_limit;
 	struct connection_list connections;
 	struct ticket_list waiting, others;
+	struct event *lost;
 	char address[];
 };
 
@@ -36,6 +37,11 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 void grpc_channel_set_message_limit(struct grpc_channel *channel, size_t limit)
 {
 	channel->message_limit = limit;
+}
+
+void grpc_channel_watch(struct grpc_channel *channel, struct event *lost)
+{
+	channel->lost = lost;
 }
 
 size_t channel_message_limit(const struct grpc_channel *channel)
@@ -132,6 +138,8 @@ static void on_close(struct connection *connection, void *owner)
 
 	TAILQ_REMOVE(&channel->connections, connection, link);
 	wake_first(channel);
+	if (channel->lost && TAILQ_EMPTY(&channel->connections))
+		wake_up(channel->lost);
 }
 
 /* Until the peer has stated its limit, one stream is all that is safe. */

@@ -22,6 +22,9 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 /* For replies to grpc_invoke(), in place of GRPC_MESSAGE_LIMIT. */
 void grpc_channel_set_message_limit(struct grpc_channel *channel, size_t limit);
 
+/* Activates `lost`, which is borrowed, whenever the channel's last connection closes. */
+void grpc_channel_watch(struct grpc_channel *channel, struct event *lost);
+
 /* Closes the connections. The calls under way end with UNAVAILABLE; later ones connect anew. */
 void grpc_channel_disconnect(struct grpc_channel *channel);
 
