@@ -25,7 +25,7 @@ struct plugin_facts {
 	bool stage, stats, expand, condition, mount_group;
 	/* ASK_SERVICES: it is advertised, though a node's instance may not serve it */
 	bool controller_advertised;
-	/* ASK_CONTROLLER */
+	/* ASK_CONTROLLER; this and ASK_SERVICES only after link_need_controller() */
 	bool controller_service;
 	bool create, attach, attach_read_only;
 };

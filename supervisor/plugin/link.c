@@ -19,7 +19,9 @@ enum {
 	QUESTION_TIMEOUT_MS = 5000,
 	FIRST_COMPLAINT_MS = 3000,
 	COMPLAINT_INTERVAL_MS = 60000,
-	ALL_QUESTIONS = (1 << QUESTION_COUNT) - 1
+	MAX_LOSSES = 3,
+	NODE_QUESTIONS = 1 << ASK_NAME | 1 << ASK_NODE,
+	CONTROLLER_QUESTIONS = 1 << ASK_SERVICES | 1 << ASK_CONTROLLER
 };
 
 enum link_state {
@@ -33,14 +35,16 @@ struct plugin_link {
 	const char *socket;
 	struct grpc_channel *channel;
 	struct grpc_invocation *call;
-	struct event *retry;
+	struct event *retry, *lost;
 	TAILQ_HEAD(, link_listener) listeners;
 
 	enum link_state state;
 	int64_t waiting_since, complain_at;
 	int64_t call_began, accepting_since; /* the latter is 0 until a call gets through */
 	enum plugin_question question;
-	unsigned unanswered; /* a bit for each question */
+	bool question_is_open;
+	unsigned wanted, unanswered;     /* a bit for each question */
+	unsigned losses[QUESTION_COUNT]; /* how often in a row the plugin died on hearing it */
 	struct plugin_facts facts;
 	char obstacle[512];
 };
@@ -78,6 +82,16 @@ static void retry_later(struct plugin_link *link, int64_t min_pause_ms)
 	evtimer_add(link->retry, &pause);
 }
 
+/* A Go plugin may crash on a call to a service that it was told not to run. */
+static void blame_question(struct plugin_link *link)
+{
+	if (++link->losses[link->question] < MAX_LOSSES)
+		return;
+	log_warn("the plugin dies whenever it is asked %s; not asking again",
+		 facts_method(&link->facts, link->question));
+	link->wanted &= ~(1U << link->question);
+}
+
 /* Drops all progress, and enters RESTING or PROBING. */
 static void start_over(struct plugin_link *link, enum link_state state)
 {
@@ -87,12 +101,15 @@ static void start_over(struct plugin_link *link, enum link_state state)
 		link->waiting_since = clock_now_ms();
 		link->complain_at = link->waiting_since + FIRST_COMPLAINT_MS;
 	}
+	if (link->question_is_open)
+		blame_question(link);
+	link->question_is_open = false;
 	grpc_invocation_cancel(link->call);
 	link->call = NULL;
 	link->state = state;
 	link->accepting_since = 0;
 	link->question = 0;
-	link->unanswered = ALL_QUESTIONS;
+	link->unanswered = link->wanted;
 	evtimer_del(link->retry);
 	if (state == PROBING)
 		retry_later(link, CONNECT_MIN_PAUSE_MS);
@@ -168,6 +185,7 @@ static void ask_next(struct plugin_link *link)
 			if (link->state != UP)
 				set_obstacle(link, "it has not answered %s yet", method);
 			call_plugin(link, method, QUESTION_TIMEOUT_MS, on_answer);
+			link->question_is_open = link->call != NULL;
 			return;
 		}
 		if (!(link->unanswered & 1U << ASK_SERVICES))
@@ -182,6 +200,9 @@ static void on_answer(struct grpc_reply *reply, void *arg)
 	struct wire_span answer = wire_buffer_span(&reply->message);
 
 	if (call_got_through(link, reply)) {
+		link->question_is_open = false;
+		link->losses[link->question] = 0;
+
 		bool taken = reply->code == GRPC_OK
 				     ? take_answer(link, &answer)
 				     : reply->code == GRPC_UNIMPLEMENTED && take_answer(link, NULL);
@@ -235,6 +256,8 @@ static void on_retry(int fd, short what, void *arg)
 
 	(void)fd;
 	(void)what;
+	if (link->call)
+		return;
 	if (link->state != PROBING) {
 		ask_next(link);
 		return;
@@ -244,18 +267,35 @@ static void on_retry(int fd, short what, void *arg)
 	call_plugin(link, CSI_PROBE, MAX(LINK_PATIENCE_MS - waited, DOWN_MAX_PAUSE_MS), on_probed);
 }
 
+static void on_lost(int fd, short what, void *arg)
+{
+	struct plugin_link *link = arg;
+
+	(void)fd;
+	(void)what;
+	/* In the other states, the next call finds out. */
+	if (link->state != UP)
+		return;
+	set_obstacle(link, "it has closed its connection");
+	start_over(link, PROBING);
+}
+
 struct plugin_link *link_new(struct event_base *base, const char *socket, struct err *e)
 {
 	struct plugin_link *link = calloc(1, sizeof *link);
 
 	if (link) {
 		link->socket = socket;
+		link->wanted = NODE_QUESTIONS;
 		TAILQ_INIT(&link->listeners);
 		set_obstacle(link, "it has not been started");
 		link->channel = grpc_channel_new(base, socket);
 		link->retry = evtimer_new(base, on_retry, link);
-		if (link->channel && link->retry)
+		link->lost = evtimer_new(base, on_lost, link);
+		if (link->channel && link->retry && link->lost) {
+			grpc_channel_watch(link->channel, link->lost);
 			return link;
+		}
 	}
 	link_free(link);
 	(void)err_nomem(e);
@@ -270,6 +310,8 @@ void link_free(struct plugin_link *link)
 	grpc_channel_free(link->channel);
 	if (link->retry)
 		event_free(link->retry);
+	if (link->lost)
+		event_free(link->lost);
 	free(link);
 }
 
@@ -284,6 +326,20 @@ void link_disconnect(struct plugin_link *link)
 	set_obstacle(link, "it has exited");
 	grpc_channel_disconnect(link->channel);
 	start_over(link, RESTING);
+}
+
+void link_need_controller(struct plugin_link *link)
+{
+	unsigned added = CONTROLLER_QUESTIONS & ~link->wanted;
+
+	if (!added || link->losses[ASK_SERVICES] || link->losses[ASK_CONTROLLER])
+		return;
+	link->wanted |= added;
+	link->unanswered |= added;
+	if (link->state == UP && !link->call) {
+		evtimer_del(link->retry);
+		event_active(link->retry, EV_TIMEOUT, 0);
+	}
 }
 
 void link_listen(struct plugin_link *link, struct link_listener *listener, link_event_fn *notify,

@@ -3,7 +3,8 @@
  * The link waits for the socket, calls Probe until the plugin says it is ready, asks what it can
  * do, and is then up. Some plugins turn ready only after other calls, so one that has accepted
  * connections for LINK_PATIENCE_MS counts as ready whatever it says: callers then get its own
- * answers. Facts that it withholds are asked for again, ever more rarely.
+ * answers. Facts that it withholds are asked for again, ever more rarely; a question that it
+ * dies of three times in a row is dropped, and its facts stay unknown.
  *
  * The link is down when its connections are lost, and starts over. It needs no process of ours,
  * and has no timer while it is up and knows everything. */
@@ -46,6 +47,10 @@ void link_free(struct plugin_link *link);
 void link_connect(struct plugin_link *link);
 /* The plugin is gone: ends its calls with UNAVAILABLE, and rests until link_connect(). */
 void link_disconnect(struct plugin_link *link);
+
+/* Has the link ask about the controller service too, from now on; if it is up already, the answers
+ * come with LINK_LEARNED. It does not ask unbidden, since that can crash a node's plugin. */
+void link_need_controller(struct plugin_link *link);
 
 /* Listeners are told in the order in which they were added. */
 void link_listen(struct plugin_link *link, struct link_listener *listener, link_event_fn *notify,

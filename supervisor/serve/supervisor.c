@@ -130,7 +130,11 @@ static int open_link(struct supervisor *s, const char *socket, struct err *e)
 	if (!socket)
 		return 0;
 	s->link = link_new(s->base, socket, e);
-	return s->link ? 0 : -1;
+	if (!s->link)
+		return -1;
+	if (s->settings->scope == FOR_VOLUME)
+		link_need_controller(s->link);
+	return 0;
 }
 
 static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)
