@@ -243,6 +243,12 @@ def test_a_stale_socket_is_gone_before_each_start(rig):
     server.wait_log("bound", 2)
 
 
+def test_replacing_a_live_socket_is_logged(rig):
+    other = rig.start_plugin(socket=rig.dir / "own.sock")
+    server = rig.start("--plugin-socket", rig.dir / "own.sock")
+    assert f"process {other.pid} still listens" in server.log
+
+
 def test_a_file_in_place_of_the_plugins_socket_is_kept(rig):
     (rig.dir / "file").write_text("precious")
     server = rig.start("--plugin-socket", rig.dir / "file", wait=None)

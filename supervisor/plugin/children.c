@@ -19,10 +19,8 @@ static void report_exit(struct children *children, pid_t pid, int status)
 
 	LIST_FOREACH(watch, &children->by_pid, entry) {
 		if (watch->pid == pid) {
-			child_exit_fn *exited = watch->exited;
-
 			children_unwatch(watch);
-			exited(watch->arg, pid, status);
+			watch->exited(watch->arg, pid, status);
 			return;
 		}
 	}
@@ -77,22 +75,22 @@ void children_free(struct children *children)
 void children_watch(struct children *children, struct child_watch *watch, pid_t pid,
 		    child_exit_fn *exited, void *arg)
 {
-	*watch = (struct child_watch){ .pid = pid, .exited = exited, .arg = arg };
+	*watch = (struct child_watch){ .pid = pid, .exited = exited, .arg = arg, .active = true };
 	LIST_INSERT_HEAD(&children->by_pid, watch, entry);
 }
 
 void children_watch_orphans(struct children *children, struct child_watch *watch,
 			    child_exit_fn *exited, void *arg)
 {
-	*watch = (struct child_watch){ .exited = exited, .arg = arg };
+	*watch = (struct child_watch){ .exited = exited, .arg = arg, .active = true };
 	LIST_INSERT_HEAD(&children->of_orphans, watch, entry);
 }
 
 void children_unwatch(struct child_watch *watch)
 {
-	if (watch->exited)
+	if (watch->active)
 		LIST_REMOVE(watch, entry);
-	watch->exited = NULL;
+	watch->active = false;
 }
 
 int child_exit_status(int status)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <stdbool.h>
 #include <sys/queue.h>
 #include <sys/types.h>
 
@@ -22,6 +23,7 @@ struct child_watch {
 	pid_t pid;
 	child_exit_fn *exited;
 	void *arg;
+	bool active;
 };
 
 struct children *children_new(struct event_base *base, struct err *e);

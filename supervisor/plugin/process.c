@@ -105,6 +105,12 @@ static void on_plugin_exit(void *arg, pid_t pid, int status)
 
 int process_start(struct plugin_process *process, struct err *e)
 {
+	/* Not refused: a killed plugin that is stuck in the kernel keeps its socket open. */
+	pid_t server = endpoint_server_pid(process->options.spawn.socket);
+	if (server > 0)
+		log_warn("process %d still listens on '%s'; the new plugin takes that path", server,
+			 process->options.spawn.socket);
+
 	process->started_at = clock_now_ms();
 	if (endpoint_remove_socket(process->options.spawn.socket, e) < 0)
 		process->exit_status = SPAWN_CANNOT_RUN;
