@@ -164,6 +164,14 @@ struct own_inode own_target(const struct own_wish *wish, const struct own_inode 
 	return target;
 }
 
+bool own_lacks_only_set_gid(const struct own_inode *inode, const struct own_inode *target)
+{
+	struct own_inode with_bit = *inode;
+
+	with_bit.mode |= S_ISGID;
+	return !(inode->mode & S_ISGID) && own_same(&with_bit, target);
+}
+
 static int change_mode(const struct own_mount *mount, int fd, mode_t mode)
 {
 	char number[16];

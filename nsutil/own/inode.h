@@ -46,6 +46,10 @@ static inline bool own_same(const struct own_inode *a, const struct own_inode *b
 	return a->uid == b->uid && a->gid == b->gid && a->mode == b->mode;
 }
 
+/* Without that capability chmod drops the bit and reports success. */
+#define OWN_NEEDS_FSETID "the set-group-ID bit needs CAP_FSETID"
+bool own_lacks_only_set_gid(const struct own_inode *inode, const struct own_inode *target);
+
 /* Takes the pinned inode from `now` to `target`, putting back the set-ID bits that chown drops. */
 int own_write(const struct own_mount *mount, int fd, const struct own_inode *now,
 	      const struct own_inode *target);

@@ -75,10 +75,15 @@ static void mark_late(void *context)
 {
 	struct run *run = context;
 
-	if (own_root_mark(&run->root, &run->mark_error) < 0 && run->job.has_error) {
+	/* Trying its own ids on the root cannot show that chown is ignored; the entries have. */
+	if (run->job.ignored_writes > OWN_FEW_WRITES / 2) {
+		err_fill(&run->mark_error, ERR_STATE, 0, "entries are as before after a change");
 		run->mark_failed = true;
-		run->job.stop = true;
+	} else if (own_root_mark(&run->root, &run->mark_error) < 0) {
+		run->mark_failed = run->job.has_error;
 	}
+	if (run->mark_failed)
+		run->job.stop = true;
 }
 
 static void sync_work(void *context, unsigned index)

@@ -86,6 +86,8 @@ static int change(const struct own_root *root, const struct own_inode *target, s
 			       target->uid, target->gid, target->mode & ALLPERMS);
 	if (examine(root, &now, e) < 0)
 		return -1;
+	if (own_lacks_only_set_gid(&now, target))
+		return err_set(e, ERR_STATE, EPERM, OWN_NEEDS_FSETID);
 	if (!own_same(&now, target))
 		return err_set(e, ERR_STATE, 0,
 			       "the root is %u:%u, mode %04o, after a change to %u:%u, mode %04o",

@@ -80,10 +80,30 @@ static unsigned number_write(struct own_job *job)
 	return ++job->early_writes;
 }
 
+static void write_and_check(struct own_visitor *visitor, int fd, const struct own_inode *now,
+			    const struct own_inode *target, bool is_early)
+{
+	struct own_job *job = visitor->job;
+	bool is_set_gid_file = !S_ISDIR(now->mode) && now->mode & S_ISGID;
+	struct own_inode after = *target;
+
+	if (own_write(job->mount, fd, now, target) < 0 ||
+	    ((is_early || is_set_gid_file) && own_stat(job->mount, fd, "", &after) < 0)) {
+		own_visit_fail(visitor, "change", fd, "", NULL);
+	} else if (own_same(&after, now)) {
+		own_visit_fail(visitor, "change", fd, "", "the change has no effect");
+		job->ignored_writes++;
+	} else if (own_lacks_only_set_gid(&after, target)) {
+		own_visit_fail(visitor, "change", fd, "", OWN_NEEDS_FSETID);
+	} else {
+		count(&visitor->changed);
+	}
+}
+
 static void put_right(struct own_visitor *visitor, int fd, const struct own_inode *now)
 {
 	struct own_job *job = visitor->job;
-	struct own_inode target = own_target(job->wish, now, false), after;
+	struct own_inode target = own_target(job->wish, now, false);
 
 	if (own_same(now, &target))
 		return;
@@ -93,12 +113,7 @@ static void put_right(struct own_visitor *visitor, int fd, const struct own_inod
 	}
 
 	unsigned number = number_write(job);
-	if (own_write(job->mount, fd, now, &target) < 0)
-		own_visit_fail(visitor, "change", fd, "", NULL);
-	else if (number && own_stat(job->mount, fd, "", &after) == 0 && own_same(&after, now))
-		own_visit_fail(visitor, "change", fd, "", "the filesystem ignores the change");
-	else
-		count(&visitor->changed);
+	write_and_check(visitor, fd, now, &target, number > 0);
 	if (number == OWN_FEW_WRITES && job->many_writes)
 		job->many_writes(job->context);
 }

@@ -34,6 +34,7 @@ struct own_job {
 
 	atomic_bool stop;
 	atomic_uint early_writes;
+	atomic_uint ignored_writes;
 	atomic_bool has_error;
 	struct err first_error; /* read it once the threads have ended */
 	struct own_visitor visitors[OWN_MAX_THREADS];
