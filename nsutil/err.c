@@ -4,18 +4,20 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Joins two texts into the message. If they are too long, the first is cut: the second has the
- * cause or the remedy. Either may be the message itself. */
+/* Joins two texts into the message; either may be the message itself. If they are too long, the
+ * middle is cut: the start has what failed, and the end has the cause and the remedy. */
 static void join(struct err *e, const char *first, const char *separator, const char *second)
 {
-	char joined[sizeof e->msg];
-	int second_length = (int)strnlen(second, sizeof joined * 3 / 4);
-	int room = (int)sizeof joined - second_length - (int)strlen(separator) - (int)sizeof "...";
-	const char *cut = strlen(first) > (size_t)room ? "..." : "";
+	const size_t head = sizeof e->msg / 3, tail = sizeof e->msg - head - sizeof "...";
+	char joined[2 * sizeof e->msg + 2];
 
-	if (snprintf(joined, sizeof joined, "%.*s%s%s%.*s", room, first, cut, separator,
-		     second_length, second) >= 0)
-		memcpy(e->msg, joined, strlen(joined) + 1);
+	snprintf(joined, sizeof joined, "%s%s%s", first, separator, second);
+	size_t length = strlen(joined);
+	if (length < sizeof e->msg)
+		memcpy(e->msg, joined, length + 1);
+	else
+		snprintf(e->msg, sizeof e->msg, "%.*s...%.*s", (int)head, joined, (int)tail,
+			 joined + length - tail);
 }
 
 void err_fill(struct err *e, enum err_kind kind, int sys, const char *fmt, ...)
