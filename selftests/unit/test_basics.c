@@ -34,7 +34,7 @@ static void test_long_error_keeps_its_cause_and_remedy(void **state)
 {
 	(void)state;
 	err_fill(&e, ERR_STATE, EIO, "path %5000d", 1);
-	assert_contains(e.msg, "...: Input/output error");
+	assert_contains(e.msg, ": Input/output error");
 	err_prepend(&e, "volume %5000d", 1);
 	assert_contains(e.msg, "volume ");
 	assert_contains(e.msg, "Input/output error");

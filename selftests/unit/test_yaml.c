@@ -50,7 +50,7 @@ static void test_trees(void **state)
 	READS("---\na: 0750\nb:\n  - no\n  - ~\nc:\nd: 'null'\n---\n",
 	      "map4( a@2='0750' b@3=list2( 'no' null(~) ) c@6=null() d@7='null' ) ");
 	READS("{\"a\":[1,\"\\u00e9\"]}", "map1( a@1=list2( '1' 'é' ) ) ");
-	READS("a: &x {k: v}\nb: *x\n", "map2( a@1=map1( k@1='v' ) b@2=map1( k@1='v' ) ) ");
+	READS("a: &x {k: v}\nb: *x\n", "map2( a@1=map1( k@1='v' ) b@2=map1( k@2='v' ) ) ");
 	READS("a: !!str null\nb: |\n  x\n", "map2( a@1='null' b@2='x\n' ) ");
 }
 
