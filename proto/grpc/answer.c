@@ -16,7 +16,6 @@ void call_conclude(struct grpc_call *call, enum grpc_code code)
 	call->code = code;
 	exchange_free(call->relay);
 	call->relay = NULL;
-	wake_up(call->wake);
 }
 
 /* A failure to add is noticed when the metadata is sent. */

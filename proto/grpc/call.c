@@ -53,6 +53,7 @@ bool call_disown(struct grpc_call *call)
 {
 	call->on_gone = NULL;
 	call->on_request = NULL;
+	wake_up(call->wake);
 	return !call->answered;
 }
 
@@ -140,7 +141,7 @@ static void check_stream(struct grpc_call *call)
 
 static void check_deadline(struct grpc_call *call)
 {
-	if (!deadline_watch(call->deadline, call->wake))
+	if (call->stream.state != STREAM_OPEN || !deadline_watch(call->deadline, call->wake))
 		return;
 	/* A status would wait behind the data that the caller is not reading. */
 	if (evbuffer_get_length(call->stream.out))
@@ -178,7 +179,6 @@ static void wind_down(struct grpc_call *call)
 	struct stream *stream = &call->stream;
 
 	if (call->on_gone) {
-		wake_up(call->wake);
 		call_report_gone(call);
 		return;
 	}

@@ -84,6 +84,15 @@ static void wake_first(struct grpc_channel *channel)
 		wake_up(TAILQ_FIRST(&channel->waiting)->wake);
 }
 
+/* Brings on_change() to each, which closes those that were kept for the line. */
+static void review_connections(struct grpc_channel *channel)
+{
+	struct connection *connection;
+
+	TAILQ_FOREACH(connection, &channel->connections, link)
+		connection_flush_soon(connection);
+}
+
 static void enter(struct ticket *ticket, bool waiting)
 {
 	struct ticket_list *list = waiting ? &ticket->channel->waiting : &ticket->channel->others;
@@ -98,8 +107,11 @@ static void leave(struct ticket *ticket)
 	struct ticket_list *list = ticket->waiting ? &channel->waiting : &channel->others;
 
 	TAILQ_REMOVE(list, ticket, link);
-	if (ticket->waiting)
-		wake_first(channel);
+	if (!ticket->waiting)
+		return;
+	wake_first(channel);
+	if (TAILQ_EMPTY(&channel->waiting))
+		review_connections(channel);
 }
 
 void ticket_take(struct ticket *ticket, struct grpc_channel *channel, struct event *wake)

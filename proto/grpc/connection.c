@@ -9,7 +9,7 @@
 #include "proto/grpc/session.h"
 
 enum {
-	READ_SIZE = 64 << 10,
+	READ_SIZE = 16 << 10,
 	WRITE_SIZE = 64 << 10,
 	WRITE_PIECES = 64,
 	/* More frames than this are queued only for a peer that sends and does not read. */
@@ -130,8 +130,8 @@ static void on_flush(evutil_socket_t unused, short what, void *arg)
 static void on_readable(evutil_socket_t fd, short unused, void *arg)
 {
 	struct connection *connection = arg;
-	AUTO_FREE uint8_t *bytes = malloc(READ_SIZE);
-	ssize_t size = bytes ? recv(fd, bytes, READ_SIZE, MSG_DONTWAIT) : 0;
+	uint8_t bytes[READ_SIZE];
+	ssize_t size = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT);
 
 	(void)unused;
 	if (size < 0 && errno == EAGAIN)

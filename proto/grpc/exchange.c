@@ -22,15 +22,17 @@ struct exchange *exchange_new(struct grpc_channel *channel, struct event *wake, 
 			      const struct grpc_metadata *metadata, int64_t deadline,
 			      size_t replay_limit)
 {
-	struct exchange *exchange = calloc(1, sizeof *exchange);
+	struct exchange *exchange = malloc(sizeof *exchange);
 
 	if (!exchange)
 		return NULL;
+	*exchange = (struct exchange){
+		.method = strdup(method),
+		.deadline = deadline,
+		.replay = evbuffer_new(),
+		.replay_limit = replay_limit,
+	};
 	ticket_take(&exchange->ticket, channel, wake);
-	exchange->method = strdup(method);
-	exchange->deadline = deadline;
-	exchange->replay = evbuffer_new();
-	exchange->replay_limit = replay_limit;
 	if (stream_init(&exchange->stream, wake) < 0 || !exchange->method || !exchange->replay ||
 	    (metadata && grpc_metadata_copy(&exchange->metadata, metadata) < 0) ||
 	    add_default(&exchange->metadata, "content-type", "application/grpc") < 0 ||
@@ -57,6 +59,7 @@ void exchange_free(struct exchange *exchange)
 	drop_replay(exchange);
 	grpc_metadata_free(&exchange->metadata);
 	free(exchange->method);
+	free(exchange->failure);
 	free(exchange);
 }
 
@@ -81,7 +84,9 @@ void exchange_fail(struct exchange *exchange, enum grpc_code code, const char *f
 	va_list args;
 
 	va_start(args, fmt);
-	vsnprintf(exchange->failure.msg, sizeof exchange->failure.msg, fmt, args);
+	free(exchange->failure);
+	if (vasprintf(&exchange->failure, fmt, args) < 0)
+		exchange->failure = NULL;
 	va_end(args);
 	conclude(exchange, code, false);
 }
@@ -101,15 +106,13 @@ void exchange_write(struct exchange *exchange, struct evbuffer *body, bool last)
 {
 	size_t size = evbuffer_get_length(body);
 
-	if (size) {
-		if (exchange->replay &&
-		    (size > exchange->replay_limit - evbuffer_get_length(exchange->replay) ||
-		     copy_buffer(exchange->replay, body) < 0))
-			drop_replay(exchange);
-		evbuffer_add_buffer(exchange->stream.out, body);
-		stream_send(&exchange->stream);
-	}
-	if (last)
+	if (exchange->replay &&
+	    (size > exchange->replay_limit - evbuffer_get_length(exchange->replay) ||
+	     copy_buffer(exchange->replay, body) < 0))
+		drop_replay(exchange);
+	if (stream_write(&exchange->stream, body, size) < 0)
+		exchange_fail(exchange, GRPC_UNAVAILABLE, "out of memory");
+	else if (last)
 		stream_finish(&exchange->stream, NULL);
 }
 
@@ -118,9 +121,10 @@ static void open_stream(struct exchange *exchange)
 	int64_t remaining = deadline_remaining(exchange->deadline);
 	char timeout[GRPC_TIMEOUT_SIZE];
 	struct connection *connection;
+	struct err e;
 
-	if (ticket_connection(&exchange->ticket, &connection, &exchange->failure) < 0) {
-		conclude(exchange, GRPC_UNAVAILABLE, false);
+	if (ticket_connection(&exchange->ticket, &connection, &e) < 0) {
+		exchange_fail(exchange, GRPC_UNAVAILABLE, "%s", e.msg);
 		return;
 	}
 	if (!connection)

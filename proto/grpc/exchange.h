@@ -21,8 +21,8 @@ struct exchange {
 	bool responding; /* sound headers have come, and they are not the whole response */
 	bool done;
 	enum grpc_code code;
-	bool from_peer;     /* the status is in stream.trailers */
-	struct err failure; /* or else it has this message */
+	bool from_peer; /* the status is in stream.trailers */
+	char *failure;  /* or else it has this message, memory permitting */
 	bool reached_peer;
 };
 

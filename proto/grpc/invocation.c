@@ -76,7 +76,7 @@ static void fill_reply(struct grpc_invocation *invocation)
 {
 	struct exchange *exchange = invocation->exchange;
 	struct grpc_reply *reply = invocation->reply;
-	const char *text = exchange->failure.msg;
+	const char *text = exchange->failure;
 
 	if (exchange->from_peer)
 		take_message(invocation);

@@ -15,9 +15,7 @@ void grpc_call_relay(struct grpc_call *call, struct grpc_channel *channel)
 		return;
 	call->relay = exchange_new(channel, call->wake, grpc_call_method(call),
 				   grpc_call_metadata(call), call->deadline, REPLAY_LIMIT);
-	if (call->relay)
-		wake_up(call->wake);
-	else
+	if (!call->relay)
 		call_send_status(call, GRPC_UNAVAILABLE, "out of memory");
 }
 
@@ -41,7 +39,7 @@ static int forward_messages(struct grpc_call *call, struct evbuffer *in)
 		}
 
 		size_t count = arrived < call->passing ? arrived : call->passing;
-		if (evbuffer_remove_buffer(in, call->stream.out, count) != (int)count)
+		if (stream_write(&call->stream, in, count) < 0)
 			return -1;
 		call->passing -= count;
 	}
@@ -56,13 +54,10 @@ static void forward_response(struct grpc_call *call)
 	if (!caller->responded)
 		stream_respond(caller, "200", &plugin->headers, false);
 	if (exchange->from_peer)
-		evbuffer_add_buffer(caller->out, plugin->in);
-	else if (forward_messages(call, plugin->in) < 0)
+		call->passing = evbuffer_get_length(plugin->in);
+	if (forward_messages(call, plugin->in) < 0)
 		exchange_fail(exchange, GRPC_UNAVAILABLE, "out of memory");
-
-	if (evbuffer_get_length(caller->out))
-		stream_send(caller);
-	else
+	if (!evbuffer_get_length(caller->out))
 		stream_credit(plugin);
 }
 
@@ -81,7 +76,7 @@ void relay_advance(struct grpc_call *call)
 		return;
 
 	if (!exchange->from_peer) {
-		call_send_status(call, exchange->code, exchange->failure.msg);
+		call_send_status(call, exchange->code, exchange->failure ? exchange->failure : "");
 		return;
 	}
 	if (caller->responded)

@@ -61,7 +61,7 @@ void server_check_drained(struct grpc_server *server);
 /* call.c */
 struct grpc_call *call_new(struct grpc_server *server, struct ucred peer);
 void call_free(struct grpc_call *call);
-/* The owner has let go. False if there is nothing left to answer. */
+/* The owner has let go, and the call wakes. False if there is nothing left to answer. */
 bool call_disown(struct grpc_call *call);
 /* Tells the owner, if it watches and has not let go. */
 void call_report_gone(struct grpc_call *call);

@@ -63,7 +63,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 
 static bool is_one_of(const char *name, const char *const *names)
 {
-	while (*names && strcmp(name, *names) != 0)
+	while (*names && (name[0] != (*names)[0] || strcmp(name, *names) != 0))
 		names++;
 	return *names;
 }
@@ -111,7 +111,7 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 	stream->block_size += name_size + value_size + FIELD_OVERHEAD;
 	if (stream->block_size > GRPC_METADATA_LIMIT)
 		stream->fault = STREAM_OVERSIZED;
-	else if (valid_name && !strcmp((const char *)name, ":authority"))
+	else if (valid_name && name[0] == ':' && !strcmp((const char *)name, ":authority"))
 		return 0; /* it is never passed on, so anything will do */
 	else if (!valid_name || !nghttp2_check_header_value(value, value_size))
 		stream->fault = STREAM_MALFORMED;

@@ -5,6 +5,10 @@
 #include "nsutil/util.h"
 #include "proto/grpc/connection.h"
 
+enum {
+	SMALL_PIECE = 1024
+};
+
 int stream_init(struct stream *stream, struct event *wake)
 {
 	*stream = (struct stream){ .wake = wake, .in = evbuffer_new(), .out = evbuffer_new() };
@@ -95,7 +99,7 @@ static nghttp2_nv field(const char *name, const char *value)
 static nghttp2_nv *list_fields(const nghttp2_nv *first, size_t *count,
 			       const struct grpc_metadata *metadata)
 {
-	nghttp2_nv *fields = calloc(*count + metadata->count + 1, sizeof *fields);
+	nghttp2_nv *fields = reallocarray(NULL, *count + metadata->count + 1, sizeof *fields);
 
 	if (!fields || metadata->text.failed) {
 		free(fields);
@@ -158,7 +162,7 @@ void stream_respond(struct stream *stream, const char *http_status,
 						     fields, count, last ? NULL : &data_provider));
 }
 
-void stream_send(struct stream *stream)
+static void resume_data(struct stream *stream)
 {
 	if (!stream->connection)
 		return;
@@ -166,6 +170,24 @@ void stream_send(struct stream *stream)
 	/* Any other error means that the data was not waiting. */
 	int result = nghttp2_session_resume_data(stream->connection->session, stream->id);
 	submitted(stream, result != NGHTTP2_ERR_NOMEM);
+}
+
+static int move_bytes(struct evbuffer *to, struct evbuffer *from, size_t size)
+{
+	/* Moved as it is, each small piece would keep a whole block of libevent's. */
+	if (size >= SMALL_PIECE || !evbuffer_get_length(to))
+		return evbuffer_remove_buffer(from, to, size) == (int)size ? 0 : -1;
+
+	const uint8_t *bytes = evbuffer_pullup(from, size);
+	return bytes && evbuffer_add(to, bytes, size) == 0 ? evbuffer_drain(from, size) : -1;
+}
+
+int stream_write(struct stream *stream, struct evbuffer *source, size_t size)
+{
+	if (!size)
+		return 0;
+	resume_data(stream);
+	return move_bytes(stream->out, source, size);
 }
 
 /* Not left to offer_data(), which is not asked while the peer's window is shut. */
@@ -188,7 +210,7 @@ void stream_finish(struct stream *stream, const struct grpc_metadata *trailers)
 		return;
 
 	if (!trailers)
-		stream_send(stream);
+		resume_data(stream);
 	else if (evbuffer_get_length(stream->out))
 		submitted(stream, grpc_metadata_copy(&stream->out_trailers, trailers) == 0);
 	else
@@ -197,12 +219,13 @@ void stream_finish(struct stream *stream, const struct grpc_metadata *trailers)
 
 int stream_emit(struct stream *stream, size_t size)
 {
-	if (evbuffer_remove_buffer(stream->out, stream->connection->out, size) != (int)size)
+	if (size && move_bytes(stream->connection->out, stream->out, size) < 0)
 		return -1;
 	if (evbuffer_get_length(stream->out))
 		return 0;
-	wake_up(stream->wake);
-	if (stream->finished && stream->connection->is_server)
+	if (!stream->finished)
+		wake_up(stream->wake);
+	else if (stream->connection->is_server)
 		return submit_trailers(stream, &stream->out_trailers);
 	return 0;
 }

@@ -67,8 +67,8 @@ int stream_request(struct stream *stream, struct connection *connection, const c
 /* Sends response headers; if `last`, they are the whole response. */
 void stream_respond(struct stream *stream, const char *http_status,
 		    const struct grpc_metadata *metadata, bool last);
-/* Sends what has been added to `out`. */
-void stream_send(struct stream *stream);
+/* Moves `size` bytes from `source` to `out`, to be sent. Returns -1 if memory has run out. */
+int stream_write(struct stream *stream, struct evbuffer *source, size_t size);
 /* Ends this side after `out`: a response with `trailers`, a request with NULL. */
 void stream_finish(struct stream *stream, const struct grpc_metadata *trailers);
 /* Lets the peer send as much again as it has so far. */
