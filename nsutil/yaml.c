@@ -9,6 +9,8 @@
 #include "nsutil/fd.h"
 #include "nsutil/secret.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 enum {
 	MAX_ANCHORS = 256,
 	MAX_TAG_DIRECTIVES = 16
@@ -131,8 +133,15 @@ static int parser_failure(struct reader *r)
 	if (parser->context)
 		err_append(r->e, "%s from line %zu", parser->context,
 			   parser->context_mark.line + 1);
-	if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
+
+	int next = parser->buffer.pointer < parser->buffer.last ? *parser->buffer.pointer : 0;
+	if (next == '\t')
 		err_append(r->e, "indent with spaces, not tabs");
+	else if (next == '`' || next == '@' || next == '%')
+		err_append(r->e, "text that starts with `, @ or %% must be quoted");
+	else if (memmem(r->data, r->size, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+		err_append(r->e,
+			   "the file has no-break spaces, which YAML does not take for spaces");
 	return -1;
 }
 

@@ -37,9 +37,11 @@ static int load_words(enum option_scope scope, const char *file, char **variable
 
 static void assert_texts(const struct text_list *list, char **expected)
 {
-	for (size_t i = 0; i < list->count; i++, expected++)
-		assert_string_equal(list->items[i], *expected ? *expected : "(no more)");
-	assert_null(*expected);
+	size_t i = 0;
+
+	for (; expected[i]; i++)
+		assert_string_equal(i < list->count ? list->items[i] : "(no more)", expected[i]);
+	assert_int_equal(list->count, i);
 }
 
 static void test_defaults(void **state)

@@ -89,6 +89,8 @@ static void test_errors_give_the_line_and_no_value(void **state)
 	REFUSED("a: 1\n---\nb: hunter2\n", "f:3: a second document");
 	REFUSED("a: 1\nb: 'hunter2\n\n", "from line 2");
 	REFUSED("a:\n\t- hunter2\n", "not tabs");
+	REFUSED("a: @hunter2\n", "must be quoted");
+	REFUSED("a:\xc2\xa0hunter2\nb: 1\n", "no-break spaces");
 }
 
 static void assert_repeat_refused(const char *before, const char *after, int count,

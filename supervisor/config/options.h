@@ -26,7 +26,8 @@ enum option_type {
 	OPTION_PAIRS  /* struct pair_list; repeatable */
 };
 
-struct option_spec {
+/* Fields are in the order in which a row reads best. */
+struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 	const char *name;
 	enum option_type type;
 	size_t offset;        /* in struct settings */
