@@ -63,7 +63,7 @@ int store_read(const char *state_dir, store_record_fn *take, void *owner,
 
 enum store_flags {
 	STORE_NEW_WORK = 0,      /* refused with ERR_NO_SPACE unless the reserve stays whole */
-	STORE_TEARDOWN = 1 << 0, /* may use the reserve */
+	STORE_TEARDOWN = 1 << 0, /* may use the reserve; ERR_NO_SPACE once that is spent */
 	STORE_LAZY = 1 << 1      /* survives kill -9 at once, and a power cut after the next sync */
 };
 
