@@ -236,5 +236,10 @@ def test_no_copy_of_a_request_stays_in_memory(rig):
         assert memory_holds(rig.server.pid, secret)
         request.answer(message)
         assert call.status() == OK
-        client.ping()
-        assert not memory_holds(rig.server.pid, secret)
+        wait_for(lambda: not memory_holds(rig.server.pid, secret), "the request to be wiped")
+
+    # This time the secret is the last thing that nssup reads.
+    refused = client.open(request_headers(replace={":method": "GET"})).wait()
+    client.send_raw(http2.frame(6, 0, 0, bytes(8)) + http2.frame(0, 1, refused.id, secret))
+    client.wait(lambda: client.pongs == 2)
+    assert not memory_holds(rig.server.pid, secret)
