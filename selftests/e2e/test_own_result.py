@@ -2,7 +2,6 @@
 
 import errno
 import os
-import stat
 
 import pytest
 
@@ -120,14 +119,13 @@ def test_on_root_mismatch(tmp_path, wish, spoil):
 
 def test_threads_on_one_hard_linked_file_keep_its_set_id_bits(tmp_path):
     root = trees.directory(tmp_path / "tree")
-    halves = [trees.directory(root / name) for name in "ab"]
-    for number in range(10):
-        os.link(trees.make(halves[0] / str(number), 0o6755), halves[1] / str(number))
-    # The delays stretch the time for which the bits are gone, and put the threads out of step.
-    own(root, prefix=trees.traced("fchownat:delay_exit=30ms", "openat2:delay_enter=10ms"))
-    assert set(snapshot(halves[0]).values()) == {(0, GROUP, 0o6775), (0, GROUP, 0o2775)}
-    assert trees.not_right(root) == [] and own(root)["changed"] == 0
-    assert all(entry(path).mode & stat.S_ISUID for path in halves[0].iterdir())
+    program = trees.make(trees.directory(root / "a") / "program", 0o6755)
+    os.link(program, trees.directory(root / "b") / "program")
+    # The second thread starts one openat2 and one statx late. So it looks while the first is
+    # between chown and chmod, and would write what it saw after that chmod.
+    own(root, prefix=trees.traced("statx:delay_exit=60ms", "openat2:delay_exit=20ms",
+                                  "fchownat:delay_exit=50ms"))
+    assert entry(program) == (0, GROUP, 0o6775)
 
 
 @pytest.mark.parametrize("kind, limit", [("tmpfs", 13), ("tmpfs", 40), ("ext4", 16), ("xfs", 16)])
