@@ -1,5 +1,6 @@
 #include "proto/wire.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "nsutil/secret.h"
@@ -234,4 +235,30 @@ int wire_rewrite(struct wire_buffer *out, struct wire_span message, uint32_t num
 		put_nested(out, number, &nested);
 	}
 	return found;
+}
+
+struct wire_span wire_find(struct wire_span message, uint32_t number)
+{
+	struct wire_span found = WIRE_SPAN("", 0);
+	struct wire_field field;
+
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES)
+			found = field.value;
+	return found;
+}
+
+int wire_buffer_set(struct wire_buffer *buffer, struct wire_span bytes)
+{
+	struct wire_buffer copy = { .size = bytes.size, .capacity = bytes.size };
+
+	if (bytes.size > 0) {
+		copy.data = malloc(bytes.size);
+		if (!copy.data)
+			return -1;
+		memcpy(copy.data, bytes.data, bytes.size);
+	}
+	wire_buffer_free(buffer);
+	*buffer = copy;
+	return 0;
 }

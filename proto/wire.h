@@ -38,6 +38,9 @@ int wire_next(struct wire_span *rest, struct wire_field *field);
 /* The key and value of a map entry; an absent one is empty. Returns -1 if it is malformed. */
 int wire_entry(struct wire_span entry, struct wire_span *key, struct wire_span *value);
 
+/* The last length-delimited field with this number, as a decoder would take it; else empty. */
+struct wire_span wire_find(struct wire_span message, uint32_t number);
+
 /* Growing bytes; start with { 0 }. Once memory has run out `failed` is set and appending does
  * nothing, so one check at the end is enough. Nothing appended may lie in the buffer itself. */
 struct wire_buffer {
@@ -57,6 +60,9 @@ static inline struct wire_span wire_buffer_span(const struct wire_buffer *buffer
 {
 	return WIRE_SPAN(buffer->data, buffer->size);
 }
+
+/* Replaces the content with a copy of `bytes`, with no room to spare. Returns 0 or -1. */
+int wire_buffer_set(struct wire_buffer *buffer, struct wire_span bytes);
 
 /* Appends bytes as they are. */
 void wire_append(struct wire_buffer *out, const void *data, size_t size);

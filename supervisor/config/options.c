@@ -34,6 +34,8 @@ const struct option_spec options[] = {
 	  .help = "create the target directory too, as older plugins need" },
 	{ "guards", OPTION_CHOICE, FIELD(guards), FOR_NODE, "enforce|warn", "enforce",
 	  .help = "refuse an unsafe call, or only log it" },
+	{ "unmounted-ok", OPTION_FLAG, FIELD(unmounted_ok), FOR_NODE,
+	  .help = "answer OK to a failed unpublish or unstage if nothing is mounted" },
 	{ "secrets", OPTION_TEXT, FIELD(secrets), FOR_NODE, "FILE",
 	  .help = "YAML file of secrets for the calls that nssup makes itself" },
 

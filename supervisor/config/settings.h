@@ -87,6 +87,7 @@ struct settings {
 	enum restart_policy restart;
 	bool create_target;
 	enum guard_mode guards;
+	bool unmounted_ok;
 	int64_t call_timeout_ms, worker_timeout_ms;  /* above 0 */
 	int64_t network_timeout_ms, stop_timeout_ms; /* 0 means do not wait */
 	char *secrets;                               /* the file's name */

@@ -29,6 +29,8 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.target_roots = { { .path = "/data/published" } },
 		.must_propagate = true,
 		.propagation_remedy = swarm_remedy,
+		.deletes_socket_dir = true,
+		.roots_are_private = true,
 	},
 	[ORCHESTRATOR_KUBERNETES] = {
 		.name = "kubernetes",
@@ -37,6 +39,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 				  { .path = KUBELET_CSI "/volumeDevices/publish", .optional = true } },
 		.must_propagate = true,
 		.propagation_remedy = kubernetes_remedy,
+		.labels_mounts = true,
 	},
 	[ORCHESTRATOR_NOMAD] = {
 		.name = "nomad",
@@ -44,6 +47,8 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.target_roots = { { .path = "/local/csi/per-alloc" } },
 		.must_propagate = true,
 		.propagation_remedy = nomad_remedy,
+		.deletes_socket_dir = true,
+		.roots_are_private = true,
 	},
 	[ORCHESTRATOR_MESOS] = {
 		.name = "mesos",

@@ -33,6 +33,12 @@ struct preset {
 	bool must_propagate;
 	/* What to change when they would not, in the orchestrator's own terms; for err_hint(). */
 	const char *propagation_remedy;
+	/* It deletes the directory of the plugin's socket, recursively, when the plugin stops. */
+	bool deletes_socket_dir;
+	/* No other driver has anything under its roots. */
+	bool roots_are_private;
+	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
+	bool labels_mounts;
 };
 
 extern const struct preset presets[ORCHESTRATOR_COUNT];

@@ -1,0 +1,38 @@
+/* calls.h: the orchestrator's calls that nssup does more with than relay. */
+#pragma once
+
+#include "supervisor/recovery/recovery.h"
+#include "supervisor/serve/router.h"
+
+struct calls;
+
+/* Adds the routes. Borrows its arguments, and must outlive the router and the node. */
+struct calls *calls_new(struct node *node, struct recovery *recovery, struct router *router);
+void calls_free(struct calls *calls);
+
+/* For the handlers. */
+
+struct call_route {
+	struct route route;
+	struct node *node;
+	struct recovery *recovery;
+	const struct call_kind *kind;
+};
+
+struct call_kind {
+	const char *method;
+	grpc_request_fn *handle; /* its `arg` is the call_route */
+	/* For a call that changes a volume; LEVEL_ATTACH stands for an expand. */
+	enum level level;
+	bool rising;
+	/* For one that passes at once: the maps that may hold our keys. */
+	uint32_t maps[2];
+};
+
+/* Stage, publish, their inverses and expand: one at a time per volume, and they outlive their
+ * caller. */
+grpc_request_fn handle_volume_call;
+
+/* These pass at once, with the caller's deadline and cancellation. */
+grpc_request_fn handle_without_keys, handle_create_volume, handle_node_capabilities;
+void pass_message(struct node *node, struct grpc_call *call, struct wire_span message);

@@ -1,0 +1,152 @@
+#include "supervisor/cmd/ask.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/secret.h"
+#include "proto/grpc/channel.h"
+#include "proto/grpc/socket.h"
+#include "supervisor/serve/supervisor.h"
+#include "supervisor/volume/entries.h"
+
+enum { ANSWER_LIMIT = 1 << 30, LOCK_POLL_MS = 50, LOOK_PATIENCE_MS = 1000 };
+
+struct outcome {
+	struct event_base *base;
+	struct supervisor *supervisor;
+	json_t *answer;
+	struct err *e;
+};
+
+static void on_reply(struct grpc_reply *reply, void *arg)
+{
+	struct outcome *outcome = arg;
+
+	if (reply->code != GRPC_OK)
+		err_fill(outcome->e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
+			 "%s%s", reply->from_peer ? "" : "the supervisor did not answer: ", reply->text);
+	else if (!(outcome->answer = json_loadb((const char *)reply->message.data,
+						reply->message.size, 0, NULL)))
+		err_fill(outcome->e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
+	grpc_reply_free(reply);
+	event_base_loopbreak(outcome->base);
+}
+
+static json_t *ask_over_socket(const char *socket, const char *method, json_t *request,
+			       int64_t timeout_ms, struct err *e)
+{
+	struct outcome outcome = { .base = event_base_new(), .e = e };
+	struct grpc_channel *channel = outcome.base ? grpc_channel_new(outcome.base, socket) : NULL;
+	char *text = json_dumps(request, JSON_COMPACT);
+
+	(void)err_nomem(e);
+	if (channel && text) {
+		grpc_channel_set_message_limit(channel, ANSWER_LIMIT);
+		if (grpc_invoke(channel, method, NULL, WIRE_SPAN(text, strlen(text)), timeout_ms,
+				on_reply, &outcome))
+			event_base_dispatch(outcome.base);
+	}
+	secret_free(text);
+	grpc_channel_free(channel);
+	if (outcome.base)
+		event_base_free(outcome.base);
+	return outcome.answer;
+}
+
+static void on_answer(void *arg, json_t *answer, const struct err *e)
+{
+	struct outcome *outcome = arg;
+
+	outcome->answer = json_incref(answer);
+	if (!answer)
+		*outcome->e = *e;
+	if (outcome->supervisor)
+		supervisor_stop(outcome->supervisor);
+}
+
+static json_t *ask_own(struct supervisor *s, const char *method, json_t *request, struct err *e)
+{
+	struct outcome outcome = { .supervisor = s, .e = e };
+
+	control_ask(s->control, method, request, on_answer, &outcome);
+	supervisor_run(s);
+	outcome.supervisor = NULL;
+	supervisor_close(s);
+	return outcome.answer;
+}
+
+json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
+	    const char *method, json_t *request, struct err *e)
+{
+	struct supervisor_options options = { .plugin = mode == ASK_TO_ACT ? arguments->plugin : NULL,
+					      .only_look = mode == ASK_TO_LOOK };
+	int64_t started = clock_now_ms();
+	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
+	bool told = false;
+
+	if (!request) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	snprintf(socket, sizeof socket, "%s/" CONTROL_SOCKET, settings->state_dir);
+	/* The lock's holder may be starting or stopping, or be a command like this one. */
+	for (;; usleep(LOCK_POLL_MS * 1000)) {
+		int64_t waited = clock_now_ms() - started;
+		AUTO_FD int connection = grpc_socket_connect(socket, e);
+
+		if (connection >= 0)
+			return ask_over_socket(socket, method, request,
+					       strcmp(method, CONTROL_STATUS) == 0
+						       ? settings->worker_timeout_ms
+						       : GRPC_NO_TIMEOUT,
+					       e);
+
+		int locked = store_is_locked(settings->state_dir, e);
+		if (locked < 0)
+			return NULL;
+		if (locked && waited < (options.only_look ? LOOK_PATIENCE_MS : settings->call_timeout_ms)) {
+			if (!told && waited >= LOOK_PATIENCE_MS)
+				log_info("waiting for another nssup to finish with '%s'",
+					 settings->state_dir);
+			told = waited >= LOOK_PATIENCE_MS;
+			continue;
+		}
+
+		struct supervisor *s = supervisor_open(settings, &options, e);
+		if (s)
+			return ask_own(s, method, request, e);
+		if (locked || e->kind != ERR_CONFLICT || store_is_locked(settings->state_dir, &(struct err){ 0 }) <= 0)
+			return NULL;
+	}
+}
+
+int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e)
+{
+	json_t *secrets = settings->secrets ? secrets_read(settings->secrets, e) : json_object();
+
+	if (!secrets)
+		return settings->secrets ? -1 : err_nomem(e);
+	return json_object_set_new(request, "secrets", secrets) < 0 ? err_nomem(e) : 0;
+}
+
+int ask_add_text(json_t *container, const char *key, const char *text, struct err *e)
+{
+	if (!text)
+		return 0;
+
+	json_t *string = json_string(text);
+	if ((key ? json_object_set_new(container, key, string)
+		 : json_array_append_new(container, string)) < 0)
+		return err_set(e, ERR_INVALID, 0, "'%s' is not UTF-8 text", key ? key : text);
+	return 0;
+}
+
+void print_json(json_t *answer)
+{
+	json_dumpf(answer, stdout, JSON_INDENT(2));
+	putchar('\n');
+}

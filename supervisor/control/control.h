@@ -1,0 +1,65 @@
+/* control.h: what an operator can ask of a supervisor, over its control socket or from within the
+ * command's own process.
+ *
+ * Requests and answers are JSON objects, carried as gRPC messages on the socket `control` in the
+ * state directory. Only root and the supervisor's own user are served. */
+#pragma once
+
+#include <jansson.h>
+
+#include "supervisor/plugin/process.h"
+#include "supervisor/recovery/recovery.h"
+
+#define CONTROL_SOCKET "control"
+#define CONTROL_STATUS "/nssup.Control/Status"
+#define CONTROL_RECOVER "/nssup.Control/Recover"
+#define CONTROL_VOLUME "/nssup.Control/Volume"
+
+struct control;
+
+struct control_parts {
+	struct node *node;
+	struct recovery *recovery;
+	struct plugin_process *process; /* may be NULL */
+	bool serving;                   /* the supervisor outlasts the request, and listens */
+};
+
+struct control *control_new(const struct control_parts *parts, struct err *e);
+/* Removes the socket. Call it before the node is closed. Takes NULL. */
+void control_shut(struct control *control);
+/* Call it after the node has been closed, and before the link is freed. Takes NULL. */
+void control_free(struct control *control);
+
+/* Gets either a borrowed answer, or NULL and the error. */
+typedef void control_answer_fn(void *arg, json_t *answer, const struct err *e);
+
+/* Calls `answered` exactly once, perhaps before it returns. */
+void control_ask(struct control *control, const char *method, json_t *request,
+		 control_answer_fn *answered, void *arg);
+
+/* For the handlers. */
+
+struct inquiry {
+	LIST_ENTRY(inquiry) entry;
+	const struct control_parts *parts;
+	json_t *request;
+	void (*handle)(struct inquiry *inquiry);
+	control_answer_fn *answered;
+	void *arg;
+	bool needs_controller;
+	struct event *timer;
+	struct link_listener listener;
+	struct plugin_link *link; /* while it waits for the plugin */
+};
+
+/* Each frees the inquiry. The first takes `answer`, and NULL means that memory has run out. */
+void inquiry_answer(struct inquiry *inquiry, json_t *answer);
+void inquiry_fail(struct inquiry *inquiry, const struct err *e);
+
+bool inquiry_flag(const struct inquiry *inquiry, const char *key);
+/* NULL unless it is there and a string. */
+const char *inquiry_text(const struct inquiry *inquiry, const char *key);
+
+void handle_status(struct inquiry *inquiry);
+void handle_recover(struct inquiry *inquiry);
+void handle_volume(struct inquiry *inquiry);

@@ -1,0 +1,159 @@
+/* ledger.h: what nssup knows of this plugin's volumes, in memory. checkpoint.h makes it durable.
+ *
+ * The ledger holds intent and history. What is mounted now is the kernel's to say (sight.h). It
+ * owns all that it points to. Constructors return NULL when memory has run out. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+#include "nsutil/mount/view.h"
+#include "nsutil/own/wish.h"
+#include "proto/wire.h"
+#include "supervisor/config/settings.h"
+#include "supervisor/machine/remedy.h"
+
+/* What a request says about its volume. */
+struct traits {
+	bool block, read_only, ephemeral, had_secrets;
+	bool shareable; /* mounting it on two nodes does no harm */
+};
+
+struct recorded_mount {
+	char *below;
+	dev_t device;
+	uint64_t root_hash;
+	char fs_type[sizeof((struct mount_layer *)0)->fs_type];
+};
+
+enum ownership { OWNERSHIP_SETTLED, OWNERSHIP_PENDING, OWNERSHIP_STARTED };
+
+/* A staging path or a target. One that is down and not wanted is in no checkpoint, and lasts only
+ * as long as the operation that works on it. */
+struct site {
+	char *path; /* clean, with no symlink in it; first, as the key of an index */
+	TAILQ_ENTRY(site) entry;
+	struct volume *volume;
+	enum level level;
+	enum phase phase;
+	char *staging_path;
+	bool wanted, established; /* see struct finding */
+	bool daemon_died;         /* kept from when a dead mount is cleared until it is back */
+	bool local;               /* mounting it takes no network */
+	bool asked_read_only; /* by `nssup volume publish` */
+	struct traits traits;
+	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
+	struct recorded_mount *mounts;
+	unsigned mount_count;
+	enum ownership ownership;
+	struct own_wish wish;
+
+	/* Never written down. */
+	struct wire_buffer secret_request; /* the whole request, if it had secrets */
+	enum sight ailment;                /* what the last probe of the present mount found */
+	dev_t ailing_device;
+	struct sighting *seen;             /* during an operation, if still current */
+	enum remedy planned;               /* during a recovery */
+};
+
+enum managed_goal { GOAL_CREATED, GOAL_ATTACHED, GOAL_DELETED };
+
+/* For a volume of `nssup volume`. checkpoint.proto describes the fields. */
+struct managed {
+	enum managed_goal goal;
+	enum phase attachment;
+	bool imported, had_secrets;
+	struct wire_buffer create_request, capability, context, publish_context;
+	char *node_id;
+	struct wire_buffer secrets; /* never written down */
+};
+
+TAILQ_HEAD(op_queue, op);
+
+struct volume {
+	char *id;   /* NULL until a managed volume has been created */
+	char *name; /* NULL unless it is managed */
+	TAILQ_ENTRY(volume) entry;
+	TAILQ_HEAD(, site) sites;
+	struct managed *managed;
+	char *last_error;
+	bool recorded; /* the checkpoint may have it */
+	bool unsaved;  /* the checkpoint lags behind */
+
+	/* Work in progress (op.h, walk.h). */
+	struct op_queue queue; /* the first has the volume to itself */
+	struct op_queue parked;
+	struct walk *walk;
+};
+
+struct made_dir {
+	char *path; /* first, as the key of an index */
+	LIST_ENTRY(made_dir) entry;
+	bool orphaned;
+	bool removing;
+};
+
+struct ledger {
+	TAILQ_HEAD(, volume) volumes;
+	LIST_HEAD(, made_dir) dirs;
+	void *by_id, *by_name, *sites_by_path, *dirs_by_path;
+
+	char boot_id[40];
+	char driver[128];
+	enum orchestrator orchestrator;
+	struct text_list staging_roots, target_roots;
+
+	struct store *store; /* borrowed; NULL if the ledger is only read */
+	bool damaged;        /* records may be missing */
+};
+
+void ledger_init(struct ledger *ledger);
+void ledger_clear(struct ledger *ledger);
+
+struct volume *ledger_by_id(const struct ledger *ledger, const char *id);
+struct volume *ledger_by_name(const struct ledger *ledger, const char *name);
+/* One of `id` and `name` may be NULL; neither may be in use. */
+struct volume *volume_new(struct ledger *ledger, const char *id, const char *name);
+int volume_set_id(struct ledger *ledger, struct volume *volume, const char *id);
+void volume_free(struct ledger *ledger, struct volume *volume);
+void volume_unmanage(struct volume *volume);
+
+/* For messages: its name if it has one, else its id. */
+const char *volume_label(const struct volume *volume);
+bool volume_is_busy(const struct volume *volume);
+/* Whether there is anything to write down. */
+bool volume_is_known(const struct volume *volume);
+/* The most telling of its paths' states: a transient one, else the highest. */
+enum volume_state volume_state(const struct volume *volume);
+/* NULL clears it. */
+void volume_set_error(struct volume *volume, const char *text);
+
+struct site *ledger_site(const struct ledger *ledger, const char *path);
+/* A site at or beneath `path`. */
+struct site *ledger_site_within(const struct ledger *ledger, const char *path);
+/* A site at or above `path`. */
+struct site *ledger_site_around(const struct ledger *ledger, const char *path);
+/* The volume's own site of that level at `path`, which may be NULL. */
+struct site *volume_site(const struct ledger *ledger, const struct volume *volume,
+			 enum level level, const char *path);
+
+/* `path` must be free. The site is down and not wanted. */
+struct site *site_new(struct ledger *ledger, struct volume *volume, enum level level,
+		      const char *path);
+void site_free(struct ledger *ledger, struct site *site);
+bool site_is_known(const struct site *site);
+/* Leaves it down and not wanted. */
+void site_give_up(struct site *site);
+enum volume_state site_state(const struct site *site);
+int site_set_staging(struct site *target, const char *staging_path);
+bool site_is_target_of(const struct site *target, const struct site *staging);
+void site_forget_mounts(struct site *site);
+int site_add_mount(struct site *site, const struct recorded_mount *mount);
+
+struct made_dir *ledger_dir(const struct ledger *ledger, const char *path);
+struct made_dir *made_dir_new(struct ledger *ledger, const char *path);
+void made_dir_free(struct ledger *ledger, struct made_dir *dir);
+
+void text_list_clear(struct text_list *list);
+int text_list_copy(struct text_list *to, char *const *items, size_t count);

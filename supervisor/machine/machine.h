@@ -1,0 +1,80 @@
+/* machine.h: the volume machine. Pure: no system call, clock or allocation.
+ *
+ *   CREATED --CONTROLLER_PUBLISH--> NODE_READY --NODE_STAGE--> VOL_READY --NODE_PUBLISH--> PUBLISHED
+ *           <-CONTROLLER_UNPUBLISH-            <-NODE_UNSTAGE-           <-NODE_UNPUBLISH-
+ *
+ * A volume may have many targets and several staging paths, so the machine works on one lane of it
+ * at a time: its attachment, one staging path and one target. Each of these rungs has a phase of
+ * its own, and a state is a phase of a rung. */
+#pragma once
+
+#include <stdbool.h>
+
+enum volume_state {
+	/* Stable, from the bottom up. Goals are among these. */
+	CREATED,
+	NODE_READY,
+	VOL_READY,
+	PUBLISHED,
+	/* Recorded before the call of that name, and kept until it is known to have worked. */
+	CONTROLLER_PUBLISH,
+	CONTROLLER_UNPUBLISH,
+	NODE_STAGE,
+	NODE_UNSTAGE,
+	NODE_PUBLISH,
+	NODE_UNPUBLISH,
+	VOLUME_STATE_COUNT
+};
+
+enum level { LEVEL_ATTACH, LEVEL_STAGE, LEVEL_PUBLISH, LEVEL_COUNT };
+enum phase { PHASE_DOWN, PHASE_RISING, PHASE_UP, PHASE_FALLING, PHASE_COUNT };
+
+/* What the kernel shows, against what was recorded. */
+enum sight {
+	SIGHT_OK,
+	SIGHT_MISSING,
+	SIGHT_FOREIGN, /* another kind of filesystem is in its place */
+	SIGHT_DEAD,    /* its FUSE daemon has gone */
+	SIGHT_BROKEN,  /* it gives I/O errors, as on a node that has been fenced */
+	SIGHT_HUNG,
+	SIGHT_COUNT
+};
+
+struct rung {
+	bool in_lane; /* the machine leaves the others to somebody else */
+	bool plain;   /* the plugin lacks its calls */
+	bool repeat;  /* the caller's own call for it has yet to reach the plugin */
+	bool stacked; /* more than one layer is mounted */
+	enum phase phase;
+	enum sight sight;
+};
+
+struct lane {
+	struct rung rungs[LEVEL_COUNT];
+	bool live_targets; /* the staging path has some */
+};
+
+enum action {
+	ACTION_DONE,
+	ACTION_RAISE,
+	ACTION_LOWER,
+	ACTION_MARK_UP, /* a plain change of state */
+	ACTION_MARK_DOWN,
+	ACTION_PEEL,
+	ACTION_CLEAR_DEAD,
+	ACTION_WAIT_FOR_TARGETS,
+	ACTION_REFUSE_FOREIGN,
+	ACTION_COUNT
+};
+
+struct step {
+	enum action action;
+	enum level level;
+};
+
+enum volume_state machine_state(enum level level, enum phase phase);
+const char *machine_state_name(enum volume_state state);
+
+/* The next step from where the lane is towards `goal`. Whether a lost mount may be brought back at
+ * all is for remedy.h to say. */
+struct step machine_next(const struct lane *lane, enum volume_state goal);

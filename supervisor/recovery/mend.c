@@ -1,0 +1,385 @@
+#include "supervisor/recovery/mend.h"
+
+#include <string.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/look.h"
+#include "supervisor/volume/managed.h"
+#include "supervisor/volume/steps.h"
+#include "supervisor/volume/walk.h"
+
+struct mend {
+	struct op op;
+	const struct mend_terms *terms;
+	struct event *impatience;
+	bool paused;
+	json_t *rows;
+
+	struct site *site; /* of the step in hand */
+	enum remedy remedy;
+	bool detached;
+
+	bool acted, failed;
+	struct err first_error;
+};
+
+static void pause_once(struct mend *mend)
+{
+	if (!mend->paused)
+		mend->terms->paused(mend->terms->arg);
+	mend->paused = true;
+}
+
+/* Gives the outcome in the operation to the planned rows for `path`, or to all with NULL. */
+static void conclude(struct mend *mend, const char *path)
+{
+	struct op *op = &mend->op;
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(mend->rows, i, row) {
+		const char *its_path = json_string_value(json_object_get(row, "path"));
+
+		if (strcmp(json_string_value(json_object_get(row, "result")), "planned") == 0 &&
+		    (!path || (its_path && strcmp(its_path, path) == 0)))
+			plan_set_result(row, op->failed ? "failed" : "done",
+					op->failed ? op->err.msg : NULL);
+	}
+	if (op->failed) {
+		log_warn("cannot recover volume '%s': %s", volume_label(op->volume), op->err.msg);
+		if (!mend->failed)
+			mend->first_error = op->err;
+		mend->failed = true;
+	}
+	op->failed = false;
+}
+
+static void finish(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+
+	if (op->failed || !mend->terms->dry_run)
+		conclude(mend, NULL);
+	op->failed = mend->failed;
+	op->err = mend->first_error;
+	op->only_looks = mend->terms->dry_run || (!mend->acted && !mend->failed);
+	op_end(op);
+}
+
+static void own_next(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	struct site *site;
+
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (!op->failed && site->phase == PHASE_UP && site->wanted &&
+		    site->ownership != OWNERSHIP_SETTLED && site->planned <= REMEDY_LOWER) {
+			mend->acted = true;
+			pause_once(mend);
+			walk_await(op, site, own_next);
+			return;
+		}
+	finish(op);
+}
+
+static void take_next(struct op *op);
+static void take(struct op *op);
+
+static void taken(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	struct site *site;
+
+	if (op->failed && mend->remedy == REMEDY_LOWER && mend->terms->plan.forced &&
+	    !mend->detached && mend->site->phase == PHASE_FALLING) {
+		log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
+		op->failed = false;
+		mend->site->ailment = SIGHT_BROKEN;
+		take(op);
+		return;
+	}
+	/* Its targets would only try the same again. */
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (op->failed && (site == mend->site || site_is_target_of(site, mend->site)))
+			site->planned = REMEDY_AWAIT_CALLER;
+	if (op->failed)
+		conclude(mend, NULL);
+	else if (mend->site->ownership == OWNERSHIP_SETTLED && !op->volume->managed)
+		conclude(mend, mend->site->path);
+	take_next(op);
+}
+
+static void unmounted(struct op *op)
+{
+	if (op->result->status == JOB_DONE && ++op->cursor <= MOUNT_VIEW_MAX) {
+		take(op);
+		return;
+	}
+	op->err = op->result->err;
+	if (op->result->status == JOB_DONE)
+		err_fill(&op->err, ERR_PENDING, 0, "its mounts keep changing");
+	op_fail(op);
+}
+
+/* Returns true if it has taken control. */
+static bool unmount_if_needed(struct mend *mend)
+{
+	struct op *op = &mend->op;
+	struct site *site = op->site = mend->site;
+	const struct mount_view *view = &site->seen->view;
+	bool by_force = mend->remedy == REMEDY_REPLACE ||
+			(mend->remedy == REMEDY_LOWER && mend->terms->plan.forced &&
+			 (site->ailment != SIGHT_OK || mend->detached));
+
+	for (unsigned i = 0; i < view->count; i++) {
+		if (by_force) {
+			log_warn("volume '%s': detaching '%s%s' by force", volume_label(op->volume),
+				 site->path, view->stacks[i].below);
+			mend->detached = true;
+			walk_interrupt(op->volume);
+			unmount_stack(op, &(struct job){ .kind = JOB_DETACH_ALL }, i, unmounted);
+			return true;
+		}
+		if (mend->remedy == REMEDY_PEEL && view->stacks[i].copies > 0) {
+			unmount_stack(op, &(struct job){ .kind = JOB_PEEL_COPIES }, i, unmounted);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void record(struct op *op, struct site *site, enum remedy remedy)
+{
+	if (remedy == REMEDY_RELEASE) {
+		if (site->level == LEVEL_STAGE && site->mount_count > 0)
+			node_note_unstaged(op->node, site);
+		site_give_up(site);
+	} else if (site_adopt(site, &site->seen->view, &op->err) < 0) {
+		op_fail(op);
+		return;
+	}
+	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	op_later(op, 0, taken);
+}
+
+static void take(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	struct site *site = mend->site;
+	struct site *staging =
+		volume_site(&op->node->ledger, op->volume, LEVEL_STAGE, site->staging_path);
+
+	op->arrived = taken;
+	if (!look_at(op, site, LOOK_MOUNTS, take) || unmount_if_needed(mend))
+		return;
+	mend->detached = mend->detached || site->ailment == SIGHT_BROKEN;
+	if (mend->remedy == REMEDY_ADOPT || mend->remedy == REMEDY_RELEASE)
+		record(op, site, mend->remedy);
+	else if (!remedy_needs_plugin(mend->remedy) || op->volume->managed)
+		op_later(op, 0, taken);
+	else if (mend->remedy == REMEDY_LOWER && site->level == LEVEL_STAGE)
+		drive_unstage(op, site, taken);
+	else if (mend->remedy == REMEDY_LOWER)
+		drive_to(op, NULL, site, VOL_READY, taken);
+	else if (site->level == LEVEL_STAGE)
+		drive_to(op, site, NULL, VOL_READY, taken);
+	else
+		drive_to(op, staging, site, PUBLISHED, taken);
+}
+
+static bool is_possible(const struct mend *mend, const struct site *site)
+{
+	return remedy_is_ours(site->planned) &&
+	       (!remedy_needs_plugin(site->planned) || mend->terms->plan.with_plugin);
+}
+
+/* Targets come down before their staging path, and go up after it. */
+static struct site *next_site(const struct mend *mend)
+{
+	struct site *site, *first = NULL;
+
+	TAILQ_FOREACH(site, &mend->op.volume->sites, entry) {
+		if (!is_possible(mend, site))
+			continue;
+		if (site->level == LEVEL_PUBLISH &&
+		    (site->planned == REMEDY_LOWER || site->planned == REMEDY_RELEASE))
+			return site;
+		if (!first)
+			first = site;
+	}
+	return first;
+}
+
+static void take_next(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	struct site *site = mend->site = next_site(mend);
+
+	if (site) {
+		mend->remedy = site->planned;
+		mend->acted = true;
+		mend->detached = false;
+		site->planned = REMEDY_NONE;
+		op->cursor = 0;
+		take(op);
+	} else if (op->volume->managed && mend->terms->plan.with_plugin && !mend->failed) {
+		mend->acted = mend->acted || managed_pending_call(op->volume);
+		managed_converge(op, own_next);
+	} else {
+		own_next(op);
+	}
+}
+
+static bool needs_network(const struct mend *mend)
+{
+	const struct volume *volume = mend->op.volume;
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		/* A mount that exists is only confirmed. */
+		bool mounts_anew = site->planned == REMEDY_REPLACE ||
+				   (site->planned == REMEDY_RAISE &&
+				    (site->seen->view.count == 0 || site->ailment != SIGHT_OK));
+		bool from_staging = volume_site(&mend->op.node->ledger, volume, LEVEL_STAGE,
+						site->staging_path) &&
+				    !site->established;
+
+		if (is_possible(mend, site) && mounts_anew && !site->local && !from_staging &&
+		    (site->mount_count > 0 || (site->level == LEVEL_PUBLISH && !volume->managed)))
+			return true;
+	}
+	return false;
+}
+
+static void write_rows(struct mend *mend)
+{
+	const struct volume *volume = mend->op.volume;
+	const char *call = volume->managed ? managed_pending_call(volume) : NULL;
+	bool with_plugin = mend->terms->plan.with_plugin;
+	const struct site *site;
+
+	if (call || TAILQ_EMPTY(&volume->sites))
+		json_array_append_new(
+			mend->rows,
+			plan_volume_row(volume, call ? call : "none",
+					!call ? "none" : (with_plugin ? "planned" : "waiting"),
+					call && !with_plugin ? PLAN_NEEDS_PLUGIN : NULL));
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		json_t *row = plan_site_row(site, mend->terms->plan);
+		const char *reason = json_string_value(json_object_get(row, "reason"));
+
+		if (site->planned != REMEDY_NONE && row && !mend->terms->dry_run)
+			log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
+				 "recovery: volume '%s' is %s and %s at '%s': %s", volume_label(volume),
+				 json_string_value(json_object_get(row, "state")),
+				 json_string_value(json_object_get(row, "kernel")), site->path,
+				 reason ? reason : json_string_value(json_object_get(row, "step")));
+		json_array_append_new(mend->rows, row);
+	}
+}
+
+/* The paths stay on the books as orphans, so that --prune can remove them once they are empty. */
+static void forget(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	struct ledger *ledger = &op->node->ledger;
+	struct site *site;
+
+	json_array_append_new(mend->rows, plan_volume_row(op->volume, "forget", "planned", NULL));
+	if (mend->terms->dry_run) {
+		finish(op);
+		return;
+	}
+	walk_interrupt(op->volume);
+	while ((site = TAILQ_FIRST(&op->volume->sites))) {
+		struct made_dir *dir = ledger_dir(ledger, site->path);
+
+		if (dir || (!site->traits.block && (dir = made_dir_new(ledger, site->path)))) {
+			dir->orphaned = true;
+			checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY, &op->err);
+		}
+		site_free(ledger, site);
+	}
+	volume_unmanage(op->volume);
+	log_info("volume '%s': forgotten", volume_label(op->volume));
+	op->failed = checkpoint_save_volume(ledger, op->volume, STORE_TEARDOWN, &op->err) < 0;
+	finish(op);
+}
+
+static void begin(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+	const struct mend_terms *terms = mend->terms;
+	struct site *site;
+
+	op->arrived = finish;
+	if (mend->impatience)
+		event_del(mend->impatience);
+	if (!volume_is_known(op->volume) || terms->forget) {
+		(volume_is_known(op->volume) ? forget : finish)(op);
+		return;
+	}
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (!look_at(op, site, terms->fuse_only ? LOOK_PROBE_FUSE : LOOK_PROBE_ALL, begin))
+			return;
+	plan_volume(op, terms->plan);
+	if (!terms->dry_run && needs_network(mend) && !network_is_ready(terms->network)) {
+		pause_once(mend);
+		op_park(op, begin);
+		return;
+	}
+	write_rows(mend);
+	(terms->dry_run ? finish : take_next)(op);
+}
+
+static void on_impatience(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct mend *mend = arg;
+
+	json_array_append_new(mend->rows, plan_volume_row(mend->op.volume, "wait", "waiting",
+							  "a call for it is still in progress"));
+	op_withdraw(&mend->op);
+}
+
+static void mend_free(struct mend *mend)
+{
+	if (mend->impatience)
+		event_free(mend->impatience);
+	json_decref(mend->rows);
+	free(mend);
+}
+
+static void ended(struct op *op)
+{
+	struct mend *mend = (struct mend *)op;
+
+	pause_once(mend);
+	mend->terms->done(mend->terms->arg, mend->rows, op->failed);
+	mend_free(mend);
+}
+
+int mend_start(struct node *node, struct volume *volume, const struct mend_terms *terms,
+	       struct err *e)
+{
+	struct timeval patience = clock_timeval(node->settings->worker_timeout_ms);
+	struct mend *mend = calloc(1, sizeof *mend);
+
+	if (!mend)
+		return err_nomem(e);
+	mend->op.node = node;
+	mend->op.volume = volume;
+	mend->op.secrets = terms->secrets;
+	mend->terms = terms;
+	mend->rows = json_array();
+	if (terms->impatient && !TAILQ_EMPTY(&volume->queue) &&
+	    (mend->impatience = evtimer_new(node->base, on_impatience, mend)))
+		event_add(mend->impatience, &patience);
+	if (mend->rows ? op_submit(&mend->op, begin, ended, e) == 0 : err_nomem(e) == 0)
+		return 0;
+	mend_free(mend);
+	return -1;
+}

@@ -1,0 +1,271 @@
+#include "supervisor/recovery/pass.h"
+
+#include <malloc.h>
+#include <string.h>
+
+#include "nsutil/log.h"
+#include "supervisor/recovery/strays.h"
+#include "supervisor/volume/dirs.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/managed.h"
+
+/* More would swamp the plugin, and hold a worker for each volume of a cluster that hangs. */
+enum { VOLUMES_AT_ONCE = 32 };
+
+/* Volumes come and go while a pass runs, so it keeps their names and not pointers. */
+struct pick {
+	char *label;
+	bool managed;
+};
+
+struct pass {
+	struct op tidying;
+	struct node *node;
+	struct mend_terms terms;
+	struct wire_buffer secrets;
+	bool prune, tidies;
+	pass_done_fn *done;
+	void *arg;
+
+	struct pick *picks;
+	size_t count, next;
+	unsigned active, unfinished;
+	struct text_list dirs;
+	json_t *steps;
+	bool failed;
+};
+
+static void pass_free(struct pass *pass)
+{
+	while (pass->count > 0)
+		free(pass->picks[--pass->count].label);
+	free(pass->picks);
+	text_list_clear(&pass->dirs);
+	wire_buffer_free(&pass->secrets);
+	json_decref(pass->steps);
+	free(pass);
+}
+
+static void finish(struct op *op)
+{
+	struct pass *pass = (struct pass *)op;
+
+	if (pass->done)
+		pass->done(pass->arg, pass->steps, pass->failed);
+	pass_free(pass);
+}
+
+static void remove_next_dir(struct op *op)
+{
+	struct text_list *dirs = &((struct pass *)op)->dirs;
+
+	if (dirs->count == 0) {
+		op_end(op);
+		return;
+	}
+
+	AUTO_FREE char *path = dirs->items[--dirs->count];
+	dirs_remove(op, path, remove_next_dir);
+}
+
+/* Directories that a crash left behind, and on request those that were not empty at the time. */
+static int list_dirs(struct pass *pass)
+{
+	const struct ledger *ledger = &pass->node->ledger;
+	struct text_list *dirs = &pass->dirs;
+	const struct made_dir *dir;
+
+	LIST_FOREACH(dir, &ledger->dirs, entry) {
+		if ((dir->orphaned && !pass->prune) || ledger_site_within(ledger, dir->path))
+			continue;
+
+		char **items = reallocarray(dirs->items, dirs->count + 1, sizeof *items);
+		if (!items)
+			return -1;
+		dirs->items = items;
+		if (!(items[dirs->count] = strdup(dir->path)))
+			return -1;
+		dirs->count++;
+	}
+	return 0;
+}
+
+static void tidy(struct pass *pass)
+{
+	struct ledger *ledger = &pass->node->ledger;
+	struct op *op = &pass->tidying;
+	struct err e;
+
+	op->node = pass->node;
+	op->only_looks = true;
+	/* No real volume has an empty id. */
+	if (pass->tidies && !stop_has_begun(op->node->stop) && op->node->pool &&
+	    list_dirs(pass) == 0 && pass->dirs.count > 0 &&
+	    ((op->volume = ledger_by_id(ledger, "")) || (op->volume = volume_new(ledger, "", NULL))) &&
+	    op_submit(op, remove_next_dir, finish, &e) == 0)
+		return;
+	finish(op);
+}
+
+static void start_more(struct pass *pass)
+{
+	struct node *node = pass->node;
+	struct err e;
+
+	while (pass->active < VOLUMES_AT_ONCE && pass->next < pass->count) {
+		const struct pick *pick = &pass->picks[pass->next++];
+		struct volume *volume = pick->managed ? ledger_by_name(&node->ledger, pick->label)
+						      : ledger_by_id(&node->ledger, pick->label);
+
+		if (!volume)
+			continue;
+		if (!node->pool || mend_start(node, volume, &pass->terms, &e) < 0) {
+			pass->failed = true;
+			continue;
+		}
+		pass->active++;
+		pass->unfinished++;
+	}
+}
+
+static void on_paused(void *arg)
+{
+	struct pass *pass = arg;
+
+	pass->active--;
+	start_more(pass);
+}
+
+static void on_done(void *arg, json_t *rows, bool failed)
+{
+	struct pass *pass = arg;
+
+	json_array_extend(pass->steps, rows);
+	pass->failed = pass->failed || failed;
+	if (--pass->unfinished == 0)
+		tidy(pass);
+}
+
+static int pick(struct pass *pass, const struct volume *volume)
+{
+	/* It doubles at each power of two. */
+	if ((pass->count & (pass->count - 1)) == 0) {
+		struct pick *picks = reallocarray(pass->picks, 2 * pass->count + 1, sizeof *picks);
+
+		if (!picks)
+			return -1;
+		pass->picks = picks;
+	}
+	pass->picks[pass->count] = (struct pick){ strdup(volume_label(volume)), volume->name };
+	return pass->picks[pass->count++].label ? 0 : -1;
+}
+
+static bool is_in_scope(const struct volume *volume, const struct mount_table *table,
+			enum pass_scope scope)
+{
+	bool suspect = volume->managed && managed_pending_call(volume), fuse = false, hung = false;
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		struct mount_view view;
+
+		mount_table_view(table, site->path, &view);
+		fuse = fuse || view_has_fuse(&view);
+		hung = hung || site->ailment == SIGHT_HUNG;
+		suspect = suspect || site->phase != PHASE_UP || !site->wanted ||
+			  site_sight(site, &view) != SIGHT_OK || view_has_copies(&view) ||
+			  site->ownership != OWNERSHIP_SETTLED;
+	}
+	if (scope == PASS_SUSPECTS)
+		return suspect || fuse;
+	return scope == PASS_ALL ||
+	       (fuse && TAILQ_EMPTY(&volume->queue) && hung == (scope == PASS_HUNG_FUSE));
+}
+
+static int pick_from_table(struct pass *pass, enum pass_scope scope, struct err *e)
+{
+	struct node *node = pass->node;
+	bool may_adopt = !pass->terms.dry_run &&
+			 (node->roots.preset->labels_mounts || node->ledger.damaged);
+	const struct volume *volume;
+	int result = 0;
+
+	if (TAILQ_EMPTY(&node->ledger.volumes) && !may_adopt)
+		return 0;
+
+	struct mount_table *table = mount_table_read(&node->ns, e);
+	if (!table)
+		return -1;
+	if (may_adopt)
+		strays_adopt(node, table);
+	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
+		if (result == 0 && volume_is_known(volume) && is_in_scope(volume, table, scope) &&
+		    pick(pass, volume) < 0)
+			result = err_nomem(e);
+	mount_table_free(table);
+	malloc_trim(0);
+	return result;
+}
+
+static int pick_listed(struct pass *pass, json_t *listed, struct err *e)
+{
+	const struct ledger *ledger = &pass->node->ledger;
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(listed, i, item) {
+		const char *label = json_is_string(item) ? json_string_value(item) : "";
+		const struct volume *volume = ledger_by_name(ledger, label);
+
+		if (!volume)
+			volume = ledger_by_id(ledger, label);
+		if (!volume || !volume_is_known(volume))
+			return err_set(e, ERR_NO_VOLUME, 0,
+				       "there is no volume '%s'; 'nssup status' lists them", label);
+		if (pick(pass, volume) < 0)
+			return err_nomem(e);
+	}
+	return 0;
+}
+
+int pass_start(struct node *node, const struct pass_options *options, pass_done_fn *done, void *arg,
+	       struct err *e)
+{
+	struct pass *pass = calloc(1, sizeof *pass);
+
+	if (!pass)
+		return err_nomem(e);
+	entries_from_json(&pass->secrets, ENTRIES_FIELD, options->secrets);
+	pass->node = node;
+	pass->terms = (struct mend_terms){ .plan = options->plan,
+					   .dry_run = options->dry_run,
+					   .forget = options->forget,
+					   .fuse_only = options->scope >= PASS_RESPONSIVE_FUSE,
+					   .impatient = options->impatient,
+					   .secrets = wire_buffer_span(&pass->secrets),
+					   .network = options->network,
+					   .paused = on_paused,
+					   .done = on_done,
+					   .arg = pass };
+	pass->prune = options->prune;
+	pass->tidies = !options->dry_run && (options->scope != PASS_LISTED || options->prune);
+	pass->done = done;
+	pass->arg = arg;
+	pass->steps = json_array();
+
+	int result = -1;
+	if (!pass->steps || pass->secrets.failed)
+		(void)err_nomem(e);
+	else if (options->scope == PASS_LISTED)
+		result = pick_listed(pass, options->listed, e);
+	else
+		result = pick_from_table(pass, options->scope, e);
+	if (result < 0) {
+		pass_free(pass);
+		return -1;
+	}
+	start_more(pass);
+	if (pass->unfinished == 0)
+		tidy(pass);
+	return 0;
+}

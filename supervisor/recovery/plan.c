@@ -1,0 +1,188 @@
+#include "supervisor/recovery/plan.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/path.h"
+#include "supervisor/report/report.h"
+#include "supervisor/volume/managed.h"
+#include "supervisor/volume/steps.h"
+
+static enum sight sight_of(const struct site *site)
+{
+	return site_sight(site, &site->seen->view);
+}
+
+static bool parent_is_gone(const struct site *site)
+{
+	return !site->seen->from_table &&
+	       site->seen->view.existing < path_parent_length(site->path, strlen(site->path));
+}
+
+static bool is_abandoned(const struct ledger *ledger, const struct site *site)
+{
+	const struct site *target;
+	char parent[PATH_MAX];
+
+	if (site->volume->managed || !parent_is_gone(site))
+		return false;
+	if (site->level == LEVEL_PUBLISH)
+		return true;
+	TAILQ_FOREACH(target, &site->volume->sites, entry)
+		if (site_is_target_of(target, site) && !parent_is_gone(target))
+			return false;
+	/* A directory of nssup's own was not the orchestrator's to remove. */
+	snprintf(parent, sizeof parent, "%.*s",
+		 (int)path_parent_length(site->path, strlen(site->path)), site->path);
+	return !ledger_dir(ledger, parent);
+}
+
+/* What the volume's other targets say about this site. */
+static void hear_targets(struct finding *f, const struct site *site)
+{
+	const struct site *target;
+
+	TAILQ_FOREACH(target, &site->volume->sites, entry) {
+		bool its_own = site_is_target_of(target, site);
+
+		if (target == site || target->level != LEVEL_PUBLISH ||
+		    target->seen->view.count == 0 || (site->level == LEVEL_STAGE && !its_own))
+			continue;
+		if (sight_of(target) == SIGHT_OK || !site->wanted)
+			f->live_targets = true;
+		if (its_own && sight_of(target) == SIGHT_DEAD)
+			f->daemon_died = true;
+	}
+}
+
+static void hear_staging(struct finding *f, const struct ledger *ledger, const struct site *site)
+{
+	const struct site *staging =
+		volume_site(ledger, site->volume, LEVEL_STAGE, site->staging_path);
+
+	if (!staging)
+		return;
+	f->staged = true;
+	f->staging = staging->planned;
+	f->staging_holds = sight_of(staging) == SIGHT_OK &&
+			   (staging->phase == PHASE_UP || staging->planned == REMEDY_ADOPT) &&
+			   (staging->seen->view.count > 0 || site->local);
+}
+
+void plan_volume(struct op *op, struct plan_terms terms)
+{
+	const struct node *node = op->node;
+	const struct volume *volume = op->volume;
+	struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		const struct mount_view *view = &site->seen->view;
+		struct finding f = {
+			.level = site->level,
+			.phase = site->phase,
+			.sight = sight_of(site),
+			.wanted = site->wanted,
+			.established = site->established,
+			.mounted = view->count > 0,
+			.has_copies = view_has_copies(view),
+			.ownership_pending = site->ownership != OWNERSHIP_SETTLED,
+			.abandoned = is_abandoned(&node->ledger, site),
+			.has_request = volume->managed || site->request.size > 0,
+			.has_secrets = volume->managed ? managed_has_secrets(node, volume, op->secrets)
+						       : site_has_secrets(node, site, op->secrets),
+			.asked = terms.named || volume->managed,
+			.forced = terms.forced,
+			.ephemeral = site->traits.ephemeral,
+			.shareable = site->traits.shareable,
+			.daemon_died = site->daemon_died || sight_of(site) == SIGHT_DEAD,
+		};
+
+		hear_targets(&f, site);
+		hear_staging(&f, &node->ledger, site);
+		site->planned = remedy_for(&f);
+	}
+}
+
+static const char *step_name(const struct site *site)
+{
+	static const char *const names[REMEDY_COUNT] = {
+		[REMEDY_NONE] = "none",       [REMEDY_ADOPT] = "adopt",
+		[REMEDY_PEEL] = "peel",       [REMEDY_OWN] = "own",
+		[REMEDY_RELEASE] = "release", [REMEDY_REPLACE] = "replace",
+	};
+
+	if (site->planned == REMEDY_RAISE)
+		return request_layouts[site->level].raise_verb;
+	if (site->planned == REMEDY_LOWER)
+		return request_layouts[site->level].lower_verb;
+	return names[site->planned] ? names[site->planned] : "wait";
+}
+
+static const char *reason_to_wait(const struct site *site)
+{
+	switch (site->planned) {
+	case REMEDY_AWAIT_CALLER:
+		if (site->request.size == 0)
+			return "nssup has never seen its request; the orchestrator must ask again";
+		return "it may be in use on another node by now; wait for the orchestrator, or make "
+		       "sure that it is not and name it to 'nssup recover'";
+	case REMEDY_AWAIT_SECRETS:
+		return "its secrets were lost when nssup stopped; wait for the orchestrator, or give "
+		       "--secrets FILE";
+	case REMEDY_AWAIT_FORCE:
+		return "mend its storage, or name it with --force to detach it and mount it anew";
+	case REMEDY_AWAIT_TARGETS:
+		return "it is still published";
+	default:
+		return NULL;
+	}
+}
+
+static const char *kernel_word(const struct site *site)
+{
+	static const char *const words[SIGHT_COUNT] = { [SIGHT_MISSING] = "missing",
+							[SIGHT_FOREIGN] = "replaced",
+							[SIGHT_DEAD] = "dead",
+							[SIGHT_BROKEN] = "failing",
+							[SIGHT_HUNG] = "hung" };
+	const struct mount_view *view = &site->seen->view;
+
+	if (sight_of(site) != SIGHT_OK)
+		return words[sight_of(site)];
+	if (view->count == 0)
+		return "unmounted";
+	return view_has_copies(view) ? "stacked" : "mounted";
+}
+
+json_t *plan_volume_row(const struct volume *volume, const char *step, const char *result,
+			const char *reason)
+{
+	json_t *row = json_pack("{s:o, s:n, s:s, s:n, s:s}", "volume",
+				report_text(volume_label(volume)), "path", "state",
+				machine_state_name(volume_state(volume)), "kernel", "step", step);
+
+	plan_set_result(row, result, reason);
+	return row;
+}
+
+json_t *plan_site_row(const struct site *site, struct plan_terms terms)
+{
+	json_t *row = plan_volume_row(site->volume, step_name(site), "none", NULL);
+
+	json_object_set_new(row, "path", report_text(site->path));
+	json_object_set_new(row, "state", json_string(machine_state_name(site_state(site))));
+	json_object_set_new(row, "kernel", json_string(kernel_word(site)));
+	if (remedy_needs_plugin(site->planned) && !terms.with_plugin)
+		plan_set_result(row, "waiting", PLAN_NEEDS_PLUGIN);
+	else if (remedy_is_ours(site->planned))
+		plan_set_result(row, "planned", NULL);
+	else if (site->planned != REMEDY_NONE)
+		plan_set_result(row, "waiting", reason_to_wait(site));
+	return row;
+}
+
+void plan_set_result(json_t *row, const char *result, const char *reason)
+{
+	json_object_set_new(row, "result", json_string(result));
+	json_object_set_new(row, "reason", report_text(reason));
+}

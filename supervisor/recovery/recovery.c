@@ -1,0 +1,128 @@
+#include "supervisor/recovery/recovery.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/recovery/pass.h"
+
+enum { FIRST_RETRY_MS = 1000, RETRIES_MAX = 9 };
+
+struct recovery {
+	struct node *node;
+	struct plugin_link *link;
+	struct link_listener listener;
+	struct network_wait network;
+	struct event *retry;
+	unsigned retries;
+};
+
+static void on_done(void *arg, json_t *steps, bool failed)
+{
+	struct recovery *recovery = arg;
+	struct timeval delay = clock_timeval((int64_t)FIRST_RETRY_MS << recovery->retries);
+
+	log_line(json_array_size(steps) > 0 ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+		 "recovery has finished%s", failed ? ", and some of it failed" : "");
+	if (failed && recovery->retries < RETRIES_MAX && !evtimer_pending(recovery->retry, NULL)) {
+		recovery->retries++;
+		event_add(recovery->retry, &delay);
+	}
+}
+
+static void run(struct recovery *recovery, enum pass_scope scope, json_t *listed)
+{
+	struct pass_options options = { .scope = scope,
+					.listed = listed,
+					.plan.with_plugin = true,
+					.network = &recovery->network };
+	struct err e;
+
+	if (!node_has_plugin(recovery->node) || stop_has_begun(recovery->node->stop))
+		return;
+	if (pass_start(recovery->node, &options, on_done, recovery, &e) < 0) {
+		log_error("cannot recover: %s", e.msg);
+		on_done(recovery, NULL, true);
+	}
+}
+
+static void on_retry(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	run(arg, PASS_SUSPECTS, NULL);
+}
+
+static void note_driver(struct node *node)
+{
+	const char *name = link_facts(node->link)->name;
+	struct ledger *ledger = &node->ledger;
+	struct err e;
+
+	if (!*name || strcmp(name, ledger->driver) == 0)
+		return;
+	if (*ledger->driver && !TAILQ_EMPTY(&ledger->volumes))
+		log_warn("the checkpoint was written for the driver '%s', and this is '%s'; each "
+			 "driver needs a --state-dir of its own",
+			 ledger->driver, name);
+	snprintf(ledger->driver, sizeof ledger->driver, "%s", name);
+	checkpoint_save_node(ledger, STORE_LAZY, &e);
+}
+
+static void on_link_event(void *arg, enum link_event event)
+{
+	struct recovery *recovery = arg;
+
+	if (event != LINK_DOWN)
+		note_driver(recovery->node);
+	if (event != LINK_UP)
+		return;
+	recovery->retries = 0;
+	event_del(recovery->retry);
+	run(recovery, PASS_SUSPECTS, NULL);
+}
+
+void recovery_revisit(struct recovery *recovery, const struct volume *volume)
+{
+	json_t *listed = json_pack("[s]", volume_label(volume));
+
+	if (listed && recovery->node->pool && volume_is_known(volume))
+		run(recovery, PASS_LISTED, listed);
+	json_decref(listed);
+}
+
+struct network_wait *recovery_network(struct recovery *recovery)
+{
+	return &recovery->network;
+}
+
+struct recovery *recovery_new(struct node *node, bool automatic)
+{
+	struct recovery *recovery = malloc(sizeof *recovery);
+
+	if (!recovery)
+		return NULL;
+	*recovery = (struct recovery){ .node = node,
+				       .link = automatic ? node->link : NULL,
+				       .network = { .node = node, .watch_fd = -1 },
+				       .retry = evtimer_new(node->base, on_retry, recovery) };
+	if (!recovery->retry) {
+		free(recovery);
+		return NULL;
+	}
+	if (recovery->link)
+		link_listen(recovery->link, &recovery->listener, on_link_event, recovery);
+	return recovery;
+}
+
+void recovery_free(struct recovery *recovery)
+{
+	if (!recovery)
+		return;
+	if (recovery->link)
+		link_unlisten(recovery->link, &recovery->listener);
+	network_wait_end(&recovery->network);
+	event_free(recovery->retry);
+	free(recovery);
+}

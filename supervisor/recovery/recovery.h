@@ -1,0 +1,17 @@
+/* recovery.h: when recovery runs by itself: each time the plugin becomes ready, so at every start
+ * and after every restart, and again with back-off while a step fails. */
+#pragma once
+
+#include "supervisor/recovery/network.h"
+
+struct recovery;
+
+/* With `automatic` it listens to node->link, which must be set. Free it after the node has been
+ * closed, and before the link. NULL if memory has run out. */
+struct recovery *recovery_new(struct node *node, bool automatic);
+void recovery_free(struct recovery *recovery);
+
+/* One of the volume's paths has been mended, so the others may now follow. */
+void recovery_revisit(struct recovery *recovery, const struct volume *volume);
+
+struct network_wait *recovery_network(struct recovery *recovery);

@@ -1,0 +1,16 @@
+/* strays.h: mounts beneath the roots that no site accounts for.
+ *
+ * Roots are shared with other drivers, so a mount is taken for this plugin's only on evidence. */
+#pragma once
+
+#include <jansson.h>
+
+#include "nsutil/mount/table.h"
+#include "supervisor/volume/node.h"
+
+/* Adopts those that kubelet has labelled with this driver's name and, after damage to the
+ * checkpoint, those that show just what one known volume's mounts show. */
+void strays_adopt(struct node *node, const struct mount_table *table);
+
+/* Appends this plugin's orphans to a JSON array: such mounts, and directories left behind. */
+void strays_list(const struct node *node, const struct mount_table *table, json_t *orphans);

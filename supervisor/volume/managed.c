@@ -1,0 +1,236 @@
+#include "supervisor/volume/managed.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/hash.h"
+#include "nsutil/path.h"
+#include "supervisor/volume/dirs.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/look.h"
+
+/* Not in the state directory: whoever deletes that would delete through the mounts. */
+#define DEFAULT_STAGING_DIR "/run/nssup/staging"
+
+const char *managed_pending_call(const struct volume *volume)
+{
+	const struct managed *managed = volume->managed;
+
+	if (!volume->id)
+		return "create";
+	if (managed->goal == GOAL_ATTACHED)
+		return managed->attachment == PHASE_UP ? NULL : "attach";
+	if (managed->attachment != PHASE_DOWN)
+		return "detach";
+	return managed->goal == GOAL_DELETED ? "delete" : NULL;
+}
+
+bool managed_has_secrets(const struct node *node, const struct volume *volume,
+			 struct wire_span offered)
+{
+	return !volume->managed->had_secrets || volume->managed->secrets.size > 0 ||
+	       offered.size > 0 || node->secrets.size > 0;
+}
+
+int managed_put_secrets(struct op *op, uint32_t field)
+{
+	struct managed *managed = op->volume->managed;
+
+	if (op->secrets.size > 0 && wire_buffer_set(&managed->secrets, op->secrets) < 0)
+		return err_nomem(&op->err);
+	if (!managed_has_secrets(op->node, op->volume, op->secrets))
+		return err_set(&op->err, ERR_STATE, 0, "it needs its secrets; give --secrets FILE");
+	entries_copy(&op->outgoing, field,
+		     wire_buffer_span(managed->secrets.size ? &managed->secrets : &op->node->secrets),
+		     ENTRIES_FIELD);
+	return 0;
+}
+
+/* Makes op->request the one that an orchestrator would send for the site. */
+static int compose(struct op *op, struct site *site)
+{
+	const struct request_layout *layout = &request_layouts[site->level];
+	const struct managed *managed = op->volume->managed;
+	struct wire_buffer *out = &op->outgoing;
+
+	wire_buffer_free(out);
+	wire_put_bytes(out, REQUEST_ID_FIELD, op->volume->id, strlen(op->volume->id));
+	entries_copy(out, REQUEST_PUBLISH_CONTEXT_FIELD, wire_buffer_span(&managed->publish_context),
+		     ENTRIES_FIELD);
+	if (site->staging_path)
+		wire_put_bytes(out, layout->staging_path, site->staging_path,
+			       strlen(site->staging_path));
+	wire_put_bytes(out, layout->path, site->path, strlen(site->path));
+	wire_put_bytes(out, layout->capability, managed->capability.data, managed->capability.size);
+	if (layout->read_only && site->asked_read_only)
+		wire_put_varint(out, layout->read_only, 1);
+	entries_copy(out, layout->context, wire_buffer_span(&managed->context), ENTRIES_FIELD);
+	if (managed_put_secrets(op, layout->secrets) < 0)
+		return -1;
+	if (out->failed)
+		return err_nomem(&op->err);
+
+	request_free(op->request);
+	op->requested = site;
+	op->request = request_new(site->level, true, wire_buffer_span(out), op->node->settings,
+				  link_facts(op->node->link), &op->err);
+	return op->request ? 0 : -1;
+}
+
+static void converge(struct op *op);
+
+static void raise_site(struct op *op, struct site *staging, struct site *target)
+{
+	if (compose(op, target ? target : staging) < 0)
+		op_fail(op);
+	else
+		drive_to(op, staging, target, target ? PUBLISHED : VOL_READY, converge);
+}
+
+static struct site *find_site(struct volume *volume, enum level level, bool wanted)
+{
+	struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry)
+		if (site->level == level && site->wanted == wanted && site_is_known(site))
+			return site;
+	return NULL;
+}
+
+static struct site *new_staging(struct op *op)
+{
+	struct node *node = op->node;
+	const struct root *root = roots_first(&node->roots, LEVEL_STAGE);
+	char path[PATH_MAX], state_dir[PATH_MAX];
+	int length = PATH_MAX;
+
+	if (root)
+		length = snprintf(path, sizeof path, "%s/%s", root->path[1] ? root->path : "",
+				  op->volume->name);
+	else if (path_resolve(state_dir, node->settings->state_dir, &op->err) == 0)
+		length = snprintf(path, sizeof path, DEFAULT_STAGING_DIR "/%016llx/%s",
+				  (unsigned long long)hash_text(HASH_START, state_dir),
+				  op->volume->name);
+
+	struct site *site = length < PATH_MAX ? ledger_site(&node->ledger, path) : NULL;
+	if (site && site->volume == op->volume && site->level == LEVEL_STAGE)
+		return site;
+	if (length >= PATH_MAX || ledger_site_around(&node->ledger, path) ||
+	    ledger_site_within(&node->ledger, path)) {
+		err_fill(&op->err, ERR_CONFLICT, 0, "its staging path is taken; set --staging-root");
+		return NULL;
+	}
+	site = site_new(&node->ledger, op->volume, LEVEL_STAGE, path);
+	if (!site)
+		(void)err_nomem(&op->err);
+	return site;
+}
+
+/* Returns true if it has taken control. */
+static bool lower_unwanted(struct op *op)
+{
+	struct volume *volume = op->volume;
+	struct site *site = find_site(volume, LEVEL_PUBLISH, false);
+
+	if (site) {
+		drive_to(op, NULL, site, VOL_READY, converge);
+		return true;
+	}
+	if (find_site(volume, LEVEL_PUBLISH, true))
+		return false;
+	site = find_site(volume, LEVEL_STAGE, true);
+	if (!site)
+		site = find_site(volume, LEVEL_STAGE, false);
+	if (!site)
+		return false;
+	site->wanted = false;
+	volume->unsaved = true;
+	drive_unstage(op, site, converge);
+	return true;
+}
+
+static bool is_sound(const struct site *site)
+{
+	enum sight sight = site_sight(site, &site->seen->view);
+
+	return site->phase == PHASE_UP && sight != SIGHT_MISSING && sight != SIGHT_DEAD;
+}
+
+/* Returns true if it has taken control. */
+static bool raise_if_needed(struct op *op, struct site *staging, struct site *target)
+{
+	struct site *site = target ? target : staging;
+
+	if (dirs_are_changing(&op->node->ledger, site->path)) {
+		op_later(op, 5, converge);
+		return true;
+	}
+	if (!look_at(op, site, LOOK_PROBE_FUSE, converge))
+		return true;
+	if (is_sound(site))
+		return false;
+	if (site->phase == PHASE_DOWN && !site->established && site->seen->view.count > 0) {
+		site_give_up(site);
+		op->volume->unsaved = true;
+		op_fail_with(op, ERR_CONFLICT, "something else is mounted at '%s'", site->path);
+	} else if (target && site_set_staging(target, staging ? staging->path : NULL) < 0) {
+		op_fail_nomem(op);
+	} else {
+		raise_site(op, staging, target);
+	}
+	return true;
+}
+
+static bool raise_wanted(struct op *op)
+{
+	struct site *staging = NULL, *site;
+
+	if (!find_site(op->volume, LEVEL_PUBLISH, true))
+		return false;
+	if (link_facts(op->node->link)->stage) {
+		staging = find_site(op->volume, LEVEL_STAGE, true);
+		if (!staging && !(staging = new_staging(op))) {
+			op_fail(op);
+			return true;
+		}
+		if (raise_if_needed(op, staging, NULL))
+			return true;
+	}
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (site->level == LEVEL_PUBLISH && site->wanted && raise_if_needed(op, staging, site))
+			return true;
+	return false;
+}
+
+static void converge(struct op *op)
+{
+	struct volume *volume = op->volume;
+	const struct managed *managed = volume->managed;
+
+	op->arrived = converge;
+	op->requested = NULL;
+	if (op->failed || !managed) {
+		op->relay = false;
+		op->converged(op);
+	} else if (!node_has_plugin(op->node)) {
+		op_fail_with(op, ERR_PLUGIN_DOWN, "the plugin is not ready");
+	} else if (!volume->id) {
+		controller_create(op, converge);
+	} else if (lower_unwanted(op)) {
+		return;
+	} else if (managed->attachment != (managed->goal == GOAL_ATTACHED ? PHASE_UP : PHASE_DOWN)) {
+		drive_to(op, NULL, NULL, managed->goal == GOAL_ATTACHED ? NODE_READY : CREATED,
+			 converge);
+	} else if (managed->goal == GOAL_DELETED) {
+		controller_delete(op, converge);
+	} else if (!raise_wanted(op)) {
+		op->converged(op);
+	}
+}
+
+void managed_converge(struct op *op, op_fn *arrived)
+{
+	op->converged = arrived;
+	converge(op);
+}

@@ -1,0 +1,201 @@
+#include "supervisor/volume/node.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/hash.h"
+#include "nsutil/log.h"
+#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/ledger/sight.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/op.h"
+#include "supervisor/volume/propagation.h"
+#include "supervisor/volume/walk.h"
+
+/* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
+static int forget_last_boot(struct node *node, struct err *e)
+{
+	struct mount_table *table = mount_table_read(&node->ns, e);
+	struct volume *volume;
+	struct site *site;
+	size_t lost = 0;
+
+	if (!table)
+		return -1;
+	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
+		TAILQ_FOREACH(site, &volume->sites, entry) {
+			struct mount_view view;
+
+			mount_table_view(table, site->path, &view);
+			if (view.count > 0 || !site->established || !site->wanted)
+				continue;
+			site->phase = PHASE_DOWN;
+			site->daemon_died = false;
+			lost++;
+		}
+	/* A first call that was interrupted is undone, never repeated in another boot. */
+	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			if (!volume->managed && !site->established)
+				site->wanted = false;
+	mount_table_free(table);
+	if (lost > 0 && node->ledger.store)
+		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
+	return 1;
+}
+
+/* Returns 1 if volumes have changed, 0 if not, or -1. */
+static int notice_boot(struct node *node, struct err *e)
+{
+	struct ledger *ledger = &node->ledger;
+	AUTO_FREE char *id = file_read(node->ns.proc_fd, "sys/kernel/random/boot_id", 64, NULL, e);
+
+	if (!id)
+		return -1;
+	id[strcspn(id, "\n")] = '\0';
+
+	bool same = strncmp(id, ledger->boot_id, sizeof ledger->boot_id - 1) == 0;
+	snprintf(ledger->boot_id, sizeof ledger->boot_id, "%s", id);
+	return same || TAILQ_EMPTY(&ledger->volumes) ? 0 : forget_last_boot(node, e);
+}
+
+static int choose_roots(struct node *node, enum node_mode mode, struct err *e)
+{
+	const struct settings *settings = node->settings;
+	struct ledger *ledger = &node->ledger;
+
+	if (mode == NODE_SERVING || settings_is_set(settings, "orchestrator") ||
+	    settings->staging_roots.count > 0 || settings->target_roots.count > 0) {
+		ledger->orchestrator = settings->orchestrator;
+		if (text_list_copy(&ledger->staging_roots, settings->staging_roots.items,
+				   settings->staging_roots.count) < 0 ||
+		    text_list_copy(&ledger->target_roots, settings->target_roots.items,
+				   settings->target_roots.count) < 0)
+			return err_nomem(e);
+	}
+	return roots_resolve(&node->roots, &node->ns, &presets[ledger->orchestrator],
+			     &ledger->staging_roots, &ledger->target_roots, e);
+}
+
+static int take_charge(struct node *node, bool rebooted, struct err *e)
+{
+	const struct settings *settings = node->settings;
+	struct ledger *ledger = &node->ledger;
+	bool lenient = settings->guards == GUARDS_WARN;
+
+	if (!mntns_is_foreign(&node->ns) &&
+	    roots_check_layout(&node->roots, settings->state_dir, settings->listen, e) < 0) {
+		if (!lenient)
+			return -1;
+		log_warn("%s", e->msg);
+	}
+	if (roots_prepare(&node->roots, &node->ns, lenient, e) < 0)
+		return -1;
+	/* The new boot id must not be recorded without the states that follow from it. */
+	if ((rebooted ? store_compact(ledger->store, e)
+		      : checkpoint_save_node(ledger, STORE_TEARDOWN | STORE_LAZY, e)) < 0)
+		log_warn("going on without recording this start: %s", e->msg);
+	return 0;
+}
+
+static int open_parts(struct node *node, struct children *children, enum node_mode mode,
+		      struct err *e)
+{
+	const struct settings *settings = node->settings;
+	struct pool_limits limits = { settings->worker_timeout_ms, settings->call_timeout_ms };
+
+	if (settings->secrets && entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
+		return -1;
+	if (mode != NODE_LOOKING && checkpoint_lock(&node->ledger, settings->state_dir, e) < 0)
+		return -1;
+	if (mntns_open_own(&node->ns, e) < 0 ||
+	    checkpoint_load(&node->ledger, settings->state_dir, e) < 0 ||
+	    choose_roots(node, mode, e) < 0)
+		return -1;
+
+	int rebooted = notice_boot(node, e);
+	if (rebooted < 0 || (mode != NODE_LOOKING && take_charge(node, rebooted, e) < 0))
+		return -1;
+	node->pool = pool_new(node->base, children, &node->ns, limits);
+	return node->pool ? 0 : err_nomem(e);
+}
+
+struct node *node_open(const struct node_parts *parts, enum node_mode mode, struct err *e)
+{
+	struct node *node = malloc(sizeof *node);
+
+	if (!node) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	*node = (struct node){ .settings = parts->settings,
+			       .base = parts->base,
+			       .stop = parts->stop,
+			       .ns = MNTNS_CLOSED };
+	ledger_init(&node->ledger);
+	if (open_parts(node, parts->children, mode, e) == 0)
+		return node;
+	node_close(node);
+	return NULL;
+}
+
+void node_wind_down(struct node *node)
+{
+	struct volume *volume;
+
+	TAILQ_FOREACH(volume, &node->ledger.volumes, entry) {
+		walk_interrupt(volume);
+		op_unpark_all(volume);
+	}
+}
+
+void node_close(struct node *node)
+{
+	struct volume *volume;
+	struct err e;
+
+	if (!node)
+		return;
+	bool was_open = node->pool;
+	pool_free(node->pool);
+	node->pool = NULL;
+	TAILQ_FOREACH(volume, &node->ledger.volumes, entry) {
+		walk_discard(volume);
+		op_discard_all(volume);
+	}
+	if (node->ledger.store && was_open && store_sync(node->ledger.store, &e) < 0)
+		log_warn("%s", e.msg);
+	store_close(node->ledger.store);
+	ledger_clear(&node->ledger);
+	roots_clear(&node->roots);
+	mntns_close(&node->ns);
+	wire_buffer_free(&node->secrets);
+	free(node);
+}
+
+bool node_has_plugin(const struct node *node)
+{
+	return node->link && link_is_up(node->link);
+}
+
+static uint64_t unstaged_key(const char *volume_id, const char *path)
+{
+	return hash_text(hash_text(HASH_START, volume_id), path);
+}
+
+void node_note_unstaged(struct node *node, const struct site *staging)
+{
+	node->unstaged[node->unstaged_count++ % NODE_UNSTAGED_MEMORY] =
+		unstaged_key(staging->volume->id, staging->path);
+}
+
+bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path)
+{
+	uint64_t key = unstaged_key(volume_id, path);
+
+	for (size_t i = 0; i < NODE_UNSTAGED_MEMORY; i++)
+		if (node->unstaged[i] == key)
+			return true;
+	return false;
+}

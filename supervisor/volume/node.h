@@ -1,0 +1,57 @@
+/* node.h: everything that work on a volume needs: the namespace, the roots, the ledger, the workers
+ * and the plugin. */
+#pragma once
+
+#include "supervisor/ledger/ledger.h"
+#include "supervisor/plugin/link.h"
+#include "supervisor/serve/stop.h"
+#include "supervisor/volume/roots.h"
+#include "supervisor/worker/pool.h"
+
+enum { NODE_UNSTAGED_MEMORY = 128 };
+
+struct node_parts {
+	const struct settings *settings;
+	struct event_base *base;
+	struct children *children;
+	struct stop *stop;
+};
+
+struct node {
+	const struct settings *settings;
+	struct event_base *base;
+	struct stop *stop;
+	struct plugin_link *link; /* NULL if there is no plugin; its owner sets it */
+
+	struct mntns ns;
+	struct roots roots;
+	struct ledger ledger;
+	struct pool *pool; /* NULL once the node is closing */
+	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
+
+	/* Hashes of the staging paths whose mounts were taken down last. */
+	uint64_t unstaged[NODE_UNSTAGED_MEMORY];
+	unsigned unstaged_count;
+};
+
+enum node_mode {
+	NODE_SERVING,  /* the roots are those of the settings */
+	NODE_VISITING, /* for one command: unless the settings name roots, the recorded ones */
+	NODE_LOOKING   /* likewise, and nothing is locked or changed */
+};
+
+/* Locks the state directory, loads the checkpoint, notices a reboot and prepares the roots. While
+ * another supervisor has the lock, fails with ERR_CONFLICT and has touched nothing. */
+struct node *node_open(const struct node_parts *parts, enum node_mode mode, struct err *e);
+/* Ends the operations that remain, as failed. Takes NULL. */
+void node_close(struct node *node);
+
+/* Interrupts work that a stop should not wait for. */
+void node_wind_down(struct node *node);
+
+bool node_has_plugin(const struct node *node);
+
+/* A publish that comes after its unstage finds a path that the ledger no longer knows. These tell
+ * it from a volume that was staged, without a mount, before nssup came. */
+void node_note_unstaged(struct node *node, const struct site *staging);
+bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path);

@@ -1,0 +1,121 @@
+#include "supervisor/worker/job.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/mount/inspect.h"
+#include "nsutil/mount/peel.h"
+#include "nsutil/path.h"
+
+static bool send_result(const struct job_result *result)
+{
+	return send(WORKER_SOCKET_FD, result, sizeof *result, MSG_NOSIGNAL) == sizeof *result;
+}
+
+/* The supervisor stops a walk by shutting its side of the socket, or by dying. */
+static bool report_progress(const struct own_counts *counts, void *unused)
+{
+	(void)unused;
+	struct job_result progress = { .status = JOB_RUNNING, .own.counts = *counts };
+	struct pollfd socket = { .fd = WORKER_SOCKET_FD, .events = POLLIN };
+
+	return poll(&socket, 1, 0) == 0 && send_result(&progress);
+}
+
+static int own(const struct mntns *ns, const struct job *job, struct job_result *result)
+{
+	struct own_options options = { .proc_fd = ns->proc_fd,
+				       .distrust_root = job->own.distrust_root,
+				       .progress = report_progress };
+	struct err *e = &result->err;
+	struct statx status;
+
+	AUTO_FD int parent = path_open_parent(job->path, e);
+	if (parent < 0)
+		return -1;
+
+	AUTO_FD int root = openat(parent, path_last_name(job->path),
+				  O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
+		return err_sys(e, "cannot open '%s'", job->path);
+	if (job->own.must_be_mounted &&
+	    (status.stx_attributes_mask & ~status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return err_set(e, ERR_PENDING, 0, "'%s' is no longer mounted", job->path);
+
+	/* Killed between a chown and its chmod, a walk would cost a file its set-ID bits. */
+	prctl(PR_SET_PDEATHSIG, 0);
+	int done = own_apply(root, &job->own.wish, &options, &result->own, e);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return done;
+}
+
+static int perform(const struct mntns *ns, const struct job *job, struct job_result *result)
+{
+	struct err *e = &result->err;
+
+	switch (job->kind) {
+	case JOB_INSPECT:
+		return mount_inspect(ns, job->path, &result->view, e);
+	case JOB_PROBE:
+		/* The probe's short deadline starts now, however long we took to get here. */
+		send_result(result);
+		result->dead_errno = mount_probe(job->path);
+		return 0;
+	case JOB_MAKE_DIR:
+		return path_make_dirs(job->path, strlen(job->path), job->make.existing,
+				      job->make.mode, e);
+	case JOB_REMOVE_DIR:
+		return path_remove_dir(job->path, e);
+	case JOB_PEEL_COPIES:
+		return mount_peel_copies(ns, job->path, e);
+	case JOB_PEEL_TO:
+		return mount_peel_to(ns, job->path, job->keep, e);
+	case JOB_FLATTEN:
+		return mount_flatten(ns, job->path, e);
+	case JOB_DETACH_DEAD:
+		return mount_detach_dead(ns, job->path, e);
+	case JOB_DETACH_ALL:
+		return mount_detach_all(ns, job->path, e);
+	case JOB_OWN:
+		return own(ns, job, result);
+	}
+	return err_set(e, ERR_INTERNAL, 0, "unknown job %d", job->kind);
+}
+
+int worker_main(bool foreign)
+{
+	static const int given[] = { WORKER_SOCKET_FD, WORKER_PROC_FD, WORKER_NS_FD, WORKER_ROOT_FD };
+	struct mntns ns = { foreign ? WORKER_NS_FD : -1, foreign ? WORKER_ROOT_FD : -1,
+			    WORKER_PROC_FD };
+	struct err e;
+	struct job job;
+
+	fd_close_others(given, foreign ? 4 : 2);
+	prctl(PR_SET_NAME, "nssup-worker");
+	prctl(PR_SET_DUMPABLE, 0);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	umask(0);
+	if (mntns_enter(&ns, &e) < 0) {
+		log_error("worker: %s", e.msg);
+		return 1;
+	}
+	/* Between jobs the working directory is "/", so that it keeps no mount busy. */
+	while (chdir("/") == 0 &&
+	       TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
+		struct job_result result = { .status = JOB_RUNNING };
+
+		job.path[sizeof job.path - 1] = '\0';
+		result.status = perform(&ns, &job, &result) < 0 ? JOB_FAILED : JOB_DONE;
+		if (chdir("/") < 0 || !send_result(&result))
+			break;
+	}
+	return 0;
+}

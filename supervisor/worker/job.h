@@ -1,0 +1,56 @@
+/* job.h: what the supervisor asks of a worker process, and what comes back. Plain data. */
+#pragma once
+
+#include <limits.h>
+
+#include "nsutil/mount/view.h"
+#include "nsutil/own/own.h"
+
+/* A worker is this program, started with this argument and these descriptors. */
+#define WORKER_ARGUMENT "--internal-worker"
+enum { WORKER_SOCKET_FD = 3, WORKER_PROC_FD, WORKER_NS_FD, WORKER_ROOT_FD };
+
+enum job_kind {
+	JOB_INSPECT,
+	JOB_PROBE,
+	JOB_MAKE_DIR,
+	JOB_REMOVE_DIR,
+	JOB_PEEL_COPIES,
+	JOB_PEEL_TO,
+	JOB_FLATTEN,
+	JOB_DETACH_DEAD,
+	JOB_DETACH_ALL,
+	JOB_OWN
+};
+
+struct job {
+	enum job_kind kind;
+	union {
+		struct {
+			size_t existing;
+			mode_t mode;
+		} make;
+		unsigned keep;
+		struct {
+			struct own_wish wish;
+			bool distrust_root;
+			bool must_be_mounted;
+		} own;
+	};
+	char path[PATH_MAX]; /* clean */
+};
+
+enum job_status { JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_HUNG };
+
+struct job_result {
+	enum job_status status;
+	struct err err; /* for JOB_FAILED and JOB_HUNG */
+	union {
+		struct mount_view view;
+		int dead_errno;
+		struct own_result own;
+	};
+};
+
+/* The worker's main(): performs jobs until its socket closes. */
+int worker_main(bool foreign);

@@ -1,0 +1,40 @@
+/* pool.h: runs jobs in worker processes, with deadlines.
+ *
+ * A worker whose job is slow leaves the pool, so hung volumes delay nobody for long, and probes
+ * have places of their own. At its deadline a worker is killed. If it does not die, its volume is
+ * stuck: jobs for that volume end at once as JOB_HUNG until it does. Idle workers exit, and an
+ * empty pool has no timer. Callbacks come from the event loop. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "nsutil/mntns.h"
+#include "supervisor/plugin/children.h"
+#include "supervisor/worker/job.h"
+
+enum { POOL_PROBE_MS = 1000 }; /* a filesystem that takes longer to answer counts as hung */
+
+struct pool;
+struct task;
+
+struct pool_limits {
+	int64_t job_ms;
+	int64_t stall_ms; /* for JOB_OWN, which may take any time so long as it advances */
+};
+
+/* Borrows `children` and `ns`. NULL if memory has run out. */
+struct pool *pool_new(struct event_base *base, struct children *children, const struct mntns *ns,
+		      struct pool_limits limits);
+/* Ends the workers and calls nothing back. Takes NULL. */
+void pool_free(struct pool *pool);
+
+/* Gets JOB_RUNNING for each report of a walk's progress, then one other status, which ends the
+ * task. */
+typedef void task_fn(void *arg, const struct job_result *result);
+
+/* Copies `volume` and `job`. NULL if memory has run out. */
+struct task *pool_submit(struct pool *pool, const char *volume, const struct job *job,
+			 task_fn *notify, void *arg);
+
+/* Asks a walk to stop. The task still ends by its callback, within the limit for a job. */
+void task_interrupt(struct task *task);
