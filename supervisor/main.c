@@ -1,12 +1,15 @@
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "nsutil/secret.h"
 #include "supervisor/cmd/arguments.h"
 #include "supervisor/cmd/help.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/spelling.h"
+#include "supervisor/worker/job.h"
 
 /* Otherwise the checkpoint could become descriptor 2, and have log lines written into it. */
 static int fill_standard_descriptors(struct err *e)
@@ -98,6 +101,11 @@ static int dispatch(char **words, struct err *e)
 
 int main(int argc, char **argv)
 {
+	if (argc > 1 && strcmp(argv[1], WORKER_ARGUMENT) == 0)
+		return worker_main(argc > 2);
+	/* Requests to the supervisor may hold secrets. */
+	json_set_alloc_funcs(malloc, secret_free);
+
 	struct err e;
 	int status = fill_standard_descriptors(&e);
 

@@ -61,8 +61,8 @@ static void yield_to_rival(struct op *op, const struct site *rival)
 		volume_call_pass(op);
 	} else {
 		/* This volume is not there, and the plugin would unmount the one that is. */
-		log_warn("volume '%s': answering OK without the plugin: %s", volume_label(op->volume),
-			 op->err.msg);
+		log_warn("volume '%s': answering OK without the plugin: %s",
+			 volume_label(op->volume), op->err.msg);
 		op_end(op);
 	}
 }

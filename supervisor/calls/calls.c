@@ -34,7 +34,9 @@ struct calls *calls_new(struct node *node, struct recovery *recovery, struct rou
 		struct call_route *route = &calls->routes[i];
 
 		*route = (struct call_route){
-			.route = { .method = kinds[i].method, .handle = read_request, .arg = route },
+			.route = { .method = kinds[i].method,
+				   .handle = read_request,
+				   .arg = route },
 			.node = node,
 			.recovery = recovery,
 			.kind = &kinds[i],

@@ -5,10 +5,17 @@
 #include "supervisor/volume/keys.h"
 
 /* Field numbers, from csi.proto. */
-enum { CREATED_VOLUME = 1, VOLUME_CONTEXT = 3, CAPABILITIES = 1, CAPABILITY_RPC = 1, RPC_TYPE = 1 };
+enum {
+	CREATED_VOLUME = 1,
+	VOLUME_CONTEXT = 3,
+	CAPABILITIES = 1,
+	CAPABILITY_RPC = 1,
+	RPC_TYPE = 1
+};
 
 /* Appends the plugin's successful answer to `out`, with `addition` in its place. */
-typedef int amend_fn(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *addition);
+typedef int amend_fn(struct wire_buffer *out, struct wire_span answer,
+		     struct wire_buffer *addition);
 
 struct passage {
 	struct grpc_call *call;
@@ -39,10 +46,12 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 
 	if (reply->code != GRPC_OK || !passage->amend)
 		grpc_call_reply(passage->call, reply);
-	else if (passage->amend(&amended, wire_buffer_span(&reply->message), &passage->addition) == 0)
+	else if (passage->amend(&amended, wire_buffer_span(&reply->message), &passage->addition) ==
+		 0)
 		grpc_call_reply_with(passage->call, reply, wire_buffer_span(&amended));
 	else
-		grpc_call_fail(passage->call, GRPC_UNAVAILABLE, "the plugin's answer cannot be read");
+		grpc_call_fail(passage->call, GRPC_UNAVAILABLE,
+			       "the plugin's answer cannot be read");
 	grpc_reply_free(reply);
 	passage_free(passage);
 }
@@ -52,8 +61,9 @@ static void pass(struct node *node, struct grpc_call *call, struct wire_span mes
 {
 	struct passage *passage = calloc(1, sizeof *passage);
 
-	if (passage && (!amend || (!addition->failed && wire_buffer_set(&passage->addition,
-									wire_buffer_span(addition)) == 0)))
+	if (passage &&
+	    (!amend || (!addition->failed &&
+			wire_buffer_set(&passage->addition, wire_buffer_span(addition)) == 0)))
 		passage->invocation = grpc_invoke(link_channel(node->link), grpc_call_method(call),
 						  grpc_call_metadata(call), message,
 						  grpc_call_remaining_ms(call), on_reply, passage);

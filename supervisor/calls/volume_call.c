@@ -173,7 +173,8 @@ static int resolve_staging_path(struct volume_call *vc, struct err *e)
 	if (resolve_path(vc->op.node, LEVEL_STAGE, given, &vc->staging_path, e) < 0)
 		return -1;
 	if (strcmp(vc->path, vc->staging_path) == 0)
-		return err_set(e, ERR_INVALID, 0, "the target '%s' is its own staging path", vc->path);
+		return err_set(e, ERR_INVALID, 0, "the target '%s' is its own staging path",
+			       vc->path);
 	return 0;
 }
 
@@ -194,7 +195,8 @@ static int resolve_paths(struct volume_call *vc, struct err *e)
 		/* It may have been recorded under roots that have changed since. */
 		char clean[PATH_MAX];
 
-		if (path_clean(clean, (const char *)request->path.data, request->path.size, e) == 0 &&
+		if (path_clean(clean, (const char *)request->path.data, request->path.size, e) ==
+			    0 &&
 		    ledger_site(&node->ledger, clean) && !(vc->path = strdup(clean)))
 			return err_nomem(e);
 		return 0;
@@ -235,7 +237,8 @@ static int submit(struct volume_call *vc, struct wire_span message, struct err *
 	op->volume = ledger_by_id(ledger, id);
 	if (!op->volume && !(op->volume = volume_new(ledger, id, NULL)))
 		return err_nomem(e);
-	return op_submit(op, vc->path ? volume_call_admit : volume_call_pass, ended, e) < 0 ? -1 : 1;
+	return op_submit(op, vc->path ? volume_call_admit : volume_call_pass, ended, e) < 0 ? -1
+											    : 1;
 }
 
 void handle_volume_call(struct grpc_call *call, struct wire_span message, void *arg)

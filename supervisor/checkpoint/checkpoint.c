@@ -53,10 +53,11 @@ int checkpoint_load(struct ledger *ledger, const char *state_dir, struct err *e)
 		return -1;
 	ledger->damaged = report.damaged;
 	if (report.damaged)
-		log_warn("the checkpoint in '%s' is damaged: %zu bytes are lost and %zu records are "
-			 "salvaged%s%s; the rest is taken from the kernel and from later calls",
-			 state_dir, report.damaged_bytes, report.records,
-			 *report.kept_as ? "; the file is kept as " : "", report.kept_as);
+		log_warn(
+			"the checkpoint in '%s' is damaged: %zu bytes are lost and %zu records are "
+			"salvaged%s%s; the rest is taken from the kernel and from later calls",
+			state_dir, report.damaged_bytes, report.records,
+			*report.kept_as ? "; the file is kept as " : "", report.kept_as);
 	else if (report.torn_bytes > 0 && ledger->store)
 		log_info("dropped the checkpoint's torn tail, %zu bytes of an unfinished write",
 			 report.torn_bytes);

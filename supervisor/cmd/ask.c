@@ -10,10 +10,15 @@
 #include "nsutil/secret.h"
 #include "proto/grpc/channel.h"
 #include "proto/grpc/socket.h"
+#include "supervisor/checkpoint/store.h"
 #include "supervisor/serve/supervisor.h"
 #include "supervisor/volume/entries.h"
 
-enum { ANSWER_LIMIT = 1 << 30, LOCK_POLL_MS = 50, LOOK_PATIENCE_MS = 1000 };
+enum {
+	ANSWER_LIMIT = 1 << 30,
+	LOCK_POLL_MS = 50,
+	LOOK_PATIENCE_MS = 1000
+};
 
 struct outcome {
 	struct event_base *base;
@@ -27,8 +32,9 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 	struct outcome *outcome = arg;
 
 	if (reply->code != GRPC_OK)
-		err_fill(outcome->e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
-			 "%s%s", reply->from_peer ? "" : "the supervisor did not answer: ", reply->text);
+		err_fill(outcome->e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE,
+			 0, "%s%s",
+			 reply->from_peer ? "" : "the supervisor did not answer: ", reply->text);
 	else if (!(outcome->answer = json_loadb((const char *)reply->message.data,
 						reply->message.size, 0, NULL)))
 		err_fill(outcome->e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
@@ -82,7 +88,8 @@ static json_t *ask_own(struct supervisor *s, const char *method, json_t *request
 json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
 	    const char *method, json_t *request, struct err *e)
 {
-	struct supervisor_options options = { .plugin = mode == ASK_TO_ACT ? arguments->plugin : NULL,
+	struct supervisor_options options = { .plugin =
+						      mode == ASK_TO_ACT ? arguments->plugin : NULL,
 					      .only_look = mode == ASK_TO_LOOK };
 	int64_t started = clock_now_ms();
 	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
@@ -108,7 +115,8 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 		int locked = store_is_locked(settings->state_dir, e);
 		if (locked < 0)
 			return NULL;
-		if (locked && waited < (options.only_look ? LOOK_PATIENCE_MS : settings->call_timeout_ms)) {
+		if (locked &&
+		    waited < (options.only_look ? LOOK_PATIENCE_MS : settings->call_timeout_ms)) {
 			if (!told && waited >= LOOK_PATIENCE_MS)
 				log_info("waiting for another nssup to finish with '%s'",
 					 settings->state_dir);
@@ -119,7 +127,8 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 		struct supervisor *s = supervisor_open(settings, &options, e);
 		if (s)
 			return ask_own(s, method, request, e);
-		if (locked || e->kind != ERR_CONFLICT || store_is_locked(settings->state_dir, &(struct err){ 0 }) <= 0)
+		if (locked || e->kind != ERR_CONFLICT ||
+		    store_is_locked(settings->state_dir, &(struct err){ 0 }) <= 0)
 			return NULL;
 	}
 }

@@ -10,6 +10,40 @@ const struct command commands[] = {
 	  .details = "The plugin gets its own socket in CSI_ENDPOINT, and in place of {endpoint}\n"
 		     "in its arguments. The exit status is the plugin's.\n",
 	  .example = "nssup run --listen /run/csi.sock -- my-plugin --endpoint {endpoint}" },
+	{ .name = "status",
+	  .scope = FOR_STATUS,
+	  .run = command_status,
+	  .usage = "[options]",
+	  .summary = "show the plugin and every volume, beside what the kernel shows",
+	  .details = "It works with no supervisor running. The exit status is 1 if anything needs\n"
+		     "attention.\n",
+	  .example = "nssup status --state-dir /var/lib/nssup --json" },
+	{ .name = "recover",
+	  .scope = FOR_RECOVER,
+	  .run = command_recover,
+	  .max_operands = INT_MAX,
+	  .plugin = PLUGIN_OPTIONAL,
+	  .usage = "[options] [VOLUME...] [-- PLUGIN [ARG...]]",
+	  .summary = "compare the checkpoint with the kernel, show the plan and carry it out",
+	  .details =
+		  "A volume that may be in use on another node is mounted again only if you name\n"
+		  "it. With no supervisor running, it uses --plugin-socket or starts PLUGIN;\n"
+		  "with neither, it does what needs no plugin and lists the rest.\n",
+	  .example = "nssup recover --dry-run" },
+	{ .name = "volume",
+	  .scope = FOR_VOLUME,
+	  .run = command_volume,
+	  .min_operands = 2,
+	  .max_operands = 2,
+	  .plugin = PLUGIN_OPTIONAL,
+	  .usage = "VERB NAME [options] [-- PLUGIN [ARG...]]",
+	  .summary = "drive a volume to a goal, with no orchestrator",
+	  .details =
+		  "VERB is create, attach, publish, unpublish, detach or delete. Each takes the\n"
+		  "steps on its way: publish attaches and stages, detach unpublishes and\n"
+		  "unstages. With no supervisor running, it uses --plugin-socket or starts\n"
+		  "PLUGIN.\n",
+	  .example = "nssup volume publish pg-data --target /srv/pg --owner 999" },
 	{ .name = "own",
 	  .scope = FOR_OWN,
 	  .run = command_own,

@@ -8,7 +8,8 @@ static int fill_request(json_t *request, const struct settings *settings,
 			const struct arguments *arguments, struct err *e)
 {
 	if ((settings->forget || settings->force) && arguments->operand_count == 0)
-		return err_set(e, ERR_INVALID, 0, "--%s needs the names of the volumes that it is for",
+		return err_set(e, ERR_INVALID, 0,
+			       "--%s needs the names of the volumes that it is for",
 			       settings->forget ? "forget" : "force");
 	if (settings->forget && settings->force)
 		return err_set(e, ERR_INVALID, 0, "give either --forget or --force, not both");
@@ -30,10 +31,10 @@ static json_t *ask_to(enum ask_mode mode, json_t *request, const struct settings
 int command_recover(const struct settings *settings, const struct arguments *arguments,
 		    struct err *e)
 {
-	json_auto_t *request = json_pack(
-		"{s:[], s:b, s:b, s:b, s:b}", "volumes", "prune", settings->prune, "forget",
-		settings->forget, "force", settings->force, "has_plugin",
-		arguments->plugin || settings->plugin_socket);
+	json_auto_t *request =
+		json_pack("{s:[], s:b, s:b, s:b, s:b}", "volumes", "prune", settings->prune,
+			  "forget", settings->forget, "force", settings->force, "has_plugin",
+			  arguments->plugin || settings->plugin_socket);
 	json_auto_t *plan = NULL;
 	json_auto_t *outcome = NULL;
 

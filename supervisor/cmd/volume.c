@@ -39,10 +39,12 @@ static int add_target(json_t *request, const char *target, struct err *e)
 		return 0;
 	if (path_clean(clean, target, strlen(target), e) < 0)
 		return err_wrap(e, "--target '%s' is refused", target);
-	snprintf(parent, sizeof parent, "%.*s/", (int)path_parent_length(clean, strlen(clean)), clean);
+	snprintf(parent, sizeof parent, "%.*s/", (int)path_parent_length(clean, strlen(clean)),
+		 clean);
 	if (path_resolve(resolved, parent, e) < 0)
 		return -1;
-	snprintf(joined, sizeof joined, "%s/%s", resolved[1] ? resolved : "", path_last_name(clean));
+	snprintf(joined, sizeof joined, "%s/%s", resolved[1] ? resolved : "",
+		 path_last_name(clean));
 	return ask_add_text(request, "target", joined, e);
 }
 

@@ -5,12 +5,15 @@
 #include <unistd.h>
 
 #include "nsutil/clock.h"
+#include "nsutil/secret.h"
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/checkpoint/store.h"
 
 /* A plugin that we have only just started gets longer than one that should be there. */
-enum { PLUGIN_START_MS = 60000 };
+enum {
+	PLUGIN_START_MS = 60000
+};
 
 struct control {
 	struct control_parts parts;
@@ -99,8 +102,9 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 {
 	const struct control_parts *parts = &control->parts;
 	struct node *node = parts->node;
-	struct timeval limit = clock_timeval(
-		parts->process && !parts->serving ? PLUGIN_START_MS : node->settings->worker_timeout_ms);
+	struct timeval limit = clock_timeval(parts->process && !parts->serving
+						     ? PLUGIN_START_MS
+						     : node->settings->worker_timeout_ms);
 
 	if (node->link && inquiry->needs_controller)
 		link_need_controller(node->link);
@@ -162,7 +166,7 @@ static void send_answer(void *arg, json_t *answer, const struct err *e)
 		grpc_call_fail_err(call, e);
 	else if (call)
 		grpc_call_fail(call, GRPC_INTERNAL, "out of memory");
-	free(text);
+	secret_free(text);
 	free(arg);
 }
 

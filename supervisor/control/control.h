@@ -25,9 +25,9 @@ struct control_parts {
 };
 
 struct control *control_new(const struct control_parts *parts, struct err *e);
-/* Removes the socket. Call it before the node is closed. Takes NULL. */
+/* Removes the socket. Call it before the node is halted. Takes NULL. */
 void control_shut(struct control *control);
-/* Call it after the node has been closed, and before the link is freed. Takes NULL. */
+/* Call it after the node has been halted, and before the link is freed. Takes NULL. */
 void control_free(struct control *control);
 
 /* Gets either a borrowed answer, or NULL and the error. */

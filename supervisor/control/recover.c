@@ -23,7 +23,8 @@ static void on_done(void *arg, json_t *steps, bool failed)
 {
 	struct inquiry *inquiry = arg;
 	const struct node *node = inquiry->parts->node;
-	bool healthy = !failed && all_settled(steps) && (node->ledger.store || !node->ledger.damaged);
+	bool healthy =
+		!failed && all_settled(steps) && (node->ledger.store || !node->ledger.damaged);
 	struct err e;
 	struct mount_table *table = mount_table_read(&node->ns, &e);
 
@@ -35,9 +36,9 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	json_t *volumes = report_volumes(node, table, &healthy), *orphans = json_array();
 	strays_list(node, table, orphans);
 	mount_table_free(table);
-	inquiry_answer(inquiry, json_pack("{s:b, s:b, s:O, s:o, s:o}", "healthy", healthy, "dry_run",
-					  inquiry_flag(inquiry, "dry_run"), "steps", steps, "orphans",
-					  orphans, "volumes", volumes));
+	inquiry_answer(inquiry, json_pack("{s:b, s:b, s:O, s:o, s:o}", "healthy", healthy,
+					  "dry_run", inquiry_flag(inquiry, "dry_run"), "steps",
+					  steps, "orphans", orphans, "volumes", volumes));
 }
 
 void handle_recover(struct inquiry *inquiry)

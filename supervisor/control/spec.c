@@ -69,15 +69,17 @@ static int build_capability(struct wire_buffer *out, struct wire_span old, json_
 
 	bool as_block = json_is_boolean(block) ? json_is_true(block) : is_block(old);
 	if (as_block && mount.size > 0)
-		return err_set(e, ERR_INVALID, 0, "a block volume has no fs type and no mount flags");
+		return err_set(e, ERR_INVALID, 0,
+			       "a block volume has no fs type and no mount flags");
 	put_nested(out, as_block ? CAPABILITY_BLOCK : CAPABILITY_MOUNT, &mount);
 
 	if (mode == 0 && old.size > 0) {
 		entries_copy(out, CAPABILITY_ACCESS, old, CAPABILITY_ACCESS);
 	} else {
-		wire_put_varint(&access, ACCESS_MODE,
-				mode ? mode
-				     : CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__SINGLE_NODE_WRITER);
+		wire_put_varint(
+			&access, ACCESS_MODE,
+			mode ? mode
+			     : CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__SINGLE_NODE_WRITER);
 		put_nested(out, CAPABILITY_ACCESS, &access);
 	}
 	return out->failed ? err_nomem(e) : 0;
@@ -109,8 +111,8 @@ static bool is_in(struct wire_span key, struct wire_span value, void *entries)
 	struct wire_field field;
 
 	while (wire_next(&rest, &field) > 0)
-		if (wire_entry(field.value, &other_key, &value) == 0 && other_key.size == key.size &&
-		    memcmp(other_key.data, key.data, key.size) == 0)
+		if (wire_entry(field.value, &other_key, &value) == 0 &&
+		    other_key.size == key.size && memcmp(other_key.data, key.data, key.size) == 0)
 			return true;
 	return false;
 }
@@ -149,10 +151,12 @@ static int check_identity(const struct volume *volume, json_t *request, struct e
 	if (managed->imported || (!json_object_get(request, "size") &&
 				  json_object_size(json_object_get(request, "parameters")) == 0))
 		return 0;
-	if (build_create_request(&asked, volume, wire_find(created, CREATE_CAPABILITIES), request, e))
+	if (build_create_request(&asked, volume, wire_find(created, CREATE_CAPABILITIES), request,
+				 e))
 		return -1;
 	if (!same_bytes(&asked, &managed->create_request))
-		return err_set(e, ERR_CONFLICT, 0, "it exists with another size or other parameters");
+		return err_set(e, ERR_CONFLICT, 0,
+			       "it exists with another size or other parameters");
 	return 0;
 }
 
@@ -170,8 +174,9 @@ int spec_amend(struct volume *volume, json_t *request, struct err *e)
 			       "detach it first");
 	if (amend_context(managed, request, e) < 0)
 		return -1;
-	return wire_buffer_set(&managed->capability, wire_buffer_span(&capability)) < 0 ? err_nomem(e)
-											: 0;
+	return wire_buffer_set(&managed->capability, wire_buffer_span(&capability)) < 0
+		       ? err_nomem(e)
+		       : 0;
 }
 
 static int import(struct node *node, struct volume *volume, const char *id, struct err *e)
@@ -182,7 +187,8 @@ static int import(struct node *node, struct volume *volume, const char *id, stru
 		return err_set(e, ERR_INVALID, 0, "--volume-id must have 1 to %d bytes",
 			       REQUEST_ID_MAX);
 	if (holder && holder != volume)
-		return err_set(e, ERR_CONFLICT, 0, "the id '%s' is already in use on this node", id);
+		return err_set(e, ERR_CONFLICT, 0, "the id '%s' is already in use on this node",
+			       id);
 	volume->managed->imported = true;
 	return volume_set_id(&node->ledger, volume, id) < 0 ? err_nomem(e) : 0;
 }

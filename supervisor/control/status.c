@@ -4,7 +4,9 @@
 #include "supervisor/report/report.h"
 
 /* A running supervisor answers by then with what it knows, however many volumes hang. */
-enum { PROBES_MS = 2 * POOL_PROBE_MS };
+enum {
+	PROBES_MS = 2 * POOL_PROBE_MS
+};
 
 struct status {
 	struct inquiry *inquiry; /* NULL once it is answered */
@@ -20,8 +22,9 @@ static json_t *report_plugin(const struct control_parts *parts)
 
 	return json_pack("{s:o, s:o, s:b, s:o, s:i}", "name", report_text(*name ? name : NULL),
 			 "version", report_text(facts && *facts->version ? facts->version : NULL),
-			 "ready", node_has_plugin(node), "pid", pid ? json_integer(pid) : json_null(),
-			 "restarts", parts->process ? (int)process_restarts(parts->process) : 0);
+			 "ready", node_has_plugin(node), "pid",
+			 pid ? json_integer(pid) : json_null(), "restarts",
+			 parts->process ? (int)process_restarts(parts->process) : 0);
 }
 
 static void answer(struct inquiry *inquiry)

@@ -8,7 +8,9 @@
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/walk.h"
 
-enum { VOLUME_NAME_MAX = 128 };
+enum {
+	VOLUME_NAME_MAX = 128
+};
 
 struct volume_command {
 	struct op op;
@@ -42,8 +44,8 @@ static int want_published(struct volume_command *command)
 	bool read_only = inquiry_flag(command->inquiry, "read_only");
 
 	if (!site && (rival || (rival = ledger_site_within(ledger, command->target))))
-		return err_set(&op->err, ERR_CONFLICT, 0, "'%s' belongs to volume '%s'", rival->path,
-			       volume_label(rival->volume));
+		return err_set(&op->err, ERR_CONFLICT, 0, "'%s' belongs to volume '%s'",
+			       rival->path, volume_label(rival->volume));
 	if (site && site->wanted && site->asked_read_only != read_only)
 		return err_set(&op->err, ERR_CONFLICT, 0,
 			       "it is published there %s --read-only; unpublish it first",
@@ -120,7 +122,8 @@ static int record_wish(struct volume_command *command)
 static void converged(struct op *op)
 {
 	struct volume_command *command = (struct volume_command *)op;
-	struct site *site = volume_site(&op->node->ledger, op->volume, LEVEL_PUBLISH, command->target);
+	struct site *site =
+		volume_site(&op->node->ledger, op->volume, LEVEL_PUBLISH, command->target);
 
 	/* Whoever is told that it failed does not expect it to turn up after the next start. */
 	if (op->failed && site && !site->established && op->err.kind != ERR_PLUGIN_DOWN) {
@@ -147,13 +150,15 @@ static void ended(struct op *op)
 	struct mount_table *table = op->failed ? NULL : mount_table_read(&op->node->ns, &op->err);
 
 	if (!table) {
-		err_prepend(&op->err, "cannot %s volume '%s'", command->verb->name, op->volume->name);
+		err_prepend(&op->err, "cannot %s volume '%s'", command->verb->name,
+			    op->volume->name);
 		inquiry_fail(command->inquiry, &op->err);
 	} else {
 		inquiry_answer(command->inquiry,
 			       json_pack("{s:o}", "volume",
-					 op->volume->managed ? report_volume(op->node, op->volume, table)
-							     : json_null()));
+					 op->volume->managed
+						 ? report_volume(op->node, op->volume, table)
+						 : json_null()));
 	}
 	mount_table_free(table);
 	wire_buffer_free(&command->secrets);
@@ -190,11 +195,12 @@ static int understand(struct volume_command *command, struct err *e)
 		return -1;
 	if (command->verb->want == want_published && !target)
 		return err_set(e, ERR_INVALID, 0, "publish needs --target PATH");
-	if (target && volume_site(&node->ledger, ledger_by_name(&node->ledger, inquiry_text(inquiry, "name")),
-				  LEVEL_PUBLISH, target))
+	if (target &&
+	    volume_site(&node->ledger, ledger_by_name(&node->ledger, inquiry_text(inquiry, "name")),
+			LEVEL_PUBLISH, target))
 		memcpy(command->target, target, strlen(target) + 1);
-	else if (target && roots_match(&node->roots, LEVEL_PUBLISH, WIRE_SPAN(target, strlen(target)),
-				       command->target, e) < 0)
+	else if (target && roots_match(&node->roots, LEVEL_PUBLISH,
+				       WIRE_SPAN(target, strlen(target)), command->target, e) < 0)
 		return -1;
 	if (!node->link)
 		return err_set(e, ERR_INVALID, 0,
@@ -204,7 +210,8 @@ static int understand(struct volume_command *command, struct err *e)
 		return err_set(e, ERR_PLUGIN_DOWN, 0, "the plugin is not ready: %s",
 			       node_has_plugin(node) ? "it does not say what it can do"
 						     : link_obstacle(node->link));
-	entries_from_json(&command->secrets, ENTRIES_FIELD, json_object_get(inquiry->request, "secrets"));
+	entries_from_json(&command->secrets, ENTRIES_FIELD,
+			  json_object_get(inquiry->request, "secrets"));
 	command->op.secrets = wire_buffer_span(&command->secrets);
 	return command->secrets.failed ? err_nomem(e) : 0;
 }

@@ -161,7 +161,8 @@ void volume_set_error(struct volume *volume, const char *text)
 	char line[sizeof((struct err *)0)->msg];
 
 	free(volume->last_error);
-	volume->last_error = text ? strdup(text_escape(line, sizeof line, text, strlen(text))) : NULL;
+	volume->last_error =
+		text ? strdup(text_escape(line, sizeof line, text, strlen(text))) : NULL;
 }
 
 struct site *ledger_site(const struct ledger *ledger, const char *path)
@@ -171,10 +172,11 @@ struct site *ledger_site(const struct ledger *ledger, const char *path)
 
 struct site *ledger_site_within(const struct ledger *ledger, const char *path)
 {
-	struct site *site = ledger_site(ledger, path);
 	char prefix[PATH_MAX + 1];
 
 	snprintf(prefix, sizeof prefix, "%s/", path);
+
+	struct site *site = ledger_site(ledger, path);
 	return site ? site : index_find(&ledger->sites_by_path, prefix, 0, compare_prefix);
 }
 
@@ -325,7 +327,8 @@ int text_list_copy(struct text_list *to, char *const *items, size_t count)
 {
 	struct text_list copy = { calloc(count + 1, sizeof *copy.items), 0 };
 
-	while (copy.items && copy.count < count && (copy.items[copy.count] = strdup(items[copy.count])))
+	while (copy.items && copy.count < count &&
+	       (copy.items[copy.count] = strdup(items[copy.count])))
 		copy.count++;
 	if (!copy.items || copy.count < count) {
 		text_list_clear(&copy);

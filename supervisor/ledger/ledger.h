@@ -27,7 +27,11 @@ struct recorded_mount {
 	char fs_type[sizeof((struct mount_layer *)0)->fs_type];
 };
 
-enum ownership { OWNERSHIP_SETTLED, OWNERSHIP_PENDING, OWNERSHIP_STARTED };
+enum ownership {
+	OWNERSHIP_SETTLED,
+	OWNERSHIP_PENDING,
+	OWNERSHIP_STARTED
+};
 
 /* A staging path or a target. One that is down and not wanted is in no checkpoint, and lasts only
  * as long as the operation that works on it. */
@@ -41,7 +45,7 @@ struct site {
 	bool wanted, established; /* see struct finding */
 	bool daemon_died;         /* kept from when a dead mount is cleared until it is back */
 	bool local;               /* mounting it takes no network */
-	bool asked_read_only; /* by `nssup volume publish` */
+	bool asked_read_only;     /* by `nssup volume publish` */
 	struct traits traits;
 	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
 	struct recorded_mount *mounts;
@@ -53,11 +57,15 @@ struct site {
 	struct wire_buffer secret_request; /* the whole request, if it had secrets */
 	enum sight ailment;                /* what the last probe of the present mount found */
 	dev_t ailing_device;
-	struct sighting *seen;             /* during an operation, if still current */
-	enum remedy planned;               /* during a recovery */
+	struct sighting *seen; /* during an operation, if still current */
+	enum remedy planned;   /* during a recovery */
 };
 
-enum managed_goal { GOAL_CREATED, GOAL_ATTACHED, GOAL_DELETED };
+enum managed_goal {
+	GOAL_CREATED,
+	GOAL_ATTACHED,
+	GOAL_DELETED
+};
 
 /* For a volume of `nssup volume`. checkpoint.proto describes the fields. */
 struct managed {
@@ -135,8 +143,8 @@ struct site *ledger_site_within(const struct ledger *ledger, const char *path);
 /* A site at or above `path`. */
 struct site *ledger_site_around(const struct ledger *ledger, const char *path);
 /* The volume's own site of that level at `path`, which may be NULL. */
-struct site *volume_site(const struct ledger *ledger, const struct volume *volume,
-			 enum level level, const char *path);
+struct site *volume_site(const struct ledger *ledger, const struct volume *volume, enum level level,
+			 const char *path);
 
 /* `path` must be free. The site is down and not wanted. */
 struct site *site_new(struct ledger *ledger, struct volume *volume, enum level level,

@@ -1,6 +1,7 @@
 /* machine.h: the volume machine. Pure: no system call, clock or allocation.
  *
- *   CREATED --CONTROLLER_PUBLISH--> NODE_READY --NODE_STAGE--> VOL_READY --NODE_PUBLISH--> PUBLISHED
+ *   CREATED --CONTROLLER_PUBLISH--> NODE_READY --NODE_STAGE--> VOL_READY --NODE_PUBLISH-->
+ * PUBLISHED
  *           <-CONTROLLER_UNPUBLISH-            <-NODE_UNSTAGE-           <-NODE_UNPUBLISH-
  *
  * A volume may have many targets and several staging paths, so the machine works on one lane of it
@@ -26,8 +27,19 @@ enum volume_state {
 	VOLUME_STATE_COUNT
 };
 
-enum level { LEVEL_ATTACH, LEVEL_STAGE, LEVEL_PUBLISH, LEVEL_COUNT };
-enum phase { PHASE_DOWN, PHASE_RISING, PHASE_UP, PHASE_FALLING, PHASE_COUNT };
+enum level {
+	LEVEL_ATTACH,
+	LEVEL_STAGE,
+	LEVEL_PUBLISH,
+	LEVEL_COUNT
+};
+enum phase {
+	PHASE_DOWN,
+	PHASE_RISING,
+	PHASE_UP,
+	PHASE_FALLING,
+	PHASE_COUNT
+};
 
 /* What the kernel shows, against what was recorded. */
 enum sight {

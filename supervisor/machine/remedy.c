@@ -21,8 +21,8 @@ static enum remedy if_callable(const struct finding *f, enum remedy remedy)
 {
 	if (f->staged && f->staging > REMEDY_LOWER)
 		return f->staging == REMEDY_AWAIT_TARGETS ? REMEDY_AWAIT_CALLER : f->staging;
-	if (!f->has_request || (f->staged && (f->staging == REMEDY_LOWER ||
-					      f->staging == REMEDY_RELEASE)))
+	if (!f->has_request ||
+	    (f->staged && (f->staging == REMEDY_LOWER || f->staging == REMEDY_RELEASE)))
 		return REMEDY_AWAIT_CALLER;
 	return f->has_secrets ? remedy : REMEDY_AWAIT_SECRETS;
 }
@@ -49,7 +49,8 @@ static enum remedy for_lost(const struct finding *f)
 	enum remedy remedy = may_mount(f) ? if_callable(f, REMEDY_RAISE) : REMEDY_AWAIT_CALLER;
 	if (remedy == REMEDY_RAISE || f->established || f->ephemeral || f->asked)
 		return remedy;
-	/* An interrupted first call that cannot be repeated is undone; its caller will try again. */
+	/* An interrupted first call that cannot be repeated is undone; its caller will try again.
+	 */
 	return f->level == LEVEL_STAGE && f->live_targets ? remedy : REMEDY_LOWER;
 }
 

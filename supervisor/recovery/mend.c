@@ -273,7 +273,8 @@ static void write_rows(struct mend *mend)
 
 		if (site->planned != REMEDY_NONE && row && !mend->terms->dry_run)
 			log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
-				 "recovery: volume '%s' is %s and %s at '%s': %s", volume_label(volume),
+				 "recovery: volume '%s' is %s and %s at '%s': %s",
+				 volume_label(volume),
 				 json_string_value(json_object_get(row, "state")),
 				 json_string_value(json_object_get(row, "kernel")), site->path,
 				 reason ? reason : json_string_value(json_object_get(row, "step")));
@@ -299,7 +300,8 @@ static void forget(struct op *op)
 
 		if (dir || (!site->traits.block && (dir = made_dir_new(ledger, site->path)))) {
 			dir->orphaned = true;
-			checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY, &op->err);
+			checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY,
+					    &op->err);
 		}
 		site_free(ledger, site);
 	}

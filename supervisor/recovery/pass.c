@@ -10,7 +10,9 @@
 #include "supervisor/volume/managed.h"
 
 /* More would swamp the plugin, and hold a worker for each volume of a cluster that hangs. */
-enum { VOLUMES_AT_ONCE = 32 };
+enum {
+	VOLUMES_AT_ONCE = 32
+};
 
 /* Volumes come and go while a pass runs, so it keeps their names and not pointers. */
 struct pick {
@@ -101,7 +103,8 @@ static void tidy(struct pass *pass)
 	/* No real volume has an empty id. */
 	if (pass->tidies && !stop_has_begun(op->node->stop) && op->node->pool &&
 	    list_dirs(pass) == 0 && pass->dirs.count > 0 &&
-	    ((op->volume = ledger_by_id(ledger, "")) || (op->volume = volume_new(ledger, "", NULL))) &&
+	    ((op->volume = ledger_by_id(ledger, "")) ||
+	     (op->volume = volume_new(ledger, "", NULL))) &&
 	    op_submit(op, remove_next_dir, finish, &e) == 0)
 		return;
 	finish(op);
@@ -185,8 +188,8 @@ static bool is_in_scope(const struct volume *volume, const struct mount_table *t
 static int pick_from_table(struct pass *pass, enum pass_scope scope, struct err *e)
 {
 	struct node *node = pass->node;
-	bool may_adopt = !pass->terms.dry_run &&
-			 (node->roots.preset->labels_mounts || node->ledger.damaged);
+	bool may_adopt =
+		!pass->terms.dry_run && (node->roots.preset->labels_mounts || node->ledger.damaged);
 	const struct volume *volume;
 	int result = 0;
 

@@ -88,8 +88,9 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.ownership_pending = site->ownership != OWNERSHIP_SETTLED,
 			.abandoned = is_abandoned(&node->ledger, site),
 			.has_request = volume->managed || site->request.size > 0,
-			.has_secrets = volume->managed ? managed_has_secrets(node, volume, op->secrets)
-						       : site_has_secrets(node, site, op->secrets),
+			.has_secrets = volume->managed
+					       ? managed_has_secrets(node, volume, op->secrets)
+					       : site_has_secrets(node, site, op->secrets),
 			.asked = terms.named || volume->managed,
 			.forced = terms.forced,
 			.ephemeral = site->traits.ephemeral,
@@ -106,9 +107,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 static const char *step_name(const struct site *site)
 {
 	static const char *const names[REMEDY_COUNT] = {
-		[REMEDY_NONE] = "none",       [REMEDY_ADOPT] = "adopt",
-		[REMEDY_PEEL] = "peel",       [REMEDY_OWN] = "own",
-		[REMEDY_RELEASE] = "release", [REMEDY_REPLACE] = "replace",
+		[REMEDY_NONE] = "none", [REMEDY_ADOPT] = "adopt",     [REMEDY_PEEL] = "peel",
+		[REMEDY_OWN] = "own",   [REMEDY_RELEASE] = "release", [REMEDY_REPLACE] = "replace",
 	};
 
 	if (site->planned == REMEDY_RAISE)
@@ -124,10 +124,12 @@ static const char *reason_to_wait(const struct site *site)
 	case REMEDY_AWAIT_CALLER:
 		if (site->request.size == 0)
 			return "nssup has never seen its request; the orchestrator must ask again";
-		return "it may be in use on another node by now; wait for the orchestrator, or make "
+		return "it may be in use on another node by now; wait for the orchestrator, or "
+		       "make "
 		       "sure that it is not and name it to 'nssup recover'";
 	case REMEDY_AWAIT_SECRETS:
-		return "its secrets were lost when nssup stopped; wait for the orchestrator, or give "
+		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
+		       "give "
 		       "--secrets FILE";
 	case REMEDY_AWAIT_FORCE:
 		return "mend its storage, or name it with --force to detach it and mount it anew";

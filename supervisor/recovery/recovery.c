@@ -8,7 +8,10 @@
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/recovery/pass.h"
 
-enum { FIRST_RETRY_MS = 1000, RETRIES_MAX = 9 };
+enum {
+	FIRST_RETRY_MS = 1000,
+	RETRIES_MAX = 9
+};
 
 struct recovery {
 	struct node *node;
@@ -76,7 +79,8 @@ static void on_link_event(void *arg, enum link_event event)
 
 	if (event != LINK_DOWN)
 		note_driver(recovery->node);
-	if (event != LINK_UP)
+	/* Managed volumes need the controller, and its answers may come late. */
+	if (event == LINK_DOWN || (event == LINK_LEARNED && !recovery->node->ledger.by_name))
 		return;
 	recovery->retries = 0;
 	event_del(recovery->retry);
@@ -111,6 +115,8 @@ struct recovery *recovery_new(struct node *node, bool automatic)
 		free(recovery);
 		return NULL;
 	}
+	if (node->link && node->ledger.by_name)
+		link_need_controller(node->link);
 	if (recovery->link)
 		link_listen(recovery->link, &recovery->listener, on_link_event, recovery);
 	return recovery;

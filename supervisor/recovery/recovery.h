@@ -7,7 +7,7 @@
 struct recovery;
 
 /* With `automatic` it listens to node->link, which must be set. Free it after the node has been
- * closed, and before the link. NULL if memory has run out. */
+ * halted, and before the link. NULL if memory has run out. */
 struct recovery *recovery_new(struct node *node, bool automatic);
 void recovery_free(struct recovery *recovery);
 

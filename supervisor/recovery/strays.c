@@ -14,7 +14,9 @@
 #include "supervisor/report/report.h"
 #include "supervisor/volume/op.h"
 
-enum { LABEL_LIMIT = 16384 };
+enum {
+	LABEL_LIMIT = 16384
+};
 
 struct search {
 	const struct node *node;
@@ -59,7 +61,8 @@ static struct site *sole_twin(const struct ledger *ledger, const struct mount_la
 
 	TAILQ_FOREACH(volume, &ledger->volumes, entry)
 		TAILQ_FOREACH(site, &volume->sites, entry)
-			if (site->phase == PHASE_UP && site_shows(site, layer->device, layer->root_hash)) {
+			if (site->phase == PHASE_UP &&
+			    site_shows(site, layer->device, layer->root_hash)) {
 				if (twin)
 					return NULL;
 				twin = site;
@@ -126,8 +129,8 @@ static void adopt_labelled(struct search *search, const char *point)
 	if (search->root->level == LEVEL_STAGE && staging)
 		snprintf(label.path, sizeof label.path, "%.*s/globalmount", (int)(staging - point),
 			 point);
-	else if (fnmatch("/*/volumes/kubernetes.io~csi/*/mount", path_below(search->root->path, point),
-			 FNM_PATHNAME) == 0)
+	else if (fnmatch("/*/volumes/kubernetes.io~csi/*/mount",
+			 path_below(search->root->path, point), FNM_PATHNAME) == 0)
 		snprintf(label.path, sizeof label.path, "%s", point);
 	else
 		return;

@@ -10,12 +10,18 @@
 #include "supervisor/volume/walk.h"
 
 /* From best to worst. */
-enum health { HEALTH_OK, HEALTH_MISSING, HEALTH_HUNG, HEALTH_DEAD };
+enum health {
+	HEALTH_OK,
+	HEALTH_MISSING,
+	HEALTH_HUNG,
+	HEALTH_DEAD
+};
 
 static const char *const health_names[] = { "ok", "missing", "hung", "dead" };
 static const enum health health_of[SIGHT_COUNT] = {
-	[SIGHT_OK] = HEALTH_OK,     [SIGHT_MISSING] = HEALTH_MISSING, [SIGHT_FOREIGN] = HEALTH_MISSING,
-	[SIGHT_DEAD] = HEALTH_DEAD, [SIGHT_BROKEN] = HEALTH_DEAD,     [SIGHT_HUNG] = HEALTH_HUNG,
+	[SIGHT_OK] = HEALTH_OK,           [SIGHT_MISSING] = HEALTH_MISSING,
+	[SIGHT_FOREIGN] = HEALTH_MISSING, [SIGHT_DEAD] = HEALTH_DEAD,
+	[SIGHT_BROKEN] = HEALTH_DEAD,     [SIGHT_HUNG] = HEALTH_HUNG,
 };
 
 struct summary {
@@ -48,11 +54,11 @@ static json_t *report_mounts(const struct site *site, const struct mount_view *v
 		snprintf(path, sizeof path, "%s%s", site->path, stack->below);
 		snprintf(device, sizeof device, "%u:%u", major(stack->top.device),
 			 minor(stack->top.device));
-		json_array_append_new(mounts,
-				      json_pack("{s:o, s:o, s:s, s:b, s:i}", "path", report_text(path),
-						"fs_type", report_text(stack->top.fs_type), "device",
-						device, "read_only", stack->top.read_only, "layers",
-						(int)stack->layers));
+		json_array_append_new(mounts, json_pack("{s:o, s:o, s:s, s:b, s:i}", "path",
+							report_text(path), "fs_type",
+							report_text(stack->top.fs_type), "device",
+							device, "read_only", stack->top.read_only,
+							"layers", (int)stack->layers));
 	}
 	return mounts;
 }
@@ -80,21 +86,21 @@ static void add_site(struct summary *summary, const struct node *node, const str
 		summary->health = health;
 	summary->unfinished = summary->unfinished || site->phase != PHASE_UP || !site->wanted ||
 			      site->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
-	summary->needs_secrets = summary->needs_secrets ||
-				 (!site->volume->managed && site->wanted &&
-				  !site_has_secrets(node, site, WIRE_SPAN(NULL, 0)));
+	summary->needs_secrets =
+		summary->needs_secrets || (!site->volume->managed && site->wanted &&
+					   !site_has_secrets(node, site, WIRE_SPAN(NULL, 0)));
 	summary->ephemeral = summary->ephemeral || site->traits.ephemeral;
 	summary->block = summary->block || site->traits.block;
 	json_array_append_new(site->level == LEVEL_STAGE ? summary->staging_paths
 							 : summary->target_paths,
 			      report_text(site->path));
-	json_array_append_new(
-		summary->paths,
-		json_pack("{s:o, s:s, s:s, s:s, s:o, s:o}", "path", report_text(site->path), "kind",
-			  site->level == LEVEL_STAGE ? "staging" : "target", "state",
-			  machine_state_name(site_state(site)), "health", health_names[health],
-			  "mounts", report_mounts(site, &view), "pending_ownership",
-			  report_ownership(site)));
+	json_array_append_new(summary->paths,
+			      json_pack("{s:o, s:s, s:s, s:s, s:o, s:o}", "path",
+					report_text(site->path), "kind",
+					site->level == LEVEL_STAGE ? "staging" : "target", "state",
+					machine_state_name(site_state(site)), "health",
+					health_names[health], "mounts", report_mounts(site, &view),
+					"pending_ownership", report_ownership(site)));
 }
 
 json_t *report_volume(const struct node *node, const struct volume *volume,
@@ -122,8 +128,8 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 			 health_names[summary.health], "needs_attention", attention, "busy", busy,
 			 "needs_secrets", summary.needs_secrets, "ephemeral", summary.ephemeral,
 			 "block", summary.block, "last_error", report_text(volume->last_error),
-			 "staging_paths", summary.staging_paths, "target_paths", summary.target_paths,
-			 "paths", summary.paths);
+			 "staging_paths", summary.staging_paths, "target_paths",
+			 summary.target_paths, "paths", summary.paths);
 }
 
 json_t *report_volumes(const struct node *node, const struct mount_table *table, bool *healthy)

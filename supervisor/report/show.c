@@ -57,8 +57,9 @@ static json_t *describe_mounts(json_t *mounts)
 		return json_string("unmounted");
 	if (number_of(first, "layers") > 1)
 		snprintf(layers, sizeof layers, " x%lld", number_of(first, "layers"));
-	return json_sprintf("%s %s%s%s", text_of(first, "fs_type", "-"), text_of(first, "device", "-"),
-			    flag_of(first, "read_only") ? " ro" : "", layers);
+	return json_sprintf("%s %s%s%s", text_of(first, "fs_type", "-"),
+			    text_of(first, "device", "-"), flag_of(first, "read_only") ? " ro" : "",
+			    layers);
 }
 
 static void add_rows(json_t *rows, json_t *volume)
@@ -83,8 +84,9 @@ static void show_notes(json_t *volume)
 	size_t i;
 
 	if (flag_of(volume, "needs_secrets"))
-		table_note(label_of(volume), "its secrets are not in memory, so nssup cannot mount it "
-					     "again by itself");
+		table_note(label_of(volume),
+			   "its secrets are not in memory, so nssup cannot mount it "
+			   "again by itself");
 	json_array_foreach(json_object_get(volume, "paths"), i, path) {
 		json_t *walk = json_object_get(path, "pending_ownership");
 
@@ -127,7 +129,8 @@ static void show_results(json_t *report, const char *result)
 	size_t i;
 
 	json_array_foreach(json_object_get(report, "steps"), i, row) {
-		const char *reason = text_of(row, "reason", NULL), *path = text_of(row, "path", NULL);
+		const char *reason = text_of(row, "reason", NULL),
+			   *path = text_of(row, "path", NULL);
 
 		if (strcmp(text_of(row, "result", ""), result) != 0)
 			continue;

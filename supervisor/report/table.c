@@ -6,11 +6,14 @@
 
 #include "nsutil/text.h"
 
-enum { CELL_SIZE = TEXT_ESCAPED_SIZE(PATH_MAX) };
+enum {
+	CELL_SIZE = TEXT_ESCAPED_SIZE(PATH_MAX)
+};
 
 static const char *cell(char out[CELL_SIZE], const struct column *column, json_t *row)
 {
-	const char *text = row ? json_string_value(json_object_get(row, column->key)) : column->title;
+	const char *text =
+		row ? json_string_value(json_object_get(row, column->key)) : column->title;
 
 	return text ? text_escape(out, CELL_SIZE, text, strlen(text)) : "-";
 }
@@ -33,14 +36,16 @@ void table_print(const struct column *columns, json_t *rows)
 	/* Line 0 is the titles'. */
 	for (size_t line = 0; line <= count; line++)
 		for (size_t c = 0; columns[c].title; c++) {
-			int width = width_of(cell(buffer, &columns[c], json_array_get(rows, line - 1)));
+			int width =
+				width_of(cell(buffer, &columns[c], json_array_get(rows, line - 1)));
 
 			if (width > widths[c])
 				widths[c] = width;
 		}
 	for (size_t line = 0; line <= count; line++)
 		for (size_t c = 0; columns[c].title; c++) {
-			const char *text = cell(buffer, &columns[c], json_array_get(rows, line - 1));
+			const char *text =
+				cell(buffer, &columns[c], json_array_get(rows, line - 1));
 
 			if (columns[c + 1].title)
 				printf("%s%*s", text, widths[c] - width_of(text) + 2, "");

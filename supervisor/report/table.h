@@ -3,7 +3,9 @@
 
 #include <jansson.h>
 
-enum { TABLE_MAX_COLUMNS = 8 };
+enum {
+	TABLE_MAX_COLUMNS = 8
+};
 
 struct column {
 	const char *title; /* NULL ends the list */

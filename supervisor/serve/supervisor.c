@@ -18,6 +18,7 @@ void supervisor_stop(struct supervisor *s)
 	if (stop_has_begun(s->stop))
 		return;
 	stop_begin(s->stop, s->process);
+	node_wind_down(s->node);
 	if (s->router) {
 		stop_work_begin(s->stop);
 		router_drain(s->router, on_drained, s->stop);
@@ -130,11 +131,7 @@ static int open_link(struct supervisor *s, const char *socket, struct err *e)
 	if (!socket)
 		return 0;
 	s->link = link_new(s->base, socket, e);
-	if (!s->link)
-		return -1;
-	if (s->settings->scope == FOR_VOLUME)
-		link_need_controller(s->link);
-	return 0;
+	return s->link ? 0 : -1;
 }
 
 static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)
@@ -153,12 +150,29 @@ static int open_router(struct supervisor *s, const char *plugin_socket, struct e
 	return 0;
 }
 
-static int snapshot_nothing(void *owner, struct store_snapshot *snapshot, struct err *e)
+static int open_node(struct supervisor *s, const struct supervisor_options *options, struct err *e)
 {
-	(void)owner;
-	(void)snapshot;
-	(void)e;
-	return 0;
+	struct node_parts parts = { s->settings, s->base, s->children, s->stop };
+	enum node_mode visit = options->only_look ? NODE_LOOKING : NODE_VISITING;
+
+	s->node = node_open(&parts, options->serve ? NODE_SERVING : visit, e);
+	return s->node ? 0 : -1;
+}
+
+static int open_services(struct supervisor *s, bool serve, const char *plugin_socket, struct err *e)
+{
+	s->node->link = s->link;
+	/* Before the router, so that recovery is queued ahead of the calls that were held. */
+	s->recovery = recovery_new(s->node, serve);
+	if (!s->recovery)
+		return err_nomem(e);
+	if (serve && open_router(s, plugin_socket, e) < 0)
+		return -1;
+	if (serve && !(s->calls = calls_new(s->node, s->recovery, s->router)))
+		return err_nomem(e);
+	s->control =
+		control_new(&(struct control_parts){ s->node, s->recovery, s->process, serve }, e);
+	return s->control ? 0 : -1;
 }
 
 static int open_parts(struct supervisor *s, const struct supervisor_options *options, struct err *e)
@@ -171,20 +185,14 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 		return -1;
 
 	/* Nothing on disk is touched before the lock is ours. */
-	s->store = store_open(s->settings->state_dir, snapshot_nothing, s, e);
-	if (!s->store)
+	if (open_node(s, options, e) < 0)
 		return -1;
 	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
 		return -1;
 	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
-	if (open_link(s, plugin_socket, e) < 0)
+	if (!options->only_look && open_link(s, plugin_socket, e) < 0)
 		return -1;
-
-	/* ROOTS AND VOLUMES are set up here: the lock is held, and nothing listens or runs yet. */
-
-	if (options->serve && open_router(s, plugin_socket, e) < 0)
-		return -1;
-	return 0;
+	return open_services(s, options->serve, plugin_socket, e);
 }
 
 struct supervisor *supervisor_open(const struct settings *settings,
@@ -226,11 +234,16 @@ void supervisor_close(struct supervisor *s)
 	if (!s)
 		return;
 	router_free(s->router);
+	control_shut(s->control);
+	node_halt(s->node);
+	control_free(s->control);
+	calls_free(s->calls);
+	recovery_free(s->recovery);
 	link_free(s->link);
 	process_free(s->process);
 	endpoint_close(&s->endpoint);
 	confine_free(s->confinement);
-	store_close(s->store);
+	node_close(s->node);
 	stop_free(s->stop);
 	children_free(s->children);
 	signals_free(s->signals);

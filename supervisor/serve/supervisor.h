@@ -11,8 +11,9 @@
 
 #include <stdbool.h>
 
-#include "supervisor/checkpoint/store.h"
+#include "supervisor/calls/calls.h"
 #include "supervisor/config/settings.h"
+#include "supervisor/control/control.h"
 #include "supervisor/plugin/children.h"
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/link.h"
@@ -24,13 +25,15 @@ struct supervisor_options {
 	/* The command to start. If NULL, the plugin is whatever serves --plugin-socket; if that is
 	 * unset too, there is none. */
 	char *const *plugin;
-	bool serve; /* the orchestrator's socket, --listen; needs a plugin */
+	bool serve;     /* the orchestrator's socket, --listen; needs a plugin */
+	bool only_look; /* take no lock, change nothing and use no plugin */
 };
 
 struct supervisor {
 	const struct settings *settings;
 	struct event_base *base;
-	struct store *store;
+	struct node *node;
+	struct control *control;
 	struct children *children;
 	struct plugin_process *process; /* NULL unless we run the plugin */
 	struct plugin_link *link;       /* NULL if there is no plugin */
@@ -40,6 +43,8 @@ struct supervisor {
 
 	/* Private. */
 	struct signals *signals;
+	struct recovery *recovery;
+	struct calls *calls;
 	struct confinement *confinement;
 	struct endpoint endpoint;
 	bool on_terminal;

@@ -84,7 +84,8 @@ static int take_volume(struct op *op, struct wire_span volume)
 	/* The user's entries come last, and so win. */
 	entries_copy(&context, ENTRIES_FIELD, volume, VOLUME_CONTEXT);
 	wire_append(&context, managed->context.data, managed->context.size);
-	if (!id || context.failed || wire_buffer_set(&managed->context, wire_buffer_span(&context)) ||
+	if (!id || context.failed ||
+	    wire_buffer_set(&managed->context, wire_buffer_span(&context)) ||
 	    volume_set_id(&op->node->ledger, op->volume, id) < 0)
 		return err_nomem(&op->err);
 	log_info("volume '%s': created with id '%s'", op->volume->name, id);
@@ -100,7 +101,8 @@ static void created(struct op *op)
 			volume_unmanage(op->volume);
 			checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
 		}
-	} else if (take_volume(op, wire_find(wire_buffer_span(&op->reply->message), CREATED_VOLUME))) {
+	} else if (take_volume(op,
+			       wire_find(wire_buffer_span(&op->reply->message), CREATED_VOLUME))) {
 		op_fail(op);
 	} else {
 		save_and_go_on(op, STORE_NEW_WORK, op->after_controller);
@@ -170,8 +172,8 @@ static void attached(struct op *op)
 	if (!answered_ok(op, CSI_CONTROLLER_PUBLISH_VOLUME))
 		return;
 	wire_buffer_free(&managed->publish_context);
-	entries_copy(&managed->publish_context, ENTRIES_FIELD, wire_buffer_span(&op->reply->message),
-		     ATTACHED_CONTEXT);
+	entries_copy(&managed->publish_context, ENTRIES_FIELD,
+		     wire_buffer_span(&op->reply->message), ATTACHED_CONTEXT);
 	if (managed->publish_context.failed) {
 		op_fail_nomem(op);
 		return;

@@ -27,7 +27,8 @@ static size_t needed_length(const struct op *op, const struct site *site)
 {
 	size_t length = strlen(site->path);
 
-	if (site->level == LEVEL_STAGE || (op->node->settings->create_target && !site->traits.block))
+	if (site->level == LEVEL_STAGE ||
+	    (op->node->settings->create_target && !site->traits.block))
 		return length;
 	return path_parent_length(site->path, length);
 }
@@ -73,7 +74,8 @@ void dirs_make(struct op *op, const struct site *site, op_fn *next)
 {
 	/* A workload on a plain host must be able to pass through a target's parents. */
 	struct job job = { .kind = JOB_MAKE_DIR,
-			   .make = { existing_length(op, site), site->level == LEVEL_STAGE ? 0750 : 0755 } };
+			   .make = { existing_length(op, site),
+				     site->level == LEVEL_STAGE ? 0750 : 0755 } };
 	size_t length = needed_length(op, site);
 	char path[PATH_MAX];
 

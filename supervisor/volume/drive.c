@@ -9,7 +9,9 @@
 #include "supervisor/volume/walk.h"
 
 /* A step that is needed more often than this is being undone by somebody. */
-enum { ATTEMPTS_MAX = MOUNT_VIEW_MAX + 1 };
+enum {
+	ATTEMPTS_MAX = MOUNT_VIEW_MAX + 1
+};
 
 bool drive_has_request(const struct op *op, bool rising)
 {

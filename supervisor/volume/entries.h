@@ -6,7 +6,9 @@
 #include "nsutil/err.h"
 #include "proto/wire.h"
 
-enum { ENTRIES_FIELD = 1 };
+enum {
+	ENTRIES_FIELD = 1
+};
 
 /* Appends the entries of map `from` in `message` as map `to`. */
 void entries_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from);

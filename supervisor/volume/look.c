@@ -67,8 +67,8 @@ static void probed(struct op *op)
 	enum sight ailment = diagnose(op->result, &seen->view.stacks[seen->probed].top);
 
 	if (ailment != SIGHT_OK && ailment != site->ailment)
-		log_warn("volume '%s': the mount at '%s' %s", volume_label(site->volume), site->path,
-			 ailment == SIGHT_HUNG ? "does not answer" : "is dead");
+		log_warn("volume '%s': the mount at '%s' %s", volume_label(site->volume),
+			 site->path, ailment == SIGHT_HUNG ? "does not answer" : "is dead");
 	site->ailment = ailment;
 	site->ailing_device = seen->view.stacks[0].top.device;
 	seen->probed = ailment == SIGHT_OK ? seen->probed + 1 : MOUNT_VIEW_MAX;

@@ -13,7 +13,8 @@ enum look_depth {
  * the answer is nearer; so a step begins `if (!look_at(op, site, depth, itself)) return;`. A path
  * that cannot be reached is looked up in the mount table instead. */
 bool look_at(struct op *op, struct site *site, enum look_depth depth, op_fn *again);
-bool look_at_targets(struct op *op, const struct site *staging, enum look_depth depth, op_fn *again);
+bool look_at_targets(struct op *op, const struct site *staging, enum look_depth depth,
+		     op_fn *again);
 
 /* After something may have changed it. */
 void look_again(struct site *site);

@@ -39,8 +39,9 @@ static void record_down(struct op *op, struct site *site)
 static void explain(struct op *op, const struct site *site)
 {
 	if (op->reply->code == GRPC_OK) {
-		err_fill(&op->err, ERR_PENDING, 0, "the plugin answered OK, but '%s%s' is still mounted",
-			 site->path, site->seen->view.stacks[0].below);
+		err_fill(&op->err, ERR_PENDING, 0,
+			 "the plugin answered OK, but '%s%s' is still mounted", site->path,
+			 site->seen->view.stacks[0].below);
 		return;
 	}
 	/* It may quote the mount's options, which the request that made the mount has. */
@@ -71,7 +72,8 @@ static void judge(struct op *op)
 		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
 			 site->level == LEVEL_STAGE ? "unstaged" : "unpublished", site->path);
 
-	bool stranger = op->phase_before == PHASE_DOWN && !site->established && !op->volume->managed;
+	bool stranger =
+		op->phase_before == PHASE_DOWN && !site->established && !op->volume->managed;
 	if (success || stranger || (hopeless && reply->code == GRPC_NOT_FOUND))
 		record_down(op, site);
 	if (own) {

@@ -41,9 +41,10 @@ int managed_put_secrets(struct op *op, uint32_t field)
 		return err_nomem(&op->err);
 	if (!managed_has_secrets(op->node, op->volume, op->secrets))
 		return err_set(&op->err, ERR_STATE, 0, "it needs its secrets; give --secrets FILE");
-	entries_copy(&op->outgoing, field,
-		     wire_buffer_span(managed->secrets.size ? &managed->secrets : &op->node->secrets),
-		     ENTRIES_FIELD);
+	entries_copy(
+		&op->outgoing, field,
+		wire_buffer_span(managed->secrets.size ? &managed->secrets : &op->node->secrets),
+		ENTRIES_FIELD);
 	return 0;
 }
 
@@ -56,8 +57,8 @@ static int compose(struct op *op, struct site *site)
 
 	wire_buffer_free(out);
 	wire_put_bytes(out, REQUEST_ID_FIELD, op->volume->id, strlen(op->volume->id));
-	entries_copy(out, REQUEST_PUBLISH_CONTEXT_FIELD, wire_buffer_span(&managed->publish_context),
-		     ENTRIES_FIELD);
+	entries_copy(out, REQUEST_PUBLISH_CONTEXT_FIELD,
+		     wire_buffer_span(&managed->publish_context), ENTRIES_FIELD);
 	if (site->staging_path)
 		wire_put_bytes(out, layout->staging_path, site->staging_path,
 			       strlen(site->staging_path));
@@ -118,7 +119,8 @@ static struct site *new_staging(struct op *op)
 		return site;
 	if (length >= PATH_MAX || ledger_site_around(&node->ledger, path) ||
 	    ledger_site_within(&node->ledger, path)) {
-		err_fill(&op->err, ERR_CONFLICT, 0, "its staging path is taken; set --staging-root");
+		err_fill(&op->err, ERR_CONFLICT, 0,
+			 "its staging path is taken; set --staging-root");
 		return NULL;
 	}
 	site = site_new(&node->ledger, op->volume, LEVEL_STAGE, path);
@@ -198,7 +200,8 @@ static bool raise_wanted(struct op *op)
 			return true;
 	}
 	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->level == LEVEL_PUBLISH && site->wanted && raise_if_needed(op, staging, site))
+		if (site->level == LEVEL_PUBLISH && site->wanted &&
+		    raise_if_needed(op, staging, site))
 			return true;
 	return false;
 }
@@ -213,13 +216,15 @@ static void converge(struct op *op)
 	if (op->failed || !managed) {
 		op->relay = false;
 		op->converged(op);
-	} else if (!node_has_plugin(op->node)) {
+	} else if (!node_has_plugin(op->node) ||
+		   !link_facts(op->node->link)->known[ASK_CONTROLLER]) {
 		op_fail_with(op, ERR_PLUGIN_DOWN, "the plugin is not ready");
 	} else if (!volume->id) {
 		controller_create(op, converge);
 	} else if (lower_unwanted(op)) {
 		return;
-	} else if (managed->attachment != (managed->goal == GOAL_ATTACHED ? PHASE_UP : PHASE_DOWN)) {
+	} else if (managed->attachment !=
+		   (managed->goal == GOAL_ATTACHED ? PHASE_UP : PHASE_DOWN)) {
 		drive_to(op, NULL, NULL, managed->goal == GOAL_ATTACHED ? NODE_READY : CREATED,
 			 converge);
 	} else if (managed->goal == GOAL_DELETED) {

@@ -105,7 +105,8 @@ static int open_parts(struct node *node, struct children *children, enum node_mo
 	const struct settings *settings = node->settings;
 	struct pool_limits limits = { settings->worker_timeout_ms, settings->call_timeout_ms };
 
-	if (settings->secrets && entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
+	if (mode == NODE_SERVING && settings->secrets &&
+	    entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
 		return -1;
 	if (mode != NODE_LOOKING && checkpoint_lock(&node->ledger, settings->state_dir, e) < 0)
 		return -1;
@@ -150,22 +151,27 @@ void node_wind_down(struct node *node)
 	}
 }
 
-void node_close(struct node *node)
+void node_halt(struct node *node)
 {
 	struct volume *volume;
 	struct err e;
 
 	if (!node)
 		return;
-	bool was_open = node->pool;
 	pool_free(node->pool);
 	node->pool = NULL;
 	TAILQ_FOREACH(volume, &node->ledger.volumes, entry) {
 		walk_discard(volume);
 		op_discard_all(volume);
 	}
-	if (node->ledger.store && was_open && store_sync(node->ledger.store, &e) < 0)
+	if (node->ledger.store && store_sync(node->ledger.store, &e) < 0)
 		log_warn("%s", e.msg);
+}
+
+void node_close(struct node *node)
+{
+	if (!node)
+		return;
 	store_close(node->ledger.store);
 	ledger_clear(&node->ledger);
 	roots_clear(&node->roots);

@@ -8,7 +8,9 @@
 #include "supervisor/volume/roots.h"
 #include "supervisor/worker/pool.h"
 
-enum { NODE_UNSTAGED_MEMORY = 128 };
+enum {
+	NODE_UNSTAGED_MEMORY = 128
+};
 
 struct node_parts {
 	const struct settings *settings;
@@ -26,7 +28,7 @@ struct node {
 	struct mntns ns;
 	struct roots roots;
 	struct ledger ledger;
-	struct pool *pool; /* NULL once the node is closing */
+	struct pool *pool;          /* NULL once the node is closing */
 	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
 
 	/* Hashes of the staging paths whose mounts were taken down last. */
@@ -43,7 +45,9 @@ enum node_mode {
 /* Locks the state directory, loads the checkpoint, notices a reboot and prepares the roots. While
  * another supervisor has the lock, fails with ERR_CONFLICT and has touched nothing. */
 struct node *node_open(const struct node_parts *parts, enum node_mode mode, struct err *e);
-/* Ends the operations that remain, as failed. Takes NULL. */
+/* Ends the workers, and the operations that remain as failed. Takes NULL. */
+void node_halt(struct node *node);
+/* Gives up the lock. An opened node must have been halted. Takes NULL. */
 void node_close(struct node *node);
 
 /* Interrupts work that a stop should not wait for. */

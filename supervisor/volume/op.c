@@ -287,7 +287,7 @@ void op_explain_reply(struct op *op, const char *method, enum level level)
 			 "%s was cancelled after --call-timeout, and its outcome is uncertain",
 			 path_last_name(method));
 	else
-		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s", path_last_name(method),
-			 text ? text : "");
+		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s",
+			 path_last_name(method), text ? text : "");
 	secret_free(text);
 }

@@ -18,7 +18,8 @@ struct op {
 	struct volume *volume;
 	bool only_looks; /* it leaves the volume's last error alone */
 
-	/* The outcome. With `relay`, the plugin's `answer` to the caller's request stands for it. */
+	/* The outcome. With `relay`, the plugin's `answer` to the caller's request stands for it.
+	 */
 	bool failed, relay;
 	struct err err;
 	struct grpc_reply *answer;
@@ -52,7 +53,11 @@ struct op {
 
 	/* Private. */
 	TAILQ_ENTRY(op) entry;
-	enum { OP_WAITING, OP_RUNNING, OP_PARKED } place;
+	enum {
+		OP_WAITING,
+		OP_RUNNING,
+		OP_PARKED
+	} place;
 	op_fn *next, *ended;
 	struct event *event;
 	struct grpc_invocation *invocation;

@@ -28,15 +28,15 @@ int propagation_check(const struct roots *roots, const struct root *root,
 		       root->name, fault, roots->preset->propagation_remedy);
 }
 
-static int check_apart(const struct roots *roots, const char *what, const char *path,
-		       struct err *e)
+static int check_apart(const struct roots *roots, const char *what, const char *path, struct err *e)
 {
 	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
 		if (root->path[1] && path_overlaps(root->path, path))
-			return err_set(e, ERR_INVALID, 0,
-				       "%s '%s' and the root '%s' are nested, so deleting or mounting "
-				       "over one would reach the other; move them apart",
-				       what, path, root->name);
+			return err_set(
+				e, ERR_INVALID, 0,
+				"%s '%s' and the root '%s' are nested, so deleting or mounting "
+				"over one would reach the other; move them apart",
+				what, path, root->name);
 	return 0;
 }
 
@@ -58,7 +58,8 @@ int roots_check_layout(const struct roots *roots, const char *state_dir, const c
 		return 0;
 	path[length] = '\0';
 	if (path_below(path, state))
-		log_warn("the state directory '%s' is beside the socket, where %s deletes everything "
+		log_warn("the state directory '%s' is beside the socket, where %s deletes "
+			 "everything "
 			 "when the plugin stops; set --state-dir",
 			 state, roots->preset->name);
 	return check_apart(roots, "the socket's directory", path, e);

@@ -81,15 +81,17 @@ static int remember_request(struct op *op, struct site *site)
 	if (site->traits.block != op->request->traits.block)
 		site_forget_mounts(site);
 	site->traits = op->request->traits;
-	return wire_buffer_set(&site->request, wire_buffer_span(&stripped)) < 0 ? err_nomem(&op->err)
-										: 0;
+	return wire_buffer_set(&site->request, wire_buffer_span(&stripped)) < 0
+		       ? err_nomem(&op->err)
+		       : 0;
 }
 
 static int remember_secrets(struct op *op, struct site *site)
 {
 	struct wire_span whole = wire_buffer_span(&op->outgoing);
 
-	if (wire_buffer_set(&site->secret_request, site->traits.had_secrets ? whole : WIRE_SPAN(NULL, 0)))
+	if (wire_buffer_set(&site->secret_request,
+			    site->traits.had_secrets ? whole : WIRE_SPAN(NULL, 0)))
 		return err_nomem(&op->err);
 	return 0;
 }
@@ -148,7 +150,8 @@ static void record_refusal(struct op *op, struct site *site)
 	op_explain_reply(op, request_layouts[site->level].raise_method, site->level);
 	if (!site->established) {
 		/* A mount that was there before the call is not this call's to undo. */
-		if (first && (op->before->view.count > 0 || (reply_is_rejection(op->reply) && !mounted)))
+		if (first &&
+		    (op->before->view.count > 0 || (reply_is_rejection(op->reply) && !mounted)))
 			site_give_up(site);
 		else if (!reply_is_uncertain(op->reply))
 			site->wanted = false;

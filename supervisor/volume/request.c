@@ -10,7 +10,12 @@
 #define EPHEMERAL_KEY "csi.storage.k8s.io/ephemeral"
 #define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
 
-enum { CAPABILITY_MOUNT = 2, MOUNT_FLAGS = 2, MOUNT_GROUP = 3, SHORTEST_SECRET = 3 };
+enum {
+	CAPABILITY_MOUNT = 2,
+	MOUNT_FLAGS = 2,
+	MOUNT_GROUP = 3,
+	SHORTEST_SECRET = 3
+};
 
 const struct request_layout request_layouts[LEVEL_COUNT] = {
 	[LEVEL_ATTACH] = { CSI_CONTROLLER_PUBLISH_VOLUME, CSI_CONTROLLER_UNPUBLISH_VOLUME, "attach",
@@ -111,9 +116,11 @@ static int take_rising(struct request *request, struct wire_span message,
 
 	if (parts->capability) {
 		request->traits = traits_of(parts);
-		struct wish_sources sources = { settings,          facts->mount_group,
-						parts->capability, &request->traits,
-						message,           request_layouts[request->level].context };
+		struct wish_sources sources = {
+			settings,          facts->mount_group,
+			parts->capability, &request->traits,
+			message,           request_layouts[request->level].context
+		};
 		/* A stage only passes the group on; the publish that follows reports a bad key. */
 		if (wish_decide(&sources, &decision, e) < 0 && request->level == LEVEL_PUBLISH)
 			return -1;
@@ -126,7 +133,8 @@ static int take_rising(struct request *request, struct wire_span message,
 		snprintf(group, sizeof group, "%u", decision.group);
 
 	bool only_we_asked = settings->mount_group && !facts->mount_group;
-	if (edit_for_plugin(request, message, decision.hand_over || only_we_asked ? group : NULL) < 0)
+	if (edit_for_plugin(request, message, decision.hand_over || only_we_asked ? group : NULL) <
+	    0)
 		return err_set(e, ERR_INVALID, 0, "the request cannot be decoded");
 	request->complete = parts->capability;
 	return 0;
@@ -135,13 +143,15 @@ static int take_rising(struct request *request, struct wire_span message,
 static int take(struct request *request, struct wire_span message, const struct settings *settings,
 		const struct plugin_facts *facts, struct err *e)
 {
-	const ProtobufCMessageDescriptor *type = &csi__v1__node_unpublish_volume_request__descriptor;
+	const ProtobufCMessageDescriptor *type =
+		&csi__v1__node_unpublish_volume_request__descriptor;
 	int result = 0;
 
 	/* The two inverses have the same fields. */
 	if (request->rising)
-		type = request->level == LEVEL_STAGE ? &csi__v1__node_stage_volume_request__descriptor
-						     : &csi__v1__node_publish_volume_request__descriptor;
+		type = request->level == LEVEL_STAGE
+			       ? &csi__v1__node_stage_volume_request__descriptor
+			       : &csi__v1__node_publish_volume_request__descriptor;
 
 	ProtobufCMessage *decoded =
 		protobuf_c_message_unpack(type, &csi_allocator, message.size, message.data);
@@ -244,7 +254,8 @@ void redact_values(char *text, struct wire_span message, uint32_t field)
 void request_redact(char *text, enum level level, struct wire_span message)
 {
 	const struct request_layout *layout = &request_layouts[level];
-	struct wire_span mount = wire_find(wire_find(message, layout->capability), CAPABILITY_MOUNT);
+	struct wire_span mount =
+		wire_find(wire_find(message, layout->capability), CAPABILITY_MOUNT);
 	struct wire_field field;
 
 	redact_map(text, message, layout->secrets, false);

@@ -4,7 +4,9 @@
 #include "supervisor/ledger/ledger.h"
 #include "supervisor/plugin/facts.h"
 
-enum { REQUEST_ID_MAX = 2048 };
+enum {
+	REQUEST_ID_MAX = 2048
+};
 
 /* Field numbers of the request that goes up; 0 where it has none. */
 struct request_layout {
@@ -13,7 +15,11 @@ struct request_layout {
 	uint32_t path, staging_path, capability, read_only, secrets, context;
 };
 
-enum { REQUEST_ID_FIELD = 1, REQUEST_PUBLISH_CONTEXT_FIELD = 2, REQUEST_LOWER_PATH_FIELD = 2 };
+enum {
+	REQUEST_ID_FIELD = 1,
+	REQUEST_PUBLISH_CONTEXT_FIELD = 2,
+	REQUEST_LOWER_PATH_FIELD = 2
+};
 
 extern const struct request_layout request_layouts[LEVEL_COUNT];
 

@@ -111,8 +111,8 @@ static const char *below_root(const struct roots *roots, enum level level, const
 	return best;
 }
 
-static int match(const struct roots *roots, enum level level, const char *clean,
-		 char out[PATH_MAX], struct err *e)
+static int match(const struct roots *roots, enum level level, const char *clean, char out[PATH_MAX],
+		 struct err *e)
 {
 	const struct root *root = NULL;
 	const char *below = roots->count ? below_root(roots, level, clean, &root) : clean;

@@ -11,7 +11,9 @@
 #include "supervisor/config/settings.h"
 #include "supervisor/machine/machine.h"
 
-enum { ROOTS_MAX = 16 };
+enum {
+	ROOTS_MAX = 16
+};
 
 struct root {
 	char *name; /* as configured */

@@ -46,8 +46,8 @@ static int judge(const struct walk *walk, const struct job_result *result, struc
 	}
 	*e = done ? own->error : result->err;
 
-	bool unfinished = done ? own->outcome == OWN_CANCELLED
-			       : walk->interrupted || e->kind == ERR_PENDING;
+	bool unfinished =
+		done ? own->outcome == OWN_CANCELLED : walk->interrupted || e->kind == ERR_PENDING;
 	bool error = !done || own_outcome_is_error(own->outcome);
 	log_line(error || unfinished ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 		 "volume '%s': ownership is not applied at '%s': %s", label, walk->path, e->msg);

@@ -20,7 +20,8 @@ static const char *policy_objection(const struct wish_sources *sources, bool fro
 		return "--fs-group-policy is None";
 	case FS_GROUP_POLICY_RWO_WITH_FS_TYPE:
 		if (!capability->mount || !*capability->mount->fs_type)
-			return "--fs-group-policy is ReadWriteOnceWithFSType, and it has no fs type";
+			return "--fs-group-policy is ReadWriteOnceWithFSType, and it has no fs "
+			       "type";
 		if (is_multi_node(capability))
 			return "--fs-group-policy is ReadWriteOnceWithFSType, and it is multi-node";
 		break;
@@ -53,7 +54,8 @@ static int decide_group(const struct wish_sources *sources, bool from_key,
 	}
 	wish->has_group = !decision->withheld;
 	if (wish->has_group && from_request)
-		return own_parse_id("volume_mount_group", mount->volume_mount_group, &wish->group, e);
+		return own_parse_id("volume_mount_group", mount->volume_mount_group, &wish->group,
+				    e);
 	return 0;
 }
 

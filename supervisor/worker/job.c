@@ -92,7 +92,8 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 
 int worker_main(bool foreign)
 {
-	static const int given[] = { WORKER_SOCKET_FD, WORKER_PROC_FD, WORKER_NS_FD, WORKER_ROOT_FD };
+	static const int given[] = { WORKER_SOCKET_FD, WORKER_PROC_FD, WORKER_NS_FD,
+				     WORKER_ROOT_FD };
 	struct mntns ns = { foreign ? WORKER_NS_FD : -1, foreign ? WORKER_ROOT_FD : -1,
 			    WORKER_PROC_FD };
 	struct err e;

@@ -8,7 +8,12 @@
 
 /* A worker is this program, started with this argument and these descriptors. */
 #define WORKER_ARGUMENT "--internal-worker"
-enum { WORKER_SOCKET_FD = 3, WORKER_PROC_FD, WORKER_NS_FD, WORKER_ROOT_FD };
+enum {
+	WORKER_SOCKET_FD = 3,
+	WORKER_PROC_FD,
+	WORKER_NS_FD,
+	WORKER_ROOT_FD
+};
 
 enum job_kind {
 	JOB_INSPECT,
@@ -40,7 +45,12 @@ struct job {
 	char path[PATH_MAX]; /* clean */
 };
 
-enum job_status { JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_HUNG };
+enum job_status {
+	JOB_RUNNING,
+	JOB_DONE,
+	JOB_FAILED,
+	JOB_HUNG
+};
 
 struct job_result {
 	enum job_status status;

@@ -16,7 +16,11 @@ enum {
 	IDLE_MS = 3000
 };
 
-enum job_class { CLASS_WORK, CLASS_PROBE, CLASS_COUNT };
+enum job_class {
+	CLASS_WORK,
+	CLASS_PROBE,
+	CLASS_COUNT
+};
 
 enum worker_state {
 	WORKER_IDLE,
@@ -182,7 +186,8 @@ static void on_exit_of_worker(void *arg, pid_t pid, int status)
 
 	/* An interrupted walk answers and exits in one breath. */
 	while (worker->task && worker->state < WORKER_DYING &&
-	       recv(worker->socket, &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0 && receive(worker))
+	       recv(worker->socket, &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0 &&
+	       receive(worker))
 		;
 
 	bool owed = worker->task && worker->state != WORKER_STUCK;
@@ -235,8 +240,8 @@ static struct worker *worker_new(struct pool *pool, struct err *e)
 	worker->pool = pool;
 	worker->socket = worker_spawn(pool->ns, &worker->pid, e);
 	if (worker->socket >= 0) {
-		worker->readable =
-			event_new(pool->base, worker->socket, EV_READ | EV_PERSIST, on_readable, worker);
+		worker->readable = event_new(pool->base, worker->socket, EV_READ | EV_PERSIST,
+					     on_readable, worker);
 		worker->timer = evtimer_new(pool->base, on_timer, worker);
 		if (worker->readable && worker->timer && event_add(worker->readable, NULL) == 0) {
 			children_watch(pool->children, &worker->watch, worker->pid,

@@ -1,6 +1,7 @@
 /* spawn.h: starts a worker process.
  *
- * It is a fresh run of this program and not a fork, so it holds none of the supervisor's secrets. */
+ * It is a fresh run of this program and not a fork, so it holds none of the supervisor's secrets.
+ */
 #pragma once
 
 #include <sys/types.h>
