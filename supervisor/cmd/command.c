@@ -54,5 +54,15 @@ const struct command commands[] = {
 	  .details = "Give at least one of --owner, --fs-group and --mode. Entries that are right\n"
 		     "already are not written, and no link or mount below DIR is followed.\n",
 	  .example = "nssup own /data --fs-group 999 --fs-group-change OnRootMismatch" },
+	{ .name = "package",
+	  .scope = FOR_PACKAGE | FOR_RUN,
+	  .run = command_package,
+	  .min_operands = 1,
+	  .max_operands = INT_MAX,
+	  .plugin = PLUGIN_OPTIONAL,
+	  .usage = "TARGET [ARG...] [options] [-- PLUGIN [ARG...]]",
+	  .summary = "write what an orchestrator needs to run a driver under nssup",
+	  .details = "The options of 'nssup run' become the settings of what is written.\n",
+	  .example = "nssup package swarm --image my-driver:1.0 --output plugin -- /driver" },
 	{ .name = NULL },
 };

@@ -43,6 +43,7 @@ struct command {
 extern const struct command commands[];
 
 command_fn command_own;
+command_fn command_package;
 command_fn command_recover;
 command_fn command_run;
 command_fn command_status;

@@ -97,6 +97,13 @@ const struct option_spec options[] = {
 	{ "read-only", OPTION_FLAG, FIELD(read_only), FOR_VOLUME,
 	  .help = "publish read-only" },
 
+	{ "output", OPTION_TEXT, FIELD(output), FOR_PACKAGE, "PATH",
+	  .help = "where to write the package" },
+	{ "name", OPTION_TEXT, FIELD(name), FOR_PACKAGE, "NAME",
+	  .help = "the driver's name" },
+	{ "image", OPTION_TEXT, FIELD(image), FOR_PACKAGE, "IMAGE",
+	  .help = "the driver's container image" },
+
 	{ "dry-run", OPTION_FLAG, FIELD(dry_run), FOR_RECOVER | FOR_OWN,
 	  .help = "show what would be done, and change nothing" },
 	{ "json", OPTION_FLAG, FIELD(json), FOR_STATUS | FOR_RECOVER | FOR_VOLUME | FOR_OWN,

@@ -19,7 +19,8 @@ enum option_scope {
 	FOR_STATUS = 1 << 1,
 	FOR_RECOVER = 1 << 2,
 	FOR_VOLUME = 1 << 3,
-	FOR_OWN = 1 << 4
+	FOR_OWN = 1 << 4,
+	FOR_PACKAGE = 1 << 5
 };
 
 /* Where a value came from, weakest first. */
@@ -107,6 +108,8 @@ struct settings {
 	char *fs_type;
 	int access_mode; /* the number of CSI's VolumeCapability.AccessMode.Mode */
 	bool block, read_only;
+
+	char *output, *name, *image;
 
 	enum option_scope scope;
 	unsigned char sources[SETTINGS_MAX_OPTIONS]; /* by row of the option table */

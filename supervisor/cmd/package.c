@@ -1,0 +1,46 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "supervisor/config/spelling.h"
+#include "supervisor/package/package.h"
+
+static const struct package_target {
+	const char *name;
+	command_fn *write;
+	int max_operands; /* after the target's name */
+} targets[] = {
+	{ .name = NULL },
+};
+
+static const struct package_target *find_target(const char *name, struct err *e)
+{
+	char known[128] = "";
+
+	for (const struct package_target *target = targets; target->name; target++) {
+		size_t used = strlen(known);
+
+		if (spelling_same(name, strlen(name), target->name, strlen(target->name)))
+			return target;
+		snprintf(known + used, sizeof known - used, "%s%s", used ? "|" : "", target->name);
+	}
+	err_fill(e, ERR_INVALID, 0, "the target '%.100s' is not one of %s", name, known);
+	return NULL;
+}
+
+int command_package(const struct settings *settings, const struct arguments *arguments,
+		    struct err *e)
+{
+	const struct package_target *target = find_target(arguments->operands[0], e);
+	const struct arguments rest = { .operands = arguments->operands + 1,
+					.operand_count = arguments->operand_count - 1,
+					.plugin = arguments->plugin };
+
+	if (!target)
+		return -1;
+	if (rest.operand_count > target->max_operands)
+		return err_set(e, ERR_INVALID, 0,
+			       "unexpected argument '%.100s'; the plugin's command line goes after "
+			       "'--'",
+			       rest.operands[target->max_operands]);
+	return target->write(settings, &rest, e);
+}

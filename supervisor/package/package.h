@@ -1,0 +1,7 @@
+/* package.h: the targets of `nssup package`, each a row of the table in cmd/package.c.
+ *
+ * A target gets the operands that follow its name. The command also takes every option of `run`,
+ * for the target to pass on to the supervisor that it packages. */
+#pragma once
+
+#include "supervisor/cmd/command.h"
