@@ -9,6 +9,7 @@
 #include "supervisor/cmd/help.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/spelling.h"
+#include "supervisor/package/bundle.h"
 #include "supervisor/worker/job.h"
 
 /* Otherwise the checkpoint could become descriptor 2, and have log lines written into it. */
@@ -101,6 +102,7 @@ static int dispatch(char **words, struct err *e)
 
 int main(int argc, char **argv)
 {
+	bundle_settle();
 	if (argc > 1 && strcmp(argv[1], WORKER_ARGUMENT) == 0)
 		return worker_main(argc > 2);
 	/* Requests to the supervisor may hold secrets. */

@@ -35,6 +35,11 @@ def nssup(variant=None):
     return directory(variant) / "nssup"
 
 
+def bundle():
+    """The directory that `make dist` builds."""
+    return directory() / "dist"
+
+
 def tool(name):
     """The program built from selftests/tools/NAME.c."""
     return directory() / "selftests/tools" / name

@@ -1,14 +1,25 @@
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "supervisor/config/spelling.h"
+#include "supervisor/package/bundle.h"
 #include "supervisor/package/package.h"
+
+static int package_bundle(const struct settings *settings, const struct arguments *arguments,
+			  struct err *e)
+{
+	if (!settings->output || arguments->plugin)
+		return err_set(e, ERR_INVALID, 0, "usage: nssup package bundle --output DIR");
+	return bundle_copy(AT_FDCWD, settings->output, e);
+}
 
 static const struct package_target {
 	const char *name;
 	command_fn *write;
 	int max_operands; /* after the target's name */
 } targets[] = {
+	{ "bundle", package_bundle, 0 },
 	{ .name = NULL },
 };
 

@@ -7,6 +7,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "supervisor/package/bundle.h"
 #include "supervisor/worker/job.h"
 
 /* Returns an errno. The descriptors become WORKER_SOCKET_FD and those after it. */
@@ -26,7 +27,7 @@ static int spawn_with(const int *fds, int count, char *const *argv, pid_t *pid)
 									 WORKER_SOCKET_FD + i);
 	}
 	if (!error)
-		error = posix_spawn(pid, "/proc/self/exe", &actions, NULL, argv, environ);
+		error = posix_spawn(pid, bundle_self(), &actions, NULL, argv, environ);
 	for (int i = 0; i < count; i++)
 		fd_close(&copies[i]);
 	posix_spawn_file_actions_destroy(&actions);

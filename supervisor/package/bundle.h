@@ -1,0 +1,34 @@
+/* bundle.h: nssup with its own loader and libraries, which runs from any directory of any image.
+ *
+ *   nssup            a static launcher (scripts/launcher.c), which executes the next two
+ *   lib/ld.so        the loader, told to look only beside the program
+ *   lib/nssup        the program
+ *   lib/lib*.so.*    its libraries
+ *   licenses/        their terms
+ *
+ * The image's loader settings are meant for the plugin, so the launcher hides them behind a
+ * prefix, and the program puts them back. */
+#pragma once
+
+#include <limits.h>
+
+#include "nsutil/err.h"
+
+#define BUNDLE_LAUNCHER "nssup"
+#define BUNDLE_LOADER "lib/ld.so"
+#define BUNDLE_PROGRAM "lib/nssup"
+#define BUNDLE_VARIABLE "_NSSUP_LAUNCHER"
+#define BUNDLE_HIDDEN_PREFIX "_NSSUP_HIDDEN_"
+
+/* Takes the launcher's traces out of the environment. Call it first in main(). */
+void bundle_settle(void);
+
+/* What to execute for another nssup. In a bundle /proc/self/exe is only the loader. */
+const char *bundle_self(void);
+
+/* Finds the bundle that is running, or else the one that `make dist` put beside the program. */
+int bundle_find(char dir[PATH_MAX], struct err *e);
+
+/* Copies that bundle to `path`, which is made if need be. Each file is replaced at once, so it
+ * may be repeated, and done over a bundle that is in use. */
+int bundle_copy(int dir_fd, const char *path, struct err *e);
