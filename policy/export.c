@@ -1,0 +1,134 @@
+#include "policy/export.h"
+
+#include <ctype.h>
+#include <sys/capability.h>
+
+json_t *export_capabilities(uint64_t mask)
+{
+	json_auto_t *names = json_array();
+
+	for (cap_value_t number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
+		if (!(mask >> number & 1))
+			continue;
+
+		char *name = cap_to_name(number);
+		if (!name)
+			return NULL;
+		for (char *c = name; *c; c++)
+			*c = (char)toupper((unsigned char)*c);
+		/* One that has no name yet comes back as its number. */
+		bool failed = !isdigit((unsigned char)*name) &&
+			      json_array_append_new(names, json_string(name)) < 0;
+		cap_free(name);
+		if (failed)
+			return NULL;
+	}
+	return json_incref(names);
+}
+
+struct listing {
+	const struct profile_rule *others;
+	json_t *entries;
+	bool failed;
+};
+
+static const char *action_name(bool allow)
+{
+	return allow ? "SCMP_ACT_ALLOW" : "SCMP_ACT_ERRNO";
+}
+
+/* Takes `test`, which may be NULL. libseccomp refuses an entry that repeats the default. */
+static void add_entry(struct listing *out, json_t *names, bool allow, int error, json_t *test)
+{
+	json_auto_t *held = test;
+
+	if (allow == out->others->allow && (allow || error == out->others->error))
+		return;
+
+	json_t *entry = json_pack("{s:O, s:s}", "names", names, "action", action_name(allow));
+	out->failed |= !allow && json_object_set_new(entry, "errnoRet", json_integer(error)) < 0;
+	out->failed |= held && json_object_set_new(entry, "args", json_pack("[O]", held)) < 0;
+	out->failed |= json_array_append_new(out->entries, entry) < 0;
+}
+
+static json_t *comparison(struct listing *out, const char *op, unsigned arg, uint64_t value,
+			  uint64_t second)
+{
+	json_t *test = json_pack("{s:i, s:I, s:I, s:s}", "index", (int)arg, "value",
+				 (json_int_t)value, "valueTwo", (json_int_t)second, "op", op);
+
+	out->failed |= !test;
+	return test;
+}
+
+static void add_conditional(struct listing *out, json_t *names, const struct profile_rule *rule)
+{
+	const struct profile_condition *when = &rule->when;
+
+	if (when->mask == UINT64_MAX) {
+		add_entry(out, names, true, 0,
+			  comparison(out, "SCMP_CMP_EQ", when->arg, when->equals, 0));
+		add_entry(out, names, false, rule->error,
+			  comparison(out, "SCMP_CMP_NE", when->arg, when->equals, 0));
+		return;
+	}
+	add_entry(out, names, true, 0,
+		  comparison(out, "SCMP_CMP_MASKED_EQ", when->arg, when->mask, when->equals));
+	/* There is no masked "not equal", but the condition fails if any one bit differs. */
+	for (uint64_t bit = 1; bit; bit <<= 1)
+		if (when->mask & bit)
+			add_entry(out, names, false, rule->error,
+				  comparison(out, "SCMP_CMP_MASKED_EQ", when->arg, bit,
+					     ~when->equals & bit));
+}
+
+static bool is_first_of_its_rule(const struct profile *profile, size_t index)
+{
+	for (size_t i = 0; i < index; i++)
+		if (profile->syscalls[i].rule == profile->syscalls[index].rule)
+			return false;
+	return true;
+}
+
+static int add_rule(struct listing *out, const struct profile *profile,
+		    const struct profile_rule *rule, struct err *e)
+{
+	const struct profile_condition *when = &rule->when;
+	json_auto_t *names = json_array();
+
+	if ((when->mask == UINT64_MAX ? when->equals : when->mask) > INT64_MAX)
+		return err_set(e, ERR_INVALID, 0,
+			       "%s: a condition on the top bit of 64 cannot be exported; give a "
+			       "narrower 'mask'",
+			       rule->origin);
+	for (size_t i = 0; i < profile->syscall_count; i++)
+		if (profile->syscalls[i].rule == rule &&
+		    json_array_append_new(names, json_string(profile->syscalls[i].name)) < 0)
+			return err_nomem(e);
+	if (when->mask)
+		add_conditional(out, names, rule);
+	else
+		add_entry(out, names, rule->allow, rule->error, NULL);
+	return 0;
+}
+
+json_t *export_seccomp(const struct profile *profile, struct err *e)
+{
+	const struct profile_rule *others = profile->other_syscalls;
+	json_auto_t *seccomp = json_pack("{s:s}", "defaultAction", action_name(others->allow));
+	json_auto_t *entries = json_array();
+	struct listing out = { .others = others, .entries = entries };
+
+	for (size_t i = 0; i < profile->syscall_count; i++)
+		if (is_first_of_its_rule(profile, i) &&
+		    add_rule(&out, profile, profile->syscalls[i].rule, e) < 0)
+			return NULL;
+	if (out.failed ||
+	    (!others->allow &&
+	     json_object_set_new(seccomp, "defaultErrnoRet", json_integer(others->error)) < 0) ||
+	    json_object_set(seccomp, "syscalls", entries) < 0) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	return json_incref(seccomp);
+}
