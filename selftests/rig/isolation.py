@@ -40,6 +40,14 @@ def scratch():
     return _scratch
 
 
+def make_scratch():
+    """For call(), and for a virtual machine, which needs no namespaces."""
+    global _scratch
+    _scratch = pathlib.Path(SCRATCH_PREFIX + os.urandom(4).hex())
+    _scratch.mkdir()
+    kernel.mount("scratch", _scratch, "tmpfs", data="mode=755")
+
+
 def _is_backed_by_scratch(fd):
     status = fcntl.ioctl(fd, LOOP_GET_STATUS64, bytes(232))
     return struct.unpack_from("Q", status)[0] == scratch().stat().st_dev
@@ -129,9 +137,7 @@ def _keep(function, limit):
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     kernel.mount("run", "/run", "tmpfs", data="mode=755")
-    _scratch = pathlib.Path(SCRATCH_PREFIX + os.urandom(4).hex())
-    _scratch.mkdir()
-    kernel.mount("scratch", _scratch, "tmpfs", data="mode=755")
+    make_scratch()
     try:
         return _supervise(lambda: _init(function), limit)
     finally:

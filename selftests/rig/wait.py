@@ -1,9 +1,10 @@
 """Waiting for a condition."""
 
+import os
 import time
 
 # Long enough for a heavily loaded machine: only a failing test waits this long.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("NSSUP_PATIENCE", 60))
 
 
 def wait_for(condition, what=None, timeout=PATIENCE):
