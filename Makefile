@@ -7,7 +7,7 @@ BUILD ?= $(if $(filter release,$(VARIANT)),build,build/$(VARIANT))
 PKG_CONFIG ?= pkg-config
 
 PACKAGES := libnghttp2 libevent_core libprotobuf-c mount libnl-3.0 libseccomp libcap yaml-0.1 \
-	jansson zlib
+	jansson zlib libevent_extra
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wmissing-prototypes $(if $(WERROR),-Werror)

@@ -122,3 +122,11 @@ int grpc_socket_listen(const char *address, mode_t mode, struct err *e)
 		return err_sys(e, "cannot listen on '%s'", path);
 	return fd_take(&fd);
 }
+
+bool grpc_socket_is_at(const char *path, const struct stat *identity)
+{
+	struct stat found;
+
+	return lstat(path, &found) == 0 && found.st_dev == identity->st_dev &&
+	       found.st_ino == identity->st_ino;
+}

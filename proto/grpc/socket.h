@@ -4,7 +4,8 @@
  * sockaddr_un needs /proc. Descriptors are non-blocking and close-on-exec. */
 #pragma once
 
-#include <sys/types.h>
+#include <stdbool.h>
+#include <sys/stat.h>
 
 #include "nsutil/err.h"
 
@@ -15,6 +16,9 @@ const char *grpc_socket_path(const char *address);
  * a socket that nobody listens on. A live socket, or a file of another type, stays as it is and
  * gives ERR_CONFLICT. The caller removes the file when it is done. */
 int grpc_socket_listen(const char *address, mode_t mode, struct err *e);
+
+/* Whether `path` is still the file that lstat() found there, and not somebody else's socket. */
+bool grpc_socket_is_at(const char *path, const struct stat *identity);
 
 /* Never blocks. Failure is ERR_PLUGIN_DOWN, with e->sys ENOENT or ECONNREFUSED if nobody listens
  * and EAGAIN if the listener's queue is full. */

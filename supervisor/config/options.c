@@ -39,6 +39,13 @@ const struct option_spec options[] = {
 	{ "secrets", OPTION_TEXT, FIELD(secrets), FOR_NODE, "FILE",
 	  .help = "YAML file of secrets for the calls that nssup makes itself" },
 
+	{ "registration-dir", OPTION_TEXT, FIELD(registration_dir), FOR_RUN, "DIR",
+	  .help = "register with kubelet, whose plugins_registry this is" },
+	{ "registration-path", OPTION_SOCKET, FIELD(registration_path), FOR_RUN, "PATH",
+	  .help = "--listen as kubelet sees it (default: the same path)" },
+	{ "http-endpoint", OPTION_TEXT, FIELD(http_endpoint), FOR_RUN, "[HOST:]PORT",
+	  .help = "serve /healthz, /readyz and /metrics; a bare port is on loopback" },
+
 	{ "call-timeout", OPTION_DURATION, FIELD(call_timeout_ms), FOR_NODE, "TIME", "10m",
 	  .help = "when to cancel a call that changes a volume", .least = 1 },
 	{ "worker-timeout", OPTION_DURATION, FIELD(worker_timeout_ms), FOR_NODE, "TIME", "10s",

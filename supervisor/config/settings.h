@@ -93,6 +93,9 @@ struct settings {
 	int64_t network_timeout_ms, stop_timeout_ms; /* 0 means do not wait */
 	char *secrets;                               /* the file's name */
 
+	char *registration_dir, *registration_path;
+	char *http_endpoint;
+
 	struct own_wish ownership; /* --owner, --fs-group, --mode and --fs-group-change */
 	enum fs_group_policy fs_group_policy;
 	bool mount_group;

@@ -66,6 +66,8 @@ static void finish(struct op *op)
 	op->failed = mend->failed;
 	op->err = mend->first_error;
 	op->only_looks = mend->terms->dry_run || (!mend->acted && !mend->failed);
+	if (!op->only_looks)
+		++*(mend->failed ? &op->node->recoveries_failed : &op->node->recoveries_done);
 	op_end(op);
 }
 

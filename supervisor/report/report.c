@@ -9,14 +9,6 @@
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
-/* From best to worst. */
-enum health {
-	HEALTH_OK,
-	HEALTH_MISSING,
-	HEALTH_HUNG,
-	HEALTH_DEAD
-};
-
 static const char *const health_names[] = { "ok", "missing", "hung", "dead" };
 static const enum health health_of[SIGHT_COUNT] = {
 	[SIGHT_OK] = HEALTH_OK,           [SIGHT_MISSING] = HEALTH_MISSING,
@@ -25,15 +17,16 @@ static const enum health health_of[SIGHT_COUNT] = {
 };
 
 struct summary {
-	enum health health;
-	bool unfinished, needs_secrets, ephemeral, block;
+	bool needs_secrets, ephemeral, block;
 	json_t *paths, *staging_paths, *target_paths;
 };
 
 json_t *report_text(const char *text)
 {
-	json_t *string = text ? json_string(text) : json_null();
+	if (!text)
+		return json_null();
 
+	json_t *string = json_string(text);
 	if (string)
 		return string;
 
@@ -82,10 +75,6 @@ static void add_site(struct summary *summary, const struct node *node, const str
 	mount_table_view(table, site->path, &view);
 
 	enum health health = health_of[site_sight(site, &view)];
-	if (health > summary->health)
-		summary->health = health;
-	summary->unfinished = summary->unfinished || site->phase != PHASE_UP || !site->wanted ||
-			      site->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
 	summary->needs_secrets =
 		summary->needs_secrets || (!site->volume->managed && site->wanted &&
 					   !site_has_secrets(node, site, WIRE_SPAN(NULL, 0)));
@@ -103,6 +92,35 @@ static void add_site(struct summary *summary, const struct node *node, const str
 					"pending_ownership", report_ownership(site)));
 }
 
+const char *report_health_name(enum health health)
+{
+	return health_names[health];
+}
+
+struct verdict report_verdict(const struct node *node, const struct volume *volume,
+			      const struct mount_table *table)
+{
+	struct verdict verdict = { .busy = volume_is_busy(volume) && node->ledger.store };
+	bool unfinished = volume->managed && managed_pending_call(volume);
+	const struct site *site;
+	struct mount_view view;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		if (!site_is_known(site))
+			continue;
+		mount_table_view(table, site->path, &view);
+
+		enum health health = health_of[site_sight(site, &view)];
+		if (health > verdict.health)
+			verdict.health = health;
+		unfinished = unfinished || site->phase != PHASE_UP || !site->wanted ||
+			     site->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
+	}
+	/* A call that is under way is nothing to act on. */
+	verdict.needs_attention = verdict.health != HEALTH_OK || (unfinished && !verdict.busy);
+	return verdict;
+}
+
 json_t *report_volume(const struct node *node, const struct volume *volume,
 		      const struct mount_table *table)
 {
@@ -111,25 +129,21 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 				   .target_paths = json_array() };
 	const struct site *site;
 
-	if (volume->managed) {
-		summary.unfinished = managed_pending_call(volume);
+	if (volume->managed)
 		summary.needs_secrets = !managed_has_secrets(node, volume, WIRE_SPAN(NULL, 0));
-	}
 	TAILQ_FOREACH(site, &volume->sites, entry)
 		if (site_is_known(site))
 			add_site(&summary, node, site, table);
 
-	/* A call that is under way is nothing to act on. */
-	bool busy = volume_is_busy(volume) && node->ledger.store;
-	bool attention = summary.health != HEALTH_OK || (summary.unfinished && !busy);
+	struct verdict verdict = report_verdict(node, volume, table);
 	return json_pack("{s:o, s:o, s:s, s:s, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o}", "id",
 			 report_text(volume->id), "name", report_text(volume->name), "state",
 			 machine_state_name(volume_state(volume)), "health",
-			 health_names[summary.health], "needs_attention", attention, "busy", busy,
-			 "needs_secrets", summary.needs_secrets, "ephemeral", summary.ephemeral,
-			 "block", summary.block, "last_error", report_text(volume->last_error),
-			 "staging_paths", summary.staging_paths, "target_paths",
-			 summary.target_paths, "paths", summary.paths);
+			 health_names[verdict.health], "needs_attention", verdict.needs_attention,
+			 "busy", verdict.busy, "needs_secrets", summary.needs_secrets, "ephemeral",
+			 summary.ephemeral, "block", summary.block, "last_error",
+			 report_text(volume->last_error), "staging_paths", summary.staging_paths,
+			 "target_paths", summary.target_paths, "paths", summary.paths);
 }
 
 json_t *report_volumes(const struct node *node, const struct mount_table *table, bool *healthy)

@@ -8,6 +8,24 @@
 #include "nsutil/mount/table.h"
 #include "supervisor/volume/node.h"
 
+/* From best to worst. */
+enum health {
+	HEALTH_OK,
+	HEALTH_MISSING,
+	HEALTH_HUNG,
+	HEALTH_DEAD,
+	HEALTH_COUNT
+};
+
+struct verdict {
+	enum health health; /* of its worst path */
+	bool busy, needs_attention;
+};
+
+struct verdict report_verdict(const struct node *node, const struct volume *volume,
+			      const struct mount_table *table);
+const char *report_health_name(enum health health);
+
 /* A JSON string, escaped if it is not UTF-8; JSON's null for NULL. */
 json_t *report_text(const char *text);
 

@@ -121,11 +121,7 @@ static void on_link_event(void *arg, enum link_event event)
 /* Leaves alone a socket that somebody else has put in the place of ours. */
 static void remove_socket(struct router *router)
 {
-	struct stat found;
-
-	if (router->socket && lstat(router->socket, &found) == 0 &&
-	    found.st_dev == router->socket_identity.st_dev &&
-	    found.st_ino == router->socket_identity.st_ino)
+	if (router->socket && grpc_socket_is_at(router->socket, &router->socket_identity))
 		unlink(router->socket);
 	router->socket = NULL;
 }

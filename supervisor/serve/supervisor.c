@@ -19,6 +19,8 @@ void supervisor_stop(struct supervisor *s)
 		return;
 	stop_begin(s->stop, s->process);
 	node_wind_down(s->node);
+	registrar_free(s->registrar);
+	s->registrar = NULL;
 	if (s->router) {
 		stop_work_begin(s->stop);
 		router_drain(s->router, on_drained, s->stop);
@@ -150,6 +152,23 @@ static int open_router(struct supervisor *s, const char *plugin_socket, struct e
 	return 0;
 }
 
+static int open_sidecars(struct supervisor *s, struct err *e)
+{
+	const struct settings *settings = s->settings;
+	struct monitor_parts parts = { s->node, router_server(s->router), s->process,
+				       &s->registrar };
+
+	if (settings->registration_path && !settings->registration_dir)
+		return err_set(e, ERR_INVALID, 0, "--registration-path needs --registration-dir");
+	if (settings->registration_dir &&
+	    !(s->registrar = registrar_new(s->base, s->link, settings, e)))
+		return -1;
+	if (settings->http_endpoint &&
+	    !(s->monitor = monitor_new(&parts, settings->http_endpoint, e)))
+		return -1;
+	return 0;
+}
+
 static int open_node(struct supervisor *s, const struct supervisor_options *options, struct err *e)
 {
 	struct node_parts parts = { s->settings, s->base, s->children, s->stop };
@@ -170,6 +189,8 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 		return -1;
 	if (serve && !(s->calls = calls_new(s->node, s->recovery, s->router)))
 		return err_nomem(e);
+	if (serve && open_sidecars(s, e) < 0)
+		return -1;
 	s->control =
 		control_new(&(struct control_parts){ s->node, s->recovery, s->process, serve }, e);
 	return s->control ? 0 : -1;
@@ -233,6 +254,8 @@ void supervisor_close(struct supervisor *s)
 {
 	if (!s)
 		return;
+	monitor_free(s->monitor);
+	registrar_free(s->registrar);
 	router_free(s->router);
 	control_shut(s->control);
 	node_halt(s->node);

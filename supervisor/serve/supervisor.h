@@ -14,6 +14,7 @@
 #include "supervisor/calls/calls.h"
 #include "supervisor/config/settings.h"
 #include "supervisor/control/control.h"
+#include "supervisor/monitor/monitor.h"
 #include "supervisor/plugin/children.h"
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/link.h"
@@ -45,6 +46,8 @@ struct supervisor {
 	struct signals *signals;
 	struct recovery *recovery;
 	struct calls *calls;
+	struct registrar *registrar;
+	struct monitor *monitor;
 	struct confinement *confinement;
 	struct endpoint endpoint;
 	bool on_terminal;

@@ -34,6 +34,8 @@ struct node {
 	/* Hashes of the staging paths whose mounts were taken down last. */
 	uint64_t unstaged[NODE_UNSTAGED_MEMORY];
 	unsigned unstaged_count;
+
+	uint64_t recoveries_done, recoveries_failed; /* of one volume each */
 };
 
 enum node_mode {

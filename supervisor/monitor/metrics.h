@@ -1,0 +1,11 @@
+/* metrics.h: the page /metrics. It reads the ledger and the mount table, and touches no volume. */
+#pragma once
+
+#include "supervisor/monitor/call_counts.h"
+#include "supervisor/monitor/monitor.h"
+
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+/* Returns the page, which the caller frees. */
+char *metrics_page(const struct monitor_parts *parts, const struct call_counts *calls,
+		   struct err *e);
