@@ -17,7 +17,7 @@ struct source {
 	const struct builtin_profile *builtin; /* NULL for a file on disk */
 	dev_t device;
 	ino_t inode;
-	const struct yaml_node *description, *extends, *capabilities, *syscalls;
+	const struct yaml_node *description, *extends, *capabilities, *syscalls, *modules;
 };
 
 struct chain {
@@ -103,7 +103,7 @@ static int read_outline(struct source *source, struct err *e)
 	const struct schema_key keys[] = {
 		{ "version", &version },           { "description", &source->description },
 		{ "extends", &source->extends },   { "capabilities", &source->capabilities },
-		{ "syscalls", &source->syscalls },
+		{ "syscalls", &source->syscalls }, { "modules", &source->modules },
 	};
 
 	if (source->root->kind != YAML_KIND_MAP)
@@ -155,7 +155,8 @@ static int resolve(struct profile *profile, const struct chain *chain, struct er
 		const struct source *source = &chain->sources[depth];
 
 		if (rules_read_capabilities(profile, source->capabilities, depth, e) < 0 ||
-		    rules_read_syscalls(profile, source->syscalls, depth, e) < 0)
+		    rules_read_syscalls(profile, source->syscalls, depth, e) < 0 ||
+		    rules_read_modules(profile, source->modules, depth, e) < 0)
 			return -1;
 	}
 	return schema_text(chain->sources[0].description, &profile->description, e);

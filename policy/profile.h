@@ -17,6 +17,8 @@ enum {
 	PROFILE_VERSION = 1,
 	PROFILE_MAX_FILES = 8, /* in a chain of `extends` */
 	PROFILE_CAPABILITY_COUNT = 64,
+	PROFILE_MAX_MODULES = 32,
+	PROFILE_MODULE_NAME_SIZE = 56,
 	PROFILE_SYSCALL_NAME_SIZE = 32
 };
 
@@ -26,7 +28,7 @@ struct profile_condition {
 	uint64_t mask, equals;
 };
 
-/* One entry of a file's `capabilities` or `syscalls`. */
+/* One entry of a file's `capabilities`, `syscalls` or `modules`. */
 struct profile_rule {
 	bool allow;
 	bool names_all;                /* written as `all` */
@@ -43,6 +45,11 @@ struct profile_syscall {
 	const struct profile_rule *rule;
 };
 
+struct profile_module {
+	char name[PROFILE_MODULE_NAME_SIZE]; /* as /sys/module spells it: _ for - */
+	const struct profile_rule *rule;
+};
+
 struct profile {
 	char *name;        /* as given to profile_load() */
 	char *description; /* or NULL */
@@ -55,6 +62,10 @@ struct profile {
 	size_t syscall_count;
 	/* For every other call: never NULL, and without a condition. */
 	const struct profile_rule *other_syscalls;
+
+	/* For modules.h, each once, inherited ones first. With any, nssup needs CAP_SYS_MODULE. */
+	struct profile_module modules[PROFILE_MAX_MODULES];
+	size_t module_count;
 
 	struct profile_rule *rules; /* owns them */
 };

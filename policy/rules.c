@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <string.h>
 #include <strings.h>
 
 #include "policy/names.h"
@@ -227,4 +228,69 @@ int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, u
 	static const struct section section = { true, decide_all_syscalls, decide_syscall };
 
 	return read_list(profile, &section, list, depth, e);
+}
+
+static int add_module(struct profile *profile, const struct profile_rule *rule,
+		      const struct yaml_node *name, struct err *e)
+{
+	struct profile_module module = { .rule = rule };
+	size_t length = 0, index = 0;
+
+	if (name->kind != YAML_KIND_TEXT)
+		return yaml_fail(e, name, "'load' takes a name or a list of names");
+	for (; length < sizeof(module.name) - 1; length++) {
+		char c = name->text[length];
+
+		if (!isalnum((unsigned char)c) && c != '_' && (c != '-' || !length))
+			break;
+		module.name[length] = c == '-' ? '_' : c;
+	}
+	if (!length || name->text[length])
+		return yaml_fail(e, name, "'%.64s' is not the name of a kernel module", name->text);
+
+	while (index < profile->module_count &&
+	       strcmp(profile->modules[index].name, module.name) != 0)
+		index++;
+	if (index == PROFILE_MAX_MODULES)
+		return yaml_fail(e, name, "a profile lists at most %d modules",
+				 PROFILE_MAX_MODULES);
+	profile->modules[index] = module;
+	profile->module_count += index == profile->module_count;
+	return 0;
+}
+
+static int read_module_rule(struct profile *profile, const struct yaml_node *entry, unsigned depth,
+			    struct err *e)
+{
+	const struct yaml_node *names = NULL, *reason = NULL;
+	const struct schema_key keys[] = { { "load", &names }, { "reason", &reason } };
+	struct profile_rule *rule = add_rule(profile, entry, depth);
+
+	if (!rule)
+		return err_nomem(e);
+	rule->allow = true;
+	if ((entry->kind == YAML_KIND_MAP &&
+	     schema_members(entry, keys, ARRAY_SIZE(keys), e) < 0) ||
+	    schema_text(reason, &rule->reason, e) < 0)
+		return -1;
+	if (!names || !rule->reason)
+		return yaml_fail(e, entry, "a rule must look like {load: [NAME], reason: TEXT}");
+	for (const struct yaml_node *name = first_name(names); name;
+	     name = name == names ? NULL : name->next)
+		if (add_module(profile, rule, name, e) < 0)
+			return -1;
+	return 0;
+}
+
+int rules_read_modules(struct profile *profile, const struct yaml_node *list, unsigned depth,
+		       struct err *e)
+{
+	if (!list || list->kind == YAML_KIND_NULL)
+		return 0;
+	if (yaml_expect(list, YAML_KIND_LIST, e) < 0)
+		return -1;
+	for (const struct yaml_node *entry = list->first; entry; entry = entry->next)
+		if (read_module_rule(profile, entry, depth, e) < 0)
+			return -1;
+	return 0;
 }

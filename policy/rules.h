@@ -1,4 +1,4 @@
-/* rules.h: reads a file's `capabilities` and `syscalls` on top of what a profile has inherited.
+/* rules.h: reads a file's lists of rules on top of what a profile has inherited.
  *
  * `list` may be NULL, and `depth` tells this file from the others in the chain. After a failure
  * the profile is fit only to be freed. */
@@ -11,3 +11,5 @@ int rules_read_capabilities(struct profile *profile, const struct yaml_node *lis
 			    struct err *e);
 int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			struct err *e);
+int rules_read_modules(struct profile *profile, const struct yaml_node *list, unsigned depth,
+		       struct err *e);

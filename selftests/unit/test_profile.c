@@ -139,6 +139,31 @@ static void all_replaces_everything_inherited(void **state)
 	profile_free(profile);
 }
 
+static void modules_add_to_those_inherited(void **state)
+{
+	struct profile *profile = load_text("version: 1\nextends: ceph\nmodules:\n"
+					    "- {load: [dm-crypt, rbd, dm_crypt], reason: mine}\n");
+	char text[1024] = HEAD "modules:\n";
+
+	(void)state;
+	assert_int_equal(profile->module_count, 3);
+	assert_string_equal(profile->modules[0].name, "rbd");
+	assert_string_equal(profile->modules[0].rule->reason, "mine");
+	assert_string_equal(profile->modules[1].name, "ceph");
+	assert_string_equal(profile->modules[2].name, "dm_crypt");
+	assert_false(profile_capability_mask(profile) & CAP(SYS_MODULE));
+	profile_free(profile);
+
+	for (int count = 1; count <= PROFILE_MAX_MODULES + 1; count++) {
+		size_t used = strlen(text);
+
+		profile_free(load_text(text));
+		snprintf(text + used, sizeof(text) - used, "- {load: m%d, reason: x}\n", count);
+	}
+	write_file("p.yaml", text);
+	assert_refused("p.yaml", "p.yaml:36: a profile lists at most 32 modules");
+}
+
 static void files_as_people_save_them_load(void **state)
 {
 	struct profile *profile = load_text("\xef\xbb\xbfVersion: \"1\"\r\nEXTENDS: Default\r\n"
@@ -177,6 +202,13 @@ static void faults_are_named_with_their_line(void **state)
 		  ":6: unknown system call 'raed'" },
 		{ HEAD "syscalls:\n- deny: [[read]]\n", ":4: 'deny' takes a name or a list" },
 		{ HEAD "syscalls:\n- deny:\n", ":4: 'deny' takes a name or a list" },
+		{ HEAD "modules: rbd\n", ":3: 'modules' must be a list" },
+		{ HEAD "modules: [rbd]\n", ":3: a rule must look like {load: " },
+		{ HEAD "modules: [load: rbd]\n", ":3: a rule must look like {load: " },
+		{ HEAD "modules: [{load: [[rbd]], reason: x}]\n", ":3: 'load' takes a name" },
+		{ HEAD "modules: [{load: rbd.ko, reason: x}]\n", ":3: 'rbd.ko' is not the name" },
+		{ HEAD "modules: [{load: -r, reason: x}]\n", ":3: '-r' is not the name" },
+		{ HEAD "modules: [{load: '', reason: x}]\n", ":3: '' is not the name" },
 		{ HEAD "syscalls:\n- reason: x\n", ":4: a rule needs either" },
 		{ HEAD "syscalls:\n- {allow: bpf, deny: read}\n", ":4: a rule needs either" },
 		{ HEAD "syscalls:\n- deny: bpf\n- deny: bpf\n",
@@ -251,6 +283,7 @@ int main(void)
 		cmocka_unit_test(every_builtin_loads_and_describes_itself),
 		cmocka_unit_test(a_file_overrules_what_it_extends),
 		cmocka_unit_test(all_replaces_everything_inherited),
+		cmocka_unit_test(modules_add_to_those_inherited),
 		cmocka_unit_test(files_as_people_save_them_load),
 		cmocka_unit_test(faults_are_named_with_their_line),
 		cmocka_unit_test(chains_start_beside_their_file_and_have_a_limit),

@@ -5,6 +5,7 @@
 
 #include "nsutil/log.h"
 #include "policy/confine.h"
+#include "policy/modules.h"
 #include "supervisor/plugin/signals.h"
 #include "supervisor/serve/self.h"
 
@@ -105,8 +106,10 @@ static int prepare_confinement(struct supervisor *s, struct err *e)
 	struct profile *profile = profile_load(s->settings->profile, e);
 
 	s->confinement = profile ? confine_prepare(profile, e) : NULL;
+
+	int result = s->confinement ? modules_load(profile, e) : -1;
 	profile_free(profile);
-	return s->confinement ? 0 : -1;
+	return result;
 }
 
 static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
