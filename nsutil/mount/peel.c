@@ -152,20 +152,46 @@ static int renew_directory(const char *name)
 	return 0;
 }
 
-int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
+/* Enters the parent, and returns a detached copy of the top layer. */
+static int hold_top(const struct mntns *ns, const char *path, struct err *e)
 {
-	const char *name = path_last_name(path);
-	int status = 0;
-
 	if (holds_mounts(ns, path))
 		return err_set(e, ERR_STATE, 0, "something is mounted inside '%s'", path);
 	if (enter_parent(path, e) < 0)
 		return -1;
 
-	AUTO_FD int top = open_tree(AT_FDCWD, name,
-				    OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW);
+	int top = open_tree(AT_FDCWD, path_last_name(path),
+			    OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW);
+	return top < 0 ? err_sys(e, "cannot hold the top mount of '%s'", path) : top;
+}
+
+int mount_seal(const struct mntns *ns, const char *path, struct err *e)
+{
+	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
+
+	AUTO_FD int top = hold_top(ns, path, e);
 	if (top < 0)
-		return err_sys(e, "cannot hold the top mount of '%s'", path);
+		return -1;
+	if (mount_setattr(top, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0) {
+		err_fill(e, ERR_STATE, errno, "cannot make '%s' read-only", path);
+		return e->sys == ENOSYS ? err_hint(e, "that takes Linux 5.12") : -1;
+	}
+	if (unmount_top(ns, path, UNMOUNT_OR_DETACH, e) < 0)
+		return -1;
+	if (move_mount(top, "", AT_FDCWD, path_last_name(path), MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return err_sys(e, "cannot put the read-only mount on '%s'", path);
+	CRASH_POINT("seal.after");
+	return 0;
+}
+
+int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
+{
+	const char *name = path_last_name(path);
+	int status = 0;
+
+	AUTO_FD int top = hold_top(ns, path, e);
+	if (top < 0)
+		return -1;
 
 	CRASH_POINT("flatten.before");
 	pid_t child = fork();

@@ -17,6 +17,9 @@ int mount_peel_to(const struct mntns *ns, const char *path, unsigned keep, struc
  * filesystems whose peers have the same stack, where peeling would uncover the old one in each. */
 int mount_flatten(const struct mntns *ns, const char *path, struct err *e);
 
+/* Replaces the top layer with a read-only copy. A remount would not do: flags do not propagate. */
+int mount_seal(const struct mntns *ns, const char *path, struct err *e);
+
 /* Detaches layers from the top, even if they are in use: all of them, or only as long as they are
  * FUSE mounts whose daemon has gone. */
 int mount_detach_all(const struct mntns *ns, const char *path, struct err *e);

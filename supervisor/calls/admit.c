@@ -2,6 +2,7 @@
 
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "supervisor/calls/omissions.h"
 #include "supervisor/calls/volume_call.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
@@ -162,6 +163,8 @@ static bool admit_staging(struct op *op, struct site **staging)
 		op_fail(op);
 		return false;
 	}
+	if (((struct volume_call *)op)->staging_supplied)
+		return omissions_supply_stage(op, site);
 	*staging = NULL;
 	if (!node_was_unstaged(op->node, op->volume->id, path) || op->request->traits.block)
 		return true;
@@ -177,11 +180,14 @@ static void admit_rising(struct op *op, struct site *site)
 
 	if (!stays_beneath_root(op, site, op->request->path))
 		return;
+	omissions_skip_repeat(op, site);
 	if (site->level == LEVEL_STAGE) {
+		omissions_keep_staged(op, site);
 		drive_to(op, site, NULL, VOL_READY, volume_call_arrived);
 	} else if (site->phase == PHASE_UP && walk_is_on(op->volume, site->path)) {
 		volume_call_arrived(op);
 	} else if (admit_staging(op, &staging)) {
+		omissions_keep_staged(op, staging);
 		if (site_set_staging(site, vc->staging_path) < 0)
 			op_fail_nomem(op);
 		else
@@ -202,5 +208,5 @@ void volume_call_admit(struct op *op)
 	else if (request->level == LEVEL_STAGE)
 		drive_unstage(op, site, volume_call_arrived);
 	else
-		drive_to(op, NULL, site, VOL_READY, volume_call_arrived);
+		omissions_unpublish(op, site);
 }

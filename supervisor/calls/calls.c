@@ -1,6 +1,7 @@
 #include "supervisor/calls/calls.h"
 
 #include "proto/csi.h"
+#include "supervisor/calls/omissions.h"
 
 static const struct call_kind kinds[] = {
 	{ CSI_NODE_STAGE_VOLUME, handle_volume_call, .level = LEVEL_STAGE, .rising = true },
@@ -17,6 +18,7 @@ static const struct call_kind kinds[] = {
 
 struct calls {
 	struct call_route routes[ARRAY_SIZE(kinds)];
+	struct route probe;
 };
 
 static void read_request(struct grpc_call *call, void *arg)
@@ -43,6 +45,8 @@ struct calls *calls_new(struct node *node, struct recovery *recovery, struct rou
 		};
 		router_add(router, &route->route);
 	}
+	if (calls)
+		omissions_route_probe(&calls->probe, node, router);
 	return calls;
 }
 

@@ -7,6 +7,7 @@
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "supervisor/calls/omissions.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/volume/walk.h"
 
@@ -34,6 +35,7 @@ static void answer(struct volume_call *vc)
 	struct op *op = &vc->op;
 
 	CRASH_POINT("answer.before");
+	omissions_note_hearing(vc, true);
 	if (op->answer && (op->failed ? op->relay : op->answer->code == GRPC_OK)) {
 		grpc_call_reply(vc->call, op->answer);
 	} else if (!op->failed) {
@@ -69,6 +71,7 @@ static void lose_caller(struct volume_call *vc)
 	bool starts_a_later_walk = op->path && !walk_is_on(op->volume, op->path);
 
 	vc->call = NULL;
+	omissions_note_hearing(vc, false);
 	if (!starts_a_later_walk)
 		op_withdraw(op);
 }
@@ -219,6 +222,8 @@ static int submit(struct volume_call *vc, struct wire_span message, struct err *
 		wire_append(&op->outgoing, message.data, message.size);
 	else if (!(op->request = request_new(kind->level, kind->rising, message, op->node->settings,
 					     link_facts(op->node->link), e)))
+		return -1;
+	if (omissions_complete_request(vc, message, e) < 0)
 		return -1;
 	if (id_bytes.size == 0 || (op->request && !op->request->complete))
 		return 0;

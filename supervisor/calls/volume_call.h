@@ -12,6 +12,7 @@ struct volume_call {
 	char *path, *staging_path; /* as the kernel knows them; NULL if nssup does not track it */
 	char *rival_path;          /* another volume's, while it is being looked at */
 	bool rival_mounted;
+	bool staging_supplied; /* the caller gave no staging path, and nssup chose one */
 	struct event *not_yet;
 };
 

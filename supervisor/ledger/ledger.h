@@ -93,6 +93,7 @@ struct volume {
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
 	struct walk *walk;
+	bool caller_starts_over; /* see calls/omissions.h */
 };
 
 struct made_dir {

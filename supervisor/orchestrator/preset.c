@@ -26,11 +26,16 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 	[ORCHESTRATOR_SWARM] = {
 		.name = "swarm",
 		.staging_roots = { { .path = "/data/staged" } },
-		.target_roots = { { .path = "/data/published" } },
+		.target_roots = { { .path = SWARM_TARGET_ROOT } },
+		.haven = SWARM_HAVEN,
 		.must_propagate = true,
 		.propagation_remedy = swarm_remedy,
 		.deletes_socket_dir = true,
 		.roots_are_private = true,
+		.never_unstages = true,
+		.drops_read_only = true,
+		.probes_once = true,
+		.is_hasty = true,
 	},
 	[ORCHESTRATOR_KUBERNETES] = {
 		.name = "kubernetes",

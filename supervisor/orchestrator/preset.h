@@ -16,6 +16,9 @@ enum {
 	PRESET_MAX_ROOTS = 2
 };
 
+#define SWARM_TARGET_ROOT "/data/published"
+#define SWARM_HAVEN ".nssup"
+
 struct preset_root {
 	const char *path;
 	/* Drivers that never use this root are deployed without it, so its absence, or its failure
@@ -29,16 +32,30 @@ struct preset {
 	 * kubelet's target root for raw block volumes lies inside its staging root. */
 	struct preset_root staging_roots[PRESET_MAX_ROOTS + 1];
 	struct preset_root target_roots[PRESET_MAX_ROOTS + 1];
+	/* Only its first target root outlasts the plugin's container. This names a directory in it
+	 * for nssup's own use (haven.h); NULL if there is no need. */
+	const char *haven;
+	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
+	const char *propagation_remedy;
 	/* The plugin runs in a container, and mounts under target roots must reach the host. */
 	bool must_propagate;
-	/* What to change when they would not, in the orchestrator's own terms; for err_hint(). */
-	const char *propagation_remedy;
 	/* It deletes the directory of the plugin's socket, recursively, when the plugin stops. */
 	bool deletes_socket_dir;
 	/* No other driver has anything under its roots. */
 	bool roots_are_private;
 	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
 	bool labels_mounts;
+
+	/* What calls/omissions.h and volume/seal.h make up for. */
+
+	/* It detaches a volume after the last unpublish, with no unstage between. */
+	bool never_unstages;
+	/* It neither sets `readonly` for a reader, nor binds the target read-only. */
+	bool drops_read_only;
+	/* If its first Probe fails it learns no capability, and never stages. */
+	bool probes_once;
+	/* Stage and publish share one short deadline, and each retry repeats both. */
+	bool is_hasty;
 };
 
 extern const struct preset presets[ORCHESTRATOR_COUNT];

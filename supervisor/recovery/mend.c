@@ -8,6 +8,7 @@
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/volume/seal.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
@@ -153,9 +154,11 @@ static bool unmount_if_needed(struct mend *mend)
 	return false;
 }
 
-static void record(struct op *op, struct site *site, enum remedy remedy)
+static void record(struct op *op)
 {
-	if (remedy == REMEDY_RELEASE) {
+	struct site *site = ((struct mend *)op)->site;
+
+	if (((struct mend *)op)->remedy == REMEDY_RELEASE) {
 		if (site->level == LEVEL_STAGE && site->mount_count > 0)
 			node_note_unstaged(op->node, site);
 		site_give_up(site);
@@ -178,8 +181,10 @@ static void take(struct op *op)
 	if (!look_at(op, site, LOOK_MOUNTS, take) || unmount_if_needed(mend))
 		return;
 	mend->detached = mend->detached || site->ailment == SIGHT_BROKEN;
-	if (mend->remedy == REMEDY_ADOPT || mend->remedy == REMEDY_RELEASE)
-		record(op, site, mend->remedy);
+	if (mend->remedy == REMEDY_ADOPT)
+		seal_target(op, site, &site->traits, record);
+	else if (mend->remedy == REMEDY_RELEASE)
+		record(op);
 	else if (!remedy_needs_plugin(mend->remedy) || op->volume->managed)
 		op_later(op, 0, taken);
 	else if (mend->remedy == REMEDY_LOWER && site->level == LEVEL_STAGE)

@@ -48,6 +48,9 @@ static void hear_targets(struct finding *f, const struct site *site)
 		if (target == site || target->level != LEVEL_PUBLISH ||
 		    target->seen->view.count == 0 || (site->level == LEVEL_STAGE && !its_own))
 			continue;
+		/* It comes down first, in the same turn. */
+		if (its_own && !site->wanted && target->phase == PHASE_FALLING)
+			continue;
 		if (sight_of(target) == SIGHT_OK || !site->wanted)
 			f->live_targets = true;
 		if (its_own && sight_of(target) == SIGHT_DEAD)

@@ -12,6 +12,7 @@
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/ledger/sight.h"
 #include "supervisor/report/report.h"
+#include "supervisor/volume/haven.h"
 #include "supervisor/volume/op.h"
 
 enum {
@@ -31,7 +32,8 @@ static void visit(const char *point, const struct mount_stack *stack, void *data
 	struct search *search = data;
 	const struct roots *roots = &search->node->roots;
 
-	if (ledger_site_around(&search->node->ledger, point))
+	/* What is in the haven shows in the staging root too. */
+	if (ledger_site_around(&search->node->ledger, point) || haven_holds(roots, point))
 		return;
 	/* A root inside this one is searched in its own turn. */
 	for (const struct root *other = roots->list; other < roots->list + roots->count; other++)

@@ -59,7 +59,9 @@ static void judge(struct op *op)
 	bool ok = reply->code == GRPC_OK;
 	/* Some plugins fail for ever on a path that is not mounted, as after a reboot. */
 	bool hopeless = !ok && !mounted && !reply_is_uncertain(reply);
-	bool success = ok ? !mounted : hopeless && (!own || op->node->settings->unmounted_ok);
+	bool done_for_it = site->level == LEVEL_STAGE && op->node->roots.preset->never_unstages;
+	bool success = ok ? !mounted
+			  : hopeless && (!own || done_for_it || op->node->settings->unmounted_ok);
 
 	if (!ok || mounted)
 		explain(op, site);

@@ -49,7 +49,7 @@ struct op {
 	struct grpc_reply *reply;        /* after op_call() */
 	const struct job_result *result; /* after op_job(), until the step returns */
 	char *path;                      /* of the directory being removed, or the awaited walk */
-	op_fn *after_look, *after_dirs, *after_controller;
+	op_fn *after_look, *after_dirs, *after_controller, *after_seal;
 
 	/* Private. */
 	TAILQ_ENTRY(op) entry;

@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "nsutil/mount/share.h"
 #include "nsutil/path.h"
+#include "supervisor/volume/haven.h"
 
 int propagation_check(const struct roots *roots, const struct root *root,
 		      const struct mount_table *table, bool on_host, struct err *e)
@@ -31,7 +32,7 @@ int propagation_check(const struct roots *roots, const struct root *root,
 static int check_apart(const struct roots *roots, const char *what, const char *path, struct err *e)
 {
 	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
-		if (root->path[1] && path_overlaps(root->path, path))
+		if (root->path[1] && path_overlaps(root->path, path) && !haven_holds(roots, path))
 			return err_set(
 				e, ERR_INVALID, 0,
 				"%s '%s' and the root '%s' are nested, so deleting or mounting "
@@ -109,9 +110,11 @@ static int prepare_inside(const struct mntns *inside, void *data, struct err *e)
 			mount_table_free(table);
 			table = mount_table_read(inside, e);
 		}
-		result = table && path_make_dirs(path, strlen(path), 0, 0755, e) == 0
-				 ? mount_share(table, path, e)
-				 : -1;
+		result = table ? path_make_dirs(path, strlen(path), 0, 0755, e) : -1;
+		if (result == 0 && !work->on_host)
+			result = haven_shelter(work->roots, &work->roots->list[i], table, e);
+		if (result == 0)
+			result = mount_share(table, path, e);
 	}
 	umask(mask);
 	mount_table_free(table);

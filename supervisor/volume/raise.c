@@ -6,6 +6,7 @@
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/entries.h"
 #include "supervisor/volume/look.h"
+#include "supervisor/volume/seal.h"
 
 bool site_has_secrets(const struct node *node, const struct site *site, struct wire_span offered)
 {
@@ -16,7 +17,7 @@ bool site_has_secrets(const struct node *node, const struct site *site, struct w
 /* An orchestrator's publish needs the staging path back, but only because a guard says so. */
 static void fail_step(struct op *op)
 {
-	if (op->request && !drive_has_request(op, true)) {
+	if (op->request && !drive_has_request(op, true) && op->site->established) {
 		err_prepend(&op->err, "its mount at '%s' has gone and cannot be staged again",
 			    op->site->path);
 		if (op_guard_waived(op)) {
@@ -212,6 +213,11 @@ static bool find_excess(const struct op *op, const struct mount_stack *stack, st
 	return true;
 }
 
+static void succeeded(struct op *op)
+{
+	(record_success(op, op->site) == 0 ? drive : fail_step)(op);
+}
+
 static void answered(struct op *op);
 
 static void peeled(struct op *op)
@@ -248,8 +254,10 @@ static void answered(struct op *op)
 		op->answer = op->reply;
 		op->reply = NULL;
 	}
-	if (ok && record_success(op, site) == 0)
-		drive(op);
+	if (ok)
+		seal_target(op, site,
+			    drive_has_request(op, true) ? &op->request->traits : &site->traits,
+			    succeeded);
 	else
 		fail_step(op);
 }

@@ -5,6 +5,7 @@
 
 #include "nsutil/path.h"
 #include "nsutil/text.h"
+#include "supervisor/volume/haven.h"
 
 static int resolve_inside(const struct mntns *inside, void *path, struct err *e)
 {
@@ -125,6 +126,8 @@ static int match(const struct roots *roots, enum level level, const char *clean,
 	for (size_t i = 0; i < roots->count; i++)
 		if (path_below(out, roots->list[i].path))
 			return err_set(e, ERR_INVALID, 0, "a mount there would hide a root");
+	if (haven_holds(roots, out))
+		return err_set(e, ERR_INVALID, 0, "it is in nssup's own directory");
 	return 0;
 }
 

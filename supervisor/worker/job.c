@@ -80,6 +80,8 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_peel_to(ns, job->path, job->keep, e);
 	case JOB_FLATTEN:
 		return mount_flatten(ns, job->path, e);
+	case JOB_SEAL:
+		return mount_seal(ns, job->path, e);
 	case JOB_DETACH_DEAD:
 		return mount_detach_dead(ns, job->path, e);
 	case JOB_DETACH_ALL:

@@ -1,0 +1,223 @@
+#include "supervisor/calls/omissions.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "proto/csi.h"
+#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/look.h"
+
+static const struct preset *preset_of(const struct op *op)
+{
+	return op->node->roots.preset;
+}
+
+static void answer_probe(struct grpc_call *call, struct wire_span request, void *arg)
+{
+	(void)request, (void)arg;
+	static const uint8_t ready[] = { 0x0a, 0x02, 0x08, 0x01 }; /* ready { value: true } */
+
+	grpc_call_respond(call, WIRE_SPAN(ready, sizeof ready));
+}
+
+static void read_probe(struct grpc_call *call, void *arg)
+{
+	grpc_call_read(call, answer_probe, arg);
+}
+
+void omissions_route_probe(struct route *route, const struct node *node, struct router *router)
+{
+	*route = (struct route){ .method = CSI_PROBE, .handle = read_probe };
+	if (node->roots.preset->probes_once)
+		router_add(router, route);
+}
+
+/* Swarm gives a volume's staging path and its target the same last name. False if the plugin does
+ * not stage, or there is no such path. */
+static bool usual_staging_path(const struct node *node, struct wire_span target,
+			       char path[PATH_MAX])
+{
+	const struct root *root = roots_first(&node->roots, LEVEL_STAGE);
+	char clean[PATH_MAX], given[PATH_MAX];
+	struct err e;
+
+	return root && link_facts(node->link)->stage &&
+	       path_clean(clean, (const char *)target.data, target.size, &e) == 0 &&
+	       snprintf(given, PATH_MAX, "%s/%s", root->name, path_last_name(clean)) < PATH_MAX &&
+	       roots_match(&node->roots, LEVEL_STAGE, WIRE_SPAN(given, strlen(given)), path, &e) ==
+		       0;
+}
+
+int omissions_complete_request(struct volume_call *vc, struct wire_span message, struct err *e)
+{
+	const struct request_layout *layout = &request_layouts[LEVEL_PUBLISH];
+	struct op *op = &vc->op;
+	struct request *given = op->request;
+	AUTO_WIRE struct wire_buffer whole = { 0 };
+	char staging[PATH_MAX];
+
+	if (!given || given->level != LEVEL_PUBLISH || !given->rising || !given->complete)
+		return 0;
+
+	bool reader = preset_of(op)->drops_read_only && given->traits.read_only;
+	vc->staging_supplied = preset_of(op)->probes_once && given->staging_path.size == 0 &&
+			       !given->traits.ephemeral &&
+			       usual_staging_path(op->node, given->path, staging);
+	if (!reader && !vc->staging_supplied)
+		return 0;
+	/* Of two fields with one number, the last counts. */
+	wire_append(&whole, message.data, message.size);
+	if (reader)
+		wire_put_varint(&whole, layout->read_only, 1);
+	if (vc->staging_supplied)
+		wire_put_bytes(&whole, layout->staging_path, staging, strlen(staging));
+	if (whole.failed)
+		return err_nomem(e);
+	op->request = request_new(LEVEL_PUBLISH, true, wire_buffer_span(&whole), op->node->settings,
+				  link_facts(op->node->link), e);
+	request_free(given);
+	return op->request ? 0 : -1;
+}
+
+bool omissions_supply_stage(struct op *op, struct site *staging)
+{
+	const struct request_layout *from = &request_layouts[LEVEL_PUBLISH];
+	const struct request_layout *to = &request_layouts[LEVEL_STAGE];
+	const struct request *request = op->request;
+	struct wire_span publish = wire_buffer_span(&request->message);
+	struct wire_span capability = wire_find(publish, from->capability);
+	AUTO_WIRE struct wire_buffer stage = { 0 };
+
+	log_info("volume '%s': staging it, since its caller has not", volume_label(op->volume));
+	wire_put_bytes(&stage, REQUEST_ID_FIELD, request->volume_id.data, request->volume_id.size);
+	entries_copy(&stage, REQUEST_PUBLISH_CONTEXT_FIELD, publish, REQUEST_PUBLISH_CONTEXT_FIELD);
+	wire_put_bytes(&stage, to->path, request->staging_path.data, request->staging_path.size);
+	wire_put_bytes(&stage, to->capability, capability.data, capability.size);
+	entries_copy(&stage, to->secrets, publish, from->secrets);
+	entries_copy(&stage, to->context, publish, from->context);
+
+	staging->traits = request->traits;
+	wire_buffer_free(&staging->request);
+	if (stage.failed ||
+	    request_without_secrets(&staging->request, LEVEL_STAGE, wire_buffer_span(&stage)) < 0 ||
+	    (request->traits.had_secrets &&
+	     wire_buffer_set(&staging->secret_request, wire_buffer_span(&stage)) < 0)) {
+		op_fail_nomem(op);
+		return false;
+	}
+	return true;
+}
+
+void omissions_note_hearing(const struct volume_call *vc, bool heard)
+{
+	const struct request *request = vc->op.request;
+
+	if (preset_of(&vc->op)->is_hasty && request && request->rising &&
+	    (!heard || request->level == LEVEL_PUBLISH))
+		vc->op.volume->caller_starts_over = !heard;
+}
+
+void omissions_skip_repeat(struct op *op, const struct site *site)
+{
+	uint32_t field = request_layouts[site->level].capability;
+	struct wire_span before = wire_find(wire_buffer_span(&site->request), field);
+	struct wire_span now = wire_find(wire_buffer_span(&op->request->message), field);
+
+	if (op->volume->caller_starts_over && site->phase == PHASE_UP && site->wanted &&
+	    site_sight(site, &site->seen->view) == SIGHT_OK && before.size == now.size &&
+	    now.size > 0 && memcmp(before.data, now.data, now.size) == 0)
+		op->delivered = true;
+}
+
+/* A target that was adopted may not know its staging path. */
+static bool serves_another(const struct site *staging, const struct site *target)
+{
+	const struct site *other;
+
+	TAILQ_FOREACH(other, &staging->volume->sites, entry)
+		if (other != target && other->level == LEVEL_PUBLISH && site_is_known(other) &&
+		    (!other->staging_path || site_is_target_of(other, staging)))
+			return true;
+	return false;
+}
+
+static bool ends_with(const struct site *site, const struct site *target)
+{
+	return site->level == LEVEL_STAGE && site_is_known(site) && !serves_another(site, target);
+}
+
+static void pay_unstage(struct op *op)
+{
+	struct site *site;
+
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (!op->failed && ends_with(site, op->requested)) {
+			drive_unstage(op, site, pay_unstage);
+			return;
+		}
+	volume_call_arrived(op);
+}
+
+/* A volume may be staged though the checkpoint does not say so. False if it has taken control. */
+static bool find_unrecorded_staging(struct op *op)
+{
+	struct ledger *ledger = &op->node->ledger;
+	char path[PATH_MAX];
+
+	if (!usual_staging_path(op->node, op->request->path, path))
+		return true;
+
+	struct site *site = volume_site(ledger, op->volume, LEVEL_STAGE, path);
+	if (site ? site_is_known(site)
+		 : ledger_site_around(ledger, path) || ledger_site_within(ledger, path))
+		return true;
+	if (!site && !(site = site_new(ledger, op->volume, LEVEL_STAGE, path))) {
+		op_fail_nomem(op);
+		return false;
+	}
+	if (!look_at(op, site, LOOK_MOUNTS, volume_call_admit))
+		return false;
+	if (site->seen->view.count == 0 || site_adopt(site, &site->seen->view, &op->err) == 0)
+		return true;
+	op_fail(op);
+	return false;
+}
+
+void omissions_unpublish(struct op *op, struct site *target)
+{
+	struct site *site;
+
+	if (!preset_of(op)->never_unstages || op->volume->managed) {
+		drive_to(op, NULL, target, VOL_READY, volume_call_arrived);
+		return;
+	}
+	if (!find_unrecorded_staging(op))
+		return;
+	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+		if (!ends_with(site, target))
+			continue;
+		/* Only the unstage is left of an earlier call, and some plugins refuse a repeat. */
+		if (site->phase == PHASE_FALLING && !site_is_known(target) &&
+		    target->seen->view.count == 0)
+			op->delivered = true;
+		/* After a reboot nothing is mounted, but the plugin has its notes to clear. */
+		if (site->phase == PHASE_DOWN)
+			site->phase = PHASE_FALLING;
+		site->wanted = false;
+		op->volume->unsaved = true;
+	}
+	drive_to(op, NULL, target, VOL_READY, pay_unstage);
+}
+
+void omissions_keep_staged(struct op *op, struct site *staging)
+{
+	if (!preset_of(op)->never_unstages || !staging || staging->phase != PHASE_UP ||
+	    staging->wanted)
+		return;
+	staging->wanted = true;
+	op->volume->unsaved = true;
+}
