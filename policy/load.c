@@ -31,7 +31,7 @@ static const struct profile_rule nothing_allowed = {
 	.origin = "a profile that extends none",
 };
 
-static bool names_file(const char *name)
+bool profile_name_is_file(const char *name)
 {
 	const char *suffix = strrchr(name, '.') ?: "";
 
@@ -122,8 +122,8 @@ static int chain_open(struct chain *chain, const char *name, const char *beside,
 			       PROFILE_MAX_FILES);
 
 	struct source *source = &chain->sources[chain->count++];
-	if ((names_file(name) ? open_file(source, name, beside, e)
-			      : open_builtin(source, name, e)) < 0)
+	if ((profile_name_is_file(name) ? open_file(source, name, beside, e)
+					: open_builtin(source, name, e)) < 0)
 		return -1;
 
 	for (const struct source *other = chain->sources; other < source; other++)

@@ -4,6 +4,6 @@ PROFILES := $(sort $(wildcard policy/profiles/*.yaml))
 GENERATED += $(BUILD)/gen/policy/builtin.c
 
 # The folder is a prerequisite so that removing a profile is noticed.
-$(BUILD)/gen/policy/builtin.c: policy/embed-profiles policy/profiles $(PROFILES)
+$(BUILD)/gen/policy/builtin.c: scripts/embed policy/profiles $(PROFILES)
 	@mkdir -p $(@D)
-	policy/embed-profiles $(PROFILES) >$@
+	scripts/embed policy/builtin.h builtin_profile $(PROFILES) >$@

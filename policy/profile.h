@@ -73,6 +73,7 @@ struct profile {
 /* Loads a built-in profile by name, or a file if `name` holds a slash or ends in .yaml or .yml.
  * Returns NULL on failure; a fault in the profile is ERR_INVALID and names the file and line. */
 struct profile *profile_load(const char *name, struct err *e);
+bool profile_name_is_file(const char *name);
 /* Accepts NULL. */
 void profile_free(struct profile *profile);
 

@@ -47,7 +47,7 @@ def DeleteVolume(call):
 def ControllerPublishVolume(call):
     require(call.request, "volume_id", "node_id", "volume_capability")
     volume = call.existing_volume()
-    if call.request.node_id != call.options.node_id:
+    if call.request.node_id not in (call.options.node_id, *call.options.other_nodes):
         raise Refusal("NOT_FOUND", f"node {call.request.node_id} does not exist")
     volume.save(nodes=[call.request.node_id])
     return {"publish_context": {"serial": volume.facts["serial"]}}
@@ -55,7 +55,7 @@ def ControllerPublishVolume(call):
 
 def ControllerUnpublishVolume(call):
     require(call.request, "volume_id")
-    if call.volume and call.request.node_id in ("", call.options.node_id):
+    if call.volume and call.request.node_id in ("", *call.volume.facts["nodes"]):
         call.volume.save(nodes=[])
 
 

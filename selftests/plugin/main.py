@@ -44,6 +44,7 @@ def parse_options():
     add("--data-dir", required=True, help="holds the volumes, the journal and the rules")
     add("--name", default="test.csi.nssup")
     add("--node-id", default="node-1")
+    add("--other-nodes", type=names, default="", help="ids that the controller knows too")
     add("--kind", choices=KINDS, default="loop", help="of a volume with no 'kind' parameter")
     add("--stage-at", choices=["subdir", "staging", "nothing"], default="subdir",
         help="mount at <staging>/<volume id>, at the staging path, or only at publish")

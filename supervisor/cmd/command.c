@@ -7,8 +7,9 @@ const struct command commands[] = {
 	  .plugin = PLUGIN_REQUIRED,
 	  .usage = "[options] -- PLUGIN [ARG...]",
 	  .summary = "start a CSI plugin confined, and serve its socket",
-	  .details = "The plugin gets its own socket in CSI_ENDPOINT, and in place of {endpoint}\n"
-		     "in its arguments. The exit status is the plugin's.\n",
+	  .details =
+		  "The plugin gets its own socket in CSI_ENDPOINT, and in place of {endpoint}\n"
+		  "in its arguments; {node} is the node's name. The exit status is the plugin's.\n",
 	  .example = "nssup run --listen /run/csi.sock -- my-plugin --endpoint {endpoint}" },
 	{ .name = "status",
 	  .scope = FOR_STATUS,

@@ -19,6 +19,7 @@ static const struct package_target {
 	command_fn *write;
 	int max_operands; /* after the target's name */
 } targets[] = {
+	{ "swarm", package_swarm, 1 },
 	{ "bundle", package_bundle, 0 },
 	{ .name = NULL },
 };

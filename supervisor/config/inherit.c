@@ -63,19 +63,11 @@ static const struct option_spec *option_of_key(const struct yaml_node *member, s
 	return option;
 }
 
-static int inherit_file(struct settings *settings, struct err *e)
+int settings_inherit_map(struct settings *settings, const struct yaml_node *root, struct err *e)
 {
-	AUTO_YAML struct yaml_node *root = yaml_tree_read(settings->config, e);
 	unsigned lines[SETTINGS_MAX_OPTIONS] = { 0 };
 
-	if (!root && e->sys) {
-		const struct option_spec *config = option_find("config", strlen("config"));
-		char label[OPTION_LABEL_SIZE];
-
-		err_prepend(e, "%s",
-			    option_label(label, config, settings->sources[config - options]));
-	}
-	if (!root || (root->kind != YAML_KIND_NULL && yaml_expect(root, YAML_KIND_MAP, e) < 0))
+	if (root->kind != YAML_KIND_NULL && yaml_expect(root, YAML_KIND_MAP, e) < 0)
 		return -1;
 	for (const struct yaml_node *member = root->first; member; member = member->next) {
 		const struct option_spec *option = option_of_key(member, e);
@@ -93,6 +85,20 @@ static int inherit_file(struct settings *settings, struct err *e)
 			return -1;
 	}
 	return 0;
+}
+
+static int inherit_file(struct settings *settings, struct err *e)
+{
+	AUTO_YAML struct yaml_node *root = yaml_tree_read(settings->config, e);
+
+	if (!root && e->sys) {
+		const struct option_spec *config = option_find("config", strlen("config"));
+		char label[OPTION_LABEL_SIZE];
+
+		err_prepend(e, "%s",
+			    option_label(label, config, settings->sources[config - options]));
+	}
+	return root ? settings_inherit_map(settings, root, e) : -1;
 }
 
 static int inherit_endpoint(struct settings *settings, struct err *e)

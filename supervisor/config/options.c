@@ -28,6 +28,8 @@ const struct option_spec options[] = {
 	  .help = "holds the checkpoint; one per driver" },
 	{ "profile", OPTION_TEXT, FIELD(profile), FOR_NODE, "NAME|FILE", "default",
 	  .help = "the plugin's confinement" },
+	{ "node-name", OPTION_TEXT, FIELD(node_name), FOR_NODE, "NAME",
+	  .help = "for {node} in the plugin's arguments (default: the host name)" },
 	{ "restart", OPTION_CHOICE, FIELD(restart), FOR_RUN, "always|on-failure|never", "on-failure",
 	  .help = "when to start the plugin again" },
 	{ "create-target", OPTION_FLAG, FIELD(create_target), FOR_NODE,
@@ -110,6 +112,8 @@ const struct option_spec options[] = {
 	  .help = "the driver's name" },
 	{ "image", OPTION_TEXT, FIELD(image), FOR_PACKAGE, "IMAGE",
 	  .help = "the driver's container image" },
+	{ "rootfs", OPTION_TEXT, FIELD(rootfs), FOR_PACKAGE, "PATH",
+	  .help = "for swarm: the driver's files, as a directory or a tar archive" },
 
 	{ "dry-run", OPTION_FLAG, FIELD(dry_run), FOR_RECOVER | FOR_OWN,
 	  .help = "show what would be done, and change nothing" },

@@ -85,6 +85,7 @@ struct settings {
 	enum orchestrator orchestrator;
 	struct text_list staging_roots, target_roots; /* absolute; if empty, use the preset's */
 	char *profile;
+	char *node_name;
 	enum restart_policy restart;
 	bool create_target;
 	enum guard_mode guards;
@@ -112,7 +113,7 @@ struct settings {
 	int access_mode; /* the number of CSI's VolumeCapability.AccessMode.Mode */
 	bool block, read_only;
 
-	char *output, *name, *image;
+	char *output, *name, *image, *rootfs;
 
 	enum option_scope scope;
 	unsigned char sources[SETTINGS_MAX_OPTIONS]; /* by row of the option table */

@@ -5,3 +5,5 @@
 #pragma once
 
 #include "supervisor/cmd/command.h"
+
+command_fn package_swarm;

@@ -1,6 +1,7 @@
 #include "supervisor/plugin/spawn.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -9,8 +10,6 @@
 #include "nsutil/fd.h"
 #include "supervisor/plugin/children.h"
 #include "supervisor/plugin/signals.h"
-
-static const char placeholder[] = "{endpoint}";
 
 /* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
  * it, since either may be closed first. Unlike PR_SET_PDEATHSIG, this reaches the children of a
@@ -34,7 +33,7 @@ void spawn_release(struct spawned *plugin)
 	plugin->pid = 0;
 }
 
-static char *expand_argument(const char *argument, const char *endpoint)
+static char *expand_argument(const char *argument, const char *placeholder, const char *value)
 {
 	char *expanded = NULL;
 	size_t size;
@@ -44,7 +43,7 @@ static char *expand_argument(const char *argument, const char *endpoint)
 		return NULL;
 	for (const char *at; (at = strstr(argument, placeholder));
 	     argument = at + strlen(placeholder))
-		fprintf(out, "%.*s%s", (int)(at - argument), argument, endpoint);
+		fprintf(out, "%.*s%s", (int)(at - argument), argument, value);
 	fputs(argument, out);
 
 	int failed = ferror(out);
@@ -55,16 +54,19 @@ static char *expand_argument(const char *argument, const char *endpoint)
 static char **pass_endpoint(const struct spawn_options *options)
 {
 	size_t count = 0;
-	char *endpoint;
+	char *endpoint, host[HOST_NAME_MAX + 1];
 
 	while (options->argv[count])
 		count++;
 	char **argv = calloc(count + 1, sizeof *argv);
-	if (!argv || asprintf(&endpoint, "unix://%s", options->socket) < 0 ||
+	if (!argv || gethostname(host, sizeof host) < 0 ||
+	    asprintf(&endpoint, "unix://%s", options->socket) < 0 ||
 	    setenv("CSI_ENDPOINT", endpoint, 1) < 0)
 		return NULL;
 	for (size_t i = 0; i < count; i++) {
-		argv[i] = expand_argument(options->argv[i], endpoint);
+		AUTO_FREE char *half = expand_argument(options->argv[i], "{endpoint}", endpoint);
+
+		argv[i] = half ? expand_argument(half, "{node}", options->node_name ?: host) : NULL;
 		if (!argv[i])
 			return NULL;
 	}

@@ -20,6 +20,7 @@ struct spawn_options {
 	const char *socket; /* absolute */
 	const struct confinement *confinement;
 	struct rlimit open_files;
+	const char *node_name; /* for "{node}" in an argument; NULL for the host name */
 };
 
 struct spawned {

@@ -122,7 +122,8 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 		return -1;
 
 	struct process_options options = {
-		.spawn = { command, s->endpoint.socket, s->confinement, open_files },
+		.spawn = { command, s->endpoint.socket, s->confinement, open_files,
+			   settings->node_name },
 		.restart = settings->restart,
 		.notify = on_process_event,
 		.arg = s,

@@ -1,0 +1,182 @@
+"""A real dockerd in Swarm mode. scripts/setup unpacks it into NSSUP_CACHE.
+
+Each node has mount and UTS namespaces of its own, held by a process that outlives its dockerd.
+There the machine's root filesystem, cgroups and sysctls are read-only, and no module is loaded.
+"""
+
+import functools
+import json
+import re
+import shutil
+
+import pytest
+
+from . import build, mounts, process
+from .wait import wait_for
+
+PREFIX = build.CACHE / "docker"
+needs_docker = pytest.mark.skipif(not PREFIX.exists(), reason="needs Docker: run scripts/setup")
+
+FURNISH = r"""
+hostname "$1"
+for dir in /run/docker /run/containerd; do
+    mkdir -p $dir
+    mount -t tmpfs tmpfs $dir
+done
+for dir in /proc/sys /proc/sys/net /sys/devices/virtual/net; do
+    mount --bind $dir $dir
+done
+for dir in / /proc/sys /sys/devices/virtual/net $(findmnt -Rrno TARGET /sys/fs/cgroup); do
+    mount -o remount,bind,ro "$dir"
+done
+mount --make-rshared /
+ip link set lo up
+echo furnished
+exec sleep infinity
+"""
+
+# A runtime that thinks itself rootless, and is given no path, goes without cgroups.
+RUNC = r"""#!/bin/sh
+for word; do
+    [ "$last" != --bundle ] ||
+        sed -i 's/"cgroupsPath":"[^"]*"/"cgroupsPath":""/' "$word/config.json"
+    last=$word
+done
+exec %s --rootless=true "$@"
+"""
+
+
+def busybox_root(path):
+    """A root filesystem with a shell and its tools."""
+    busybox = shutil.which("busybox")
+    for file in [busybox, *re.findall(r"/\S+", process.run("ldd", busybox, status=None).stdout)]:
+        copy = path / ("bin/busybox" if file == busybox else file[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    for name in ("sh", "cat", "sleep", "touch"):
+        (path / "bin" / name).symlink_to("busybox")
+    return path
+
+
+class Docker:
+    """A node. Calling it runs the docker client: `node("service", "ls").stdout`.
+
+    It shares the test's network namespace, unless it has `own_network`.
+    """
+
+    def __init__(self, rig, name="node-1", own_network=False):
+        self.rig = rig
+        self.name = name
+        self.dir = rig.dir / name
+        self.data_root = self.dir / "data"
+        self.socket = self.dir / "docker.sock"
+        (self.dir / "bin").mkdir(parents=True)
+        (self.dir / "daemon.json").write_text("{}")
+        (self.dir / "bin/runc").write_text(RUNC % shutil.which("runc"))
+        (self.dir / "bin/runc").chmod(0o755)
+        (self.dir / "bin/modprobe").symlink_to("/bin/false")
+        self.env = {
+            "PATH": f"{self.dir}/bin:{PREFIX}/usr/sbin:{PREFIX}/usr/bin:/usr/sbin:/usr/bin",
+            "DOCKER_HOST": f"unix://{self.socket}", "DOCKER_CONFIG": self.dir / "client",
+            "XDG_RUNTIME_DIR": "/run/docker",
+            "container": "test",  # or dockerd would load an AppArmor profile
+        }
+        self.holder = rig.spawn("unshare", "--mount", "--uts", *["--net"] * own_network,
+                                "sh", "-ec", FURNISH, "sh", name)
+        self.holder.wait_log("furnished")
+        self.enter = ["nsenter", "--target", self.holder.pid, "--mount", "--uts", "--net"]
+        self.daemon = rig.spawn(
+            *self.enter, "dockerd", "--host", self.env["DOCKER_HOST"],
+            "--data-root", self.data_root,
+            "--config-file", self.dir / "daemon.json", "--pidfile", "/run/docker/pid",
+            "--storage-driver=vfs", "--iptables=false", "--ip6tables=false", "--ip-forward=false",
+            "--bridge=none", env=self.env)
+        self._wait_ready()
+
+    def _wait_ready(self):
+        self.daemon.wait_listening(self.socket)
+        self("version")
+
+    def __call__(self, *words, **options):
+        return process.run("docker", *words, env=self.env, **options)
+
+    def nssup(self, *words, **options):
+        """Runs nssup as an operator of this node would."""
+        return process.run(*self.enter, build.nssup(), *words, env=self.env, **options)
+
+    def restart(self):
+        """kill -9 for dockerd, and a new one on the same state."""
+        self.daemon.kill()
+        process.run(*self.enter, "rm", "-f", "/run/docker/pid")
+        self.daemon.start()
+        self._wait_ready()
+
+    def init_swarm(self, address="127.0.0.1"):
+        self("swarm", "init", "--advertise-addr", address, "--listen-addr", address)
+        return self
+
+    def join(self, manager, address):
+        token = manager("swarm", "join-token", "-q", "worker").stdout.strip()
+        self("swarm", "join", "--token", token, address)
+        manager("save", "-o", self.dir / "image.tar", manager.image)
+        self("load", "-i", self.dir / "image.tar")
+
+    def import_image(self, root, *options):
+        """Returns the id, by which a service needs no registry."""
+        process.run("tar", "-C", root, "-cf", self.dir / "root.tar", ".")
+        return self("import", *options, self.dir / "root.tar").stdout.strip()
+
+    @functools.cached_property
+    def image(self):
+        return self.import_image(busybox_root(self.dir / "busybox"))
+
+    def package(self, *words):
+        """Runs `nssup package swarm WORDS`, and returns its directory."""
+        output = self.dir / "package"
+        shutil.rmtree(output, ignore_errors=True)
+        self.nssup("package", "swarm", "--output", output, *words)
+        return output
+
+    def install(self, name, package, *settings):
+        """Creates, sets and enables a plugin. `name` needs its tag, as in "driver:latest".
+
+        Do it before the node is in a swarm, which looks for new plugins only every 20 s.
+        """
+        self("plugin", "create", name, package)
+        if settings:
+            self("plugin", "set", name, *settings)
+        self("plugin", "enable", name)
+
+    def create_volume(self, name, driver, *options):
+        """Waits until the driver has made it."""
+        self("volume", "create", "--driver", driver, "--type", "mount", *options, name)
+        wait_for(lambda: self.volume(name).get("Info"), f"volume {name} to be created")
+
+    def volume(self, name):
+        return json.loads(self("volume", "inspect", name).stdout)[0]["ClusterVolume"]
+
+    def create_service(self, name, volume, script, *options):
+        """Runs a shell script as 1000:999, with the volume at /volume. Does not wait for it."""
+        self("service", "create", "--detach", "--name", name, "--network", "host", "--user",
+             "1000:999", "--no-resolve-image", "--stop-grace-period", "0s", "--restart-delay", "1s",
+             "--mount", f"type=cluster,src={volume},dst=/volume", *options, self.image,
+             "sh", "-c", script)
+
+    def containers(self, service):
+        """The ids of the service's running containers on this node."""
+        label = f"label=com.docker.swarm.service.name={service}"
+        return self("ps", "-q", "-f", label).stdout.split()
+
+    def wait_container(self, service, other_than=None):
+        return wait_for(lambda: [c for c in self.containers(service) if c != other_than],
+                        f"service {service} to run on {self.name}")[0]
+
+    def plugin_dir(self, name):
+        """Holds its rootfs and propagated-mount."""
+        return self.data_root / "plugins" / self("plugin", "inspect", "-f", "{{.Id}}",
+                                                 name).stdout.strip()
+
+    def volume_mounts(self):
+        """The staging mounts and targets of every plugin, as the node sees them."""
+        return [entry for entry in mounts.below(self.data_root / "plugins", self.holder.pid)
+                if "/propagated-mount/" in entry.path]

@@ -1,0 +1,10 @@
+/* given.h: the options of `run` that the user gave to `package`, to be passed on. */
+#pragma once
+
+#include <jansson.h>
+
+#include "supervisor/config/settings.h"
+
+/* Sets each in `object` as a --config file would have it: the option's name, and its value as text
+ * or a list of texts. --config itself is left out, since its keys are among them. */
+int given_options(json_t *object, const struct settings *settings, struct err *e);

@@ -1,0 +1,19 @@
+description: Ceph block devices (ceph-csi rbd) under nssup
+image: quay.io/cephcsi/cephcsi:v3.12.2
+command:
+  - cephcsi
+  - --type=rbd
+  - --drivername=rbd.csi.ceph.com
+  - --nodeserver=true
+  - --controllerserver=true
+  - --nodeid={node}
+  - --endpoint={endpoint}
+options:
+  profile: ceph
+mounts:
+  # It holds config.json, which lists each cluster's monitors.
+  config: {source: /etc/ceph-csi-config, read-only: true}
+  # An image is mapped by writing to /sys/bus/rbd.
+  sys: {source: /sys}
+tmpfs:
+  - /tmp/csi/keys

@@ -1,0 +1,10 @@
+description: Directories of one node (csi-driver-host-path) under nssup
+image: registry.k8s.io/sig-storage/hostpathplugin:v1.15.0
+command:
+  - /hostpathplugin
+  - --nodeid={node}
+  - --endpoint={endpoint}
+  - --statedir=/csi-data-dir
+mounts:
+  # On the host, because an upgrade deletes the plugin's own files.
+  data: {source: /var/lib/csi-hostpath-data, destination: /csi-data-dir}
