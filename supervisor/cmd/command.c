@@ -45,6 +45,27 @@ const struct command commands[] = {
 		  "unstages. With no supervisor running, it uses --plugin-socket or starts\n"
 		  "PLUGIN.\n",
 	  .example = "nssup volume publish pg-data --target /srv/pg --owner 999" },
+	{ .name = "doctor",
+	  .scope = FOR_DOCTOR,
+	  .run = command_doctor,
+	  .max_operands = INT_MAX,
+	  .usage = "[options] [FILE...]",
+	  .summary = "check a host, a container or a cluster, and name each remedy",
+	  .details = "Give it the options of the plugin's 'nssup run', or just its --state-dir.\n"
+		     "With FILE, or - for standard input, it checks the output of\n"
+		     "  kubectl get csidrivers,csinodes,nodes,storageclasses,pv -o json\n"
+		     "The exit status is 1 if it finds an error.\n",
+	  .example = "nssup doctor --orchestrator kubernetes" },
+	{ .name = "flexvolume",
+	  .scope = FOR_FLEXVOLUME,
+	  .run = command_flexvolume,
+	  .min_operands = 1,
+	  .max_operands = 3,
+	  .usage = "VERB [VENDOR/DRIVER [FILE]] [options]",
+	  .summary = "check the FlexVolume directory; install, list and remove drivers",
+	  .details = "VERB is check, install VENDOR/DRIVER FILE, list or remove VENDOR/DRIVER.\n"
+		     "install runs the driver's init call first.\n",
+	  .example = "nssup flexvolume install example.com/cifs ./cifs" },
 	{ .name = "own",
 	  .scope = FOR_OWN,
 	  .run = command_own,

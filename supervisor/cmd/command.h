@@ -42,6 +42,8 @@ struct command {
 /* Ends with a row whose name is NULL. */
 extern const struct command commands[];
 
+command_fn command_doctor;
+command_fn command_flexvolume;
 command_fn command_own;
 command_fn command_package;
 command_fn command_recover;

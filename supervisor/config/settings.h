@@ -20,6 +20,8 @@ enum option_scope {
 	FOR_RECOVER = 1 << 2,
 	FOR_VOLUME = 1 << 3,
 	FOR_OWN = 1 << 4,
+	FOR_DOCTOR = 1 << 14,
+	FOR_FLEXVOLUME = 1 << 15,
 	FOR_PACKAGE = 1 << 5
 };
 
@@ -103,6 +105,10 @@ struct settings {
 	enum ownership_errors ownership_errors;
 
 	bool prune, forget, force;
+
+	bool fix, host;
+	char *dir;
+	int64_t init_timeout_ms;
 
 	char *target; /* absolute */
 	char *volume_id;

@@ -8,19 +8,24 @@
 #include "nsutil/path.h"
 #include "supervisor/volume/haven.h"
 
-int propagation_check(const struct roots *roots, const struct root *root,
-		      const struct mount_table *table, bool on_host, struct err *e)
+const char *propagation_fault(const struct root *root, const struct mount_table *table,
+			      bool on_host)
 {
 	struct mount_place place;
-	const char *fault = NULL;
 
 	if (!mount_table_place(table, root->path, &place) ||
 	    (strcmp(place.point, "/") == 0 && !on_host))
-		fault = "is on the container's root filesystem";
-	else if (place.master && !on_host)
-		fault = "is on a slave mount";
-	else if (!place.peer_group)
-		fault = "is on a private mount";
+		return "is on the container's root filesystem";
+	if (place.master && !on_host)
+		return "is on a slave mount";
+	return place.peer_group ? NULL : "is on a private mount";
+}
+
+int propagation_check(const struct roots *roots, const struct root *root,
+		      const struct mount_table *table, bool on_host, struct err *e)
+{
+	const char *fault = propagation_fault(root, table, on_host);
+
 	if (!fault)
 		return 0;
 	return err_set(e, ERR_STATE, 0,

@@ -1,0 +1,72 @@
+#include <stdio.h>
+
+#include "nsutil/fd.h"
+#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/doctor/checks.h"
+#include "supervisor/survey/kubelet.h"
+
+int patient_open(struct patient *patient, struct err *e)
+{
+	patient->own = patient->ns = MNTNS_CLOSED;
+	if (mntns_open_own(&patient->own, e) < 0 || mntns_open_own(&patient->ns, e) < 0 ||
+	    !(patient->own_table = mount_table_read(&patient->own, e)) ||
+	    !(patient->table = mount_table_read(&patient->ns, e)))
+		return -1;
+
+	struct kube_processes running = kube_processes_find();
+	patient->on_host =
+		mntns_is_host(&patient->ns) || patient->settings->host ||
+		(!mntns_is_foreign(&patient->ns) && kube_processes_node_is_here(&running));
+	return 0;
+}
+
+void patient_close(struct patient *patient)
+{
+	roots_clear(&patient->roots);
+	mount_table_free(patient->table);
+	mount_table_free(patient->own_table);
+	mntns_close(&patient->ns);
+	mntns_close(&patient->own);
+}
+
+void patient_progress(const struct patient *patient)
+{
+	fd_write_all(patient->progress_fd, "\n", 1);
+}
+
+static int guess_roots(struct patient *patient, struct err *e)
+{
+	const struct preset *preset = &presets[ORCHESTRATOR_NONE];
+	char path[PATH_MAX + sizeof "/pods"] = "/";
+	struct text_list list = { (char *[]){ path }, 1 };
+	struct kubelet kubelet;
+
+	patient->roots_guessed = true;
+	if (patient->on_host && kubelet_find(&kubelet, e) == 0 &&
+	    kube_processes_node(&kubelet.processes)) {
+		preset = &presets[ORCHESTRATOR_KUBERNETES];
+		snprintf(path, sizeof path, "%s", kubelet.flags.of[KUBE_ROOT_DIR].path);
+	}
+	return roots_resolve(&patient->roots, &patient->ns, preset, &list, &list, e);
+}
+
+int patient_find_roots(struct patient *patient, struct err *e)
+{
+	const struct settings *settings = patient->settings;
+	struct ledger ledger;
+	int result;
+
+	ledger_init(&ledger);
+	/* check_plugin() reports a checkpoint that cannot be read. */
+	checkpoint_load(&ledger, settings->state_dir, e);
+	if (settings_is_set(settings, "orchestrator") || settings->staging_roots.count > 0 ||
+	    settings->target_roots.count > 0)
+		result = roots_resolve(&patient->roots, &patient->ns,
+				       &presets[settings->orchestrator], &settings->staging_roots,
+				       &settings->target_roots, e);
+	else
+		result = roots_resolve(&patient->roots, &patient->ns, &presets[ledger.orchestrator],
+				       &ledger.staging_roots, &ledger.target_roots, e);
+	ledger_clear(&ledger);
+	return result == 0 && patient->roots.count == 0 ? guess_roots(patient, e) : result;
+}

@@ -1,0 +1,151 @@
+/* Whether the plugin and its supervisor answer, and what the supervisor has to complain of. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/csi.h"
+#include "proto/grpc/channel.h"
+#include "supervisor/cmd/ask.h"
+#include "supervisor/control/control.h"
+#include "supervisor/doctor/checks.h"
+#include "supervisor/plugin/facts.h"
+
+struct asking {
+	struct event_base *base;
+	struct grpc_reply *reply;
+};
+
+static void on_reply(struct grpc_reply *reply, void *arg)
+{
+	struct asking *asking = arg;
+
+	asking->reply = reply;
+	event_base_loopbreak(asking->base);
+}
+
+static struct grpc_reply *call_probe(const char *socket, int64_t timeout_ms)
+{
+	struct asking asking = { .base = event_base_new() };
+	struct grpc_channel *channel = asking.base ? grpc_channel_new(asking.base, socket) : NULL;
+
+	if (channel && grpc_invoke(channel, CSI_PROBE, NULL, WIRE_SPAN(NULL, 0), timeout_ms,
+				   on_reply, &asking))
+		event_base_dispatch(asking.base);
+	grpc_channel_free(channel);
+	if (asking.base)
+		event_base_free(asking.base);
+	return asking.reply;
+}
+
+/* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
+static int probe(struct patient *patient, const char *socket, struct err *e)
+{
+	struct findings *findings = patient->findings;
+
+	patient_progress(patient);
+
+	struct grpc_reply *reply = call_probe(socket, patient->settings->worker_timeout_ms);
+	if (!reply)
+		return err_nomem(e);
+
+	bool ready = reply->code == GRPC_OK &&
+		     facts_probe_is_ready(WIRE_SPAN(reply->message.data, reply->message.size));
+	if (!reply->from_peer || reply->code == GRPC_DEADLINE_EXCEEDED) {
+		finding_add(findings, SEVERITY_ERROR, "plugin-silent", socket,
+			    "the plugin at '%s' does not answer Probe: %s", socket, reply->text);
+		finding_remedy(findings,
+			       "check that it runs and that this is its socket, read its log, "
+			       "and restart it if it is stuck");
+	} else if (!ready) {
+		finding_add(findings, SEVERITY_ERROR, "plugin-not-ready", socket,
+			    "the plugin at '%s' is not ready%s%s", socket, *reply->text ? ": " : "",
+			    reply->text);
+		finding_remedy(findings,
+			       "read its log; it may still be starting, or waiting for its "
+			       "storage");
+	}
+	grpc_reply_free(reply);
+	return ready;
+}
+
+static void report_volumes_of(struct findings *findings, json_t *status)
+{
+	json_t *volume;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, "volumes"), i, volume) {
+		const char *id = json_string_value(json_object_get(volume, "id"))
+					 ?: json_string_value(json_object_get(volume, "name"));
+		const char *error = json_string_value(json_object_get(volume, "last_error"));
+
+		if (!id || !json_is_true(json_object_get(volume, "needs_attention")))
+			continue;
+		finding_add(findings, SEVERITY_ERROR, "volume-unhealthy", id,
+			    "volume '%s' needs attention (state %s, health %s)%s%s", id,
+			    json_string_value(json_object_get(volume, "state")),
+			    json_string_value(json_object_get(volume, "health")), error ? ": " : "",
+			    error ?: "");
+		finding_remedy(findings, "'nssup recover --dry-run' shows what would put it right");
+	}
+}
+
+/* NULL if no supervisor has run here, or after a finding. */
+static json_t *ask_for_status(struct patient *patient)
+{
+	const struct settings *settings = patient->settings;
+	json_auto_t *request = json_object();
+	struct err e;
+
+	if (access(settings->state_dir, F_OK) < 0 && errno == ENOENT)
+		return NULL;
+
+	json_t *status =
+		ask(settings, &(struct arguments){ 0 }, ASK_TO_LOOK, CONTROL_STATUS, request, &e);
+	if (!status) {
+		finding_add(patient->findings, SEVERITY_ERROR, "status-unknown",
+			    settings->state_dir, "there is no status for '%s': %s",
+			    settings->state_dir, e.msg);
+		finding_remedy(patient->findings,
+			       "run as root; if the supervisor is stuck, kill it and "
+			       "start it again, which unmounts nothing");
+	}
+	return status;
+}
+
+int check_plugin(struct patient *patient, struct err *e)
+{
+	const struct settings *settings = patient->settings;
+	json_auto_t *status = ask_for_status(patient);
+	bool running = json_is_true(json_object_get(status, "running"));
+	const char *socket = settings->plugin_socket;
+	char private[PATH_MAX + 32];
+
+	report_volumes_of(patient->findings, status);
+	if (json_is_true(json_object_get(status, "checkpoint_damaged"))) {
+		finding_add(patient->findings, SEVERITY_ERROR, "checkpoint-damaged",
+			    settings->state_dir,
+			    "the checkpoint in '%s' is damaged, and may lack volumes",
+			    settings->state_dir);
+		finding_remedy(patient->findings, "'nssup recover' adopts what is still mounted");
+	}
+
+	/* A supervisor takes a plugin for ready until it exits, even if it has stopped answering.
+	 */
+	snprintf(private, sizeof private, "%s/plugin/csi.sock", settings->state_dir);
+	if (!socket && running && access(private, F_OK) == 0)
+		socket = private;
+
+	int ready = socket ? probe(patient, socket, e) : 1;
+	if (ready > 0 && settings->listen)
+		ready = probe(patient, settings->listen, e);
+	if (ready > 0 && running &&
+	    !json_is_true(json_object_get(json_object_get(status, "plugin"), "ready"))) {
+		finding_add(patient->findings, SEVERITY_ERROR, "plugin-silent", settings->state_dir,
+			    "the supervisor of '%s' is waiting for its plugin",
+			    settings->state_dir);
+		finding_remedy(patient->findings,
+			       "read the plugin's log, and check that it listens on "
+			       "the socket in its CSI_ENDPOINT or {endpoint}");
+	}
+	return ready < 0 ? -1 : 0;
+}

@@ -1,0 +1,149 @@
+/* The kernel, capabilities and /dev. */
+#include <ctype.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "policy/profile.h"
+#include "supervisor/doctor/checks.h"
+
+/* Each call is made with a bad descriptor or address, so that it can only fail. */
+static const struct feature {
+	const char *name;
+	long number, first_argument;
+	bool privileged; /* so EPERM says nothing about a filter */
+	enum severity severity;
+	const char *since, *use;
+} features[] = {
+	{ "statx", SYS_statx, -1, false, SEVERITY_ERROR, "4.11",
+	  "tell mount points and apply ownership" },
+	{ "seccomp", SYS_seccomp, SECCOMP_SET_MODE_FILTER, false, SEVERITY_ERROR, "3.17",
+	  "confine the plugin" },
+	{ "open_tree", SYS_open_tree, -1, false, SEVERITY_WARNING, "5.2",
+	  "share a directory with a container, or replace a dead FUSE mount" },
+	{ "move_mount", SYS_move_mount, -1, true, SEVERITY_WARNING, "5.2",
+	  "share a directory with a container, or replace a dead FUSE mount" },
+	{ "pidfd_open", SYS_pidfd_open, -1, false, SEVERITY_WARNING, "5.3",
+	  "enter a container from outside" },
+	{ "openat2", SYS_openat2, -1, false, SEVERITY_WARNING, "5.6",
+	  "apply ownership at its full speed" },
+};
+
+int check_kernel(struct patient *patient, struct err *e)
+{
+	(void)e;
+	for (const struct feature *f = features; f < features + ARRAY_SIZE(features); f++) {
+		int error = syscall(f->number, f->first_argument, 0L, 0L, 0L, 0L) < 0 ? errno : 0;
+
+		if (error != ENOSYS && (error != EPERM || f->privileged))
+			continue;
+		finding_add(patient->findings, f->severity, "kernel-feature", f->name,
+			    "the system call %s is %s, so nssup cannot %s", f->name,
+			    error == ENOSYS ? "missing" : "refused", f->use);
+		finding_remedy(
+			patient->findings,
+			"use Linux %s or later, and allow the call in the container's seccomp "
+			"profile",
+			f->since);
+	}
+	return 0;
+}
+
+static bool holds(cap_t held, int number)
+{
+	cap_flag_value_t value;
+
+	return cap_get_flag(held, number, CAP_EFFECTIVE, &value) < 0 || value == CAP_SET;
+}
+
+static void note_missing(struct patient *patient, const char *who, int number, const char *use)
+{
+	char *lower = cap_to_name(number), name[64];
+
+	snprintf(name, sizeof name, "%s", lower ?: "?");
+	cap_free(lower);
+	for (char *c = name; *c; c++)
+		*c = toupper((unsigned char)*c);
+	finding_add(patient->findings, number == CAP_SYS_ADMIN ? SEVERITY_ERROR : SEVERITY_WARNING,
+		    "capability-missing", name, "%s lacks %s, which is needed to %s", who, name,
+		    use);
+	if (geteuid() != 0)
+		finding_remedy(patient->findings, "run as root");
+	else
+		finding_remedy(patient->findings, "add %s to the %s", name,
+			       patient->on_host
+				       ? "service's CapabilityBoundingSet="
+				       : "container's capabilities, or make it privileged");
+}
+
+static const char *own_use(int number)
+{
+	switch (number) {
+	case CAP_SYS_ADMIN:
+		return "mount and unmount";
+	case CAP_CHOWN:
+	case CAP_FOWNER:
+	case CAP_FSETID:
+	case CAP_DAC_OVERRIDE:
+		return "apply ownership";
+	default:
+		return NULL;
+	}
+}
+
+static void compare(struct patient *patient, const struct profile *profile, cap_t own, cap_t plugin)
+{
+	uint64_t granted = profile_capability_mask(profile);
+	bool apart = mntns_is_foreign(&patient->ns);
+
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
+		const struct profile_rule *rule = profile->capabilities[number];
+		bool own_lack = own_use(number) && !holds(own, number);
+
+		if (own_lack)
+			note_missing(patient, "nssup", number, own_use(number));
+		/* A grant of everything asks for no capability in particular. */
+		if ((granted >> number & 1) && (!rule->names_all || number == CAP_SYS_ADMIN) &&
+		    !holds(plugin, number) && (apart || !own_lack))
+			note_missing(patient, "the plugin", number,
+				     rule->names_all ? own_use(number) : rule->reason);
+	}
+}
+
+int check_capabilities(struct patient *patient, struct err *e)
+{
+	cap_t own = cap_get_proc(), plugin = cap_get_pid(0);
+	struct profile *profile = NULL;
+
+	if (!own || !plugin)
+		err_fill(e, ERR_INTERNAL, errno, "cannot read capabilities");
+	else if ((profile = profile_load(patient->settings->profile, e)))
+		compare(patient, profile, own, plugin);
+
+	int result = profile ? 0 : -1;
+	profile_free(profile);
+	cap_free(own);
+	cap_free(plugin);
+	return result;
+}
+
+int check_devices(struct patient *patient, struct err *e)
+{
+	(void)e;
+	struct mount_place place;
+
+	if (mount_table_place(patient->table, "/dev", &place) &&
+	    strcmp(place.layer.fs_type, "devtmpfs") == 0)
+		return 0;
+	finding_add(
+		patient->findings, SEVERITY_WARNING, "private-dev", "/dev",
+		"/dev is not the kernel's devtmpfs, so a newly attached disk does not appear in "
+		"it, and a plugin that finds no filesystem there may format the disk");
+	finding_remedy(patient->findings, "if the plugin uses block devices, %s",
+		       patient->on_host ? "mount devtmpfs on /dev"
+					: "bind the host's /dev into the container at /dev");
+	return 0;
+}
