@@ -7,19 +7,8 @@ import signal
 import grpc
 import pytest
 
-from selftests.rig import mounts, process, refused, run, wait_for
-
-
-def with_canary(rig, name="vol", **options):
-    volume = rig.csi.up(rig.csi.create(name, **options))
-    (volume.target / "canary").write_text("alive")
-    return volume
-
-
-def second_target(rig, volume):
-    other = dataclasses.replace(volume, target=rig.target_root / "second")
-    rig.csi.publish(other)
-    return other
+from selftests.rig import mounts, refused, run, wait_for
+from selftests.rig.volumes import kill_daemons, second_target, signal_daemons, with_canary
 
 
 @pytest.mark.parametrize("place", ["subdir", "staging", "nothing"])
@@ -316,11 +305,6 @@ def test_a_plugin_that_fails_on_what_is_not_mounted(rig, lenient):
     assert rig.status()["volumes"] == []
 
 
-def kill_daemons(rig, volume):
-    for pid in rig.plugin.daemons(volume):
-        process.kill(pid)
-
-
 def test_a_dead_mount_blocks_neither_publish_nor_teardown(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
@@ -337,8 +321,7 @@ def test_hung_volumes_hold_up_nothing_else(rig):
     rig.start()
     hung = [with_canary(rig, f"hung-{i}", kind="fuse") for i in range(10)]
     for volume in hung:
-        for pid in rig.plugin.daemons(volume):
-            os.kill(pid, signal.SIGSTOP)
+        signal_daemons(rig, volume, signal.SIGSTOP)
     recovering = rig.spawn(rig.server.command[0], "recover", "--state-dir", rig.state_dir)
     assert rig.csi.probe().ready.value
     rig.csi.down(with_canary(rig, "well"))
@@ -349,8 +332,7 @@ def test_hung_volumes_hold_up_nothing_else(rig):
     assert len(rig.mounts()) == 19
 
     for volume in hung:
-        for pid in rig.plugin.daemons(volume):
-            os.kill(pid, signal.SIGCONT)
+        signal_daemons(rig, volume, signal.SIGCONT)
     wait_for(lambda: rig.status()["healthy"], "the volumes to answer again")
 
 

@@ -1,0 +1,289 @@
+"""What a start, or a restart of the plugin, brings back, and what it leaves alone."""
+
+import dataclasses
+import fcntl
+import json
+import pathlib
+import shutil
+import struct
+
+import pytest
+
+from selftests.rig import mounts, refused, run, wait_for
+from selftests.rig.volumes import (canary_lives, kill_daemons, lose_mounts, restart_and_recover,
+                                   second_target, wait_idle, with_canary)
+
+SECRET = {"key": "hunter2-secret"}
+NEEDS_SECRET = ["--require-secret", "key=hunter2-secret"]
+
+
+def summary(rig, volume):
+    entry = rig.volume_status(volume)
+    return entry["state"], entry["health"]
+
+
+def test_healthy_volumes_cost_the_plugin_no_call(rig):
+    rig.start()
+    volumes = [with_canary(rig, kind, kind=kind) for kind in ("dir", "fuse")]
+    calls = [rig.plugin.methods(volume) for volume in volumes]
+    assert restart_and_recover(rig)["healthy"]
+    assert [rig.plugin.methods(volume) for volume in volumes] == calls
+
+
+@pytest.mark.parametrize("trigger", ["supervisor", "plugin"])
+def test_staging_comes_back_while_a_target_is_live(rig, trigger):
+    rig.start()
+    volume = with_canary(rig, fs_type="ext4")
+    mounts.unmount(volume.staged)
+    (rig.server.restart if trigger == "supervisor" else rig.plugin.kill)()
+    wait_for(lambda: canary_lives(volume.staged))
+
+
+def test_a_target_comes_back_while_its_staging_is_live(rig):
+    rig.start()
+    volume = with_canary(rig, fs_type="ext4")
+    mounts.unmount(volume.target)
+    restart_and_recover(rig)
+    assert canary_lives(volume.target)
+
+
+@pytest.mark.parametrize("mode, returns", [
+    ("SINGLE_NODE_WRITER", False), ("SINGLE_NODE_MULTI_WRITER", False),
+    ("MULTI_NODE_SINGLE_WRITER", False), ("MULTI_NODE_MULTI_WRITER", True),
+    ("MULTI_NODE_READER_ONLY", True), ("SINGLE_NODE_READER_ONLY", True)])
+def test_a_vanished_volume_returns_unasked_only_if_it_can_be_shared(rig, mode, returns):
+    rig.start()
+    volume = rig.csi.up(rig.csi.create(mode=mode))
+    lose_mounts(volume)
+    restart_and_recover(rig)
+    assert summary(rig, volume) == ("PUBLISHED", "ok" if returns else "missing")
+    assert len(rig.mounts()) == 2 * returns
+    rig.csi.publish(volume)
+    assert len(rig.mounts()) == 2
+
+
+def test_a_volume_that_gives_io_errors_is_not_mounted_again(rig):
+    rig.start()
+    volume = with_canary(rig, fs_type="xfs")
+    with open(volume.target / "canary") as file:
+        fcntl.ioctl(file, 0x8004587d, struct.pack("I", 1))  # shuts the filesystem down
+    mounts.unmount(volume.staged)
+    restart_and_recover(rig)
+    assert summary(rig, volume) == ("PUBLISHED", "dead")
+    assert len(rig.plugin.calls("NodeStageVolume")) == 1
+
+
+def test_a_volume_whose_daemon_died_comes_back(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    other = second_target(rig, volume)
+    rig.server.kill()
+    kill_daemons(rig, volume)
+    assert summary(rig, volume) == ("PUBLISHED", "dead")
+    assert restart_and_recover(rig)["healthy"]
+    assert canary_lives(volume.target) and canary_lives(other.target)
+    rig.csi.unpublish(other)
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+def test_an_ephemeral_volume_is_never_brought_back_or_unpublished(rig):
+    rig.start()
+    volume = rig.csi.ephemeral("inline", mode="MULTI_NODE_MULTI_WRITER")
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+    mounts.unmount(volume.target)
+    restart_and_recover(rig)
+    assert summary(rig, volume) == ("PUBLISHED", "missing")
+    assert rig.plugin.methods(volume) == ["NodePublishVolume"]
+    assert canary_lives(rig.plugin.files(volume))
+
+
+def test_a_target_whose_parent_has_gone_is_never_brought_back(rig):
+    rig.start()
+    volume = dataclasses.replace(rig.csi.create(), target=rig.target_root / "pod/mount")
+    rig.csi.up(volume)
+    rig.server.kill()
+    mounts.unmount(volume.target)
+    shutil.rmtree(volume.target.parent)
+    restart_and_recover(rig)
+    rig.nssup("recover", volume.id)
+    assert not volume.target.parent.exists()
+    assert summary(rig, volume) == ("VOL_READY", "ok")
+
+
+@pytest.mark.parametrize("when, last, state", [("after", "NodeStageVolume", "VOL_READY"),
+                                               ("before", "NodeUnstageVolume", None)])
+def test_an_interrupted_stage_is_repeated_or_undone(rig, when, last, state):
+    rig.start()
+    volume = rig.csi.create(fs_type="ext4")
+    gate = rig.plugin.gate("NodeStageVolume", when=when, times=1)
+    rig.csi.stage(volume, wait=False)
+    gate.wait()
+    rig.server.kill()
+    assert summary(rig, volume)[0] == "NODE_STAGE"
+    restart_and_recover(rig)
+    assert rig.plugin.methods(volume)[1:] == ["NodeStageVolume", last]
+    assert (rig.volume_status(volume) or {}).get("state") == state
+
+
+def test_a_stage_whose_caller_heard_a_failure_is_undone(rig):
+    rig.start()
+    volume = rig.csi.create(fs_type="ext4")
+    rig.plugin.fail("NodeStageVolume", when="after")
+    with refused("INTERNAL"):
+        rig.csi.stage(volume)
+    assert len(rig.mounts()) == 1
+    restart_and_recover(rig)
+    rig.assert_no_leaks()
+
+
+def test_a_step_that_fails_is_tried_again(rig):
+    rig.start()
+    volume = with_canary(rig)
+    mounts.unmount(volume.target)
+    rig.plugin.fail("NodePublishVolume", "UNAVAILABLE")
+    rig.server.restart()
+    wait_for(lambda: canary_lives(volume.target))
+    assert [call.code for call in rig.plugin.calls("NodePublishVolume")[:2]] == ["OK", "UNAVAILABLE"]
+
+
+@pytest.mark.parametrize("place", ["subdir", "nothing"])
+def test_after_a_reboot_volumes_wait_for_their_orchestrator(rig, place):
+    rig.plugin.quirk("bind_unmounted")
+    rig.start(plugin=["--stage-at", place])
+    volume = with_canary(rig, fs_type="ext4", mode="MULTI_NODE_MULTI_WRITER")
+    rig.reboot()
+    assert summary(rig, volume) == ("NODE_READY", "missing")
+    for _ in range(2):
+        restart_and_recover(rig)
+        assert summary(rig, volume) == ("NODE_READY", "missing")
+        assert rig.mounts() == []
+    rig.csi.publish(volume)
+    assert rig.plugin.methods(volume)[-2:] == ["NodeStageVolume", "NodePublishVolume"]
+    assert canary_lives(volume.target)
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+def remote_volume_that_is_lost(rig, *options):
+    rig.start(*options)
+    volume = with_canary(rig, kind="fuse", mode="MULTI_NODE_MULTI_WRITER",
+                         parameters={"bindfs": "-o fsname=server:/export"})
+    lose_mounts(volume)
+    return volume
+
+
+def test_recovery_waits_for_a_route_unless_the_volume_is_local(rig):
+    remote = remote_volume_that_is_lost(rig, "--network-timeout", "10m")
+    local = with_canary(rig, "local", fs_type="ext4", mode="MULTI_NODE_MULTI_WRITER")
+    lose_mounts(local)
+    rig.server.restart()
+    rig.server.wait_log("waiting for a usable route")
+    wait_for(lambda: canary_lives(local.target))
+    assert len(rig.plugin.calls("NodeStageVolume", remote)) == 1
+    run("ip", "-batch", "-", input="link add a type veth peer name b\nlink set a up\n"
+                                   "link set b up\naddress add 192.0.2.1/24 dev a\n")
+    wait_for(lambda: canary_lives(remote.target))
+
+
+def test_the_wait_for_a_route_is_bounded(rig):
+    volume = remote_volume_that_is_lost(rig, "--network-timeout", "200ms")
+    rig.server.restart()
+    wait_for(lambda: canary_lives(volume.target))
+    assert "no route after --network-timeout" in rig.server.log
+
+
+def test_secrets_outlive_the_plugin_but_not_the_supervisor(rig):
+    rig.start(plugin=NEEDS_SECRET)
+    volume = with_canary(rig, secrets=SECRET)
+    mounts.unmount(volume.staged)
+    rig.plugin.kill()
+    wait_for(lambda: canary_lives(volume.staged))
+    assert not rig.volume_status(volume)["needs_secrets"]
+
+    wait_idle(rig)
+    mounts.unmount(volume.staged)
+    restart_and_recover(rig)
+    entry = rig.volume_status(volume)
+    assert (entry["needs_secrets"], entry["health"]) == (True, "missing")
+    with refused("FAILED_PRECONDITION", "--secrets"):
+        rig.csi.publish(volume, secrets={})
+    rig.csi.publish(volume)
+    entry = rig.volume_status(volume)
+    assert (entry["needs_secrets"], entry["health"]) == (False, "ok")
+
+
+@pytest.mark.parametrize("command", ["recover", "run"])
+def test_lost_secrets_can_be_given_in_a_file(rig, command):
+    rig.start(plugin=NEEDS_SECRET)
+    volume = with_canary(rig, secrets=SECRET)
+    mounts.unmount(volume.target)
+    restart_and_recover(rig)
+    assert "--secrets FILE" in rig.nssup("recover", status=1).stdout
+    secrets = rig.dir / "secrets.yaml"
+    secrets.write_bytes(b"\xef\xbb\xbfkey: hunter2-secret\r\n")
+    if command == "recover":
+        rig.nssup("recover", "--secrets", secrets)
+    else:
+        rig.server.stop()
+        rig.start("--secrets", secrets, plugin=NEEDS_SECRET)
+    wait_for(lambda: canary_lives(volume.target))
+
+
+def memory_of(pid):
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        for line in pathlib.Path(f"/proc/{pid}/maps").read_text().splitlines():
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if line.split()[1] == "rw-p" and end - start < 1 << 26:
+                memory.seek(start)
+                yield memory.read(end - start)
+
+
+def test_secrets_and_mount_flags_stay_where_they_belong(rig):
+    rig.start("--log-level", "debug", variant="release")
+    volume = rig.csi.create(secrets=SECRET, flags=["password=flag-secret"])
+    volume.context["csi.storage.k8s.io/serviceAccount.tokens"] = '{"a":{"token":"token-secret"}}'
+    words = ["hunter2-secret", "token-secret", "flag-secret"]
+    rig.csi.stage(volume)
+    rig.plugin.fail("NodePublishVolume", message="cannot use " + " or ".join(words))
+    with refused("INTERNAL", *words):
+        rig.csi.publish(volume)
+    assert "cannot use ***" in rig.volume_status(volume)["last_error"]
+    shown = rig.server.log + json.dumps(rig.status()) + rig.nssup("recover", "--dry-run",
+                                                                  status=1).stdout
+    assert not any(word in shown for word in words)
+    written = (rig.state_dir / "checkpoint").read_bytes()
+    assert [word.encode() in written for word in words] == [False, False, True]
+
+    assert any(b"hunter2-secret" in part for part in memory_of(rig.server.pid))
+    rig.csi.down(volume)
+    wait_for(lambda: not any(word.encode() in part for word in words[:2]
+                             for part in memory_of(rig.server.pid)), "the secrets to be wiped")
+
+
+def test_mounts_that_kubelet_labelled_with_this_driver_are_adopted(rig):
+    mounts.replace_root()
+    kubelet = mounts.tmpfs("/var/lib/kubelet", "shared")
+    rig.start_plugin()
+    volumes = {}
+    for driver in "test.csi.nssup", "other.csi.example":
+        volume = volumes[driver] = dataclasses.replace(
+            rig.csi.create(driver),
+            staging=kubelet / f"plugins/kubernetes.io/csi/{driver}/ab12/globalmount",
+            target=kubelet / f"pods/u1/volumes/kubernetes.io~csi/{driver}/mount")
+        volume.staging.mkdir(parents=True)
+        volume.target.parent.mkdir(parents=True)
+        for path in volume.staging, volume.target:
+            (path.parent / "vol_data.json").write_text(
+                json.dumps({"driverName": driver, "volumeHandle": volume.id}))
+        rig.csi.up(volume)
+    rig.server.stop()
+
+    rig.start("--orchestrator", "kubernetes", roots=False)
+    ours = volumes["test.csi.nssup"]
+    entry, = rig.status()["volumes"]
+    assert (entry["id"], entry["staging_paths"], entry["target_paths"]) == (
+        ours.id, [str(ours.staging)], [str(ours.target)])
+    with refused("UNAVAILABLE", "still published"):
+        rig.csi.unstage(ours)
