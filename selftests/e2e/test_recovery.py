@@ -169,7 +169,7 @@ def test_after_a_reboot_volumes_wait_for_their_orchestrator(rig, place):
 def remote_volume_that_is_lost(rig, *options):
     rig.start(*options)
     volume = with_canary(rig, kind="fuse", mode="MULTI_NODE_MULTI_WRITER",
-                         parameters={"bindfs": "-o fsname=server:/export"})
+                         parameters={"bindfs": "-ofsname=server:/export"})
     lose_mounts(volume)
     return volume
 

@@ -257,4 +257,4 @@ def test_postgresql_initialises_runs_and_restarts_across_republishes(rig, option
     wait_for(lambda: not rig.loop_devices())
     rig.csi.up(volume)
     assert serve("select * from t") == "42\n"
-    assert stat.S_IMODE(directory.stat().st_mode) == 0o700
+    assert directory.stat().st_mode & 0o777 == 0o700

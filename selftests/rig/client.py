@@ -59,6 +59,7 @@ class Client:
         self.target_root = target_root
         self.options = [("grpc.use_local_subchannel_pool", 1), *options]
         self.kept = []
+        self.futures = []
         self.shared = self.channel() if persistent else None
 
     def _connect(self):
@@ -80,7 +81,11 @@ class Client:
             channel = self.shared or (stack.enter_context(self._connect()) if wait
                                       else self.channel())
             method = channel.unary_unary(path, response_deserializer=decode)
-            return (method if wait else method.future)(payload, timeout, metadata)
+            if wait:
+                return method(payload, timeout, metadata)
+            # A future that is garbage-collected cancels its call.
+            self.futures.append(method.future(payload, timeout, metadata))
+            return self.futures[-1]
 
     def call(self, method, /, timeout=PATIENCE, metadata=None, wait=True, **fields):
         return self.raw(method, self.encode(method, **fields), timeout, metadata, wait,

@@ -1,5 +1,6 @@
 #include "supervisor/cmd/ask.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -78,8 +79,14 @@ static json_t *ask_own(struct supervisor *s, const char *method, json_t *request
 {
 	struct outcome outcome = { .supervisor = s, .e = e };
 
+	/* Standard output is for the answer, so what the plugin prints goes with the log. */
+	AUTO_FD int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	if (output >= 0)
+		dup2(STDERR_FILENO, STDOUT_FILENO);
 	control_ask(s->control, method, request, on_answer, &outcome);
 	supervisor_run(s);
+	if (output >= 0)
+		dup2(output, STDOUT_FILENO);
 	outcome.supervisor = NULL;
 	supervisor_close(s);
 	return outcome.answer;
