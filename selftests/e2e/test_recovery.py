@@ -10,6 +10,7 @@ import struct
 import pytest
 
 from selftests.rig import mounts, refused, run, wait_for
+from selftests.rig.plugin import Plugin
 from selftests.rig.volumes import (canary_lives, kill_daemons, lose_mounts, restart_and_recover,
                                    second_target, wait_idle, with_canary)
 
@@ -167,9 +168,10 @@ def test_after_a_reboot_volumes_wait_for_their_orchestrator(rig, place):
 
 
 def remote_volume_that_is_lost(rig, *options):
+    """With a comma in its path, bindfs does not give a local directory as its source."""
+    rig.plugin = Plugin(rig.dir / "far,away")
     rig.start(*options)
-    volume = with_canary(rig, kind="fuse", mode="MULTI_NODE_MULTI_WRITER",
-                         parameters={"bindfs": "-ofsname=server:/export"})
+    volume = with_canary(rig, kind="fuse", mode="MULTI_NODE_MULTI_WRITER")
     lose_mounts(volume)
     return volume
 
