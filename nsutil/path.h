@@ -2,7 +2,8 @@
  *
  * A clean path is absolute and has no NUL, no "." or ".." and no doubled or trailing slash. Paths
  * are opened one name at a time from the process's root, and no symlink is ever followed, so a
- * clean path names one place. The opening functions may block: call them from a worker. */
+ * clean path names one place on any kernel, with or without openat2(). The opening functions may
+ * block: call them from a worker. */
 #pragma once
 
 #include <limits.h>

@@ -2,10 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
@@ -123,6 +125,16 @@ static bool means_dead(int error)
 	       error == EHOSTDOWN || error == ENODEV || error == ESHUTDOWN;
 }
 
+/* A shut-down ext4 answers all else from memory. */
+static bool reads_attributes(int fd, const struct statfs *usage)
+{
+	if (usage->f_type != EXT4_SUPER_MAGIC)
+		return true;
+
+	AUTO_FD int dir = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return dir >= 0 && fgetxattr(dir, "user.nssup.probe", NULL, 0) >= 0;
+}
+
 int mount_probe(const char *path)
 {
 	struct statfs usage;
@@ -135,7 +147,8 @@ int mount_probe(const char *path)
 
 	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
 	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0)
+	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0 &&
+	    reads_attributes(fd, &usage))
 		return 0;
 	if (!means_dead(errno))
 		return 0;

@@ -23,7 +23,8 @@ enum verdict {
 	LEAVE,
 	UNMOUNT,
 	UNMOUNT_OR_DETACH,
-	DETACH
+	DETACH,
+	ABORT
 };
 
 typedef enum verdict judge(const char *path, const struct mount_stack *stack, unsigned keep);
@@ -57,8 +58,8 @@ static int unmount_top(const struct mntns *ns, const char *path, enum verdict ve
 	if (FAULT_INJECTED("unmount"))
 		return err_sys(e, "cannot unmount '%s'", path);
 
-	int error =
-		umount2(name, UMOUNT_NOFOLLOW | (verdict == DETACH ? MNT_DETACH : 0)) ? errno : 0;
+	int flags = (verdict >= DETACH ? MNT_DETACH : 0) | (verdict == ABORT ? MNT_FORCE : 0);
+	int error = umount2(name, UMOUNT_NOFOLLOW | flags) ? errno : 0;
 	if (error == EBUSY && verdict == UNMOUNT_OR_DETACH && !holds_mounts(ns, path))
 		error = umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) ? errno : 0;
 	if (error)
@@ -108,6 +109,12 @@ static enum verdict judge_any(const char *path, const struct mount_stack *stack,
 	return DETACH;
 }
 
+static enum verdict judge_hung(const char *path, const struct mount_stack *stack, unsigned keep)
+{
+	(void)path, (void)stack, (void)keep;
+	return ABORT;
+}
+
 static enum verdict judge_dead(const char *path, const struct mount_stack *stack, unsigned keep)
 {
 	(void)keep;
@@ -124,9 +131,9 @@ int mount_peel_to(const struct mntns *ns, const char *path, unsigned keep, struc
 	return peel(ns, path, judge_height, keep ? keep : 1, e);
 }
 
-int mount_detach_all(const struct mntns *ns, const char *path, struct err *e)
+int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e)
 {
-	return peel(ns, path, judge_any, 0, e);
+	return peel(ns, path, abort ? judge_hung : judge_any, 0, e);
 }
 
 int mount_detach_dead(const struct mntns *ns, const char *path, struct err *e)

@@ -400,3 +400,76 @@ def test_xfs_grows(rig):
     assert run("cat", volume.target / "canary").stdout == "alive"
     rig.csi.down(volume)
     rig.assert_no_leaks()
+
+
+def test_a_publish_over_a_leftover_mount_shows_the_volume(rig):
+    rig.plugin.quirk("stack")
+    rig.start()
+    volume = rig.csi.create(fs_type="ext4")
+    rig.csi.stage(volume)
+    mounts.tmpfs(volume.target)
+    rig.csi.publish(volume)
+    assert (volume.target / "lost+found").exists()
+
+
+def test_different_layers_on_a_path_that_nssup_does_not_know_are_left_alone(rig):
+    rig.start()
+    volume = rig.csi.volume("nobody")
+    for _ in range(2):
+        mounts.tmpfs(volume.target)
+    with refused("NOT_FOUND"):
+        rig.csi.unpublish(volume)
+    assert len(mounts.at(volume.target)) == 2
+
+
+def test_layers_over_a_directory_that_is_not_empty_are_peeled_too(rig):
+    rig.start()
+    volume = rig.csi.create()
+    volume.target.mkdir()
+    (volume.target / "stray").touch()
+    rig.csi.up(volume)
+    second_target(rig, volume)
+    mounts.tmpfs(volume.target)
+    with refused("INTERNAL", "not empty"):
+        rig.csi.unpublish(volume)
+    assert os.listdir(volume.target) == ["stray"]
+
+
+def test_a_refused_call_changes_no_record(rig):
+    rig.start_plugin()
+    volume = rig.csi.create()
+    volume.staging.mkdir()
+    rig.csi.stage(volume)
+    rig.server.stop()
+    rig.start()
+    with refused("NOT_FOUND"):
+        rig.csi.publish(dataclasses.replace(volume, id="typo"))
+    rig.csi.publish(volume)
+    mounts.unmount(second_target(rig, volume).target)
+    with refused("INVALID_ARGUMENT"):
+        rig.csi.publish(volume, staging_target_path="")
+    with refused("UNAVAILABLE", "still published"):
+        rig.csi.unstage(volume)
+    assert len(rig.volume_status(volume)["target_paths"]) == 2
+
+
+def test_a_live_target_never_gets_a_final_code_for_its_staging_path(rig):
+    rig.start()
+    volume = with_canary(rig)
+    mounts.unmount(volume.staged)
+    rig.plugin.fail("NodeStageVolume")
+    with refused("UNAVAILABLE", "cannot be staged again"):
+        rig.csi.publish(volume)
+
+
+def test_a_mount_that_comes_after_its_timeout_and_its_unpublish_is_taken_down(rig):
+    rig.start("--call-timeout", "3s")
+    volume = rig.csi.create()
+    rig.csi.stage(volume)
+    late = rig.plugin.gate("NodePublishVolume")
+    assert rig.csi.publish(volume, wait=False).exception()
+    rig.csi.unpublish(volume)
+    late.open()
+    rig.plugin.wait_call("NodePublishVolume")
+    wait_for(lambda: rig.volume_status(volume)["state"] == "VOL_READY")
+    assert mounts.at(volume.target) == []

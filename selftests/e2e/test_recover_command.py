@@ -6,8 +6,10 @@ import signal
 
 import pytest
 
-from selftests.rig import mounts, run_as
-from selftests.rig.volumes import canary_lives, lose_mounts, signal_daemons, with_canary
+from selftests.rig import mounts, process, run_as
+from selftests.rig.deaf_fuse import mount_deaf_fuse
+from selftests.rig.volumes import (canary_lives, lose_mounts, second_target, signal_daemons,
+                                   with_canary)
 
 
 def recover(rig, *words, status=0):
@@ -151,6 +153,38 @@ def test_force_replaces_a_mount_that_hangs(rig):
     assert steps(recover(rig, volume.id, status=1)) == [("hung", "wait", "waiting")] * 2
     assert steps(recover(rig, "--force", volume.id)) == [("hung", "replace", "done")] * 2
     assert canary_lives(volume.target)
+
+
+def test_a_worker_that_cannot_be_killed_is_the_volumes_only_one_and_force_frees_it(rig):
+    rig.start()
+    volume = rig.csi.create(kind="fuse")
+    rig.csi.stage(volume)
+    mounts.unmount(volume.staged)
+    mount_deaf_fuse(volume.staged)
+    for _ in range(3):
+        assert steps(recover(rig, status=1)) == [("hung", "wait", "waiting")]
+
+    def workers():
+        return [pid for pid, words in process.processes().items() if "--internal-worker" in words]
+
+    rig.server.wait_until(lambda: len(workers()) == 1, "idle workers to exit")
+    stuck = workers()
+    assert steps(recover(rig, "--force", volume.id)) == [("hung", "replace", "done")]
+    rig.server.wait_until(lambda: not process.is_alive(stuck[0]))
+
+
+def test_force_ends_when_the_plugin_dies(rig):
+    rig.start()
+    volume = with_canary(rig)
+    other = second_target(rig, volume)
+    rig.plugin.fail("NodeUnpublishVolume", "UNAVAILABLE", when="after", times=2)
+    for each in volume, other:
+        assert rig.csi.unpublish(each, wait=False).exception()
+    rig.server.kill()
+    rig.start_plugin()
+    rig.plugin.crash("NodeUnpublishVolume")
+    report = recover(rig, "--force", volume.id, "--plugin-socket", rig.socket, status=1)
+    assert steps(report)[1:] == [("unmounted", "unpublish", "failed")] * 2
 
 
 def test_force_finishes_a_teardown_that_the_plugin_cannot(rig):

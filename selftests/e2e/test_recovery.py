@@ -63,9 +63,10 @@ def test_a_vanished_volume_returns_unasked_only_if_it_can_be_shared(rig, mode, r
     assert len(rig.mounts()) == 2
 
 
-def test_a_volume_that_gives_io_errors_is_not_mounted_again(rig):
+@pytest.mark.parametrize("fs_type", ["ext4", "xfs"])
+def test_a_volume_that_gives_io_errors_is_not_mounted_again(rig, fs_type):
     rig.start()
-    volume = with_canary(rig, fs_type="xfs")
+    volume = with_canary(rig, fs_type=fs_type)
     with open(volume.target / "canary") as file:
         fcntl.ioctl(file, 0x8004587d, struct.pack("I", 1))  # shuts the filesystem down
     mounts.unmount(volume.staged)
@@ -184,8 +185,8 @@ def test_recovery_waits_for_a_route_unless_the_volume_is_local(rig):
     rig.server.wait_log("waiting for a usable route")
     wait_for(lambda: canary_lives(local.target))
     assert len(rig.plugin.calls("NodeStageVolume", remote)) == 1
-    run("ip", "-batch", "-", input="link add a type veth peer name b\nlink set a up\n"
-                                   "link set b up\naddress add 192.0.2.1/24 dev a\n")
+    run("ip", "-batch", "-", input="link add v0 type veth peer name v1\nlink set v0 up\n"
+                                   "link set v1 up\naddress add 192.0.2.1/24 dev v0\n")
     wait_for(lambda: canary_lives(remote.target))
 
 
@@ -209,7 +210,7 @@ def test_secrets_outlive_the_plugin_but_not_the_supervisor(rig):
     restart_and_recover(rig)
     entry = rig.volume_status(volume)
     assert (entry["needs_secrets"], entry["health"]) == (True, "missing")
-    with refused("FAILED_PRECONDITION", "--secrets"):
+    with refused("UNAVAILABLE", "--secrets"):
         rig.csi.publish(volume, secrets={})
     rig.csi.publish(volume)
     entry = rig.volume_status(volume)
@@ -289,3 +290,67 @@ def test_mounts_that_kubelet_labelled_with_this_driver_are_adopted(rig):
         ours.id, [str(ours.staging)], [str(ours.target)])
     with refused("UNAVAILABLE", "still published"):
         rig.csi.unstage(ours)
+
+
+def test_a_disk_that_is_mounted_only_at_publish_is_not_mounted_again_unasked(rig):
+    rig.start(plugin=["--stage-at", "nothing"])
+    volume = with_canary(rig, fs_type="ext4")
+    mounts.unmount(volume.target)
+    restart_and_recover(rig)
+    assert summary(rig, volume) == ("PUBLISHED", "missing")
+
+
+def test_a_stage_is_repeated_with_the_newest_publish_context(rig):
+    rig.start()
+    volume = rig.csi.create(mode="MULTI_NODE_MULTI_WRITER")
+    for device in "/dev/xvdb", "/dev/xvdc":
+        rig.csi.stage(volume, publish_context={"device": device})
+    mounts.unmount(volume.staged)
+    restart_and_recover(rig)
+    mounts.unmount(volume.staged)
+    rig.csi.publish(volume, publish_context={"device": "/dev/xvdd"})
+    assert [call.request.publish_context["device"][-1]
+            for call in rig.plugin.calls("NodeStageVolume")] == list("bccd")
+
+
+def test_a_failed_repeat_for_a_volume_from_before_nssup_is_not_undone(rig):
+    rig.start_plugin("--stage-at", "nothing")
+    staged, inline = rig.csi.create(), rig.csi.ephemeral("inline")
+    staged.staging.mkdir()
+    rig.csi.up(staged)
+    rig.csi.publish(inline)
+    rig.server.stop()
+    mounts.unmount(inline.target)
+    rig.start(plugin=["--stage-at", "nothing"])
+    for method, call, volume in (("NodeStageVolume", rig.csi.stage, staged),
+                                 ("NodePublishVolume", rig.csi.publish, inline)):
+        rig.plugin.fail(method)
+        with refused("INTERNAL"):
+            call(volume)
+    assert restart_and_recover(rig)["volumes"] == []
+    assert rig.plugin.calls("NodeUnstageVolume") == rig.plugin.calls("NodeUnpublishVolume") == []
+
+
+def test_secrets_from_a_file_replace_good_ones_only_for_a_named_volume(rig):
+    rig.start()
+    volume = with_canary(rig, secrets=SECRET)
+    (rig.dir / "secrets").write_text("key: other\n")
+    for names, expected in ([], SECRET), ([volume.id], {"key": "other"}):
+        mounts.unmount(volume.staged)
+        rig.nssup("recover", "--secrets", rig.dir / "secrets", *names)
+        assert dict(rig.plugin.calls("NodeStageVolume")[-1].request.secrets) == expected
+
+
+def test_no_error_shows_a_secret_of_another_call_or_a_piece_of_one(rig):
+    rig.start()
+    volume = rig.csi.create(secrets={"a": "admin", "b": "admin-S3cr3t", "c": "admin"},
+                            flags=["password=FLAGGED"])
+    rig.csi.stage(volume)
+    volume.secrets = {}
+    for method, call in (("NodePublishVolume", lambda: rig.csi.publish(volume)),
+                         ("NodeExpandVolume", lambda: rig.csi.expand(volume, 1))):
+        rig.plugin.fail(method, message="admin-S3cr3t FLAGGED")
+        with refused("INTERNAL"):
+            call()
+        assert rig.volume_status(volume)["last_error"].endswith(": ************ *******")
+    assert "S3cr3t" not in rig.server.log and "FLAGGED" not in rig.server.log

@@ -109,7 +109,7 @@ def test_an_orchestrators_calls(rig, fault):
         sweep.assert_clean()
         assert rig.status()["volumes"] == []
     assert sweep.reached >= (
-        {"store.write", "store.sync", "mkdir", "rmdir", "unmount", "inspect", "own.sync"}
+        {"store.write", "store.sync", "mkdir", "rmdir", "unmount", "inspect", "own.root"}
         if fault.startswith("E") else
         {f"{name}.{side}" for name in ("store.write", "store.sync", "mkdir", "rmdir", "unmount",
                                        "call", "own.sync") for side in ("before", "after")})
@@ -139,7 +139,7 @@ def test_the_volume_command(rig, fault):
         sweep.disarm()
         sweep.assert_clean()
         assert not rig.plugin.files("data").exists()
-    assert len(sweep.reached) > 4
+    assert any(name.startswith("store.sync") for name in sweep.reached)
 
 
 @pytest.mark.parametrize("fault", FAULTS[:3])

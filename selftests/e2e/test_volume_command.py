@@ -141,3 +141,14 @@ def test_refusals_leave_things_as_they_were(rig):
     assert mounts.at(rig.target_root / "t") == []
     assert "cannot name a volume" in rig.nssup("volume", "create", "../x", status=2).stderr
     assert "unknown verb" in rig.nssup("volume", "mount", "x", status=2).stderr
+
+
+def test_a_delete_that_was_refused_is_not_carried_out_later(rig):
+    rig.start(plugin=["--stage-at", "nothing"])
+    volume(rig, "create", "--parameter", "kind=dir")
+    volume(rig, "publish", "--target", rig.target_root / "t")
+    with rig.plugin.fail("NodeUnstageVolume", message="device is busy", times=None):
+        assert "device is busy" in volume(rig, "delete", status=1)
+    assert rig.plugin.calls("ControllerUnpublishVolume") == []
+    assert [entry["state"] for entry in restart_and_recover(rig)["volumes"]] == ["CREATED"]
+    assert rig.plugin.calls("DeleteVolume") == []

@@ -176,6 +176,7 @@ static enum remedy plan(const struct model *m, const struct place *p, bool asked
 		.established = p->established,
 		.mounted = p->layers > 0,
 		.has_copies = p->layers > 1,
+		.undoable = true,
 		.has_request = true,
 		.has_secrets = true,
 		.asked = asked,

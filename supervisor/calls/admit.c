@@ -157,7 +157,7 @@ static bool admit_staging(struct op *op, struct site **staging)
 		log_info("volume '%s': adopting the mount at '%s'", volume_label(op->volume), path);
 		site->traits = op->request->traits;
 		site->traits.had_secrets = false;
-		op->volume->unsaved = true;
+		op->volume->unsaved = op->adopted_staging = true;
 		if (site_adopt(site, &site->seen->view, &op->err) == 0)
 			return true;
 		op_fail(op);
@@ -184,11 +184,13 @@ static void admit_rising(struct op *op, struct site *site)
 	if (site->level == LEVEL_STAGE) {
 		omissions_keep_staged(op, site);
 		drive_to(op, site, NULL, VOL_READY, volume_call_arrived);
-	} else if (site->phase == PHASE_UP && walk_is_on(op->volume, site->path)) {
+	} else if (site->phase == PHASE_UP && walk_is_on(op->volume, site->path) &&
+		   site->traits.read_only == op->request->traits.read_only &&
+		   !op->request->traits.block) {
 		volume_call_arrived(op);
 	} else if (admit_staging(op, &staging)) {
 		omissions_keep_staged(op, staging);
-		if (site_set_staging(site, vc->staging_path) < 0)
+		if ((staging || !site->established) && site_set_staging(site, vc->staging_path) < 0)
 			op_fail_nomem(op);
 		else
 			drive_to(op, staging, site, PUBLISHED, volume_call_arrived);

@@ -1,6 +1,7 @@
 #include "supervisor/calls/calls.h"
 
 #include "proto/csi.h"
+#include "proto/fields.h"
 #include "supervisor/calls/omissions.h"
 
 static const struct call_kind kinds[] = {
@@ -10,10 +11,12 @@ static const struct call_kind kinds[] = {
 	{ CSI_NODE_UNPUBLISH_VOLUME, handle_volume_call, .level = LEVEL_PUBLISH },
 	{ CSI_NODE_EXPAND_VOLUME, handle_volume_call, .level = LEVEL_ATTACH },
 	{ CSI_NODE_GET_CAPABILITIES, handle_node_capabilities, .maps = { 0 } },
-	{ CSI_CREATE_VOLUME, handle_create_volume, .maps = { 4 } },
-	{ CSI_CONTROLLER_PUBLISH_VOLUME, handle_without_keys, .maps = { 6 } },
-	{ "/csi.v1.Controller/ValidateVolumeCapabilities", handle_without_keys, .maps = { 2, 4 } },
-	{ "/csi.v1.Controller/GetCapacity", handle_without_keys, .maps = { 2 } },
+	{ CSI_CREATE_VOLUME, handle_create_volume, .maps = { CREATE_PARAMETERS } },
+	{ CSI_CONTROLLER_PUBLISH_VOLUME, handle_without_keys, .maps = { ATTACH_CONTEXT } },
+	{ "/csi.v1.Controller/ValidateVolumeCapabilities", handle_without_keys,
+	  .maps = { VALIDATE_CONTEXT, VALIDATE_PARAMETERS } },
+	{ "/csi.v1.Controller/GetCapacity", handle_without_keys,
+	  .maps = { GET_CAPACITY_PARAMETERS } },
 };
 
 struct calls {

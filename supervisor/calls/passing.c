@@ -1,17 +1,9 @@
 #include <string.h>
 
 #include "proto/csi.h"
+#include "proto/fields.h"
 #include "supervisor/calls/calls.h"
 #include "supervisor/volume/keys.h"
-
-/* Field numbers, from csi.proto. */
-enum {
-	CREATED_VOLUME = 1,
-	VOLUME_CONTEXT = 3,
-	CAPABILITIES = 1,
-	CAPABILITY_RPC = 1,
-	RPC_TYPE = 1
-};
 
 /* Appends the plugin's successful answer to `out`, with `addition` in its place. */
 typedef int amend_fn(struct wire_buffer *out, struct wire_span answer,
@@ -159,8 +151,8 @@ void handle_node_capabilities(struct grpc_call *call, struct wire_span message, 
 	}
 	wire_put_varint(&type, RPC_TYPE,
 			CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_MOUNT_GROUP);
-	wire_put_bytes(&rpc, CAPABILITY_RPC, type.data, type.size);
-	wire_put_bytes(&capability, CAPABILITIES, rpc.data, rpc.size);
+	wire_put_bytes(&rpc, NODE_CAPABILITY_RPC, type.data, type.size);
+	wire_put_bytes(&capability, NODE_CAPABILITIES, rpc.data, rpc.size);
 	capability.failed = capability.failed || rpc.failed || type.failed;
 	pass(node, call, message, add_capability, &capability);
 }

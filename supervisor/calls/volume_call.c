@@ -59,6 +59,8 @@ static void ended(struct op *op)
 	} else if (op->mended) {
 		recovery_revisit(vc->route->recovery, op->volume);
 	}
+	if (op->unsettled)
+		recovery_after_call_timeout(vc->route->recovery);
 	if (vc->call)
 		answer(vc);
 	volume_call_free(vc);
@@ -129,15 +131,9 @@ static void passed(struct op *op)
 	const struct call_kind *kind = ((struct volume_call *)op)->route->kind;
 
 	op->failed = op->reply->code != GRPC_OK;
-	op->relay = op->reply->from_peer;
-	if (op->failed) {
-		op_explain_reply(op, kind->method, kind->level);
-		/* Where an expand has its secrets. */
-		redact_values(op->err.msg, wire_buffer_span(&op->outgoing),
-			      kind->level == LEVEL_ATTACH ? 6 : 0);
-	}
-	op->answer = op->reply;
-	op->reply = NULL;
+	if (op->failed)
+		op_explain_reply(op, kind->method);
+	op_keep_answer(op, true);
 	op_end(op);
 }
 
@@ -216,7 +212,7 @@ static int submit(struct volume_call *vc, struct wire_span message, struct err *
 	const struct call_kind *kind = vc->route->kind;
 	struct op *op = &vc->op;
 	struct ledger *ledger = &op->node->ledger;
-	struct wire_span id_bytes = wire_find(message, REQUEST_ID_FIELD);
+	struct wire_span id_bytes = wire_find(message, REQUEST_ID);
 
 	if (kind->level == LEVEL_ATTACH)
 		wire_append(&op->outgoing, message.data, message.size);

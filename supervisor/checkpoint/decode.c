@@ -97,6 +97,8 @@ static int take_site(struct ledger *ledger, struct volume *volume,
 	site->established = message->established;
 	site->daemon_died = message->daemon_died;
 	site->asked_read_only = message->asked_read_only;
+	site->inherited = message->inherited;
+	site->height = message->height;
 	site->local = message->local;
 	site->traits = (struct traits){ .block = message->block,
 					.read_only = message->read_only,

@@ -62,6 +62,8 @@ static void fill_site(struct site_message *parts, const struct site *site)
 	message->shareable = site->traits.shareable;
 	message->had_secrets = site->traits.had_secrets;
 	message->asked_read_only = site->asked_read_only;
+	message->inherited = site->inherited;
+	message->height = site->height;
 	message->local = site->local;
 	message->ownership = (Nssup__Checkpoint__Site__Ownership)site->ownership;
 	if (!own_wish_is_empty(&site->wish)) {

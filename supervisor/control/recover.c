@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "supervisor/control/control.h"
 #include "supervisor/recovery/pass.h"
 #include "supervisor/recovery/strays.h"
@@ -10,12 +8,9 @@ static bool all_settled(json_t *steps)
 	json_t *row;
 	size_t i;
 
-	json_array_foreach(steps, i, row) {
-		const char *result = json_string_value(json_object_get(row, "result"));
-
-		if (!result || (strcmp(result, "none") != 0 && strcmp(result, "done") != 0))
+	json_array_foreach(steps, i, row)
+		if (!plan_has_result(row, "none") && !plan_has_result(row, "done"))
 			return false;
-	}
 	return true;
 }
 

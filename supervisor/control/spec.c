@@ -7,21 +7,6 @@
 #include "supervisor/volume/keys.h"
 #include "supervisor/volume/request.h"
 
-/* Field numbers, from csi.proto. */
-enum {
-	CREATE_NAME = 1,
-	CREATE_CAPACITY = 2,
-	CREATE_CAPABILITIES = 3,
-	CREATE_PARAMETERS = 4,
-	CAPACITY_REQUIRED = 1,
-	CAPABILITY_BLOCK = 1,
-	CAPABILITY_MOUNT = 2,
-	CAPABILITY_ACCESS = 3,
-	MOUNT_FS_TYPE = 1,
-	MOUNT_FLAGS = 2,
-	ACCESS_MODE = 1
-};
-
 static void put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
 {
 	wire_put_bytes(out, number, nested->data, nested->size);

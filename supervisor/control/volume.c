@@ -125,10 +125,14 @@ static void converged(struct op *op)
 	struct site *site =
 		volume_site(&op->node->ledger, op->volume, LEVEL_PUBLISH, command->target);
 
-	/* Whoever is told that it failed does not expect it to turn up after the next start. */
+	/* Whoever is told that it failed does not expect it to happen at the next start. */
 	if (op->failed && site && !site->established && op->err.kind != ERR_PLUGIN_DOWN) {
 		site->wanted = false;
 		op->volume->unsaved = true;
+	}
+	if (op->failed && op->volume->managed && op->volume->managed->goal == GOAL_DELETED) {
+		op->volume->managed->goal = GOAL_CREATED;
+		checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
 	}
 	if (!op->failed && site && site->wanted && site->ownership != OWNERSHIP_SETTLED)
 		walk_await(op, site, op_end);

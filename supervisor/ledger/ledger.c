@@ -242,7 +242,7 @@ bool site_is_known(const struct site *site)
 void site_give_up(struct site *site)
 {
 	site->phase = PHASE_DOWN;
-	site->wanted = site->established = site->daemon_died = false;
+	site->wanted = site->established = site->daemon_died = site->inherited = false;
 }
 
 enum volume_state site_state(const struct site *site)

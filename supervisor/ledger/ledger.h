@@ -44,7 +44,9 @@ struct site {
 	char *staging_path;
 	bool wanted, established; /* see struct finding */
 	bool daemon_died;         /* kept from when a dead mount is cleared until it is back */
+	bool inherited;           /* something was mounted there before its first call */
 	bool local;               /* mounting it takes no network */
+	unsigned height;          /* layers that the plugin mounts in one call; 0 stands for 1 */
 	bool asked_read_only;     /* by `nssup volume publish` */
 	struct traits traits;
 	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
@@ -57,6 +59,7 @@ struct site {
 	struct wire_buffer secret_request; /* the whole request, if it had secrets */
 	enum sight ailment;                /* what the last probe of the present mount found */
 	dev_t ailing_device;
+	bool overdue;          /* a call going up timed out, and the plugin may still be at it */
 	struct sighting *seen; /* during an operation, if still current */
 	enum remedy planned;   /* during a recovery */
 };

@@ -37,12 +37,17 @@ bool view_has_fuse(const struct mount_view *view)
 	return false;
 }
 
-bool view_is_stacked(const struct mount_view *view)
+const struct mount_stack *site_excess(const struct site *site, const struct mount_view *view)
 {
-	for (unsigned i = 0; i < view->count; i++)
-		if (view->stacks[i].layers > 1)
-			return true;
-	return false;
+	/* On a path that nssup does not know, only a copy is certainly this volume's. */
+	bool ours = site->established || (site->phase == PHASE_RISING && !site->inherited);
+
+	for (const struct mount_stack *stack = view->stacks; stack < view->stacks + view->count;
+	     stack++)
+		if (stack->copies > 0 ||
+		    (ours && stack->layers > 1 && stack->layers > site->height))
+			return stack;
+	return NULL;
 }
 
 bool view_has_copies(const struct mount_view *view)
@@ -102,6 +107,6 @@ int site_adopt(struct site *site, const struct mount_view *view, struct err *e)
 		return -1;
 	site->phase = PHASE_UP;
 	site->wanted = site->established = true;
-	site->daemon_died = false;
+	site->daemon_died = site->inherited = false;
 	return 0;
 }

@@ -18,8 +18,10 @@ enum sight site_sight(const struct site *site, const struct mount_view *view);
 /* Whether something is there that a workload could be using. */
 bool site_is_live(const struct site *site, const struct mount_view *view);
 
+/* A stack that is higher than the plugin made it, or NULL. */
+const struct mount_stack *site_excess(const struct site *site, const struct mount_view *view);
+
 bool view_has_fuse(const struct mount_view *view);
-bool view_is_stacked(const struct mount_view *view);
 bool view_has_copies(const struct mount_view *view);
 
 /* Makes the view the site's record. Returns 1 if that changed it, 0 if not, or -1. */

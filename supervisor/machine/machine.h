@@ -56,7 +56,7 @@ struct rung {
 	bool in_lane; /* the machine leaves the others to somebody else */
 	bool plain;   /* the plugin lacks its calls */
 	bool repeat;  /* the caller's own call for it has yet to reach the plugin */
-	bool stacked; /* more than one layer is mounted */
+	bool stacked; /* it has more layers than the plugin will take off */
 	enum phase phase;
 	enum sight sight;
 };

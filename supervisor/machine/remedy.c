@@ -27,6 +27,12 @@ static enum remedy if_callable(const struct finding *f, enum remedy remedy)
 	return f->has_secrets ? remedy : REMEDY_AWAIT_SECRETS;
 }
 
+/* For a first call that came to nothing. An unpublish would delete an inline volume. */
+static enum remedy undo(const struct finding *f)
+{
+	return f->undoable && !f->ephemeral ? REMEDY_LOWER : REMEDY_RELEASE;
+}
+
 static enum remedy for_unwanted(const struct finding *f)
 {
 	bool in_use = f->level == LEVEL_STAGE && f->live_targets;
@@ -38,20 +44,20 @@ static enum remedy for_unwanted(const struct finding *f)
 	/* The call failed, yet it mounted; Nomad then takes the mount for a success and uses it. */
 	if (in_use || (f->level == LEVEL_PUBLISH && f->mounted))
 		return REMEDY_ADOPT;
-	return REMEDY_LOWER;
+	return undo(f);
 }
 
 static enum remedy for_lost(const struct finding *f)
 {
 	if (f->abandoned && !f->mounted)
-		return f->established ? REMEDY_RELEASE : REMEDY_LOWER;
+		return f->established ? REMEDY_RELEASE : undo(f);
 
 	enum remedy remedy = may_mount(f) ? if_callable(f, REMEDY_RAISE) : REMEDY_AWAIT_CALLER;
 	if (remedy == REMEDY_RAISE || f->established || f->ephemeral || f->asked)
 		return remedy;
 	/* An interrupted first call that cannot be repeated is undone; its caller will try again.
 	 */
-	return f->level == LEVEL_STAGE && f->live_targets ? remedy : REMEDY_LOWER;
+	return f->level == LEVEL_STAGE && f->live_targets ? remedy : undo(f);
 }
 
 static enum remedy for_present(const struct finding *f)

@@ -33,6 +33,7 @@ struct finding {
 	bool wanted;      /* the last word from its caller was "up" */
 	bool established; /* its caller has been told that it is up */
 	bool mounted, has_copies, ownership_pending;
+	bool undoable;  /* nothing shows that it was in use before its first call */
 	bool abandoned; /* its caller has removed the directory around it */
 	bool has_request, has_secrets;
 
@@ -45,7 +46,7 @@ struct finding {
 
 	/* For a target that has a staging path. */
 	bool staged;
-	bool staging_holds;  /* it is healthy, and publishing from it mounts no disk anew */
+	bool staging_holds;  /* it is mounted and healthy, so publishing is only a bind */
 	enum remedy staging; /* what is done about it */
 };
 

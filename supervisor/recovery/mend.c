@@ -21,7 +21,7 @@ struct mend {
 
 	struct site *site; /* of the step in hand */
 	enum remedy remedy;
-	bool detached;
+	bool forcing;
 
 	bool acted, failed;
 	struct err first_error;
@@ -34,21 +34,31 @@ static void pause_once(struct mend *mend)
 	mend->paused = true;
 }
 
-/* Gives the outcome in the operation to the planned rows for `path`, or to all with NULL. */
-static void conclude(struct mend *mend, const char *path)
+static bool row_is_for(json_t *row, const struct site *site)
 {
-	struct op *op = &mend->op;
+	const char *path = json_string_value(json_object_get(row, "path"));
+
+	return !site || (path && strcmp(path, site->path) == 0);
+}
+
+/* Gives the outcome in the operation to the site's planned row, or with NULL to all of them. */
+static void mark_rows(struct mend *mend, const struct site *site)
+{
+	const struct op *op = &mend->op;
 	json_t *row;
 	size_t i;
 
-	json_array_foreach(mend->rows, i, row) {
-		const char *its_path = json_string_value(json_object_get(row, "path"));
-
-		if (strcmp(json_string_value(json_object_get(row, "result")), "planned") == 0 &&
-		    (!path || (its_path && strcmp(its_path, path) == 0)))
+	json_array_foreach(mend->rows, i, row)
+		if (plan_has_result(row, "planned") && row_is_for(row, site))
 			plan_set_result(row, op->failed ? "failed" : "done",
 					op->failed ? op->err.msg : NULL);
-	}
+}
+
+static void conclude(struct mend *mend, const struct site *site)
+{
+	struct op *op = &mend->op;
+
+	mark_rows(mend, site);
 	if (op->failed) {
 		log_warn("cannot recover volume '%s': %s", volume_label(op->volume), op->err.msg);
 		if (!mend->failed)
@@ -62,10 +72,12 @@ static void finish(struct op *op)
 {
 	struct mend *mend = (struct mend *)op;
 
-	if (op->failed || !mend->terms->dry_run)
+	if (op->failed)
 		conclude(mend, NULL);
 	op->failed = mend->failed;
 	op->err = mend->first_error;
+	if (!mend->terms->dry_run)
+		mark_rows(mend, NULL);
 	op->only_looks = mend->terms->dry_run || (!mend->acted && !mend->failed);
 	if (!op->only_looks)
 		++*(mend->failed ? &op->node->recoveries_failed : &op->node->recoveries_done);
@@ -96,22 +108,23 @@ static void taken(struct op *op)
 	struct mend *mend = (struct mend *)op;
 	struct site *site;
 
-	if (op->failed && mend->remedy == REMEDY_LOWER && mend->terms->plan.forced &&
-	    !mend->detached && mend->site->phase == PHASE_FALLING) {
+	op->sole_site = NULL;
+	if (op->failed && mend->remedy == REMEDY_LOWER && op->forced && !mend->forcing &&
+	    mend->site->phase == PHASE_FALLING) {
 		log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
 		op->failed = false;
-		mend->site->ailment = SIGHT_BROKEN;
+		mend->forcing = true;
 		take(op);
 		return;
 	}
 	/* Its targets would only try the same again. */
 	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (op->failed && (site == mend->site || site_is_target_of(site, mend->site)))
+		if (op->failed && (site == mend->site || site_is_target_of(site, mend->site))) {
 			site->planned = REMEDY_AWAIT_CALLER;
-	if (op->failed)
-		conclude(mend, NULL);
-	else if (mend->site->ownership == OWNERSHIP_SETTLED && !op->volume->managed)
-		conclude(mend, mend->site->path);
+			mark_rows(mend, site);
+		}
+	if (op->failed || (mend->site->ownership == OWNERSHIP_SETTLED && !op->volume->managed))
+		conclude(mend, mend->site);
 	take_next(op);
 }
 
@@ -133,17 +146,16 @@ static bool unmount_if_needed(struct mend *mend)
 	struct op *op = &mend->op;
 	struct site *site = op->site = mend->site;
 	const struct mount_view *view = &site->seen->view;
-	bool by_force = mend->remedy == REMEDY_REPLACE ||
-			(mend->remedy == REMEDY_LOWER && mend->terms->plan.forced &&
-			 (site->ailment != SIGHT_OK || mend->detached));
 
 	for (unsigned i = 0; i < view->count; i++) {
-		if (by_force) {
+		if (mend->forcing) {
 			log_warn("volume '%s': detaching '%s%s' by force", volume_label(op->volume),
 				 site->path, view->stacks[i].below);
-			mend->detached = true;
 			walk_interrupt(op->volume);
-			unmount_stack(op, &(struct job){ .kind = JOB_DETACH_ALL }, i, unmounted);
+			unmount_stack(op,
+				      &(struct job){ .kind = JOB_DETACH_ALL,
+						     .abort = site->ailment == SIGHT_HUNG },
+				      i, unmounted);
 			return true;
 		}
 		if (mend->remedy == REMEDY_PEEL && view->stacks[i].copies > 0) {
@@ -180,7 +192,7 @@ static void take(struct op *op)
 	op->arrived = taken;
 	if (!look_at(op, site, LOOK_MOUNTS, take) || unmount_if_needed(mend))
 		return;
-	mend->detached = mend->detached || site->ailment == SIGHT_BROKEN;
+	op->sole_site = site;
 	if (mend->remedy == REMEDY_ADOPT)
 		seal_target(op, site, &site->traits, record);
 	else if (mend->remedy == REMEDY_RELEASE)
@@ -228,7 +240,11 @@ static void take_next(struct op *op)
 	if (site) {
 		mend->remedy = site->planned;
 		mend->acted = true;
-		mend->detached = false;
+		/* A plugin is not asked to unmount what hangs. */
+		mend->forcing =
+			mend->remedy == REMEDY_REPLACE ||
+			(mend->remedy == REMEDY_LOWER && op->forced && site->ailment != SIGHT_OK);
+		site->overdue = false;
 		site->planned = REMEDY_NONE;
 		op->cursor = 0;
 		take(op);
@@ -305,7 +321,8 @@ static void forget(struct op *op)
 	while ((site = TAILQ_FIRST(&op->volume->sites))) {
 		struct made_dir *dir = ledger_dir(ledger, site->path);
 
-		if (dir || (!site->traits.block && (dir = made_dir_new(ledger, site->path)))) {
+		if (dir || (site->level == LEVEL_PUBLISH && !site->traits.block &&
+			    (dir = made_dir_new(ledger, site->path)))) {
 			dir->orphaned = true;
 			checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY,
 					    &op->err);
@@ -332,7 +349,10 @@ static void begin(struct op *op)
 		return;
 	}
 	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (!look_at(op, site, terms->fuse_only ? LOOK_PROBE_FUSE : LOOK_PROBE_ALL, begin))
+		if (!look_at(op, site,
+			     terms->fuse_only && site->ailment == SIGHT_OK ? LOOK_PROBE_FUSE
+									   : LOOK_PROBE_ALL,
+			     begin))
 			return;
 	plan_volume(op, terms->plan);
 	if (!terms->dry_run && needs_network(mend) && !network_is_ready(terms->network)) {
@@ -382,6 +402,8 @@ int mend_start(struct node *node, struct volume *volume, const struct mend_terms
 	mend->op.node = node;
 	mend->op.volume = volume;
 	mend->op.secrets = terms->secrets;
+	mend->op.secrets_win = terms->plan.named;
+	mend->op.forced = terms->plan.forced;
 	mend->terms = terms;
 	mend->rows = json_array();
 	if (terms->impatient && !TAILQ_EMPTY(&volume->queue) &&

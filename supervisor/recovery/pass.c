@@ -182,7 +182,7 @@ static bool is_in_scope(const struct volume *volume, const struct mount_table *t
 	if (scope == PASS_SUSPECTS)
 		return suspect || fuse;
 	return scope == PASS_ALL ||
-	       (fuse && TAILQ_EMPTY(&volume->queue) && hung == (scope == PASS_HUNG_FUSE));
+	       ((fuse || hung) && TAILQ_EMPTY(&volume->queue) && hung == (scope == PASS_HUNG_FUSE));
 }
 
 static int pick_from_table(struct pass *pass, enum pass_scope scope, struct err *e)

@@ -5,8 +5,8 @@
 
 #include "nsutil/path.h"
 #include "supervisor/report/report.h"
+#include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed.h"
-#include "supervisor/volume/steps.h"
 
 static enum sight sight_of(const struct site *site)
 {
@@ -35,6 +35,13 @@ static bool is_abandoned(const struct ledger *ledger, const struct site *site)
 	snprintf(parent, sizeof parent, "%.*s",
 		 (int)path_parent_length(site->path, strlen(site->path)), site->path);
 	return !ledger_dir(ledger, parent);
+}
+
+/* A stage that mounts nothing, repeated for a volume from before nssup, looks like a first one. */
+static bool is_undoable(const struct ledger *ledger, const struct site *site)
+{
+	return !site->inherited && (site->level == LEVEL_PUBLISH || site->seen->view.count > 0 ||
+				    site->volume->managed || ledger_dir(ledger, site->path));
 }
 
 /* What the volume's other targets say about this site. */
@@ -69,7 +76,7 @@ static void hear_staging(struct finding *f, const struct ledger *ledger, const s
 	f->staging = staging->planned;
 	f->staging_holds = sight_of(staging) == SIGHT_OK &&
 			   (staging->phase == PHASE_UP || staging->planned == REMEDY_ADOPT) &&
-			   (staging->seen->view.count > 0 || site->local);
+			   staging->seen->view.count > 0;
 }
 
 void plan_volume(struct op *op, struct plan_terms terms)
@@ -89,6 +96,7 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.mounted = view->count > 0,
 			.has_copies = view_has_copies(view),
 			.ownership_pending = site->ownership != OWNERSHIP_SETTLED,
+			.undoable = is_undoable(&node->ledger, site),
 			.abandoned = is_abandoned(&node->ledger, site),
 			.has_request = volume->managed || site->request.size > 0,
 			.has_secrets = volume->managed
@@ -190,4 +198,11 @@ void plan_set_result(json_t *row, const char *result, const char *reason)
 {
 	json_object_set_new(row, "result", json_string(result));
 	json_object_set_new(row, "reason", report_text(reason));
+}
+
+bool plan_has_result(json_t *row, const char *result)
+{
+	const char *its = json_string_value(json_object_get(row, "result"));
+
+	return its && strcmp(its, result) == 0;
 }

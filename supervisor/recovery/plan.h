@@ -20,5 +20,6 @@ json_t *plan_volume_row(const struct volume *volume, const char *step, const cha
 			const char *reason);
 /* `reason` may be NULL. Takes a NULL row. */
 void plan_set_result(json_t *row, const char *result, const char *reason);
+bool plan_has_result(json_t *row, const char *result);
 
 #define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"

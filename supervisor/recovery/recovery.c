@@ -96,6 +96,13 @@ void recovery_revisit(struct recovery *recovery, const struct volume *volume)
 	json_decref(listed);
 }
 
+void recovery_after_call_timeout(struct recovery *recovery)
+{
+	struct timeval delay = clock_timeval(recovery->node->settings->call_timeout_ms);
+
+	event_add(recovery->retry, &delay);
+}
+
 struct network_wait *recovery_network(struct recovery *recovery)
 {
 	return &recovery->network;

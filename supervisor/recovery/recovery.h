@@ -14,4 +14,7 @@ void recovery_free(struct recovery *recovery);
 /* One of the volume's paths has been mended, so the others may now follow. */
 void recovery_revisit(struct recovery *recovery, const struct volume *volume);
 
+/* A call has timed out. Looks again when the plugin has had as long once more. */
+void recovery_after_call_timeout(struct recovery *recovery);
+
 struct network_wait *recovery_network(struct recovery *recovery);

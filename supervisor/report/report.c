@@ -5,8 +5,8 @@
 #include <sys/sysmacros.h>
 
 #include "nsutil/text.h"
+#include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed.h"
-#include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
 static const char *const health_names[] = { "ok", "missing", "hung", "dead" };

@@ -9,30 +9,12 @@
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/steps.h"
 
-/* Field numbers, from csi.proto. */
-enum {
-	INFO_NODE_ID = 1,
-	INFO_TOPOLOGY = 3,
-	CREATE_SECRETS = 5,
-	CREATE_TOPOLOGY = 7,
-	TOPOLOGY_REQUISITE = 1,
-	CREATED_VOLUME = 1,
-	VOLUME_ID = 2,
-	VOLUME_CONTEXT = 3,
-	DELETE_SECRETS = 2,
-	ATTACH_NODE_ID = 2,
-	ATTACHED_CONTEXT = 1,
-	DETACH_SECRETS = 3
-};
-
 /* Fails the operation unless the plugin answered OK. */
 static bool answered_ok(struct op *op, const char *method)
 {
 	if (op->reply->code == GRPC_OK)
 		return true;
-	op_explain_reply(op, method, LEVEL_ATTACH);
-	redact_values(op->err.msg, wire_buffer_span(&op->volume->managed->secrets), ENTRIES_FIELD);
-	redact_values(op->err.msg, wire_buffer_span(&op->node->secrets), ENTRIES_FIELD);
+	op_explain_reply(op, method);
 	op_fail(op);
 	return false;
 }
@@ -64,7 +46,7 @@ static void begin_request(struct op *op)
 	const char *node_id = op->volume->managed->node_id;
 
 	wire_buffer_free(&op->outgoing);
-	wire_put_bytes(&op->outgoing, REQUEST_ID_FIELD, op->volume->id, strlen(op->volume->id));
+	wire_put_bytes(&op->outgoing, REQUEST_ID, op->volume->id, strlen(op->volume->id));
 	if (node_id)
 		wire_put_bytes(&op->outgoing, ATTACH_NODE_ID, node_id, strlen(node_id));
 }

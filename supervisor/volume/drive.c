@@ -59,7 +59,7 @@ static struct lane describe_lane(const struct op *op)
 				.in_lane = true,
 				.phase = site->phase,
 				.sight = site_sight(site, &site->seen->view),
-				.stacked = view_is_stacked(&site->seen->view),
+				.stacked = site_excess(site, &site->seen->view),
 				.repeat = site == op->requested && op->metadata && !op->delivered,
 			};
 	}
@@ -181,8 +181,9 @@ static void settle_targets(struct op *op)
 	if (!look_at_targets(op, staging, LOOK_MOUNTS, settle_targets))
 		return;
 	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+		/* While one is live the unstage is refused, and then changes nothing. */
 		if (!site_is_target_of(site, staging) || !site_is_known(site) ||
-		    site_is_live(site, &site->seen->view))
+		    first_live_target(staging))
 			continue;
 		if (site->phase == PHASE_RISING || site->phase == PHASE_FALLING) {
 			drive_to(op, NULL, site, VOL_READY, target_settled);

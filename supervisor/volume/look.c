@@ -88,8 +88,11 @@ bool look_at(struct op *op, struct site *site, enum look_depth depth, op_fn *aga
 	if (depth == LOOK_MOUNTS || seen->probed >= seen->view.count ||
 	    (depth == LOOK_PROBE_FUSE && !view_has_fuse(&seen->view)))
 		return true;
-	op_job(op, &(struct job){ .kind = JOB_PROBE }, site->path,
-	       seen->view.stacks[seen->probed].below, probed);
+	op_job(op,
+	       &(struct job){ .kind = JOB_PROBE,
+			      .probes_fuse =
+				      mount_layer_is_fuse(&seen->view.stacks[seen->probed].top) },
+	       site->path, seen->view.stacks[seen->probed].below, probed);
 	return false;
 }
 

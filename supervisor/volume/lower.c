@@ -1,28 +1,10 @@
 #include "supervisor/volume/steps.h"
 
-#include <string.h>
-
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/volume/compose.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
-
-static void compose(struct op *op, const struct site *site)
-{
-	/* The plugin may know the path only as its caller spelled it. */
-	struct wire_span path =
-		wire_find(wire_buffer_span(&site->request), request_layouts[site->level].path);
-
-	wire_buffer_free(&op->outgoing);
-	if (drive_has_request(op, false)) {
-		wire_append(&op->outgoing, op->request->message.data, op->request->message.size);
-		return;
-	}
-	if (path.size == 0)
-		path = WIRE_SPAN(site->path, strlen(site->path));
-	wire_put_bytes(&op->outgoing, REQUEST_ID_FIELD, op->volume->id, strlen(op->volume->id));
-	wire_put_bytes(&op->outgoing, REQUEST_LOWER_PATH_FIELD, path.data, path.size);
-}
 
 static void record_down(struct op *op, struct site *site)
 {
@@ -38,30 +20,39 @@ static void record_down(struct op *op, struct site *site)
 
 static void explain(struct op *op, const struct site *site)
 {
-	if (op->reply->code == GRPC_OK) {
+	if (op->reply->code == GRPC_OK)
 		err_fill(&op->err, ERR_PENDING, 0,
 			 "the plugin answered OK, but '%s%s' is still mounted", site->path,
 			 site->seen->view.stacks[0].below);
-		return;
-	}
-	/* It may quote the mount's options, which the request that made the mount has. */
-	const struct wire_buffer *request =
-		site->secret_request.size > 0 ? &site->secret_request : &site->request;
-	wire_buffer_set(&op->outgoing, wire_buffer_span(request));
-	op_explain_reply(op, request_layouts[site->level].lower_method, site->level);
+	else
+		op_explain_reply(op, request_layouts[site->level].lower_method);
+}
+
+/* Its caller named a path that the ledger did not know. */
+static bool is_stranger(const struct op *op, const struct site *site)
+{
+	return op->phase_before == PHASE_DOWN && !site->established && !op->volume->managed;
+}
+
+/* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
+ * mounted; but a failed unstage may also have left a device in use, and a detach may follow. */
+static bool may_overlook_failure(const struct op *op, const struct site *site)
+{
+	if (op->node->settings->unmounted_ok || op->forced)
+		return true;
+	/* An orchestrator that never unstages may do so after nssup has done it. */
+	if (drive_has_request(op, false))
+		return site->level == LEVEL_STAGE && op->node->roots.preset->never_unstages;
+	return site->level == LEVEL_PUBLISH || op->goal > NODE_READY || !site->established ||
+	       op->phase_before == PHASE_DOWN || op->reply->code == GRPC_NOT_FOUND;
 }
 
 static void judge(struct op *op)
 {
 	struct site *site = op->site;
-	const struct grpc_reply *reply = op->reply;
-	bool own = drive_has_request(op, false), mounted = site->seen->view.count > 0;
-	bool ok = reply->code == GRPC_OK;
-	/* Some plugins fail for ever on a path that is not mounted, as after a reboot. */
-	bool hopeless = !ok && !mounted && !reply_is_uncertain(reply);
-	bool done_for_it = site->level == LEVEL_STAGE && op->node->roots.preset->never_unstages;
-	bool success = ok ? !mounted
-			  : hopeless && (!own || done_for_it || op->node->settings->unmounted_ok);
+	bool ok = op->reply->code == GRPC_OK, mounted = site->seen->view.count > 0;
+	bool final = !ok && !mounted && !reply_is_uncertain(op->reply);
+	bool success = ok ? !mounted : final && may_overlook_failure(op, site);
 
 	if (!ok || mounted)
 		explain(op, site);
@@ -74,24 +65,27 @@ static void judge(struct op *op)
 		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
 			 site->level == LEVEL_STAGE ? "unstaged" : "unpublished", site->path);
 
-	bool stranger =
-		op->phase_before == PHASE_DOWN && !site->established && !op->volume->managed;
-	if (success || stranger || (hopeless && reply->code == GRPC_NOT_FOUND))
+	/* The call that timed out may yet mount, so recovery is to repeat this one. */
+	bool lingers = success && site->overdue && (int)op->goal <= (int)site->level;
+	if (!lingers &&
+	    (success || is_stranger(op, site) || (final && op->reply->code == GRPC_NOT_FOUND)))
 		record_down(op, site);
-	if (own) {
-		op->delivered = true;
-		op->relay = !ok && !success && reply->from_peer;
-		grpc_reply_free(op->answer);
-		op->answer = op->reply;
-		op->reply = NULL;
+	if (drive_has_request(op, false))
+		op_keep_answer(op, !success);
+	if (lingers) {
+		op->unsettled = true;
+		op_later(op, 0, op->arrived);
+	} else {
+		(success ? drive : op_fail)(op);
 	}
-	(success ? drive : op_fail)(op);
 }
 
 static void answered(struct op *op)
 {
 	struct site *site = op->site;
-	bool may_clear = op->reply->from_peer && op->attempts[ACTION_CLEAR_DEAD][site->level] == 0;
+	bool may_clear = op->reply->from_peer &&
+			 op->attempts[ACTION_CLEAR_DEAD][site->level] == 0 &&
+			 !(is_stranger(op, site) && reply_is_rejection(op->reply));
 
 	if (!look_at(op, site, may_clear ? LOOK_PROBE_FUSE : LOOK_MOUNTS, answered))
 		return;
@@ -108,7 +102,9 @@ void step_lower(struct op *op)
 {
 	struct site *site = op->site;
 
-	compose(op, site);
+	compose_lower(op);
+	if (site->seen->view.count > 0)
+		site->overdue = false;
 	op->phase_before = site->phase;
 	if ((int)op->goal <= (int)site->level)
 		site->wanted = false;

@@ -13,6 +13,11 @@
 /* Not in the state directory: whoever deletes that would delete through the mounts. */
 #define DEFAULT_STAGING_DIR "/run/nssup/staging"
 
+/* Far more than its targets can need, unless a daemon dies as soon as it has started. */
+enum {
+	ROUNDS_MAX = 1000
+};
+
 const char *managed_pending_call(const struct volume *volume)
 {
 	const struct managed *managed = volume->managed;
@@ -37,7 +42,9 @@ int managed_put_secrets(struct op *op, uint32_t field)
 {
 	struct managed *managed = op->volume->managed;
 
-	if (op->secrets.size > 0 && wire_buffer_set(&managed->secrets, op->secrets) < 0)
+	bool lost = managed->had_secrets && managed->secrets.size == 0;
+	if (op->secrets.size > 0 && (lost || op->secrets_win) &&
+	    wire_buffer_set(&managed->secrets, op->secrets) < 0)
 		return err_nomem(&op->err);
 	if (!managed_has_secrets(op->node, op->volume, op->secrets))
 		return err_set(&op->err, ERR_STATE, 0, "it needs its secrets; give --secrets FILE");
@@ -56,9 +63,9 @@ static int compose(struct op *op, struct site *site)
 	struct wire_buffer *out = &op->outgoing;
 
 	wire_buffer_free(out);
-	wire_put_bytes(out, REQUEST_ID_FIELD, op->volume->id, strlen(op->volume->id));
-	entries_copy(out, REQUEST_PUBLISH_CONTEXT_FIELD,
-		     wire_buffer_span(&managed->publish_context), ENTRIES_FIELD);
+	wire_put_bytes(out, REQUEST_ID, op->volume->id, strlen(op->volume->id));
+	entries_copy(out, REQUEST_PUBLISH_CONTEXT, wire_buffer_span(&managed->publish_context),
+		     ENTRIES_FIELD);
 	if (site->staging_path)
 		wire_put_bytes(out, layout->staging_path, site->staging_path,
 			       strlen(site->staging_path));
@@ -219,6 +226,8 @@ static void converge(struct op *op)
 	} else if (!node_has_plugin(op->node) ||
 		   !link_facts(op->node->link)->known[ASK_CONTROLLER]) {
 		op_fail_with(op, ERR_PLUGIN_DOWN, "the plugin is not ready");
+	} else if (++op->rounds > ROUNDS_MAX) {
+		op_fail_with(op, ERR_PENDING, "its mounts keep changing");
 	} else if (!volume->id) {
 		controller_create(op, converge);
 	} else if (lower_unwanted(op)) {

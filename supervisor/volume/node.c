@@ -94,8 +94,11 @@ static int take_charge(struct node *node, bool rebooted, struct err *e)
 		return -1;
 	/* The new boot id must not be recorded without the states that follow from it. */
 	if ((rebooted ? store_compact(ledger->store, e)
-		      : checkpoint_save_node(ledger, STORE_TEARDOWN | STORE_LAZY, e)) < 0)
-		log_warn("going on without recording this start: %s", e->msg);
+		      : checkpoint_save_node(ledger, STORE_TEARDOWN | STORE_LAZY, e)) == 0)
+		return 0;
+	log_warn("going on without recording this start: %s", e->msg);
+	if (rebooted)
+		*ledger->boot_id = '\0';
 	return 0;
 }
 

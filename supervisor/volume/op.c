@@ -8,8 +8,11 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/secret.h"
+#include "proto/csi.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/redact.h"
 
 static void on_event(evutil_socket_t fd, short what, void *arg)
 {
@@ -253,6 +256,15 @@ void op_call(struct op *op, const char *method, const struct grpc_metadata *meta
 		op_fail_nomem(op);
 }
 
+void op_keep_answer(struct op *op, bool relay_failure)
+{
+	op->delivered = true;
+	op->relay = relay_failure && op->reply->code != GRPC_OK && op->reply->from_peer;
+	grpc_reply_free(op->answer);
+	op->answer = op->reply;
+	op->reply = NULL;
+}
+
 bool reply_is_uncertain(const struct grpc_reply *reply)
 {
 	return !reply->from_peer || reply->code == GRPC_CANCELLED ||
@@ -269,15 +281,29 @@ bool reply_is_rejection(const struct grpc_reply *reply)
 	       reply->code != GRPC_DATA_LOSS;
 }
 
-void op_explain_reply(struct op *op, const char *method, enum level level)
+static char *redacted_text(const struct op *op, const char *method)
+{
+	struct redaction text = { op->reply->text, strdup(op->reply->text) };
+	struct wire_span sent = wire_buffer_span(&op->outgoing);
+
+	if (!text.masked)
+		return NULL;
+	redact_volume(text, op->volume);
+	redact_map(text, op->secrets, ENTRIES_FIELD);
+	redact_map(text, wire_buffer_span(&op->node->secrets), ENTRIES_FIELD);
+	for (enum level level = 0; level < LEVEL_COUNT; level++)
+		if (strcmp(method, request_layouts[level].raise_method) == 0)
+			redact_request(text, level, sent);
+	if (strcmp(method, CSI_NODE_EXPAND_VOLUME) == 0)
+		redact_expand(text, sent);
+	return text.masked;
+}
+
+void op_explain_reply(struct op *op, const char *method)
 {
 	const struct grpc_reply *reply = op->reply;
-	char *text = strdup(reply->text);
+	char *text = redacted_text(op, method);
 
-	if (text) {
-		request_redact(text, level, wire_buffer_span(&op->outgoing));
-		redact_values(text, op->secrets, 1);
-	}
 	if (reply->from_peer)
 		err_fill(&op->err, reply_is_uncertain(reply) ? ERR_PENDING : ERR_STATE, 0,
 			 "the plugin answered %s with %s: %s", path_last_name(method),

@@ -27,17 +27,22 @@ struct op {
 	/* The caller's own request, if there is one, and the site that it is for. */
 	struct request *request;
 	struct site *requested;
+	bool adopted_staging;                 /* on this request's word alone */
 	const struct grpc_metadata *metadata; /* set for an orchestrator's call */
 	bool delivered;
-	struct wire_span secrets; /* entries, for a site whose own are lost */
+	struct wire_span secrets; /* entries, for a site whose own are lost... */
+	bool secrets_win;         /* ...or in place of them */
 
 	/* Where it is heading (drive.h). op_fail() goes on at `arrived`. */
 	struct site *lane[LEVEL_COUNT], *unstaging;
 	enum volume_state goal;
 	op_fn *arrived, *unstaged, *converged;
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
-	bool ignore_targets;
-	bool mended; /* something that was lost is back */
+	bool ignore_targets, forced;
+	const struct site *sole_site; /* if set, no other may be raised on the way */
+	unsigned rounds;              /* of managed_converge() */
+	bool unsettled;               /* a call that timed out may still take effect */
+	bool mended;                  /* something that was lost is back */
 
 	/* The step in hand. */
 	struct site *site, *looked_at;
@@ -95,8 +100,10 @@ void op_fail(struct op *op);
  * Only an orchestrator's call is ever let through. */
 bool op_guard_waived(struct op *op);
 
-/* Fills op->err from a failed op->reply, with no secret of op->outgoing in it. */
-void op_explain_reply(struct op *op, const char *method, enum level level);
+/* Fills op->err from a failed op->reply, with no secret or mount flag in it. */
+void op_explain_reply(struct op *op, const char *method);
+/* Keeps op->reply as the answer to the caller's own request. */
+void op_keep_answer(struct op *op, bool relay_failure);
 /* Whether the plugin may still be at work on the call, or never heard of it. */
 bool reply_is_uncertain(const struct grpc_reply *reply);
 /* Whether the plugin has certainly done nothing. */

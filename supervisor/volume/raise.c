@@ -2,17 +2,11 @@
 
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/entries.h"
 #include "supervisor/volume/look.h"
 #include "supervisor/volume/seal.h"
-
-bool site_has_secrets(const struct node *node, const struct site *site, struct wire_span offered)
-{
-	return !site->traits.had_secrets || site->secret_request.size > 0 || offered.size > 0 ||
-	       node->secrets.size > 0;
-}
 
 /* An orchestrator's publish needs the staging path back, but only because a guard says so. */
 static void fail_step(struct op *op)
@@ -25,76 +19,11 @@ static void fail_step(struct op *op)
 			drive(op);
 			return;
 		}
+		/* A final code would tell kubelet that the target is not mounted. */
+		if (op->requested && op->requested->seen && op->requested->seen->view.count > 0)
+			op->err.kind = ERR_PENDING;
 	}
 	op_fail(op);
-}
-
-static int compose_replay(struct op *op, const struct site *site)
-{
-	uint32_t field = request_layouts[site->level].secrets;
-	struct wire_span offered = op->secrets;
-	uint32_t offered_field = ENTRIES_FIELD;
-
-	if (site->request.size == 0)
-		return err_set(&op->err, ERR_STATE, 0, "nssup has never seen the request for it");
-	if (site->secret_request.size > 0 && offered.size == 0)
-		return wire_buffer_set(&op->outgoing, wire_buffer_span(&site->secret_request)) < 0
-			       ? err_nomem(&op->err)
-			       : 0;
-	if (wire_buffer_set(&op->outgoing, wire_buffer_span(&site->request)) < 0)
-		return err_nomem(&op->err);
-	if (!site->traits.had_secrets)
-		return 0;
-
-	if (offered.size == 0)
-		offered = wire_buffer_span(&op->node->secrets);
-	if (offered.size == 0 && op->request) {
-		/* Swarm and Nomad send the same secrets with a publish as with its stage. */
-		offered = wire_buffer_span(&op->request->message);
-		offered_field = request_layouts[op->request->level].secrets;
-	}
-	entries_copy(&op->outgoing, field, offered, offered_field);
-	if (op->outgoing.size == site->request.size)
-		return err_set(&op->err, ERR_STATE, 0,
-			       "its secrets were lost when nssup stopped; stage it again, or run "
-			       "'nssup recover --secrets FILE'");
-	return 0;
-}
-
-static int compose(struct op *op, const struct site *site)
-{
-	if (!drive_has_request(op, true))
-		return compose_replay(op, site);
-	return wire_buffer_set(&op->outgoing, wire_buffer_span(&op->request->message)) < 0
-		       ? err_nomem(&op->err)
-		       : 0;
-}
-
-static int remember_request(struct op *op, struct site *site)
-{
-	AUTO_WIRE struct wire_buffer stripped = { 0 };
-
-	if (request_without_secrets(&stripped, site->level, wire_buffer_span(&op->outgoing)) < 0)
-		return err_nomem(&op->err);
-	/* Go sends maps in random order, so a repeat rarely has the same bytes. */
-	if (stripped.size != site->request.size || op->phase_before != PHASE_UP)
-		site->volume->unsaved = true;
-	if (site->traits.block != op->request->traits.block)
-		site_forget_mounts(site);
-	site->traits = op->request->traits;
-	return wire_buffer_set(&site->request, wire_buffer_span(&stripped)) < 0
-		       ? err_nomem(&op->err)
-		       : 0;
-}
-
-static int remember_secrets(struct op *op, struct site *site)
-{
-	struct wire_span whole = wire_buffer_span(&op->outgoing);
-
-	if (wire_buffer_set(&site->secret_request,
-			    site->traits.had_secrets ? whole : WIRE_SPAN(NULL, 0)))
-		return err_nomem(&op->err);
-	return 0;
 }
 
 /* A target that is already there has had its one chance of a walk: a workload may be using it. */
@@ -130,9 +59,10 @@ static int record_intent(struct op *op, struct site *site)
 	if (site->phase == PHASE_UP && site_sight(site, &op->before->view) != SIGHT_MISSING &&
 	    op->before->view.kind != PATH_ABSENT)
 		return 0;
-	if (own && !site->established &&
-	    (remember_request(op, site) < 0 || remember_secrets(op, site) < 0))
+	if (own && !site->established && (remember_request(op) < 0 || remember_secrets(op) < 0))
 		return -1;
+	if (site->phase == PHASE_DOWN && !site->established)
+		site->inherited = op->before->view.count > 0;
 	if (dirs_plan(op, site) < 0)
 		return -1;
 	site->phase = PHASE_RISING;
@@ -146,18 +76,22 @@ static int record_intent(struct op *op, struct site *site)
 
 static void record_refusal(struct op *op, struct site *site)
 {
-	bool mounted = site->seen->view.count > 0, first = op->phase_before == PHASE_DOWN;
+	bool did_nothing = op->phase_before == PHASE_DOWN && reply_is_rejection(op->reply) &&
+			   site->seen->view.count == 0;
 
-	op_explain_reply(op, request_layouts[site->level].raise_method, site->level);
-	if (!site->established) {
-		/* A mount that was there before the call is not this call's to undo. */
-		if (first &&
-		    (op->before->view.count > 0 || (reply_is_rejection(op->reply) && !mounted)))
-			site_give_up(site);
-		else if (!reply_is_uncertain(op->reply))
-			site->wanted = false;
-		checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
-	}
+	op_explain_reply(op, request_layouts[site->level].raise_method);
+	/* The cancellation need not have stopped the plugin. */
+	if (op->reply->code == GRPC_DEADLINE_EXCEEDED)
+		site->overdue = op->unsettled = true;
+	if (site->established)
+		return;
+	if (op->adopted_staging && op->lane[LEVEL_STAGE])
+		site_give_up(op->lane[LEVEL_STAGE]);
+	if (site->inherited || did_nothing)
+		site_give_up(site);
+	else if (!reply_is_uncertain(op->reply))
+		site->wanted = false;
+	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
 }
 
 /* Plugins have answered OK and left a workload on the node's own disk. */
@@ -169,6 +103,9 @@ static int check_mounted(struct op *op, const struct site *site)
 	bool expected = site->mount_count > 0 || (site->level == LEVEL_PUBLISH && bare && staging &&
 						  staging->mount_count > 0);
 
+	if (view->kind == PATH_ABSENT && !expected)
+		log_warn("volume '%s': the plugin answered OK, but '%s' does not exist",
+			 volume_label(op->volume), site->path);
 	if (view->count > 0 || !expected)
 		return 0;
 	err_fill(&op->err, ERR_PENDING, 0, "the plugin answered OK, but nothing is mounted at '%s'",
@@ -176,10 +113,18 @@ static int check_mounted(struct op *op, const struct site *site)
 	return op_guard_waived(op) ? 0 : -1;
 }
 
+/* A plugin that mounts two layers in one call also takes both off in one. */
+static unsigned layers_added(const struct mount_view *before, const struct mount_view *after)
+{
+	const struct mount_stack *old =
+		after->count ? mount_view_find(before, after->stacks[0].below) : NULL;
+
+	return after->count && !old ? after->stacks[0].layers : 1;
+}
+
 static int record_success(struct op *op, struct site *site)
 {
-	if ((drive_has_request(op, true) && remember_request(op, site) < 0) ||
-	    remember_secrets(op, site) < 0 || check_mounted(op, site) < 0)
+	if (remember_request(op) < 0 || remember_secrets(op) < 0 || check_mounted(op, site) < 0)
 		return -1;
 
 	int changed = site_record_mounts(site, &site->seen->view, &op->err);
@@ -189,11 +134,12 @@ static int record_success(struct op *op, struct site *site)
 		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
 			 site->level == LEVEL_STAGE ? "staged" : "published", site->path);
 		op->mended = op->mended || site->established;
+		site->height = layers_added(&op->before->view, &site->seen->view);
 		changed = 1;
 	}
 	site->phase = PHASE_UP;
 	site->established = true;
-	site->daemon_died = false;
+	site->daemon_died = site->inherited = site->overdue = false;
 	if (!changed && !op->volume->unsaved)
 		return 0;
 	return checkpoint_save_volume(&op->node->ledger, op->volume, STORE_NEW_WORK, &op->err);
@@ -247,13 +193,8 @@ static void answered(struct op *op)
 	bool ok = op->reply->code == GRPC_OK;
 	if (!ok)
 		record_refusal(op, site);
-	if (drive_has_request(op, true)) {
-		op->delivered = true;
-		op->relay = !ok && op->reply->from_peer;
-		grpc_reply_free(op->answer);
-		op->answer = op->reply;
-		op->reply = NULL;
-	}
+	if (drive_has_request(op, true))
+		op_keep_answer(op, true);
 	if (ok)
 		seal_target(op, site,
 			    drive_has_request(op, true) ? &op->request->traits : &site->traits,
@@ -283,12 +224,16 @@ void step_raise(struct op *op)
 		op_fail_with(op, ERR_INVALID, "'%s' is a symbolic link", site->path);
 		return;
 	}
+	if (op->sole_site && site != op->sole_site) {
+		op_fail_with(op, ERR_STATE, "its mount at '%s' has gone meanwhile", site->path);
+		return;
+	}
 	op->phase_before = site->phase;
-	op->was_healthy = site->ailment == SIGHT_OK && site_sight(site, &seen->view) == SIGHT_OK;
+	op->was_healthy = site->phase == PHASE_UP && site_sight(site, &seen->view) == SIGHT_OK;
 	free(op->before);
 	op->before = seen;
 	site->seen = NULL;
-	if (compose(op, site) < 0 || record_intent(op, site) < 0)
+	if (compose_raise(op) < 0 || record_intent(op, site) < 0)
 		fail_step(op);
 	else
 		dirs_make(op, site, send_request);

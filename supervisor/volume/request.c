@@ -10,13 +10,6 @@
 #define EPHEMERAL_KEY "csi.storage.k8s.io/ephemeral"
 #define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
 
-enum {
-	CAPABILITY_MOUNT = 2,
-	MOUNT_FLAGS = 2,
-	MOUNT_GROUP = 3,
-	SHORTEST_SECRET = 3
-};
-
 const struct request_layout request_layouts[LEVEL_COUNT] = {
 	[LEVEL_ATTACH] = { CSI_CONTROLLER_PUBLISH_VOLUME, CSI_CONTROLLER_UNPUBLISH_VOLUME, "attach",
 			   "detach", .capability = 3, .read_only = 4, .secrets = 5, .context = 6 },
@@ -184,8 +177,8 @@ struct request *request_new(enum level level, bool rising, struct wire_span mess
 		return NULL;
 	}
 	message = wire_buffer_span(&request->message);
-	request->volume_id = wire_find(message, REQUEST_ID_FIELD);
-	request->path = wire_find(message, rising ? layout->path : REQUEST_LOWER_PATH_FIELD);
+	request->volume_id = wire_find(message, REQUEST_ID);
+	request->path = wire_find(message, rising ? layout->path : LOWER_PATH);
 	request->staging_path = wire_find(message, rising ? layout->staging_path : 0);
 	request->complete = request->complete && request->volume_id.size && request->path.size;
 	return request;
@@ -198,7 +191,7 @@ void request_free(struct request *request)
 	free(request);
 }
 
-static bool is_tokens(struct wire_span key, struct wire_span value, void *unused)
+bool request_is_tokens(struct wire_span key, struct wire_span value, void *unused)
 {
 	(void)value, (void)unused;
 	return key.size == strlen(TOKENS_KEY) && memcmp(key.data, TOKENS_KEY, key.size) == 0;
@@ -211,56 +204,6 @@ int request_without_secrets(struct wire_buffer *out, enum level level, struct wi
 
 	if (wire_drop_fields(&rest, message, &layout->secrets, 1) < 0)
 		return -1;
-	return wire_drop_entries(out, wire_buffer_span(&rest), layout->context, is_tokens, NULL);
-}
-
-static void redact(char *text, struct wire_span secret)
-{
-	if (secret.size < SHORTEST_SECRET)
-		return;
-	for (char *found = text; (found = memmem(found, strlen(found), secret.data, secret.size));
-	     found += secret.size)
-		memset(found, '*', secret.size);
-}
-
-/* A flag such as "user=a,password=b", or the JSON around a token, may be quoted in pieces. */
-static void redact_pieces(char *text, struct wire_span secret, const char *separators)
-{
-	redact(text, secret);
-	for (size_t start = 0, end = 0; end <= secret.size; end++)
-		if (end == secret.size || strchr(separators, secret.data[end])) {
-			redact(text, WIRE_SPAN(secret.data + start, end - start));
-			start = end + 1;
-		}
-}
-
-static void redact_map(char *text, struct wire_span message, uint32_t number, bool only_tokens)
-{
-	struct wire_span key, value;
-	struct wire_field field;
-
-	while (wire_next(&message, &field) > 0)
-		if (field.number == number && field.type == WIRE_BYTES &&
-		    wire_entry(field.value, &key, &value) == 0 &&
-		    (!only_tokens || is_tokens(key, value, NULL)))
-			redact_pieces(text, value, only_tokens ? "\"" : "\n");
-}
-
-void redact_values(char *text, struct wire_span message, uint32_t field)
-{
-	redact_map(text, message, field, false);
-}
-
-void request_redact(char *text, enum level level, struct wire_span message)
-{
-	const struct request_layout *layout = &request_layouts[level];
-	struct wire_span mount =
-		wire_find(wire_find(message, layout->capability), CAPABILITY_MOUNT);
-	struct wire_field field;
-
-	redact_map(text, message, layout->secrets, false);
-	redact_map(text, message, layout->context, true);
-	while (wire_next(&mount, &field) > 0)
-		if (field.number == MOUNT_FLAGS && field.type == WIRE_BYTES)
-			redact_pieces(text, field.value, ",=");
+	return wire_drop_entries(out, wire_buffer_span(&rest), layout->context, request_is_tokens,
+				 NULL);
 }

@@ -1,6 +1,7 @@
 /* request.h: a stage or publish request, or the inverse of one, as nssup understands it. Pure. */
 #pragma once
 
+#include "proto/fields.h"
 #include "supervisor/ledger/ledger.h"
 #include "supervisor/plugin/facts.h"
 
@@ -13,12 +14,6 @@ struct request_layout {
 	const char *raise_method, *lower_method;
 	const char *raise_verb, *lower_verb;
 	uint32_t path, staging_path, capability, read_only, secrets, context;
-};
-
-enum {
-	REQUEST_ID_FIELD = 1,
-	REQUEST_PUBLISH_CONTEXT_FIELD = 2,
-	REQUEST_LOWER_PATH_FIELD = 2
 };
 
 extern const struct request_layout request_layouts[LEVEL_COUNT];
@@ -43,11 +38,7 @@ struct request *request_new(enum level level, bool rising, struct wire_span mess
 			    struct err *e);
 void request_free(struct request *request);
 
-/* These take the message of a request that goes up. */
-
-/* Appends it without secrets and service-account tokens. */
+/* Appends the message of a request that goes up, without secrets and service-account tokens. */
 int request_without_secrets(struct wire_buffer *out, enum level level, struct wire_span message);
-/* Overwrites whatever `text` repeats of its secrets, tokens and mount flags. */
-void request_redact(char *text, enum level level, struct wire_span message);
-/* The same for the values of any map. */
-void redact_values(char *text, struct wire_span message, uint32_t field);
+/* Whether an entry of a volume's context holds such tokens. */
+wire_entry_fn request_is_tokens;

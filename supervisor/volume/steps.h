@@ -20,6 +20,3 @@ void step_clear_dead(struct op *op);
 
 /* Runs a job that unmounts on the site's stack `index`, and goes on at `next` with op->result. */
 void unmount_stack(struct op *op, struct job *job, unsigned index, op_fn *next);
-
-/* Whether there is what it takes to send the site's request again. */
-bool site_has_secrets(const struct node *node, const struct site *site, struct wire_span offered);

@@ -24,27 +24,38 @@ static void unmounted(struct op *op)
 	op_fail(op);
 }
 
-static bool has_other_sites(const struct site *site)
+/* Whether taking a layer off this target could propagate to another. */
+static bool has_peers(const struct site *target)
 {
-	return TAILQ_NEXT(TAILQ_FIRST(&site->volume->sites), entry);
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &target->volume->sites, entry)
+		if (site != target && site->level == LEVEL_PUBLISH)
+			return target->level == LEVEL_PUBLISH && !target->traits.block;
+	return false;
+}
+
+static void flattened(struct op *op)
+{
+	if (op->result->status != JOB_DONE)
+		log_warn("volume '%s': %s", volume_label(op->volume), op->result->err.msg);
+	drive(op);
 }
 
 void step_peel(struct op *op)
 {
 	const struct site *site = op->site;
-	const struct mount_stack *stack = site->seen->view.stacks;
+	const struct mount_stack *stack = site_excess(site, &site->seen->view);
+	struct job job = { .kind = stack->copies > 0 ? JOB_PEEL_COPIES : JOB_PEEL_TO,
+			   .keep = site->height };
+	bool flatten = stack->copies == 0 && site->height <= 1 && has_peers(site) &&
+		       op->attempts[ACTION_PEEL][site->level] < MOUNT_VIEW_MAX;
 
-	while (stack->layers < 2)
-		stack++;
-
-	struct job job = { .kind = JOB_PEEL_TO, .keep = 1 };
-	if (stack->copies > 0)
-		job.kind = JOB_PEEL_COPIES;
-	else if (has_other_sites(site) && site->level == LEVEL_PUBLISH && !site->traits.block)
+	if (flatten)
 		job.kind = JOB_FLATTEN;
-	log_warn("volume '%s': peeling the %u layers at '%s%s' down to one",
-		 volume_label(op->volume), stack->layers, site->path, stack->below);
-	unmount_stack(op, &job, stack - site->seen->view.stacks, unmounted);
+	log_warn("volume '%s': peeling extra layers off '%s%s', which has %u",
+		 volume_label(op->volume), site->path, stack->below, stack->layers);
+	unmount_stack(op, &job, stack - site->seen->view.stacks, flatten ? flattened : unmounted);
 }
 
 void step_clear_dead(struct op *op)

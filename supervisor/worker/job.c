@@ -85,7 +85,7 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_DETACH_DEAD:
 		return mount_detach_dead(ns, job->path, e);
 	case JOB_DETACH_ALL:
-		return mount_detach_all(ns, job->path, e);
+		return mount_detach_all(ns, job->path, job->abort, e);
 	case JOB_OWN:
 		return own(ns, job, result);
 	}

@@ -37,6 +37,8 @@ struct job {
 			mode_t mode;
 		} make;
 		unsigned keep;
+		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
+		bool probes_fuse; /* JOB_PROBE */
 		struct {
 			struct own_wish wish;
 			bool distrust_root;

@@ -254,6 +254,17 @@ static struct worker *worker_new(struct pool *pool, struct err *e)
 	return NULL;
 }
 
+/* A path walk never waits for a FUSE daemon, so only a request to it would get stuck as well. */
+static bool stands_in_the_way(const struct task *stuck, const struct task *task)
+{
+	enum job_kind kind = task->job.kind;
+
+	if (strcmp(stuck->volume, task->volume) != 0)
+		return false;
+	return stuck->job.kind != JOB_PROBE || !stuck->job.probes_fuse || kind == JOB_PROBE ||
+	       kind == JOB_OWN || kind == JOB_DETACH_DEAD;
+}
+
 /* Returns whether the task now belongs to a worker. */
 static bool start(struct pool *pool, struct task *task)
 {
@@ -262,7 +273,7 @@ static bool start(struct pool *pool, struct task *task)
 
 	LIST_FOREACH(worker, &pool->workers, entry) {
 		if (worker->state == WORKER_STUCK && worker->task &&
-		    strcmp(worker->task->volume, task->volume) == 0) {
+		    stands_in_the_way(worker->task, task)) {
 			notify_failure(task, JOB_HUNG, "must wait for earlier work that hangs");
 			return false;
 		}

@@ -1,0 +1,18 @@
+/* compose.h: the request that goes out for op->site, and what the site keeps of it.
+ * Failures fill op->err. */
+#pragma once
+
+#include "supervisor/volume/op.h"
+
+/* Each sets op->outgoing: to the caller's own request if it is for this step, else to one made from
+ * the site's record. */
+int compose_raise(struct op *op);
+void compose_lower(struct op *op);
+
+/* Records op->outgoing without its secrets. */
+int remember_request(struct op *op);
+/* Keeps op->outgoing in memory, if it has secrets. */
+int remember_secrets(struct op *op);
+
+/* Whether there is what it takes to send the site's request again. */
+bool site_has_secrets(const struct node *node, const struct site *site, struct wire_span offered);

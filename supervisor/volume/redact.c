@@ -1,0 +1,90 @@
+#include "supervisor/volume/redact.h"
+
+#include <string.h>
+
+#include "proto/fields.h"
+#include "supervisor/volume/entries.h"
+#include "supervisor/volume/request.h"
+
+enum {
+	SHORTEST_SECRET = 3
+};
+
+static void redact(struct redaction text, struct wire_span secret)
+{
+	const char *end = text.original + strlen(text.original);
+
+	if (secret.size < SHORTEST_SECRET)
+		return;
+	for (const char *found = text.original;
+	     (found = memmem(found, end - found, secret.data, secret.size)); found++)
+		memset(text.masked + (found - text.original), '*', secret.size);
+}
+
+/* A flag such as "user=a,password=b", or the JSON around a token, may be quoted in pieces. */
+static void redact_pieces(struct redaction text, struct wire_span secret, const char *separators)
+{
+	redact(text, secret);
+	for (size_t start = 0, end = 0; end <= secret.size; end++)
+		if (end == secret.size || strchr(separators, secret.data[end])) {
+			redact(text, WIRE_SPAN(secret.data + start, end - start));
+			start = end + 1;
+		}
+}
+
+static void redact_entries(struct redaction text, struct wire_span message, uint32_t number,
+			   bool only_tokens)
+{
+	struct wire_span key, value;
+	struct wire_field field;
+
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES &&
+		    wire_entry(field.value, &key, &value) == 0 &&
+		    (!only_tokens || request_is_tokens(key, value, NULL)))
+			redact_pieces(text, value, only_tokens ? "\"" : "\n");
+}
+
+void redact_map(struct redaction text, struct wire_span message, uint32_t field)
+{
+	redact_entries(text, message, field, false);
+}
+
+static void redact_flags(struct redaction text, struct wire_span capability)
+{
+	struct wire_span mount = wire_find(capability, CAPABILITY_MOUNT);
+	struct wire_field field;
+
+	while (wire_next(&mount, &field) > 0)
+		if (field.number == MOUNT_FLAGS && field.type == WIRE_BYTES)
+			redact_pieces(text, field.value, ",=");
+}
+
+void redact_request(struct redaction text, enum level level, struct wire_span message)
+{
+	const struct request_layout *layout = &request_layouts[level];
+
+	redact_entries(text, message, layout->secrets, false);
+	redact_entries(text, message, layout->context, true);
+	redact_flags(text, wire_find(message, layout->capability));
+}
+
+void redact_expand(struct redaction text, struct wire_span message)
+{
+	redact_map(text, message, EXPAND_SECRETS);
+	redact_flags(text, wire_find(message, EXPAND_CAPABILITY));
+}
+
+void redact_volume(struct redaction text, const struct volume *volume)
+{
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		redact_request(text, site->level, wire_buffer_span(&site->request));
+		redact_request(text, site->level, wire_buffer_span(&site->secret_request));
+	}
+	if (volume->managed) {
+		redact_map(text, wire_buffer_span(&volume->managed->secrets), ENTRIES_FIELD);
+		redact_flags(text, wire_buffer_span(&volume->managed->capability));
+	}
+}
