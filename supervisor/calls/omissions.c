@@ -93,8 +93,8 @@ bool omissions_supply_stage(struct op *op, struct site *staging)
 	AUTO_WIRE struct wire_buffer stage = { 0 };
 
 	log_info("volume '%s': staging it, since its caller has not", volume_label(op->volume));
-	wire_put_bytes(&stage, REQUEST_ID_FIELD, request->volume_id.data, request->volume_id.size);
-	entries_copy(&stage, REQUEST_PUBLISH_CONTEXT_FIELD, publish, REQUEST_PUBLISH_CONTEXT_FIELD);
+	wire_put_bytes(&stage, REQUEST_ID, request->volume_id.data, request->volume_id.size);
+	entries_copy(&stage, REQUEST_PUBLISH_CONTEXT, publish, REQUEST_PUBLISH_CONTEXT);
 	wire_put_bytes(&stage, to->path, request->staging_path.data, request->staging_path.size);
 	wire_put_bytes(&stage, to->capability, capability.data, capability.size);
 	entries_copy(&stage, to->secrets, publish, from->secrets);
