@@ -1,14 +1,18 @@
 #include "nsutil/mntns.h"
 
 #include <fcntl.h>
+#include <linux/securebits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
@@ -32,6 +36,11 @@ void mntns_close(struct mntns *ns)
 	fd_close(&ns->ns_fd);
 	fd_close(&ns->root_fd);
 	fd_close(&ns->proc_fd);
+	fd_close(&ns->pid_fd);
+	fd_close(&ns->process_fd);
+	free(ns->uids);
+	free(ns->gids);
+	*ns = MNTNS_CLOSED;
 }
 
 bool mntns_is_host(const struct mntns *ns)
@@ -46,16 +55,41 @@ bool mntns_is_host(const struct mntns *ns)
 	return pids.st_ino == INITIAL_PID_NAMESPACE && init.st_ino == mounts.st_ino;
 }
 
+/* A filesystem of a user namespace refuses a file of the host's root, and the container could not
+ * use one anywhere else. */
+static int create_files_as(uid_t uid, gid_t gid, struct err *e)
+{
+	if (uid == 0 && gid == 0)
+		return 0;
+
+	int bits = prctl(PR_GET_SECUREBITS);
+	if (prctl(PR_SET_SECUREBITS, (long)bits | SECBIT_NO_SETUID_FIXUP) < 0)
+		return err_sys(e, "cannot keep capabilities; nssup needs CAP_SETPCAP");
+	setfsgid(gid);
+	setfsuid(uid);
+	if ((gid_t)setfsgid(-1) != gid || (uid_t)setfsuid(-1) != uid)
+		return err_set(e, ERR_STATE, 0,
+			       "cannot act as the container's root; nssup needs CAP_SETUID and "
+			       "CAP_SETGID");
+	return 0;
+}
+
 int mntns_enter(struct mntns *ns, struct err *e)
 {
 	if (!mntns_is_foreign(ns))
 		return 0;
+	/* The first time stamp in a log line would read the container's /etc/localtime. */
+	tzset();
+	if (create_files_as(ns->root_uid, ns->root_gid, e) < 0)
+		return -1;
+	prctl(PR_SET_DUMPABLE, 0L);
 	if (setns(ns->ns_fd, CLONE_NEWNS) < 0)
 		return err_sys(e, "cannot enter the container's mount namespace");
 	if (fchdir(ns->root_fd) < 0 || chroot(".") < 0)
 		return err_sys(e, "cannot enter the container's root directory");
 	fd_close(&ns->ns_fd);
 	fd_close(&ns->root_fd);
+	ns->entered = true;
 	return 0;
 }
 
@@ -78,9 +112,10 @@ static int run_in_child(const struct mntns *ns, unsigned long flags, mntns_work 
 
 	pid_t child = flags ? (pid_t)syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0) : fork();
 	if (child == 0) {
-		struct mntns inside = { fcntl(ns->ns_fd, F_DUPFD_CLOEXEC, 0),
-					fcntl(ns->root_fd, F_DUPFD_CLOEXEC, 0), ns->proc_fd };
+		struct mntns inside = *ns;
 
+		inside.ns_fd = fcntl(ns->ns_fd, F_DUPFD_CLOEXEC, 0);
+		inside.root_fd = fcntl(ns->root_fd, F_DUPFD_CLOEXEC, 0);
 		if (inside.ns_fd >= 0 && mntns_enter(&inside, &shared->err) == 0)
 			shared->result = work(&inside, shared->data, &shared->err);
 		fd_close(&inside.ns_fd);

@@ -1,9 +1,11 @@
 #include "nsutil/path.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "nsutil/fault.h"
@@ -155,6 +157,23 @@ int path_open_dir(const char *path, size_t length, size_t *reached, struct err *
 int path_open_parent(const char *path, struct err *e)
 {
 	return path_open_dir(path, path_parent_length(path, strlen(path)), NULL, e);
+}
+
+int path_open_in_root(int root_fd, const char *path, int flags)
+{
+	struct open_how how = { .flags = flags | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+
+	return (int)syscall(SYS_openat2, root_fd, path, &how, sizeof how);
+}
+
+bool path_same_file(int dir, const char *name, int other_dir, const char *other_name)
+{
+	struct stat a, b;
+
+	return fstatat(dir, name, &a, AT_EMPTY_PATH) == 0 &&
+	       fstatat(other_dir, other_name, &b, AT_EMPTY_PATH) == 0 && a.st_dev == b.st_dev &&
+	       a.st_ino == b.st_ino;
 }
 
 int path_make_dirs(const char *path, size_t length, size_t existing, mode_t mode, struct err *e)

@@ -32,6 +32,13 @@ int path_resolve(char out[PATH_MAX], const char *path, struct err *e);
 int path_open_dir(const char *path, size_t length, size_t *reached, struct err *e);
 int path_open_parent(const char *path, struct err *e);
 
+/* Unlike the others it follows symlinks, but as if `root_fd` were "/", and none of /proc's. Returns
+ * a descriptor, or -1 with errno set. */
+int path_open_in_root(int root_fd, const char *path, int flags);
+
+/* Follows symlinks. An empty name stands for the descriptor itself. False if either is absent. */
+bool path_same_file(int dir, const char *name, int other_dir, const char *other_name);
+
 /* Creates what is missing of that directory, but nothing within its first `existing` bytes. */
 int path_make_dirs(const char *path, size_t length, size_t existing, mode_t mode, struct err *e);
 

@@ -65,6 +65,8 @@ static int run_command(const struct command *command, char **words, struct err *
 		settings_warn_of_variables(&settings);
 		status = command->run(&settings, &arguments, e);
 	}
+	if (status < 0 && command->failed)
+		command->failed(e);
 	free(arguments.operands);
 	settings_free(&settings);
 	return status;
@@ -104,7 +106,7 @@ int main(int argc, char **argv)
 {
 	bundle_settle();
 	if (argc > 1 && strcmp(argv[1], WORKER_ARGUMENT) == 0)
-		return worker_main(argc > 2);
+		return worker_main(argv[2]);
 	/* Requests to the supervisor may hold secrets. */
 	json_set_alloc_funcs(malloc, secret_free);
 

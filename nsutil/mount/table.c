@@ -4,6 +4,7 @@
 #include <libmount.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
@@ -145,10 +146,36 @@ struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
 	return table;
 }
 
+/* libmount takes the source "/dev/root" as its cue to ask libblkid for a better name, which reads
+ * and writes files. In a container those are the image's, so it is shown "/dev/ROOT". */
+static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *e)
+{
+	static const char cue[] = " /dev/root ", blind[] = " /dev/ROOT ";
+	size_t size;
+
+	AUTO_FREE char *text = fd_read_all(mountinfo_fd, INT_MAX, &size, e);
+	if (!text)
+		return NULL;
+	for (char *line = text; (line = strstr(line, " - "));) {
+		line += strlen(" - ");
+		line += strcspn(line, " ");
+		if (strncmp(line, cue, strlen(cue)) == 0)
+			memcpy(line, blind, sizeof blind - 1);
+	}
+
+	AUTO_FD int copy = memfd_create("mountinfo", MFD_CLOEXEC);
+	if (copy >= 0 && fd_write_all(copy, text, size) == 0)
+		return mount_table_parse(copy, e);
+	(void)err_sys(e, "cannot copy the mount table");
+	return NULL;
+}
+
 struct mount_table *mount_table_read(const struct mntns *ns, struct err *e)
 {
 	AUTO_FD int fd = mntns_open_mountinfo(ns, e);
 
+	if (fd >= 0 && ns->entered)
+		return parse_without_guessing(fd, e);
 	return fd < 0 ? NULL : mount_table_parse(fd, e);
 }
 
@@ -282,4 +309,40 @@ bool mount_table_place(const struct mount_table *table, const char *path, struct
 	place->master = tagged_number(tags, "master:");
 	describe(entry, &place->layer);
 	return true;
+}
+
+bool mount_table_has_group(const struct mount_table *table, unsigned group)
+{
+	for (size_t i = 0; group && i < table->count; i++) {
+		const char *tags = mnt_fs_get_optional_fields(table->entries[i].fs);
+
+		if (tagged_number(tags, "shared:") == group ||
+		    tagged_number(tags, "master:") == group)
+			return true;
+	}
+	return false;
+}
+
+static bool join(char out[PATH_MAX], const char *dir, const char *below)
+{
+	return snprintf(out, PATH_MAX, "%s%s", dir[1] || !*below ? dir : "", below) < PATH_MAX;
+}
+
+bool mount_table_find_same(const struct mount_table *table, const char *path,
+			   const struct mount_table *other, char out[PATH_MAX])
+{
+	const struct entry *holder = resolve(table, path);
+	char within[PATH_MAX];
+
+	if (!holder || !join(within, mnt_fs_get_root(holder->fs), path_below(holder->point, path)))
+		return false;
+	for (const struct entry *entry = other->entries; entry < other->entries + other->count;
+	     entry++) {
+		const char *below = path_below(mnt_fs_get_root(entry->fs), within);
+
+		if (below && mnt_fs_get_devno(entry->fs) == mnt_fs_get_devno(holder->fs) &&
+		    join(out, entry->point, below) && resolve(other, out) == entry)
+			return true;
+	}
+	return false;
 }

@@ -5,6 +5,8 @@
  * Paths are clean (path.h). */
 #pragma once
 
+#include <limits.h>
+
 #include "nsutil/mntns.h"
 #include "nsutil/mount/view.h"
 
@@ -35,3 +37,10 @@ bool mount_table_place(const struct mount_table *table, const char *path,
 typedef void mount_visitor(const char *point, const struct mount_stack *stack, void *data);
 size_t mount_table_each_beneath(const struct mount_table *table, const char *dir,
 				mount_visitor *visit, void *data);
+
+/* Whether some mount is a member or a slave of that peer group. False for 0. */
+bool mount_table_has_group(const struct mount_table *table, unsigned group);
+
+/* Finds a path in `other`, another namespace's table, for the directory at `path`. */
+bool mount_table_find_same(const struct mount_table *table, const char *path,
+			   const struct mount_table *other, char out[PATH_MAX]);

@@ -14,6 +14,7 @@ struct grpc_channel {
 	struct connection_list connections;
 	struct ticket_list waiting, others;
 	struct event *lost;
+	int root_fd;
 	char address[];
 };
 
@@ -26,6 +27,7 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 		return NULL;
 	connection_wipe_buffers();
 	channel->base = base;
+	channel->root_fd = -1;
 	channel->message_limit = GRPC_MESSAGE_LIMIT;
 	TAILQ_INIT(&channel->connections);
 	TAILQ_INIT(&channel->waiting);
@@ -37,6 +39,11 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 void grpc_channel_set_message_limit(struct grpc_channel *channel, size_t limit)
 {
 	channel->message_limit = limit;
+}
+
+void grpc_channel_set_root(struct grpc_channel *channel, int root_fd)
+{
+	channel->root_fd = root_fd;
 }
 
 void grpc_channel_watch(struct grpc_channel *channel, struct event *lost)
@@ -186,7 +193,7 @@ static int find_connection(struct grpc_channel *channel, struct connection **fou
 	if (greeting || count >= GRPC_CONNECTIONS_PER_CHANNEL)
 		return 0;
 
-	int fd = grpc_socket_connect(channel->address, e);
+	int fd = grpc_socket_connect_in(channel->root_fd, channel->address, e);
 	if (fd < 0)
 		return -1;
 	connection = connection_new(channel->base, fd, &hooks, channel);

@@ -22,6 +22,9 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 /* For replies to grpc_invoke(), in place of GRPC_MESSAGE_LIMIT. */
 void grpc_channel_set_message_limit(struct grpc_channel *channel, size_t limit);
 
+/* Makes the address a path beneath `root_fd`, which is borrowed. */
+void grpc_channel_set_root(struct grpc_channel *channel, int root_fd);
+
 /* Activates `lost`, which is borrowed, whenever the channel's last connection closes. */
 void grpc_channel_watch(struct grpc_channel *channel, struct event *lost);
 

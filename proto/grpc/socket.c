@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/path.h"
 
 const char *grpc_socket_path(const char *address)
 {
@@ -57,6 +58,29 @@ int grpc_socket_connect(const char *address, struct err *e)
 	int fd = connect_path(path);
 
 	return fd >= 0 ? fd : err_set(e, ERR_PLUGIN_DOWN, errno, "cannot connect to '%s'", path);
+}
+
+int grpc_socket_connect_in(int root_fd, const char *address, struct err *e)
+{
+	const char *path = grpc_socket_path(address);
+	struct ucred server = { 0 };
+	socklen_t size = sizeof server;
+	char pinned[32];
+
+	if (root_fd < 0)
+		return grpc_socket_connect(address, e);
+
+	AUTO_FD int file = path_open_in_root(root_fd, path, O_PATH);
+	snprintf(pinned, sizeof pinned, "/proc/self/fd/%d", file);
+
+	AUTO_FD int fd = file < 0 ? -1 : connect_path(pinned);
+	if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &server, &size) < 0)
+		return err_set(e, ERR_PLUGIN_DOWN, errno, "cannot connect to '%s' in the container",
+			       path);
+	if (server.pid == getpid())
+		return err_set(e, ERR_PLUGIN_DOWN, 0, "'%s' in the container is nssup's own socket",
+			       path);
+	return fd_take(&fd);
 }
 
 static int remove_stale(const char *path, struct err *e)

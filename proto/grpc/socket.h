@@ -23,3 +23,7 @@ bool grpc_socket_is_at(const char *path, const struct stat *identity);
 /* Never blocks. Failure is ERR_PLUGIN_DOWN, with e->sys ENOENT or ECONNREFUSED if nobody listens
  * and EAGAIN if the listener's queue is full. */
 int grpc_socket_connect(const char *address, struct err *e);
+
+/* The same with `root_fd`, unless it is -1, for "/": no symlink leads out of it. A socket that this
+ * process itself listens on counts as absent. */
+int grpc_socket_connect_in(int root_fd, const char *address, struct err *e);

@@ -167,6 +167,10 @@ static int take_node(struct ledger *ledger, const Nssup__Checkpoint__Node *node)
 {
 	snprintf(ledger->boot_id, sizeof ledger->boot_id, "%s", node->boot_id);
 	snprintf(ledger->driver, sizeof ledger->driver, "%s", node->driver);
+	ledger->vantage = (struct vantage){ .namespace = node->mount_namespace };
+	for (size_t i = 0; i < node->n_landmarks && i < LANDMARKS_MAX; i++)
+		ledger->vantage.landmarks[ledger->vantage.count++] =
+			(struct landmark){ node->landmarks[i]->device, node->landmarks[i]->inode };
 	for (int i = 0; i < ORCHESTRATOR_COUNT; i++)
 		if (strcmp(presets[i].name, node->orchestrator) == 0)
 			ledger->orchestrator = (enum orchestrator)i;

@@ -18,7 +18,17 @@ void record_encode_node(struct wire_buffer *out, const struct ledger *ledger)
 {
 	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
 	Nssup__Checkpoint__Node node = NSSUP__CHECKPOINT__NODE__INIT;
+	Nssup__Checkpoint__Landmark landmarks[LANDMARKS_MAX], *landmark_list[LANDMARKS_MAX];
 
+	for (size_t i = 0; i < ledger->vantage.count; i++) {
+		nssup__checkpoint__landmark__init(&landmarks[i]);
+		landmarks[i].device = ledger->vantage.landmarks[i].device;
+		landmarks[i].inode = ledger->vantage.landmarks[i].inode;
+		landmark_list[i] = &landmarks[i];
+	}
+	node.mount_namespace = ledger->vantage.namespace;
+	node.landmarks = landmark_list;
+	node.n_landmarks = ledger->vantage.count;
 	node.boot_id = (char *)ledger->boot_id;
 	node.driver = (char *)ledger->driver;
 	node.orchestrator = (char *)presets[ledger->orchestrator].name;

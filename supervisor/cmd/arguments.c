@@ -64,7 +64,8 @@ int arguments_parse(const struct command *command, char **words, struct settings
 
 	while (words[count])
 		count++;
-	*arguments = (struct arguments){ .operands = calloc(count + 1, sizeof(char *)) };
+	*arguments =
+		(struct arguments){ .operands = calloc(count + 1, sizeof(char *)), .words = words };
 	if (!arguments->operands)
 		return err_nomem(e);
 
@@ -83,10 +84,8 @@ int arguments_parse(const struct command *command, char **words, struct settings
 		if (add_operand(command, arguments, *words, e) < 0)
 			return -1;
 
-	bool lacks_plugin = command->plugin == PLUGIN_REQUIRED && !arguments->plugin;
-	if (lacks_plugin || arguments->operand_count < command->min_operands)
-		return err_set(e, ERR_INVALID, 0, "%s; usage: nssup %s %s",
-			       lacks_plugin ? "no plugin to start" : "missing argument",
+	if (arguments->operand_count < command->min_operands)
+		return err_set(e, ERR_INVALID, 0, "missing argument; usage: nssup %s %s",
 			       command->name, command->usage);
 	return 0;
 }

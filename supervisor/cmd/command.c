@@ -1,15 +1,19 @@
 #include "supervisor/cmd/command.h"
 
+#include "supervisor/hook/runtime.h"
+
 const struct command commands[] = {
 	{ .name = "run",
 	  .scope = FOR_RUN,
 	  .run = command_run,
-	  .plugin = PLUGIN_REQUIRED,
+	  .plugin = PLUGIN_OPTIONAL,
 	  .usage = "[options] -- PLUGIN [ARG...]",
 	  .summary = "start a CSI plugin confined, and serve its socket",
 	  .details =
 		  "The plugin gets its own socket in CSI_ENDPOINT, and in place of {endpoint}\n"
-		  "in its arguments; {node} is the node's name. The exit status is the plugin's.\n",
+		  "in its arguments; {node} is the node's name. The exit status is the plugin's.\n"
+		  "With --pid and --plugin-socket, and no command, it serves a container's "
+		  "plugin.\n",
 	  .example = "nssup run --listen /run/csi.sock -- my-plugin --endpoint {endpoint}" },
 	{ .name = "status",
 	  .scope = FOR_STATUS,
@@ -76,8 +80,26 @@ const struct command commands[] = {
 	  .details = "Give at least one of --owner, --fs-group and --mode. Entries that are right\n"
 		     "already are not written, and no link or mount below DIR is followed.\n",
 	  .example = "nssup own /data --fs-group 999 --fs-group-change OnRootMismatch" },
+	{ .name = "prepare",
+	  .scope = FOR_PREPARE,
+	  .run = command_prepare,
+	  .usage = "--pid PID [options]",
+	  .summary = "enter a container's mount namespace and prepare its roots",
+	  .details = "It makes each share, then creates the roots, makes them propagate and sets\n"
+		     "their ownership. It may be repeated, and undoes its steps if one fails.\n",
+	  .example = "nssup prepare --pid 4242 --share /srv/csi:/csi --target-root /csi/targets" },
+	{ .name = "hook",
+	  .scope = FOR_HOOK | FOR_PREPARE | FOR_RUN,
+	  .run = command_hook,
+	  .failed = hook_tell_runtime,
+	  .usage = "[options]",
+	  .summary = "prepare and supervise a container, as an OCI runtime's hook",
+	  .details = "It reads the container's state on standard input, and further options from\n"
+		     "its nssup.* annotations. With --listen and --plugin-socket it leaves a\n"
+		     "supervisor on the host until the container ends.\n",
+	  .example = "nssup hook --allow-host-dir /srv/csi" },
 	{ .name = "package",
-	  .scope = FOR_PACKAGE | FOR_RUN,
+	  .scope = FOR_PACKAGE | FOR_HOOK | FOR_RUN,
 	  .run = command_package,
 	  .min_operands = 1,
 	  .max_operands = INT_MAX,

@@ -14,6 +14,7 @@ struct arguments {
 	char **operands;
 	int operand_count;
 	char **plugin; /* PLUGIN [ARG...] from after "--", or NULL if there is none */
+	char **words;  /* all that followed the command's name, options included */
 };
 
 /* Returns the exit status, or -1 with *e filled: main() then logs it and exits with
@@ -23,14 +24,14 @@ typedef int command_fn(const struct settings *settings, const struct arguments *
 
 enum plugin_use {
 	PLUGIN_NEVER, /* what follows "--" is operands */
-	PLUGIN_OPTIONAL,
-	PLUGIN_REQUIRED
+	PLUGIN_OPTIONAL
 };
 
 struct command {
 	const char *name;
-	enum option_scope scope;
 	command_fn *run;
+	void (*failed)(const struct err *e); /* hears of an error before the log; may be NULL */
+	enum option_scope scope;
 	int min_operands, max_operands; /* INT_MAX for any number */
 	enum plugin_use plugin;
 	const char *usage;   /* what follows "nssup NAME " */
@@ -44,8 +45,10 @@ extern const struct command commands[];
 
 command_fn command_doctor;
 command_fn command_flexvolume;
+command_fn command_hook;
 command_fn command_own;
 command_fn command_package;
+command_fn command_prepare;
 command_fn command_recover;
 command_fn command_run;
 command_fn command_status;

@@ -21,6 +21,7 @@ static const struct package_target {
 } targets[] = {
 	{ "swarm", package_swarm, 1 },
 	{ "bundle", package_bundle, 0 },
+	{ "oci", package_oci, 1 },
 	{ .name = NULL },
 };
 
@@ -45,7 +46,8 @@ int command_package(const struct settings *settings, const struct arguments *arg
 	const struct package_target *target = find_target(arguments->operands[0], e);
 	const struct arguments rest = { .operands = arguments->operands + 1,
 					.operand_count = arguments->operand_count - 1,
-					.plugin = arguments->plugin };
+					.plugin = arguments->plugin,
+					.words = arguments->words };
 
 	if (!target)
 		return -1;
@@ -54,5 +56,11 @@ int command_package(const struct settings *settings, const struct arguments *arg
 			       "unexpected argument '%.100s'; the plugin's command line goes after "
 			       "'--'",
 			       rest.operands[target->max_operands]);
+	if (settings->pid)
+		return err_set(e, ERR_INVALID, 0, "'nssup package' does not take --pid");
+	if (target->write != package_oci &&
+	    (settings->shares.count || settings->allowed_host_dirs.count))
+		return err_set(e, ERR_INVALID, 0,
+			       "--share and --allow-host-dir are only for 'nssup package oci'");
 	return target->write(settings, &rest, e);
 }

@@ -19,10 +19,15 @@ int command_run(const struct settings *settings, const struct arguments *argumen
 {
 	struct supervisor_options options = { .plugin = arguments->plugin, .serve = true };
 
+	if (!arguments->plugin && !(settings->pid && settings->plugin_socket))
+		return err_set(e, ERR_INVALID, 0,
+			       "no plugin to start; give its command line after '--', or --pid and "
+			       "--plugin-socket for one that runs in a container");
 	if (!settings->listen)
 		return err_set(e, ERR_INVALID, 0,
 			       "no socket to serve; give --listen, or set CSI_ENDPOINT");
-	warn_of_shared_socket(arguments->plugin, settings->listen);
+	if (arguments->plugin)
+		warn_of_shared_socket(arguments->plugin, settings->listen);
 
 	struct supervisor *s = supervisor_open(settings, &options, e);
 	if (!s)

@@ -31,14 +31,18 @@ static void add_ownership(json_t *context, const struct settings *settings)
 }
 
 /* The operator's own symlinks are followed, but not the last name, which may be a hung mount. */
-static int add_target(json_t *request, const char *target, struct err *e)
+static int add_target(json_t *request, const struct settings *settings, struct err *e)
 {
+	const char *target = settings->target;
 	char clean[PATH_MAX], parent[PATH_MAX], resolved[PATH_MAX], joined[2 * PATH_MAX];
 
 	if (!target)
 		return 0;
 	if (path_clean(clean, target, strlen(target), e) < 0)
 		return err_wrap(e, "--target '%s' is refused", target);
+	/* The host's symlinks say nothing of a container's path. */
+	if (settings->pid)
+		return ask_add_text(request, "target", clean, e);
 	snprintf(parent, sizeof parent, "%.*s/", (int)path_parent_length(clean, strlen(clean)),
 		 clean);
 	if (path_resolve(resolved, parent, e) < 0)
@@ -80,7 +84,7 @@ static int fill_request(json_t *request, const struct settings *settings, char *
 	    ask_add_text(request, "name", operands[1], e) < 0 ||
 	    ask_add_text(request, "volume_id", settings->volume_id, e) < 0 ||
 	    ask_add_text(request, "fs_type", settings->fs_type, e) < 0 ||
-	    add_target(request, settings->target, e) < 0 ||
+	    add_target(request, settings, e) < 0 ||
 	    add_pairs(json_object_get(request, "parameters"), &settings->parameters, e) < 0 ||
 	    add_pairs(context, &settings->context, e) < 0)
 		return -1;

@@ -129,6 +129,8 @@ static int parse_into(void *field, const struct option_spec *option, const char 
 		return set_duration(field, option, text, e);
 	case OPTION_SIZE:
 		return value_size(text, field, e);
+	case OPTION_PID:
+		return value_pid(text, field, e);
 	case OPTION_DIRS:
 		return check_absolute(text, e) < 0 ? -1 : add_text(field, text, e);
 	case OPTION_TEXTS:

@@ -17,12 +17,15 @@ const struct option_spec options[] = {
 	  .help = "the orchestrator's socket (default: $CSI_ENDPOINT)" },
 	{ "plugin-socket", OPTION_SOCKET, FIELD(plugin_socket), FOR_NODE | FOR_DOCTOR, "PATH",
 	  .help = "the plugin's socket (default: a private path)" },
-	{ "orchestrator", OPTION_CHOICE, FIELD(orchestrator), FOR_NODE | FOR_DOCTOR,
+	{ "orchestrator", OPTION_CHOICE, FIELD(orchestrator),
+	  FOR_NODE | FOR_DOCTOR | FOR_PREPARE,
 	  "none|swarm|kubernetes|nomad|mesos", "none",
 	  .help = "preset of roots and habits" },
-	{ "staging-root", OPTION_DIRS, FIELD(staging_roots), FOR_NODE | FOR_DOCTOR, "DIR",
+	{ "staging-root", OPTION_DIRS, FIELD(staging_roots),
+	  FOR_NODE | FOR_DOCTOR | FOR_PREPARE, "DIR",
 	  .help = "where staging paths may lie; replaces the preset's" },
-	{ "target-root", OPTION_DIRS, FIELD(target_roots), FOR_NODE | FOR_DOCTOR, "DIR",
+	{ "target-root", OPTION_DIRS, FIELD(target_roots),
+	  FOR_NODE | FOR_DOCTOR | FOR_PREPARE, "DIR",
 	  .help = "where target paths may lie; replaces the preset's" },
 	{ "state-dir", OPTION_TEXT, FIELD(state_dir),
 	  FOR_NODE | FOR_STATUS | FOR_DOCTOR, "DIR", "/var/lib/nssup",
@@ -35,7 +38,7 @@ const struct option_spec options[] = {
 	  .help = "when to start the plugin again" },
 	{ "create-target", OPTION_FLAG, FIELD(create_target), FOR_NODE,
 	  .help = "create the target directory too, as older plugins need" },
-	{ "guards", OPTION_CHOICE, FIELD(guards), FOR_NODE, "enforce|warn", "enforce",
+	{ "guards", OPTION_CHOICE, FIELD(guards), FOR_NODE | FOR_PREPARE, "enforce|warn", "enforce",
 	  .help = "refuse an unsafe call, or only log it" },
 	{ "unmounted-ok", OPTION_FLAG, FIELD(unmounted_ok), FOR_NODE,
 	  .help = "answer OK to a failed unpublish or unstage if nothing is mounted" },
@@ -49,6 +52,13 @@ const struct option_spec options[] = {
 	{ "http-endpoint", OPTION_TEXT, FIELD(http_endpoint), FOR_RUN, "[HOST:]PORT",
 	  .help = "serve /healthz, /readyz and /metrics; a bare port is on loopback" },
 
+	{ "pid", OPTION_PID, FIELD(pid), FOR_NODE | FOR_STATUS | FOR_PREPARE, "PID",
+	  .help = "work in that process's mount namespace" },
+	{ "share", OPTION_TEXTS, FIELD(shares), FOR_PREPARE | FOR_HOOK, "HOSTDIR:DIR",
+	  .help = "make DIR in the container a peer of the host's directory" },
+	{ "allow-host-dir", OPTION_DIRS, FIELD(allowed_host_dirs), FOR_HOOK, "DIR",
+	  .help = "let annotations name this directory and what is in it" },
+
 	{ "call-timeout", OPTION_DURATION, FIELD(call_timeout_ms), FOR_NODE, "TIME", "10m",
 	  .help = "when to cancel a call that changes a volume", .least = 1 },
 	{ "worker-timeout", OPTION_DURATION, FIELD(worker_timeout_ms),
@@ -59,11 +69,11 @@ const struct option_spec options[] = {
 	{ "stop-timeout", OPTION_DURATION, FIELD(stop_timeout_ms), FOR_NODE, "TIME", "8s",
 	  .help = "how long a stop may take before the plugin is killed" },
 
-	{ "owner", OPTION_OWNER, FIELD(ownership), FOR_NODE | FOR_OWN, "UID",
+	{ "owner", OPTION_OWNER, FIELD(ownership), FOR_NODE | FOR_PREPARE | FOR_OWN, "UID",
 	  .help = "give every file to this user" },
-	{ "fs-group", OPTION_GROUP, FIELD(ownership), FOR_NODE | FOR_OWN, "GID",
+	{ "fs-group", OPTION_GROUP, FIELD(ownership), FOR_NODE | FOR_PREPARE | FOR_OWN, "GID",
 	  .help = "let this group read and write every file, as kubelet does" },
-	{ "mode", OPTION_MODE, FIELD(ownership), FOR_NODE | FOR_OWN, "MODE",
+	{ "mode", OPTION_MODE, FIELD(ownership), FOR_NODE | FOR_PREPARE | FOR_OWN, "MODE",
 	  .help = "octal mode of the top directory" },
 	{ "fs-group-change", OPTION_CHANGE, FIELD(ownership), FOR_NODE | FOR_OWN,
 	  "Always|OnRootMismatch|RootOnly", "OnRootMismatch",
@@ -165,10 +175,13 @@ char *option_label(char label[OPTION_LABEL_SIZE], const struct option_spec *opti
 		   enum setting_source source)
 {
 	bool variable = source == SOURCE_VARIABLE;
-	const char *prefix = source == SOURCE_OPTION ? "--" : "";
+	static const char *const prefixes[] = { [SOURCE_DEFAULT] = "",
+						[SOURCE_FILE] = "",
+						[SOURCE_VARIABLE] = VARIABLE_PREFIX,
+						[SOURCE_ANNOTATION] = ANNOTATION_PREFIX,
+						[SOURCE_OPTION] = "--" };
 
-	snprintf(label, OPTION_LABEL_SIZE, "%s%s", variable ? VARIABLE_PREFIX : prefix,
-		 option->name);
+	snprintf(label, OPTION_LABEL_SIZE, "%s%s", prefixes[source], option->name);
 	for (char *c = label; variable && *c; c++)
 		*c = *c == '-' ? '_' : toupper((unsigned char)*c);
 	return label;

@@ -7,6 +7,7 @@
 #include "supervisor/config/settings.h"
 
 #define VARIABLE_PREFIX "NSSUP_"
+#define ANNOTATION_PREFIX "nssup."
 
 /* With the type of the field that each one fills. */
 enum option_type {
@@ -17,6 +18,7 @@ enum option_type {
 	OPTION_CHOICE,   /* an enum, in the order of the words in `value` */
 	OPTION_DURATION, /* int64_t: milliseconds */
 	OPTION_SIZE,     /* int64_t: bytes */
+	OPTION_PID,      /* pid_t */
 	OPTION_OWNER,    /* these four: struct own_wish */
 	OPTION_GROUP,
 	OPTION_MODE,
@@ -52,7 +54,7 @@ const struct option_spec *option_find(const char *name, size_t length);
 /* The option, of those in `scopes`, that an unknown name was probably meant to be, or NULL. */
 const struct option_spec *option_suggest(const char *name, size_t length, unsigned scopes);
 
-/* "--fs-group", "NSSUP_FS_GROUP" or "fs-group". Returns `label`. */
+/* "--fs-group", "NSSUP_FS_GROUP", "nssup.fs-group" or "fs-group". Returns `label`. */
 char *option_label(char label[OPTION_LABEL_SIZE], const struct option_spec *option,
 		   enum setting_source source);
 

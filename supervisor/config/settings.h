@@ -20,6 +20,8 @@ enum option_scope {
 	FOR_RECOVER = 1 << 2,
 	FOR_VOLUME = 1 << 3,
 	FOR_OWN = 1 << 4,
+	FOR_PREPARE = 1 << 12,
+	FOR_HOOK = 1 << 13,
 	FOR_DOCTOR = 1 << 14,
 	FOR_FLEXVOLUME = 1 << 15,
 	FOR_PACKAGE = 1 << 5
@@ -30,6 +32,7 @@ enum setting_source {
 	SOURCE_DEFAULT,
 	SOURCE_FILE,
 	SOURCE_VARIABLE,
+	SOURCE_ANNOTATION,
 	SOURCE_OPTION
 };
 
@@ -74,7 +77,8 @@ enum {
 	SETTINGS_MAX_OPTIONS = 128
 };
 
-struct settings {
+/* Fields are grouped by subject. */
+struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 	char *config;
 	enum log_level log_level;
 	enum log_format log_format;
@@ -103,6 +107,9 @@ struct settings {
 	enum fs_group_policy fs_group_policy;
 	bool mount_group;
 	enum ownership_errors ownership_errors;
+
+	pid_t pid; /* or 0 */
+	struct text_list shares, allowed_host_dirs;
 
 	bool prune, forget, force;
 

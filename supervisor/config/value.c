@@ -154,3 +154,13 @@ int value_socket(const char *text, const char **path, struct err *e)
 	*path = rest;
 	return 0;
 }
+
+int value_pid(const char *text, pid_t *pid, struct err *e)
+{
+	long number = text[strspn(text, "0123456789")] ? 0 : strtol(text, NULL, 10);
+
+	if (number < 1 || number > INT32_MAX)
+		return err_set(e, ERR_INVALID, 0, "'%.100s' is not a process id", text);
+	*pid = (pid_t)number;
+	return 0;
+}

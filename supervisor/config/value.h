@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "nsutil/err.h"
 
@@ -22,3 +23,5 @@ int value_size(const char *text, int64_t *bytes, struct err *e);
 
 /* Points *path at the path within PATH, unix:PATH or unix://PATH. */
 int value_socket(const char *text, const char **path, struct err *e);
+
+int value_pid(const char *text, pid_t *pid, struct err *e);

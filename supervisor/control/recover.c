@@ -2,6 +2,7 @@
 #include "supervisor/recovery/pass.h"
 #include "supervisor/recovery/strays.h"
 #include "supervisor/report/report.h"
+#include "supervisor/volume/vantage.h"
 
 static bool all_settled(json_t *steps)
 {
@@ -58,6 +59,6 @@ void handle_recover(struct inquiry *inquiry)
 	};
 	struct err e;
 
-	if (pass_start(node, &options, on_done, inquiry, &e) < 0)
+	if (vantage_require(node, &e) < 0 || pass_start(node, &options, on_done, inquiry, &e) < 0)
 		inquiry_fail(inquiry, &e);
 }

@@ -1,7 +1,9 @@
 #include "nsutil/clock.h"
+#include "nsutil/log.h"
 #include "supervisor/control/control.h"
 #include "supervisor/recovery/pass.h"
 #include "supervisor/report/report.h"
+#include "supervisor/volume/vantage.h"
 
 /* A running supervisor answers by then with what it knows, however many volumes hang. */
 enum {
@@ -18,7 +20,7 @@ static json_t *report_plugin(const struct control_parts *parts)
 	const struct node *node = parts->node;
 	const struct plugin_facts *facts = node->link ? link_facts(node->link) : NULL;
 	const char *name = facts && *facts->name ? facts->name : node->ledger.driver;
-	pid_t pid = parts->process ? process_pid(parts->process) : 0;
+	pid_t pid = parts->process ? process_pid(parts->process) : node->ns.pid;
 
 	return json_pack("{s:o, s:o, s:b, s:o, s:i}", "name", report_text(*name ? name : NULL),
 			 "version", report_text(facts && *facts->version ? facts->version : NULL),
@@ -84,6 +86,11 @@ void handle_status(struct inquiry *inquiry)
 		return;
 	}
 	status->inquiry = inquiry;
+	if (vantage_require(node, &e) < 0) {
+		log_warn("%s", e.msg);
+		on_probed(status, NULL, true);
+		return;
+	}
 	if (inquiry->parts->serving) {
 		/* Nobody waits for these; the next status has the result. */
 		pass_start(node, &options, NULL, NULL, &e);

@@ -106,6 +106,19 @@ struct made_dir {
 	bool removing;
 };
 
+enum {
+	LANDMARKS_MAX = 17
+};
+
+/* From where the volumes were seen (volume/vantage.h). Without landmarks that is not known. */
+struct vantage {
+	uint64_t namespace;
+	struct landmark {
+		uint64_t device, inode;
+	} landmarks[LANDMARKS_MAX]; /* "/", then each root that exists */
+	size_t count;
+};
+
 struct ledger {
 	TAILQ_HEAD(, volume) volumes;
 	LIST_HEAD(, made_dir) dirs;
@@ -115,6 +128,7 @@ struct ledger {
 	char driver[128];
 	enum orchestrator orchestrator;
 	struct text_list staging_roots, target_roots;
+	struct vantage vantage;
 
 	struct store *store; /* borrowed; NULL if the ledger is only read */
 	bool damaged;        /* records may be missing */

@@ -37,6 +37,8 @@ static json_t *value_text(const struct settings *settings, const struct option_s
 		return json_sprintf("%" PRId64 "ms", *(const int64_t *)field);
 	case OPTION_SIZE:
 		return json_sprintf("%" PRId64, *(const int64_t *)field);
+	case OPTION_PID:
+		return json_sprintf("%d", settings->pid);
 	case OPTION_OWNER:
 		return json_sprintf("%u", settings->ownership.owner);
 	case OPTION_GROUP:

@@ -6,4 +6,5 @@
 
 #include "supervisor/cmd/command.h"
 
+command_fn package_oci;
 command_fn package_swarm;

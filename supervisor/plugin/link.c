@@ -33,6 +33,7 @@ enum link_state {
 
 struct plugin_link {
 	const char *socket;
+	bool in_container;
 	struct grpc_channel *channel;
 	struct grpc_invocation *call;
 	struct event *retry, *lost;
@@ -136,7 +137,7 @@ static bool call_got_through(struct plugin_link *link, const struct grpc_reply *
 			link->accepting_since = link->call_began;
 		return true;
 	}
-	if (access(link->socket, F_OK) < 0 && errno == ENOENT)
+	if (!link->in_container && access(link->socket, F_OK) < 0 && errno == ENOENT)
 		set_obstacle(link,
 			     "its socket '%s' does not exist; the plugin must listen on "
 			     "$CSI_ENDPOINT, on {endpoint} in its arguments, or on --plugin-socket",
@@ -262,7 +263,7 @@ static void on_retry(int fd, short what, void *arg)
 		ask_next(link);
 		return;
 	}
-	if (!link->accepting_since && access(link->socket, F_OK) == 0)
+	if (!link->accepting_since && !link->in_container && access(link->socket, F_OK) == 0)
 		set_obstacle(link, "it has not answered Probe yet");
 	call_plugin(link, CSI_PROBE, MAX(LINK_PATIENCE_MS - waited, DOWN_MAX_PAUSE_MS), on_probed);
 }
@@ -313,6 +314,12 @@ void link_free(struct plugin_link *link)
 	if (link->lost)
 		event_free(link->lost);
 	free(link);
+}
+
+void link_set_root(struct plugin_link *link, int root_fd)
+{
+	link->in_container = true;
+	grpc_channel_set_root(link->channel, root_fd);
 }
 
 void link_connect(struct plugin_link *link)

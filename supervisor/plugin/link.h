@@ -43,6 +43,9 @@ struct plugin_link *link_new(struct event_base *base, const char *socket, struct
 /* Tells no listener. Accepts NULL. */
 void link_free(struct plugin_link *link);
 
+/* The socket's path is one in the container whose root this is. Borrows `root_fd`. */
+void link_set_root(struct plugin_link *link, int root_fd);
+
 /* Begins to wait for the plugin. */
 void link_connect(struct plugin_link *link);
 /* The plugin is gone: ends its calls with UNAVAILABLE, and rests until link_connect(). */

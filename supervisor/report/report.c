@@ -9,7 +9,7 @@
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/walk.h"
 
-static const char *const health_names[] = { "ok", "missing", "hung", "dead" };
+static const char *const health_names[] = { "ok", "missing", "hung", "dead", "unknown" };
 static const enum health health_of[SIGHT_COUNT] = {
 	[SIGHT_OK] = HEALTH_OK,           [SIGHT_MISSING] = HEALTH_MISSING,
 	[SIGHT_FOREIGN] = HEALTH_MISSING, [SIGHT_DEAD] = HEALTH_DEAD,
@@ -67,6 +67,12 @@ static json_t *report_ownership(const struct site *site)
 			 (json_int_t)(counts ? counts->changed : 0));
 }
 
+static enum health site_health(const struct node *node, const struct site *site,
+			       const struct mount_view *view)
+{
+	return node->elsewhere ? HEALTH_UNKNOWN : health_of[site_sight(site, view)];
+}
+
 static void add_site(struct summary *summary, const struct node *node, const struct site *site,
 		     const struct mount_table *table)
 {
@@ -74,7 +80,7 @@ static void add_site(struct summary *summary, const struct node *node, const str
 
 	mount_table_view(table, site->path, &view);
 
-	enum health health = health_of[site_sight(site, &view)];
+	enum health health = site_health(node, site, &view);
 	summary->needs_secrets =
 		summary->needs_secrets || (!site->volume->managed && site->wanted &&
 					   !site_has_secrets(node, site, WIRE_SPAN(NULL, 0)));
@@ -110,7 +116,7 @@ struct verdict report_verdict(const struct node *node, const struct volume *volu
 			continue;
 		mount_table_view(table, site->path, &view);
 
-		enum health health = health_of[site_sight(site, &view)];
+		enum health health = site_health(node, site, &view);
 		if (health > verdict.health)
 			verdict.health = health;
 		unfinished = unfinished || site->phase != PHASE_UP || !site->wanted ||

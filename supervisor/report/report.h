@@ -14,7 +14,8 @@ enum health {
 	HEALTH_MISSING,
 	HEALTH_HUNG,
 	HEALTH_DEAD,
-	HEALTH_COUNT
+	HEALTH_COUNT,
+	HEALTH_UNKNOWN = HEALTH_COUNT /* seen from elsewhere, and so never while serving */
 };
 
 struct verdict {

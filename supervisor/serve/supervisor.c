@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
+#include "supervisor/enter/socket.h"
 #include "supervisor/plugin/signals.h"
 #include "supervisor/serve/self.h"
 
@@ -134,10 +135,41 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 
 static int open_link(struct supervisor *s, const char *socket, struct err *e)
 {
+	const struct mntns *ns = &s->node->ns;
+
 	if (!socket)
 		return 0;
-	s->link = link_new(s->base, socket, e);
+	if (mntns_is_foreign(ns) && socket_locate(ns, socket, s->container_socket, e) < 0)
+		return -1;
+	s->link = link_new(s->base, mntns_is_foreign(ns) ? s->container_socket : socket, e);
+	if (s->link && mntns_is_foreign(ns))
+		link_set_root(s->link, ns->root_fd);
 	return s->link ? 0 : -1;
+}
+
+static void on_container_ended(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	log_info("stopping, since the container has ended");
+	supervisor_stop(arg);
+}
+
+/* The handle would keep all the container's mounts alive. */
+static int watch_container(struct supervisor *s, struct err *e)
+{
+	if (!mntns_is_foreign(&s->node->ns))
+		return 0;
+	s->container_ended = event_new(s->base, s->node->ns.pid_fd, EV_READ, on_container_ended, s);
+	return s->container_ended && event_add(s->container_ended, NULL) == 0 ? 0 : err_nomem(e);
+}
+
+static bool is_plugin_socket(const struct supervisor *s, const char *socket,
+			     const char *plugin_socket)
+{
+	const struct mntns *ns = &s->node->ns;
+
+	return mntns_is_foreign(ns) ? socket_is_host_file(ns, s->container_socket, socket)
+				    : endpoint_same_file(socket, plugin_socket);
 }
 
 static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)
@@ -147,7 +179,7 @@ static int open_router(struct supervisor *s, const char *plugin_socket, struct e
 	s->router = router_new(s->base, s->link, socket, s->settings->call_timeout_ms, e);
 	if (!s->router)
 		return -1;
-	if (endpoint_same_file(socket, plugin_socket))
+	if (is_plugin_socket(s, socket, plugin_socket))
 		return err_set(e, ERR_INVALID, 0,
 			       "--listen and --plugin-socket both name '%s'; the plugin needs a "
 			       "socket of its own",
@@ -175,11 +207,16 @@ static int open_sidecars(struct supervisor *s, struct err *e)
 
 static int open_node(struct supervisor *s, const struct supervisor_options *options, struct err *e)
 {
-	struct node_parts parts = { s->settings, s->base, s->children, s->stop };
+	struct node_parts parts = { .settings = s->settings,
+				    .base = s->base,
+				    .children = s->children,
+				    .stop = s->stop,
+				    .container = options->container,
+				    .starts_plugin = options->plugin != NULL };
 	enum node_mode visit = options->only_look ? NODE_LOOKING : NODE_VISITING;
 
 	s->node = node_open(&parts, options->serve ? NODE_SERVING : visit, e);
-	return s->node ? 0 : -1;
+	return s->node ? watch_container(s, e) : -1;
 }
 
 static int open_services(struct supervisor *s, bool serve, const char *plugin_socket, struct err *e)
@@ -204,6 +241,10 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 {
 	struct rlimit open_files;
 
+	if (options->plugin && s->settings->pid)
+		return err_set(e, ERR_INVALID, 0,
+			       "with --pid the plugin is the container's, and nssup starts none; "
+			       "give --plugin-socket in place of a command");
 	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
 		return -1;
 	if (options->plugin && prepare_confinement(s, e) < 0)
@@ -230,6 +271,7 @@ struct supervisor *supervisor_open(const struct settings *settings,
 		return NULL;
 	}
 	s->settings = settings;
+	s->connect_later = options->connect_later;
 	if (open_parts(s, options, e) < 0) {
 		supervisor_close(s);
 		return NULL;
@@ -245,7 +287,7 @@ int supervisor_run(struct supervisor *s)
 		log_error("%s", e.msg);
 		return process_exit_status(s->process);
 	}
-	if (s->link && !s->process)
+	if (s->link && !s->process && !s->connect_later)
 		link_connect(s->link);
 	if (event_base_dispatch(s->base) < 0) {
 		log_error("the event loop failed: %s", strerror(errno));
@@ -270,6 +312,8 @@ void supervisor_close(struct supervisor *s)
 	process_free(s->process);
 	endpoint_close(&s->endpoint);
 	confine_free(s->confinement);
+	if (s->container_ended)
+		event_free(s->container_ended);
 	node_close(s->node);
 	stop_free(s->stop);
 	children_free(s->children);

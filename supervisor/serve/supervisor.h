@@ -26,8 +26,10 @@ struct supervisor_options {
 	/* The command to start. If NULL, the plugin is whatever serves --plugin-socket; if that is
 	 * unset too, there is none. */
 	char *const *plugin;
-	bool serve;     /* the orchestrator's socket, --listen; needs a plugin */
-	bool only_look; /* take no lock, change nothing and use no plugin */
+	bool serve;              /* the orchestrator's socket, --listen; needs a plugin */
+	bool only_look;          /* take no lock, change nothing and use no plugin */
+	struct mntns *container; /* a handle to take over, in place of --pid's; may be NULL */
+	bool connect_later;      /* the caller will call link_connect() */
 };
 
 struct supervisor {
@@ -50,7 +52,9 @@ struct supervisor {
 	struct monitor *monitor;
 	struct confinement *confinement;
 	struct endpoint endpoint;
-	bool on_terminal;
+	struct event *container_ended;
+	char container_socket[PATH_MAX];
+	bool on_terminal, connect_later;
 };
 
 /* Does everything short of starting the plugin. Borrows `settings` and the command. While another
@@ -59,7 +63,8 @@ struct supervisor *supervisor_open(const struct settings *settings,
 				   const struct supervisor_options *options, struct err *e);
 
 /* Starts the plugin and runs the loop until a stop is complete. A plugin that ends and is not to be
- * restarted causes one. Returns the plugin's exit status, or 0 if we ran none. Logs its errors. */
+ * restarted causes one, and so does the end of the container. Returns the plugin's exit status, or
+ * 0 if we ran none. Logs its errors. */
 int supervisor_run(struct supervisor *s);
 
 /* Begins the stop, unless it has begun. Calls nothing back before it returns. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/container.h"
 #include "nsutil/fd.h"
 #include "nsutil/hash.h"
 #include "nsutil/log.h"
@@ -11,6 +12,7 @@
 #include "supervisor/volume/entries.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/propagation.h"
+#include "supervisor/volume/vantage.h"
 #include "supervisor/volume/walk.h"
 
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
@@ -46,7 +48,7 @@ static int forget_last_boot(struct node *node, struct err *e)
 }
 
 /* Returns 1 if volumes have changed, 0 if not, or -1. */
-static int notice_boot(struct node *node, struct err *e)
+static int notice_boot(struct node *node, enum node_mode mode, bool beside_plugin, struct err *e)
 {
 	struct ledger *ledger = &node->ledger;
 	AUTO_FREE char *id = file_read(node->ns.proc_fd, "sys/kernel/random/boot_id", 64, NULL, e);
@@ -56,6 +58,8 @@ static int notice_boot(struct node *node, struct err *e)
 	id[strcspn(id, "\n")] = '\0';
 
 	bool same = strncmp(id, ledger->boot_id, sizeof ledger->boot_id - 1) == 0;
+	if (mode != NODE_SERVING && vantage_check(node, same, beside_plugin, e) < 0)
+		return -1;
 	snprintf(ledger->boot_id, sizeof ledger->boot_id, "%s", id);
 	return same || TAILQ_EMPTY(&ledger->volumes) ? 0 : forget_last_boot(node, e);
 }
@@ -84,13 +88,15 @@ static int take_charge(struct node *node, bool rebooted, struct err *e)
 	struct ledger *ledger = &node->ledger;
 	bool lenient = settings->guards == GUARDS_WARN;
 
+	if (vantage_require(node, e) < 0)
+		return -1;
 	if (!mntns_is_foreign(&node->ns) &&
 	    roots_check_layout(&node->roots, settings->state_dir, settings->listen, e) < 0) {
 		if (!lenient)
 			return -1;
 		log_warn("%s", e->msg);
 	}
-	if (roots_prepare(&node->roots, &node->ns, lenient, e) < 0)
+	if (roots_prepare(&node->roots, &node->ns, lenient, e) < 0 || vantage_record(node, e) < 0)
 		return -1;
 	/* The new boot id must not be recorded without the states that follow from it. */
 	if ((rebooted ? store_compact(ledger->store, e)
@@ -102,7 +108,22 @@ static int take_charge(struct node *node, bool rebooted, struct err *e)
 	return 0;
 }
 
-static int open_parts(struct node *node, struct children *children, enum node_mode mode,
+static int open_namespace(struct node *node, struct mntns *container, struct err *e)
+{
+	struct own_wish wish = node->settings->ownership;
+	pid_t pid = node->settings->pid;
+
+	if (container) {
+		node->ns = *container;
+		*container = MNTNS_CLOSED;
+	} else if ((pid ? container_open(&node->ns, pid, e) : mntns_open_own(&node->ns, e)) < 0) {
+		return -1;
+	}
+	/* An id that the container lacks would fail every publish. */
+	return container_translate(&node->ns, &wish, e);
+}
+
+static int open_parts(struct node *node, const struct node_parts *parts, enum node_mode mode,
 		      struct err *e)
 {
 	const struct settings *settings = node->settings;
@@ -111,17 +132,18 @@ static int open_parts(struct node *node, struct children *children, enum node_mo
 	if (mode == NODE_SERVING && settings->secrets &&
 	    entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
 		return -1;
+	if (open_namespace(node, parts->container, e) < 0)
+		return -1;
 	if (mode != NODE_LOOKING && checkpoint_lock(&node->ledger, settings->state_dir, e) < 0)
 		return -1;
-	if (mntns_open_own(&node->ns, e) < 0 ||
-	    checkpoint_load(&node->ledger, settings->state_dir, e) < 0 ||
+	if (checkpoint_load(&node->ledger, settings->state_dir, e) < 0 ||
 	    choose_roots(node, mode, e) < 0)
 		return -1;
 
-	int rebooted = notice_boot(node, e);
+	int rebooted = notice_boot(node, mode, parts->starts_plugin || settings->pid, e);
 	if (rebooted < 0 || (mode != NODE_LOOKING && take_charge(node, rebooted, e) < 0))
 		return -1;
-	node->pool = pool_new(node->base, children, &node->ns, limits);
+	node->pool = pool_new(node->base, parts->children, &node->ns, limits);
 	return node->pool ? 0 : err_nomem(e);
 }
 
@@ -138,7 +160,7 @@ struct node *node_open(const struct node_parts *parts, enum node_mode mode, stru
 			       .stop = parts->stop,
 			       .ns = MNTNS_CLOSED };
 	ledger_init(&node->ledger);
-	if (open_parts(node, parts->children, mode, e) == 0)
+	if (open_parts(node, parts, mode, e) == 0)
 		return node;
 	node_close(node);
 	return NULL;

@@ -17,6 +17,8 @@ struct node_parts {
 	struct event_base *base;
 	struct children *children;
 	struct stop *stop;
+	struct mntns *container; /* a handle to take over, in place of --pid's; may be NULL */
+	bool starts_plugin;
 };
 
 struct node {
@@ -26,6 +28,7 @@ struct node {
 	struct plugin_link *link; /* NULL if there is no plugin; its owner sets it */
 
 	struct mntns ns;
+	bool elsewhere; /* the ledger's paths are not this namespace's (vantage.h) */
 	struct roots roots;
 	struct ledger ledger;
 	struct pool *pool;          /* NULL once the node is closing */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "nsutil/clock.h"
+#include "nsutil/container.h"
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
 
@@ -118,6 +119,8 @@ static int start(struct node *node, struct site *site, struct err *e)
 					    site->mount_count > 0 && !*site->mounts[0].below } };
 	size_t size = strlen(site->path) + 1;
 
+	if (container_translate(&node->ns, &job.own.wish, e) < 0)
+		return -1;
 	/* The engine marks the root as well, so this need not be durable first. */
 	site->ownership = OWNERSHIP_STARTED;
 	if (checkpoint_save_volume(&node->ledger, site->volume, STORE_LAZY, e) < 0)

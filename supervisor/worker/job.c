@@ -92,24 +92,33 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	return err_set(e, ERR_INTERNAL, 0, "unknown job %d", job->kind);
 }
 
-int worker_main(bool foreign)
+int worker_main(const char *foreign)
 {
 	static const int given[] = { WORKER_SOCKET_FD, WORKER_PROC_FD, WORKER_NS_FD,
 				     WORKER_ROOT_FD };
-	struct mntns ns = { foreign ? WORKER_NS_FD : -1, foreign ? WORKER_ROOT_FD : -1,
-			    WORKER_PROC_FD };
+	struct mntns ns = MNTNS_CLOSED;
 	struct err e;
 	struct job job;
 
+	ns.proc_fd = WORKER_PROC_FD;
+	if (foreign) {
+		char *colon;
+
+		ns.ns_fd = WORKER_NS_FD;
+		ns.root_fd = WORKER_ROOT_FD;
+		ns.root_uid = (uid_t)strtoul(foreign, &colon, 10);
+		ns.root_gid = (gid_t)strtoul(colon + (*colon == ':'), NULL, 10);
+	}
 	fd_close_others(given, foreign ? 4 : 2);
 	prctl(PR_SET_NAME, "nssup-worker");
 	prctl(PR_SET_DUMPABLE, 0);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	umask(0);
 	if (mntns_enter(&ns, &e) < 0) {
 		log_error("worker: %s", e.msg);
 		return 1;
 	}
+	/* Only now, since a change of ids clears it. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	/* Between jobs the working directory is "/", so that it keeps no mount busy. */
 	while (chdir("/") == 0 &&
 	       TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {

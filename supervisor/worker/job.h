@@ -65,5 +65,6 @@ struct job_result {
 	};
 };
 
-/* The worker's main(): performs jobs until its socket closes. */
-int worker_main(bool foreign);
+/* The worker's main(): performs jobs until its socket closes. `foreign` is NULL, or for a
+ * container the "UID:GID" of its root. */
+int worker_main(const char *foreign);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -37,9 +38,11 @@ static int spawn_with(const int *fds, int count, char *const *argv, pid_t *pid)
 int worker_spawn(const struct mntns *ns, pid_t *pid, struct err *e)
 {
 	bool foreign = mntns_is_foreign(ns);
-	char *argv[] = { "nssup", WORKER_ARGUMENT, foreign ? "foreign" : NULL, NULL };
+	char ids[32];
+	char *argv[] = { "nssup", WORKER_ARGUMENT, foreign ? ids : NULL, NULL };
 	int pair[2];
 
+	snprintf(ids, sizeof ids, "%u:%u", ns->root_uid, ns->root_gid);
 	if (FAULT_INJECTED("worker.spawn") ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return err_sys(e, "cannot start a worker");

@@ -1,0 +1,36 @@
+/* graft.h: makes a directory of a container a true peer of one of the host's, reversibly.
+ *
+ * Making a private bind shared only starts a new peer group. So the host's directory is cloned
+ * outside, and the clone is attached inside. It takes the place of a bind of the same directory,
+ * whose copies of the host's mounts would otherwise keep their filesystems busy. */
+#pragma once
+
+#include <limits.h>
+
+#include "nsutil/mount/table.h"
+
+struct graft {
+	char host_dir[PATH_MAX], dir[PATH_MAX]; /* clean, and without symlinks */
+
+	/* Private. */
+	int tree, replaced, covered;
+	bool attached;
+	struct mount_table *before;
+};
+
+#define GRAFT_INIT ((struct graft){ .tree = -1, .replaced = -1, .covered = -1 })
+
+/* On the host, once host_dir lies on a shared mount. */
+int graft_clone(struct graft *graft, struct err *e);
+/* Inside the container, where `dir` exists. Does nothing if it is a peer already, and refuses to
+ * hide a mount that the host does not have. `host` is the host's table. */
+int graft_attach(struct graft *graft, const struct mntns *inside, const struct mount_table *host,
+		 struct err *e);
+/* One of these two follows graft_attach(), the first even if that has failed. */
+int graft_undo(struct graft *graft, struct err *e);
+void graft_commit(struct graft *graft);
+void graft_close(struct graft *graft);
+
+/* Takes back what mount_share() did to `dir` since the table `before` was read. */
+int mount_unshare(const struct mntns *ns, const struct mount_table *before, const char *dir,
+		  struct err *e);

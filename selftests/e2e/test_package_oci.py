@@ -1,0 +1,83 @@
+"""`nssup package oci`: what it writes, and what runtimes make of that."""
+
+import json
+import re
+
+import pytest
+
+from selftests.rig import build, mounts, process
+from selftests.rig.outside import ROOTS, RUNTIMES, Plain
+
+
+def package(bundle, *options, **more):
+    return process.run(build.nssup(), "package", "oci", bundle, *options, **more)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_bundle_runs_confined_and_supervised(rig, runtime):
+    container = Plain(rig, runtime=runtime)
+    container.write(*container.plugin_command())
+    package(container.bundle, *container.share, *ROOTS, *container.supervision)
+    container.launch()
+    volume = container.csi.up(container.csi.create())
+    assert mounts.at(container.on_host(volume.target))
+
+    status = container.inside("/proc/1/status").read_text()
+    fields = dict(re.findall(r"(\w+):\t(.*)", status))
+    assert (fields["Seccomp"], fields["NoNewPrivs"]) == ("2", "1")
+    sys_resource = 1 << 24  # which not every machine has to give
+    assert int(fields["CapBnd"], 16) & ~sys_resource == 0x820001b
+    container.run("unshare", "--uts", "true")
+    assert "not permitted" in container.run("unshare", "--user", "true", status=1).stderr
+    container.delete()
+    assert not rig.socket.exists()
+
+
+def test_every_other_field_is_kept(tmp_path):
+    theirs = {"path": "/bin/theirs", "args": ["theirs", "hook"], "timeout": 5}
+    config = {
+        "z-first": [1.50, -0, "\u00e9 \"12\" \\", None],
+        "process": {"user": {"uid": 1000}, "rlimits": [{"hard": 2**64 - 1, "soft": 2**63 + 1}]},
+        "hooks": {"createRuntime": [theirs], "poststart": [{"args": ["/bin/nssup", "hook"]}]},
+        "linux": {"sysctl": {"a.b": "1"}, "seccomp": {"defaultAction": "SCMP_ACT_LOG"}},
+    }
+    file = tmp_path / "config.json"
+    file.write_text("\ufeff" + json.dumps(config, indent=1), newline="\r\n")
+    file.chmod(0o640)
+    (tmp_path / "options.yaml").write_text("owner: 7\n")
+    words = ["--share", "/srv:/csi", "--profile=default", "--create-target", "--config",
+             "options.yaml"]
+    package(".", *words, cwd=tmp_path, env={"NSSUP_FS_GROUP": "9"})
+    once = file.read_text()
+    package(".", *words, cwd=tmp_path, env={"NSSUP_FS_GROUP": "9"})
+    assert file.read_text() == once and file.stat().st_mode & 0o777 == 0o640
+
+    written = json.loads(once)
+    ours = {"path": str(build.nssup().resolve()), "env": ["NSSUP_FS_GROUP=9"],
+            "args": ["nssup", "hook", "--share=/srv:/csi", "--create-target=true",
+                     f"--config={tmp_path}/options.yaml"]}
+    assert written.pop("hooks") == {"createRuntime": [theirs, ours], "poststart": [],
+                                    "poststop": [ours]}
+    assert "CAP_SYS_ADMIN" in written["process"].pop("capabilities")["ambient"]
+    assert written["process"].pop("noNewPrivileges")
+    assert written["linux"].pop("seccomp")["defaultAction"] == "SCMP_ACT_ERRNO"
+    del config["hooks"], config["linux"]["seccomp"]
+    assert json.dumps(written) == json.dumps(config)
+
+
+@pytest.mark.parametrize("text, options, message", [
+    ("{", [], "it is not JSON"),
+    ('{"hooks": []}', [], "'hooks' is not an object"),
+    ('{"hooks": {"poststop": {}}}', [], "'poststop' is not an array"),
+    ('{"process": 1}', [], "'process' is not an object"),
+    ("{}", ["--share", "/srv"], "expected HOSTDIR:DIR"),
+    ("{}", ["--listen", "/a"], "needs both"),
+    ("{}", ["--listen", "a", "--plugin-socket", "/b"], "--listen: a hook needs an absolute path"),
+    ("{}", ["--listen", "/a", "--plugin-socket", "/b", "--share", "/var/lib:/c"], "are nested"),
+    ("{}", ["--profile", "absent"], "absent"),
+])
+def test_a_refusal_leaves_the_file_alone(tmp_path, text, options, message):
+    file = tmp_path / "config.json"
+    file.write_text(text)
+    assert message in package(tmp_path, *options, status=2).stderr
+    assert file.read_text() == text and list(tmp_path.iterdir()) == [file]

@@ -1,0 +1,9 @@
+/* share.h: the value of --share, HOSTDIR:DIR. */
+#pragma once
+
+#include <limits.h>
+
+#include "nsutil/err.h"
+
+/* Gives HOSTDIR with its symlinks resolved, and DIR clean. A bad value is ERR_INVALID. */
+int share_parse(const char *text, char host_dir[PATH_MAX], char dir[PATH_MAX], struct err *e);

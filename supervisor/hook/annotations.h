@@ -1,0 +1,13 @@
+/* annotations.h: options from a container's nssup.* annotations.
+ *
+ * Whoever starts the container writes them, and under podman so can its image. So only listed
+ * options may be set, and a path of the host must lie in a directory of --allow-host-dir. */
+#pragma once
+
+#include <jansson.h>
+
+#include "supervisor/config/settings.h"
+
+/* Whether there is one with a value. Both take NULL for no annotations. */
+bool annotations_ask(json_t *annotations);
+int annotations_apply(struct settings *settings, json_t *annotations, struct err *e);

@@ -1,0 +1,113 @@
+#include "supervisor/hook/hook.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/container.h"
+#include "nsutil/path.h"
+#include "supervisor/enter/prepare.h"
+#include "supervisor/enter/share.h"
+#include "supervisor/hook/oci.h"
+
+/* A CSI_ENDPOINT that the runtime happens to pass on asks for nothing. */
+bool hook_wants_supervisor(const struct settings *settings)
+{
+	return settings_is_set(settings, "listen") || settings->plugin_socket;
+}
+
+static int check_absolute(const char *option, const char *path, struct err *e)
+{
+	if (path && *path != '/')
+		return err_set(e, ERR_INVALID, 0, "--%s: a hook needs an absolute path, not '%s'",
+			       option, path);
+	return 0;
+}
+
+static int check_shares(const struct settings *settings, const char *state_dir, struct err *e)
+{
+	char host_dir[PATH_MAX], dir[PATH_MAX];
+
+	for (size_t i = 0; i < settings->shares.count; i++) {
+		if (share_parse(settings->shares.items[i], host_dir, dir, e) < 0)
+			return -1;
+		if (state_dir && path_overlaps(host_dir, state_dir))
+			return err_set(
+				e, ERR_INVALID, 0,
+				"the state directory '%s' and the shared '%s' are nested, so "
+				"the container could rewrite the checkpoint; move them apart",
+				state_dir, host_dir);
+	}
+	return 0;
+}
+
+int hook_check_settings(const struct settings *settings, struct err *e)
+{
+	char state_dir[PATH_MAX];
+
+	if (!hook_wants_supervisor(settings))
+		return check_shares(settings, NULL, e);
+	if (!settings_is_set(settings, "listen") || !settings->plugin_socket)
+		return err_set(e, ERR_INVALID, 0,
+			       "a supervisor needs both --listen and --plugin-socket");
+	if (check_absolute("listen", settings->listen, e) < 0 ||
+	    check_absolute("plugin-socket", settings->plugin_socket, e) < 0 ||
+	    check_absolute("state-dir", settings->state_dir, e) < 0 ||
+	    check_absolute("secrets", settings->secrets, e) < 0 ||
+	    check_absolute("registration-dir", settings->registration_dir, e) < 0 ||
+	    path_resolve(state_dir, settings->state_dir, e) < 0)
+		return -1;
+	return check_shares(settings, state_dir, e);
+}
+
+static const char *text_in(json_t *config, const char *section, const char *key)
+{
+	const char *text =
+		json_string_value(json_object_get(json_object_get(config, section), key));
+
+	return text ? text : "";
+}
+
+int hook_open_container(struct hook *hook, struct err *e)
+{
+	const struct oci_state *state = &hook->state;
+	char given[2 * PATH_MAX], rootfs[PATH_MAX];
+
+	json_auto_t *config = oci_config_read(state->bundle, false, e);
+	if (!config)
+		return -1;
+
+	const char *root = text_in(config, "root", "path");
+	const char *propagation = text_in(config, "linux", "rootfsPropagation");
+	if (!*root)
+		return err_set(e, ERR_INVALID, 0, "'%s/config.json' has no root.path",
+			       state->bundle);
+	snprintf(given, sizeof given, "%s/%s", *root == '/' ? "" : state->bundle, root);
+	if (!realpath(given, rootfs))
+		return err_set(e, ERR_INVALID, errno, "cannot find the container's root '%s'",
+			       root);
+	if (container_open(&hook->ns, state->pid, e) < 0 || container_check_apart(&hook->ns, e) < 0)
+		return -1;
+
+	int pivoted = container_use_rootfs(&hook->ns, rootfs, e);
+	if (pivoted < 0)
+		return -1;
+	/* By now the container may have ended, and its process id be another's. */
+	if (!pivoted && state->running)
+		return err_set(e, ERR_STATE, 0, "the root of process %d is not '%s'", state->pid,
+			       rootfs);
+	hook->pivoted = pivoted;
+	hook->unsettled = !pivoted && strcmp(propagation, "rshared") != 0 &&
+			  strcmp(propagation, "shared") != 0;
+	return 0;
+}
+
+int hook_prepare(const struct hook *hook, const struct mntns *ns, struct err *e)
+{
+	const struct settings *settings = hook->settings;
+
+	/* With a supervisor, the ownership options are the volumes', as they are for `run`. */
+	if (prepare_is_asked(settings))
+		return prepare_container(ns, settings, !hook_wants_supervisor(settings), e);
+	return hook_wants_supervisor(settings) ? 0
+					       : err_set(e, ERR_INVALID, 0, PREPARE_NOTHING_ASKED);
+}
