@@ -10,6 +10,7 @@ import pytest
 
 from selftests.rig import build, mounts, process
 from selftests.rig.kubernetes import empty_node, stand_in, write
+from selftests.rig.outside import ROOTS, STAGING, TARGETS, Plain
 from selftests.rig.wait import wait_for
 
 UUID = "0b9cbf3e-5a51-4c0c-9d0e-7f1d2a3b4c5d"
@@ -77,6 +78,9 @@ def test_a_healthy_node_and_its_troubles(rig):
     assert ("status-unknown", str(rig.state_dir)) in doctor(rig, "--worker-timeout=300ms").summary
 
     rig.server.kill()
+    elsewhere = doctor(rig, prefix=["unshare", "--mount", "sh", "-c",
+                                    'mount -t tmpfs other "$0" && exec "$@"', rig.target_root])
+    assert "--pid" in elsewhere.one("volume-unhealthy")["remedy"]
     mounts.unmount(volume.target)
     mounts.set_propagation(rig.target_root, "private")
     assert doctor(rig).summary == {("volume-unhealthy", volume.id),
@@ -139,9 +143,13 @@ def test_private_dev(rig):
 
 def test_propagation_in_a_container(rig):
     mounts.replace_root()
+    mounts.tmpfs("/data/published")
     assert doctor(rig).one("no-roots")["severity"] == "warning"
-    found = doctor(rig, "--orchestrator", "swarm").one("root-not-shared", "/data/published")
-    assert "root filesystem" in found["problem"] and "propagatedMount" in found["remedy"]
+    found = doctor(rig, "--orchestrator", "swarm").one("root-not-shared")
+    assert found["subject"] == "/data/published"
+    assert "private mount" in found["problem"] and "propagatedMount" in found["remedy"]
+    report = doctor(rig, "--orchestrator", "nomad")
+    assert "root filesystem" in report.one("root-not-shared")["problem"]
 
     slave = rig.dir / "slave"
     slave.mkdir()
@@ -153,7 +161,34 @@ def test_propagation_in_a_container(rig):
     assert "slave mount" in report.one("root-not-shared", slave)["problem"]
     assert "only on the host" in report.one("root-not-shared", slave)["remedy"]
     assert report.one("root-not-shared", rig.staging_root)["severity"] == "warning"
-    assert mounts.table() == before and not os.path.exists("/data")
+    assert mounts.table() == before and not os.path.exists("/local")
+
+
+def test_a_container_from_its_host(rig):
+    container = Plain(rig).write()
+    container.launch()
+    options = ("--pid", container.pid, *ROOTS)
+    report = doctor(rig, *options, "--fix")
+    assert (report.examined, report.summary) == ("container", {("root-not-shared", str(TARGETS))})
+    assert "private mount" in report.one("root-not-shared")["problem"]
+    container.run("mount", "--make-rshared", "/csi")
+    assert "not with the host" in doctor(rig, *options).one("root-not-shared")["problem"]
+
+    rig.nssup("prepare", *options, *container.share)
+    assert doctor(rig, *options).summary == set()
+    rig.start_plugin(socket=container.host / "csi.sock")
+    fuse(rig, container.on_host(STAGING / "dead")).kill()
+    assert doctor(rig, *options, "--plugin-socket", "/csi/csi.sock").summary == {
+        ("dead-mount", str(STAGING / "dead"))}
+    assert doctor(rig, *options, "--plugin-socket", "/csi/absent.sock").has("plugin-silent")
+
+    weak = rig.spawn("unshare", "--mount", "setpriv", "--bounding-set=-sys_admin",
+                     "--inh-caps=-all", "sh", "-c", "echo ready; exec sleep 600")
+    weak.wait_log("ready")
+    found = doctor(rig, "--pid", weak.pid).one("capability-missing", "CAP_SYS_ADMIN")
+    assert found["problem"].startswith("the plugin lacks")
+    weak.kill()
+    assert str(weak.pid) in rig.nssup("doctor", "--pid", weak.pid, status=None).stderr
 
 
 def test_fix_mends_the_host(rig):

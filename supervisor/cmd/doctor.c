@@ -44,6 +44,9 @@ int command_doctor(const struct settings *settings, const struct arguments *argu
 	AUTO_FINDINGS struct findings findings = { 0 };
 	bool on_host;
 
+	if (settings->pid && settings->host)
+		return err_set(e, ERR_INVALID, 0,
+			       "--pid examines a container, so --host cannot apply");
 	if (arguments->operand_count == 0) {
 		mention_unread_input();
 		if (doctor_examine(settings, &findings, &on_host, e) < 0)

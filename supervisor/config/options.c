@@ -52,7 +52,7 @@ const struct option_spec options[] = {
 	{ "http-endpoint", OPTION_TEXT, FIELD(http_endpoint), FOR_RUN, "[HOST:]PORT",
 	  .help = "serve /healthz, /readyz and /metrics; a bare port is on loopback" },
 
-	{ "pid", OPTION_PID, FIELD(pid), FOR_NODE | FOR_STATUS | FOR_PREPARE, "PID",
+	{ "pid", OPTION_PID, FIELD(pid), FOR_NODE | FOR_STATUS | FOR_PREPARE | FOR_DOCTOR, "PID",
 	  .help = "work in that process's mount namespace" },
 	{ "share", OPTION_TEXTS, FIELD(shares), FOR_PREPARE | FOR_HOOK, "HOSTDIR:DIR",
 	  .help = "make DIR in the container a peer of the host's directory" },

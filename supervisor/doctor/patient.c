@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "nsutil/container.h"
 #include "nsutil/fd.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/doctor/checks.h"
@@ -7,16 +8,18 @@
 
 int patient_open(struct patient *patient, struct err *e)
 {
+	pid_t pid = patient->settings->pid;
+
 	patient->own = patient->ns = MNTNS_CLOSED;
-	if (mntns_open_own(&patient->own, e) < 0 || mntns_open_own(&patient->ns, e) < 0 ||
+	if (mntns_open_own(&patient->own, e) < 0 ||
+	    (pid ? container_open(&patient->ns, pid, e) : mntns_open_own(&patient->ns, e)) < 0 ||
 	    !(patient->own_table = mount_table_read(&patient->own, e)) ||
 	    !(patient->table = mount_table_read(&patient->ns, e)))
 		return -1;
 
 	struct kube_processes running = kube_processes_find();
-	patient->on_host =
-		mntns_is_host(&patient->ns) || patient->settings->host ||
-		(!mntns_is_foreign(&patient->ns) && kube_processes_node_is_here(&running));
+	patient->on_host = !pid && (mntns_is_host(&patient->ns) || patient->settings->host ||
+				    kube_processes_node_is_here(&running));
 	return 0;
 }
 

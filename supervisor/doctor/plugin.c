@@ -8,6 +8,7 @@
 #include "supervisor/cmd/ask.h"
 #include "supervisor/control/control.h"
 #include "supervisor/doctor/checks.h"
+#include "supervisor/enter/socket.h"
 #include "supervisor/plugin/facts.h"
 
 struct asking {
@@ -23,11 +24,13 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 	event_base_loopbreak(asking->base);
 }
 
-static struct grpc_reply *call_probe(const char *socket, int64_t timeout_ms)
+static struct grpc_reply *call_probe(int root_fd, const char *socket, int64_t timeout_ms)
 {
 	struct asking asking = { .base = event_base_new() };
 	struct grpc_channel *channel = asking.base ? grpc_channel_new(asking.base, socket) : NULL;
 
+	if (channel)
+		grpc_channel_set_root(channel, root_fd);
 	if (channel && grpc_invoke(channel, CSI_PROBE, NULL, WIRE_SPAN(NULL, 0), timeout_ms,
 				   on_reply, &asking))
 		event_base_dispatch(asking.base);
@@ -38,13 +41,17 @@ static struct grpc_reply *call_probe(const char *socket, int64_t timeout_ms)
 }
 
 /* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
-static int probe(struct patient *patient, const char *socket, struct err *e)
+static int probe(struct patient *patient, const struct mntns *ns, const char *socket, struct err *e)
 {
 	struct findings *findings = patient->findings;
+	char inside[PATH_MAX];
 
 	patient_progress(patient);
+	if (mntns_is_foreign(ns) && socket_locate(ns, socket, inside, e) < 0)
+		return -1;
 
-	struct grpc_reply *reply = call_probe(socket, patient->settings->worker_timeout_ms);
+	struct grpc_reply *reply = call_probe(ns->root_fd, mntns_is_foreign(ns) ? inside : socket,
+					      patient->settings->worker_timeout_ms);
 	if (!reply)
 		return err_nomem(e);
 
@@ -76,16 +83,21 @@ static void report_volumes_of(struct findings *findings, json_t *status)
 	json_array_foreach(json_object_get(status, "volumes"), i, volume) {
 		const char *id = json_string_value(json_object_get(volume, "id"))
 					 ?: json_string_value(json_object_get(volume, "name"));
+		const char *health =
+			json_string_value(json_object_get(volume, "health")) ?: "unknown";
 		const char *error = json_string_value(json_object_get(volume, "last_error"));
 
 		if (!id || !json_is_true(json_object_get(volume, "needs_attention")))
 			continue;
 		finding_add(findings, SEVERITY_ERROR, "volume-unhealthy", id,
 			    "volume '%s' needs attention (state %s, health %s)%s%s", id,
-			    json_string_value(json_object_get(volume, "state")),
-			    json_string_value(json_object_get(volume, "health")), error ? ": " : "",
-			    error ?: "");
-		finding_remedy(findings, "'nssup recover --dry-run' shows what would put it right");
+			    json_string_value(json_object_get(volume, "state")), health,
+			    error ? ": " : "", error ?: "");
+		finding_remedy(findings, "%s",
+			       strcmp(health, "unknown") == 0
+				       ? "its paths are another mount namespace's: run this in the "
+					 "plugin's container, or give --pid"
+				       : "'nssup recover --dry-run' shows what would put it right");
 	}
 }
 
@@ -126,7 +138,9 @@ int check_plugin(struct patient *patient, struct err *e)
 			    settings->state_dir,
 			    "the checkpoint in '%s' is damaged, and may lack volumes",
 			    settings->state_dir);
-		finding_remedy(patient->findings, "'nssup recover' adopts what is still mounted");
+		finding_remedy(patient->findings,
+			       "the next 'nssup run' or 'nssup recover' salvages what is intact; "
+			       "then check 'nssup status'");
 	}
 
 	/* A supervisor takes a plugin for ready until it exits, even if it has stopped answering.
@@ -135,9 +149,11 @@ int check_plugin(struct patient *patient, struct err *e)
 	if (!socket && running && access(private, F_OK) == 0)
 		socket = private;
 
-	int ready = socket ? probe(patient, socket, e) : 1;
+	int ready =
+		socket ? probe(patient, socket == private ? &patient->own : &patient->ns, socket, e)
+		       : 1;
 	if (ready > 0 && settings->listen)
-		ready = probe(patient, settings->listen, e);
+		ready = probe(patient, &patient->own, settings->listen, e);
 	if (ready > 0 && running &&
 	    !json_is_true(json_object_get(json_object_get(status, "plugin"), "ready"))) {
 		finding_add(patient->findings, SEVERITY_ERROR, "plugin-silent", settings->state_dir,

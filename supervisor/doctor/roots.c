@@ -59,19 +59,12 @@ static void report_on_host(struct patient *patient, const struct root *root, con
 }
 
 /* `mount --make-rshared` in a container starts a group that the host is not in. */
-static int has_peer_on_host(const struct patient *patient, const struct root *root, struct err *e)
+static bool has_peer_on_host(const struct patient *patient, const struct root *root)
 {
-	struct mount_place inside, outside;
-	size_t count;
-	AUTO_FREE struct point *points = points_list(patient->own_table, &count, e);
+	struct mount_place place;
 
-	if (!points)
-		return -1;
-	for (size_t i = 0; i < count && mount_table_place(patient->table, root->path, &inside); i++)
-		if (mount_table_place(patient->own_table, points[i].path, &outside) &&
-		    outside.peer_group == inside.peer_group)
-			return 1;
-	return 0;
+	return mount_table_place(patient->table, root->path, &place) &&
+	       mount_table_has_group(patient->own_table, place.peer_group);
 }
 
 static void report_in_container(struct patient *patient, const struct root *root, const char *fault)
@@ -84,31 +77,32 @@ static void report_in_container(struct patient *patient, const struct root *root
 		    targets ? "the host would not see its mounts and workloads would write to the "
 			      "node's own disk"
 			    : "its mounts are lost with the container");
-	finding_remedy(patient->findings, "%s%s", roots->preset->propagation_remedy,
+	finding_remedy(patient->findings, "%s%s%s", roots->preset->propagation_remedy,
+		       mntns_is_foreign(&patient->ns)
+			       ? "; 'nssup prepare --share' mends a running container"
+			       : "",
 		       patient->settings->fix ? "; --fix works only on the host" : "");
 }
 
-static int check_root(struct patient *patient, const struct root *root, struct err *e)
+static void check_root(struct patient *patient, const struct root *root)
 {
 	const char *fault = propagation_fault(root, patient->table, patient->on_host);
 	struct mount_place place;
 
-	if (!fault && !patient->on_host && mntns_is_foreign(&patient->ns)) {
-		int peer = has_peer_on_host(patient, root, e);
-
-		if (peer < 0)
-			return -1;
-		fault = peer ? NULL : "is on a mount that is shared, but not with the host";
-	}
+	/* `run` moves such a staging root into the target root. */
+	if (patient->roots.preset->haven && !holds_targets(&patient->roots, root))
+		return;
+	if (!fault && mntns_is_foreign(&patient->ns) && !has_peer_on_host(patient, root))
+		fault = "is on a mount that is shared, but not with the host";
 	if (fault && patient->on_host && mount_table_place(patient->table, root->path, &place))
 		report_on_host(patient, root, place.point);
 	else if (fault)
 		report_in_container(patient, root, fault);
-	return 0;
 }
 
 int check_propagation(struct patient *patient, struct err *e)
 {
+	(void)e;
 	const struct roots *roots = &patient->roots;
 
 	if (patient->roots_guessed && !patient->on_host) {
@@ -122,8 +116,8 @@ int check_propagation(struct patient *patient, struct err *e)
 		return 0;
 	}
 	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
-		if (!shares_an_earlier_mount(patient, root) && check_root(patient, root, e) < 0)
-			return -1;
+		if (!shares_an_earlier_mount(patient, root))
+			check_root(patient, root);
 	return 0;
 }
 

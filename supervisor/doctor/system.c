@@ -29,7 +29,7 @@ static const struct feature {
 	{ "pidfd_open", SYS_pidfd_open, -1, false, SEVERITY_WARNING, "5.3",
 	  "enter a container from outside" },
 	{ "openat2", SYS_openat2, -1, false, SEVERITY_WARNING, "5.6",
-	  "apply ownership at its full speed" },
+	  "enter a container from outside, or apply ownership at full speed" },
 };
 
 int check_kernel(struct patient *patient, struct err *e)
@@ -115,7 +115,7 @@ static void compare(struct patient *patient, const struct profile *profile, cap_
 
 int check_capabilities(struct patient *patient, struct err *e)
 {
-	cap_t own = cap_get_proc(), plugin = cap_get_pid(0);
+	cap_t own = cap_get_proc(), plugin = cap_get_pid(patient->settings->pid);
 	struct profile *profile = NULL;
 
 	if (!own || !plugin)
