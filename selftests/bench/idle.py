@@ -5,7 +5,7 @@ import re
 import time
 
 from selftests.bench import figure
-from selftests.rig import Rig
+from selftests.rig import Rig, sidecars
 
 SETTLE_SECONDS = 1
 WATCH_SECONDS = 10
@@ -21,14 +21,25 @@ def wake_ups(pid):
                for task in pathlib.Path(f"/proc/{pid}/task").iterdir())
 
 
-with Rig() as rig:
-    nssup = rig.start()
+def watch(rig, nssup, how, below):
     rig.client(persistent=True).probe()
     time.sleep(SETTLE_SECONDS)
     before = wake_ups(nssup.pid)
     time.sleep(WATCH_SECONDS)
-    figure(f"wake-ups in {WATCH_SECONDS} s, with a client connected", wake_ups(nssup.pid) - before,
-           at_most=0)
+    figure(f"{how}: wake-ups in {WATCH_SECONDS} s, with a client connected",
+           wake_ups(nssup.pid) - before, at_most=0)
     memory = f"/proc/{nssup.pid}/smaps_rollup"
-    figure("private memory", total(memory, r"Private_\w+") / 1024, "MiB", below=4)
-    figure("of which dirty", total(memory, "Private_Dirty") / 1024, "MiB")
+    figure(f"{how}: private memory", total(memory, r"Private_\w+") / 1024, "MiB", below=below)
+    figure(f"{how}: of which dirty", total(memory, "Private_Dirty") / 1024, "MiB")
+    nssup.stop()
+
+
+with Rig() as rig:
+    watch(rig, rig.start(), "alone", below=4)
+
+    registry = sidecars.Registry(rig)
+    server = rig.start("--registration-dir", registry.dir, "--http-endpoint", sidecars.PORT)
+    registry.register()
+    for path in ("/healthz", "/readyz", "/metrics"):
+        sidecars.wait_page(path, 200)
+    watch(rig, server, "with registration and HTTP", below=5)

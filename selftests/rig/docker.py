@@ -35,11 +35,11 @@ echo furnished
 exec sleep infinity
 """
 
-# A runtime that thinks itself rootless, and is given no path, goes without cgroups.
+# A runtime that thinks itself rootless, and is given no path and no limits, goes without cgroups.
 RUNC = r"""#!/bin/sh
 for word; do
     [ "$last" != --bundle ] ||
-        sed -i 's/"cgroupsPath":"[^"]*"/"cgroupsPath":""/' "$word/config.json"
+        sed -Ei 's/"(cgroupsPath|resources)":/"unused-\1":/g' "$word/config.json"
     last=$word
 done
 exec %s --rootless=true "$@"

@@ -92,7 +92,7 @@ class Process:
     def log(self):
         return self.log_paths[-1].read_text(errors="replace")
 
-    def wait_until(self, condition, what=None):
+    def wait_until(self, condition, what=None, timeout=PATIENCE):
         """Like wait_for(), but fails at once if the program ends first."""
         def check():
             running = self.running
@@ -100,7 +100,7 @@ class Process:
             assert result or running, f"ended ({self.popen.returncode}) before {what}:\n{self.log}"
             return result
 
-        return wait_for(check, what)
+        return wait_for(check, what, timeout)
 
     def wait_log(self, pattern, count=1):
         """Waits for the count-th match of a regular expression, and returns it."""

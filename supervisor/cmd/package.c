@@ -19,10 +19,14 @@ static const struct package_target {
 	command_fn *write;
 	int max_operands; /* after the target's name */
 } targets[] = {
+	/* clang-format off */
 	{ "swarm", package_swarm, 1 },
+	{ "kubernetes", package_kubernetes, 0 },
+	{ "nomad", package_nomad, 0 },
 	{ "bundle", package_bundle, 0 },
 	{ "oci", package_oci, 1 },
 	{ .name = NULL },
+	/* clang-format on */
 };
 
 static const struct package_target *find_target(const char *name, struct err *e)

@@ -10,6 +10,8 @@
 #define FOR_ALL (~0U)
 /* The commands that may start a plugin and drive volumes. */
 #define FOR_NODE (FOR_RUN | FOR_RECOVER | FOR_VOLUME)
+/* Those that describe a volume. */
+#define FOR_NEW_VOLUME (FOR_VOLUME | FOR_PACKAGE)
 
 /* clang-format off */
 const struct option_spec options[] = {
@@ -105,19 +107,19 @@ const struct option_spec options[] = {
 
 	{ "target", OPTION_ABSOLUTE, FIELD(target), FOR_VOLUME, "PATH",
 	  .help = "where the volume is published" },
-	{ "volume-id", OPTION_TEXT, FIELD(volume_id), FOR_VOLUME, "ID",
+	{ "volume-id", OPTION_TEXT, FIELD(volume_id), FOR_NEW_VOLUME, "ID",
 	  .help = "the driver's id of a volume that exists already" },
-	{ "size", OPTION_SIZE, FIELD(size), FOR_VOLUME, "SIZE",
+	{ "size", OPTION_SIZE, FIELD(size), FOR_NEW_VOLUME, "SIZE",
 	  .help = "capacity to ask for, such as 500M or 10Gi" },
-	{ "parameter", OPTION_PAIRS, FIELD(parameters), FOR_VOLUME, "KEY=VALUE",
+	{ "parameter", OPTION_PAIRS, FIELD(parameters), FOR_NEW_VOLUME, "KEY=VALUE",
 	  .help = "a parameter for creating the volume" },
-	{ "context", OPTION_PAIRS, FIELD(context), FOR_VOLUME, "KEY=VALUE",
+	{ "context", OPTION_PAIRS, FIELD(context), FOR_NEW_VOLUME, "KEY=VALUE",
 	  .help = "an entry of the volume's context" },
-	{ "fs-type", OPTION_TEXT, FIELD(fs_type), FOR_VOLUME, "TYPE",
+	{ "fs-type", OPTION_TEXT, FIELD(fs_type), FOR_NEW_VOLUME, "TYPE",
 	  .help = "the filesystem, such as ext4" },
-	{ "mount-flag", OPTION_TEXTS, FIELD(mount_flags), FOR_VOLUME, "FLAG",
+	{ "mount-flag", OPTION_TEXTS, FIELD(mount_flags), FOR_NEW_VOLUME, "FLAG",
 	  .help = "a mount option, such as noatime" },
-	{ "access-mode", OPTION_CHOICE, FIELD(access_mode), FOR_VOLUME,
+	{ "access-mode", OPTION_CHOICE, FIELD(access_mode), FOR_NEW_VOLUME,
 	  "single-node-writer|single-node-reader-only|multi-node-reader-only|"
 	  "multi-node-single-writer|multi-node-multi-writer|single-node-single-writer|"
 	  "single-node-multi-writer", "single-node-writer",
@@ -135,6 +137,29 @@ const struct option_spec options[] = {
 	  .help = "the driver's container image" },
 	{ "rootfs", OPTION_TEXT, FIELD(rootfs), FOR_PACKAGE, "PATH",
 	  .help = "for swarm: the driver's files, as a directory or a tar archive" },
+
+	{ "bundle-image", OPTION_TEXT, FIELD(bundle_image), FOR_PACKAGE, "IMAGE",
+	  .help = "an image that holds nssup's bundle at its root" },
+	{ "namespace", OPTION_TEXT, FIELD(namespace), FOR_PACKAGE, "NAME",
+	  .help = "where the plugin runs (default for kubernetes: kube-system)" },
+	{ "kubelet-dir", OPTION_ABSOLUTE, FIELD(kubelet_dir), FOR_PACKAGE, "DIR",
+	  .help = "for kubernetes: kubelet's --root-dir (default: /var/lib/kubelet)" },
+	{ "attach-required", OPTION_FLAG, FIELD(attach_required), FOR_PACKAGE, NULL, "true",
+	  .help = "for kubernetes: the driver has an attacher" },
+	{ "rbac-get", OPTION_TEXTS, FIELD(rbac_get), FOR_PACKAGE, "RESOURCE",
+	  .help = "for kubernetes: what the plugin may read, such as nodes" },
+	{ "storage-class", OPTION_TEXT, FIELD(storage_class), FOR_PACKAGE, "NAME",
+	  .help = "for kubernetes: the StorageClass (default: the driver's name)" },
+	{ "default-class", OPTION_FLAG, FIELD(default_class), FOR_PACKAGE,
+	  .help = "for kubernetes: make that class the default" },
+	{ "patch", OPTION_TEXT, FIELD(patch), FOR_PACKAGE, "FILE",
+	  .help = "for kubernetes: write a kustomize patch for this DaemonSet" },
+	{ "container", OPTION_TEXT, FIELD(container), FOR_PACKAGE, "NAME",
+	  .help = "with --patch: the plugin's container" },
+	{ "node-only", OPTION_FLAG, FIELD(node_only), FOR_PACKAGE,
+	  .help = "for nomad: the driver's controller is another job" },
+	{ "volume-name", OPTION_TEXT, FIELD(volume_name), FOR_PACKAGE, "NAME",
+	  .help = "for nomad: the volume's name (default: data)" },
 
 	{ "dry-run", OPTION_FLAG, FIELD(dry_run), FOR_RECOVER | FOR_OWN,
 	  .help = "show what would be done, and change nothing" },

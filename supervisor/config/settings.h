@@ -128,6 +128,11 @@ struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 
 	char *output, *name, *image, *rootfs;
 
+	char *bundle_image, *namespace, *kubelet_dir, *storage_class, *patch, *container;
+	char *volume_name;
+	struct text_list rbac_get;
+	bool attach_required, default_class, node_only;
+
 	enum option_scope scope;
 	unsigned char sources[SETTINGS_MAX_OPTIONS]; /* by row of the option table */
 };

@@ -6,5 +6,7 @@
 
 #include "supervisor/cmd/command.h"
 
+command_fn package_kubernetes;
+command_fn package_nomad;
 command_fn package_oci;
 command_fn package_swarm;
