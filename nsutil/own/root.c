@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "nsutil/fault.h"
+#include "nsutil/fd.h"
 
 /* A set of attributes is a mask of their positions here. */
 static const char *const attributes[] = {
@@ -113,7 +114,15 @@ static bool park(const struct own_root *root, const struct own_inode *waiting)
 		parked.uid = OWN_STAND_IN_ID;
 	if (wish->has_group && (waiting->gid != wish->group || wish->has_mode))
 		parked.gid = OWN_STAND_IN_ID;
-	return !own_same(&parked, waiting) && try_change(root, &parked);
+	if (own_same(&parked, waiting) || !try_change(root, &parked))
+		return false;
+
+	AUTO_FD int again = own_open_directory(root->fd);
+	if (again >= 0 || errno != EACCES)
+		return true;
+	/* Without CAP_DAC_OVERRIDE, giving the root away has shut us out of the tree. */
+	parked.uid = waiting->uid;
+	return try_change(root, &parked) && !own_same(&parked, waiting);
 }
 
 static int probe(const struct own_root *root, struct err *e)

@@ -165,8 +165,9 @@ def test_an_old_kernel_without_proc_is_refused(tmp_path):
     assert entry(root) == (0, 0, 0o755)
 
 
-def test_an_init_container_with_only_cap_chown(tmp_path):
-    root = trees.directory(tmp_path / "tree", 0o700)
+@pytest.mark.parametrize("fs_type", ["tmpfs", "ramfs"])
+def test_an_init_container_with_only_cap_chown(tmp_path, fs_type):
+    root = trees.directory(trees.filesystem(tmp_path / "fs", fs_type) / "tree", 0o700)
     trees.directory(root / "private", 0o700, files=3)
     own(root, "--owner", 70, prefix=["setpriv", "--bounding-set=-all,+chown", "--inh-caps=-all"])
     assert set(snapshot(root).values()) == {(70, 0, 0o700), (70, 0, 0o644)}
