@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from selftests.rig import build, run
+from selftests.rig import build, run, wait_for
 from selftests.rig.cluster import Cluster, needs_kubernetes
 
 VENDOR = (pathlib.Path(__file__).parent / "data/daemonset.yaml").read_text()
@@ -171,10 +171,13 @@ def check_every_option(cluster):
     assert variables(plugin)["NSSUP_MODE"] == "0750"
     assert pod_of(daemon_set)["terminationGracePeriodSeconds"] > 60
     check_pod(cluster, daemon_set)
-    for request, status in (("get nodes", 0), ("get volumeattachments", 0), ("list nodes", 1),
-                            ("get secrets", 1)):
-        cluster("auth", "can-i", *request.split(), "--as=system:serviceaccount:123:1e3-node",
-                status=status)
+
+    def may(*request):
+        return cluster("auth", "can-i", *request, "--as=system:serviceaccount:123:1e3-node",
+                       status=None).stdout.strip()
+
+    wait_for(lambda: may("get", "nodes") == may("get", "volumeattachments") == "yes", "the role")
+    assert may("list", "nodes") == may("get", "secrets") == "no"
 
 
 def check_patch(cluster, directory):

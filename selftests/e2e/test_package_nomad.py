@@ -114,7 +114,8 @@ def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
         return [file for file in files if file.exists()]
 
     def states():
-        status = json.loads(rig.nssup("status", "--json", "--state-dir", state_dir).stdout)
+        done = rig.nssup("status", "--json", "--state-dir", state_dir, status=None)
+        status = json.loads(done.stdout)
         assert status["running"]
         return [volume["state"] for volume in status["volumes"]]
 
@@ -136,7 +137,7 @@ def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
     nomad("job", "stop", "-detach", "test.csi")
     nomad.wait(lambda: not plugin_command(), "the plugin to stop")
     run_plugin(nomad, tmp_path / "plugin.nomad.hcl")
-    assert states() == ["PUBLISHED"] and len(volume_mounts()) == 2
+    assert states() == ["PUBLISHED"] and len(volume_mounts()) == 2 and rig.loop_devices()
 
     nomad("job", "stop", "-detach", "writer")
     nomad.wait(lambda: not nomad.get("volume/csi/data")["WriteAllocs"], "the claim to end")

@@ -21,7 +21,7 @@ def plugin_info(endpoint):
 def test_it_is_ready_once_kubelet_has_confirmed(rig):
     registry = Registry(rig)
     server = start(rig, registry, "--registration-path", "unix:///host/csi.sock")
-    assert get("/healthz") == (200, "ok\n")
+    wait_page("/healthz", 200)
     wait_page("/readyz", 503, f"kubelet has not called the socket in '{registry.dir}'")
     assert registry.socket.stat().st_mode & 0o777 == 0o600
 

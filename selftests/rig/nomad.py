@@ -22,8 +22,10 @@ class Nomad:
 
     def __init__(self, rig):
         self.rig = rig
+        self.dir = rig.dir / "nomad"
+        self.dir.mkdir()
         # runc cuts propagation from the mount that holds a vfs root, so this must be another.
-        self.dir = mounts.tmpfs(rig.dir / "nomad")
+        mounts.bind(self.dir, self.dir)
         self.env = {"NOMAD_ADDR": ADDRESS, "CHECKPOINT_DISABLE": 1, "TMPDIR": self.dir}
         self.server = self._start("server", [], server={"enabled": True, "bootstrap_expect": 1,
                                                         "heartbeat_grace": "10m"})
