@@ -117,8 +117,9 @@ static enum verdict judge_hung(const char *path, const struct mount_stack *stack
 
 static enum verdict judge_dead(const char *path, const struct mount_stack *stack, unsigned keep)
 {
-	(void)keep;
-	return mount_layer_is_fuse(&stack->top) && mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
+	if (stack->layers <= keep || !mount_layer_is_fuse(&stack->top))
+		return LEAVE;
+	return mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
 }
 
 int mount_peel_copies(const struct mntns *ns, const char *path, struct err *e)
@@ -136,9 +137,9 @@ int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struc
 	return peel(ns, path, abort ? judge_hung : judge_any, 0, e);
 }
 
-int mount_detach_dead(const struct mntns *ns, const char *path, struct err *e)
+int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e)
 {
-	return peel(ns, path, judge_dead, 0, e);
+	return peel(ns, path, judge_dead, keep, e);
 }
 
 /* Runs in a child, in the parent directory; returns an errno. When a directory is removed from a

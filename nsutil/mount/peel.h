@@ -24,4 +24,4 @@ int mount_seal(const struct mntns *ns, const char *path, struct err *e);
  * FUSE mounts whose daemon has gone. `abort` fails every request to the filesystem, wherever else
  * it is mounted. */
 int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e);
-int mount_detach_dead(const struct mntns *ns, const char *path, struct err *e);
+int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e);

@@ -63,6 +63,7 @@ int statmount_stack(uint64_t top, struct mount_stack *stack)
 		return -1;
 	for (;;) {
 		struct mount_layer layer = { .device = makedev(upper->major, upper->minor),
+					     .attributes = upper->attributes,
 					     .read_only = upper->attributes & MOUNT_ATTR_RDONLY };
 
 		mount_layer_describe(&layer, upper->strings + upper->fs_type,

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
@@ -205,13 +206,33 @@ static const struct entry *resolve(const struct mount_table *table, const char *
 	return current;
 }
 
+/* The kernel writes these in a fixed order, and none is part of another. */
+static unsigned attributes_of(const char *options)
+{
+	static const struct {
+		const char *name;
+		unsigned attribute;
+	} names[] = {
+		{ ",nosuid", MOUNT_ATTR_NOSUID },         { ",nodev", MOUNT_ATTR_NODEV },
+		{ ",noexec", MOUNT_ATTR_NOEXEC },         { ",noatime", MOUNT_ATTR_NOATIME },
+		{ ",nodiratime", MOUNT_ATTR_NODIRATIME }, { ",nosymfollow", MOUNT_ATTR_NOSYMFOLLOW }
+	};
+	unsigned attributes = strncmp(options, "ro", 2) == 0 ? MOUNT_ATTR_RDONLY : 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (strstr(options, names[i].name))
+			attributes |= names[i].attribute;
+	return attributes;
+}
+
 static void describe(const struct entry *entry, struct mount_layer *layer)
 {
 	const char *options = mnt_fs_get_vfs_options(entry->fs);
 	const char *source = mnt_fs_get_source(entry->fs);
 
 	layer->device = mnt_fs_get_devno(entry->fs);
-	layer->read_only = options && strncmp(options, "ro", 2) == 0;
+	layer->attributes = options ? attributes_of(options) : 0;
+	layer->read_only = layer->attributes & MOUNT_ATTR_RDONLY;
 	mount_layer_describe(layer, mnt_fs_get_fstype(entry->fs), source ? source : "",
 			     mnt_fs_get_root(entry->fs));
 }
@@ -267,6 +288,7 @@ static void collect(const char *point, const struct mount_stack *found, void *da
 
 	if (stack) {
 		stack->top = found->top;
+		stack->bottom = found->bottom;
 		stack->layers = found->layers;
 		stack->copies = found->copies;
 	}

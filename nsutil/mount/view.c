@@ -74,6 +74,7 @@ bool mount_layer_is_local(const struct mount_layer *layer)
 
 bool mount_stack_add(struct mount_stack *stack, const struct mount_layer *layer)
 {
+	stack->bottom = *layer;
 	if (stack->layers == 0)
 		stack->top = *layer;
 	else if (stack->copies + 1 == stack->layers && mount_layer_same(&stack->top, layer))

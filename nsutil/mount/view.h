@@ -16,14 +16,15 @@ struct mount_layer {
 	dev_t device;
 	uint64_t root_hash; /* of the directory of the filesystem that it shows */
 	bool read_only;
-	char fs_type[32]; /* without a subtype: "fuse", not "fuse.rclone" */
-	char source[96];  /* cut to fit; empty where the kernel does not tell */
+	unsigned attributes; /* MOUNT_ATTR_* */
+	char fs_type[32];    /* without a subtype: "fuse", not "fuse.rclone" */
+	char source[96];     /* cut to fit; empty where the kernel does not tell */
 };
 
 /* The mounts at one mount point. */
 struct mount_stack {
 	char below[MOUNT_VIEW_DEPTH * 256 + 1]; /* "" for the path itself, else "/name" */
-	struct mount_layer top;
+	struct mount_layer top, bottom;
 	unsigned layers;
 	unsigned copies; /* layers, from the top, that show the same as the one beneath */
 };

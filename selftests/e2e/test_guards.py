@@ -306,7 +306,7 @@ def test_a_plugin_that_fails_on_what_is_not_mounted(rig, lenient):
 
 
 def test_a_dead_mount_blocks_neither_publish_nor_teardown(rig):
-    rig.start()
+    rig.start("--heal", "off")
     volume = with_canary(rig, kind="fuse")
     kill_daemons(rig, volume)
     rig.csi.publish(volume)

@@ -92,8 +92,13 @@ class DirectoryVolume(Volume):
 
 class FuseVolume(Volume):
     def mount(self, path, capability):
-        options = self.facts["parameters"].get("bindfs", "").split()
-        self.run("bindfs", *options, self.files, path)
+        parameters = self.facts["parameters"]
+        if "webdav" in parameters:
+            self.run("rclone", "mount", "--daemon", "--allow-other", "--config", "/dev/null",
+                     "--cache-dir", self.files, "--webdav-url", parameters["webdav"], ":webdav:",
+                     path)
+        else:
+            self.run("bindfs", *parameters.get("bindfs", "").split(), self.files, path)
 
     def is_dead(self, path):
         try:

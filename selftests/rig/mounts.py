@@ -1,10 +1,12 @@
 """Reading and changing the mount table of the test's namespace."""
 
+import errno
 import os
 import pathlib
 
 from ..plugin import kernel
-from ..plugin.kernel import mount, mount_table as table, unmount
+from ..plugin.kernel import mount, mount_table as table
+from .wait import wait_for
 
 __all__ = ["at", "below", "bind", "mount", "propagation", "replace_root", "set_propagation",
            "table", "tmpfs", "unmount", "unmount_below"]
@@ -40,6 +42,20 @@ def tmpfs(path, kind="private", options="mode=755"):
 
 def bind(source, target, recursive=False):
     mount(source, target, flags=kernel.MS_BIND | (kernel.MS_REC if recursive else 0))
+
+
+def unmount(path, lazy=False):
+    """A probe may keep the mount busy for a moment."""
+    def attempt():
+        try:
+            kernel.unmount(path, lazy)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            return False
+        return True
+
+    wait_for(attempt, f"{path} to be idle")
 
 
 def unmount_below(path):

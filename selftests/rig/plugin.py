@@ -114,6 +114,11 @@ class Plugin:
         """Of the latest start, in the plugin's own process namespace."""
         return wait_for(lambda: self.events("start"), "the plugin to start")[-1]["pid"]
 
+    @property
+    def socket(self):
+        """Its own, behind nssup's."""
+        return self.events("start")[-1]["endpoint"].removeprefix("unix://")
+
     def kill(self):
         process.kill(self.pid)
 

@@ -139,7 +139,8 @@ static bool serves_another(const struct site *staging, const struct site *target
 	const struct site *other;
 
 	TAILQ_FOREACH(other, &staging->volume->sites, entry)
-		if (other != target && other->level == LEVEL_PUBLISH && site_is_known(other) &&
+		if (other != target && other->level == LEVEL_PUBLISH && !other->stands_for &&
+		    site_is_known(other) &&
 		    (!other->staging_path || site_is_target_of(other, staging)))
 			return true;
 	return false;

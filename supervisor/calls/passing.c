@@ -128,31 +128,42 @@ void handle_create_volume(struct grpc_call *call, struct wire_span message, void
 	pass_without_keys(route, call, message, add_to_context, &keys);
 }
 
-static int add_capability(struct wire_buffer *out, struct wire_span answer,
-			  struct wire_buffer *capability)
+static void put_capability(struct wire_buffer *out, unsigned number)
 {
-	struct plugin_facts facts = { .mount_group = false };
+	AUTO_WIRE struct wire_buffer type = { 0 };
+	AUTO_WIRE struct wire_buffer rpc = { 0 };
 
-	if (facts_learn(&facts, ASK_NODE, &answer) < 0)
-		return -1;
-	return append_to(out, answer, facts.mount_group ? &(struct wire_buffer){ 0 } : capability);
+	wire_put_varint(&type, RPC_TYPE, number);
+	wire_put_bytes(&rpc, NODE_CAPABILITY_RPC, type.data, type.size);
+	wire_put_bytes(out, NODE_CAPABILITIES, rpc.data, rpc.size);
+	out->failed = out->failed || rpc.failed || type.failed;
+}
+
+static int add_fields(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *fields)
+{
+	return append_to(out, answer, fields);
+}
+
+void pass_and_append(struct node *node, struct grpc_call *call, struct wire_span message,
+		     const struct wire_buffer *fields)
+{
+	pass(node, call, message, add_fields, fields);
 }
 
 void handle_node_capabilities(struct grpc_call *call, struct wire_span message, void *arg)
 {
 	struct node *node = ((struct call_route *)arg)->node;
-	AUTO_WIRE struct wire_buffer type = { 0 };
-	AUTO_WIRE struct wire_buffer rpc = { 0 };
-	AUTO_WIRE struct wire_buffer capability = { 0 };
+	const struct plugin_facts *facts = link_facts(node->link);
+	AUTO_WIRE struct wire_buffer added = { 0 };
 
-	if (!node->settings->mount_group) {
+	if (node->settings->mount_group && !facts->mount_group)
+		put_capability(&added,
+			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_MOUNT_GROUP);
+	if (node->settings->volume_condition && facts->stats && !facts->condition)
+		put_capability(&added,
+			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_CONDITION);
+	if (added.size == 0 && !added.failed)
 		grpc_call_relay(call, link_channel(node->link));
-		return;
-	}
-	wire_put_varint(&type, RPC_TYPE,
-			CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_MOUNT_GROUP);
-	wire_put_bytes(&rpc, NODE_CAPABILITY_RPC, type.data, type.size);
-	wire_put_bytes(&capability, NODE_CAPABILITIES, rpc.data, rpc.size);
-	capability.failed = capability.failed || rpc.failed || type.failed;
-	pass(node, call, message, add_capability, &capability);
+	else
+		pass_and_append(node, call, message, &added);
 }

@@ -38,6 +38,7 @@ static bool site_is_valid(const Nssup__Checkpoint__Site *site)
 			return false;
 	return is_clean_path(site->path) && site->n_mounts <= MOUNT_VIEW_MAX &&
 	       (site->staging_path.len == 0 || is_clean_path(site->staging_path)) &&
+	       (site->stands_for.len == 0 || is_clean_path(site->stands_for)) &&
 	       (unsigned)site->phase < PHASE_COUNT &&
 	       (unsigned)site->ownership <= OWNERSHIP_STARTED &&
 	       (!site->wish || (unsigned)site->wish->change <= OWN_CHANGE_ROOT_ONLY);
@@ -99,6 +100,7 @@ static int take_site(struct ledger *ledger, struct volume *volume,
 	site->asked_read_only = message->asked_read_only;
 	site->inherited = message->inherited;
 	site->height = message->height;
+	site->isolated = message->isolated;
 	site->local = message->local;
 	site->traits = (struct traits){ .block = message->block,
 					.read_only = message->read_only,
@@ -116,6 +118,8 @@ static int take_site(struct ledger *ledger, struct volume *volume,
 						.change = (enum own_change)wish->change };
 	if (site_set_staging(site, as_text(path, message->staging_path)) < 0 ||
 	    keep(&site->request, message->request) < 0)
+		return -1;
+	if (as_text(path, message->stands_for) && !(site->stands_for = strdup(path)))
 		return -1;
 	return take_mounts(site, message);
 }

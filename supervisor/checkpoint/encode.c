@@ -74,6 +74,8 @@ static void fill_site(struct site_message *parts, const struct site *site)
 	message->asked_read_only = site->asked_read_only;
 	message->inherited = site->inherited;
 	message->height = site->height;
+	message->isolated = site->isolated;
+	message->stands_for = csi_bytes(site->stands_for);
 	message->local = site->local;
 	message->ownership = (Nssup__Checkpoint__Site__Ownership)site->ownership;
 	if (!own_wish_is_empty(&site->wish)) {

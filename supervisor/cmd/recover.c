@@ -15,6 +15,9 @@ static int fill_request(json_t *request, const struct settings *settings,
 		return err_set(e, ERR_INVALID, 0, "give either --forget or --force, not both");
 	if (!request)
 		return err_nomem(e);
+	if (settings_is_set(settings, "heal"))
+		json_object_set_new(request, "heal_workloads",
+				    json_boolean(settings->heal == HEAL_WORKLOADS));
 	for (char **name = arguments->operands; *name; name++)
 		if (ask_add_text(json_object_get(request, "volumes"), NULL, *name, e) < 0)
 			return -1;

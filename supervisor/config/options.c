@@ -88,6 +88,17 @@ const struct option_spec options[] = {
 	{ "ownership-errors", OPTION_CHOICE, FIELD(ownership_errors), FOR_NODE | FOR_OWN,
 	  "warn|fail", "warn", .help = "what to do when ownership cannot be applied" },
 
+	{ "heal", OPTION_CHOICE, FIELD(heal), FOR_RUN | FOR_RECOVER, "off|node|workloads", "node",
+	  .help = "where to replace a mount whose FUSE daemon has died" },
+	{ "heal-delay", OPTION_DURATION, FIELD(heal_delay_ms), FOR_RUN, "TIME", "0s",
+	  .help = "how long a plugin gets to heal such a mount itself" },
+	{ "probe", OPTION_CHOICE, FIELD(probe), FOR_RUN, "none|fuse|all", "fuse",
+	  .help = "which mounts are asked for a sign of life now and then" },
+	{ "probe-interval", OPTION_DURATION, FIELD(probe_interval_ms), FOR_RUN, "TIME", "10s",
+	  .help = "how often, at most", .least = 1 },
+	{ "volume-condition", OPTION_FLAG, FIELD(volume_condition), FOR_RUN,
+	  .help = "advertise VOLUME_CONDITION for a plugin that lacks it" },
+
 	{ "prune", OPTION_FLAG, FIELD(prune), FOR_RECOVER,
 	  .help = "remove this plugin's orphaned empty directories" },
 	{ "forget", OPTION_FLAG, FIELD(forget), FOR_RECOVER,

@@ -47,6 +47,18 @@ enum guard_mode {
 	GUARDS_WARN
 };
 
+enum heal_mode {
+	HEAL_OFF,
+	HEAL_NODE,
+	HEAL_WORKLOADS
+};
+
+enum probe_scope {
+	PROBE_NONE,
+	PROBE_FUSE,
+	PROBE_ALL
+};
+
 enum fs_group_policy {
 	FS_GROUP_POLICY_FILE,
 	FS_GROUP_POLICY_RWO_WITH_FS_TYPE,
@@ -110,6 +122,11 @@ struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 
 	pid_t pid; /* or 0 */
 	struct text_list shares, allowed_host_dirs;
+
+	enum heal_mode heal;
+	enum probe_scope probe;
+	int64_t heal_delay_ms, probe_interval_ms;
+	bool volume_condition;
 
 	bool prune, forget, force;
 

@@ -37,6 +37,15 @@ static void on_done(void *arg, json_t *steps, bool failed)
 					  steps, "orphans", orphans, "volumes", volumes));
 }
 
+static enum heal_mode heal_mode_of(const struct inquiry *inquiry)
+{
+	json_t *workloads = json_object_get(inquiry->request, "heal_workloads");
+
+	if (!workloads)
+		return inquiry->parts->node->settings->heal;
+	return json_is_true(workloads) ? HEAL_WORKLOADS : HEAL_NODE;
+}
+
 void handle_recover(struct inquiry *inquiry)
 {
 	struct node *node = inquiry->parts->node;
@@ -54,6 +63,7 @@ void handle_recover(struct inquiry *inquiry)
 		.forget = named && inquiry_flag(inquiry, "forget"),
 		.prune = inquiry_flag(inquiry, "prune"),
 		.impatient = true,
+		.heal = heal_mode_of(inquiry),
 		.secrets = json_object_get(inquiry->request, "secrets"),
 		.network = recovery_network(inquiry->parts->recovery),
 	};

@@ -76,7 +76,7 @@ static void on_probed(void *arg, json_t *steps, bool failed)
 void handle_status(struct inquiry *inquiry)
 {
 	struct node *node = inquiry->parts->node;
-	struct pass_options options = { .scope = PASS_HUNG_FUSE, .dry_run = true };
+	struct pass_options options = { .scope = PASS_HUNG, .dry_run = true };
 	struct timeval limit = clock_timeval(PROBES_MS);
 	struct status *status = calloc(1, sizeof *status);
 	struct err e;
@@ -98,7 +98,7 @@ void handle_status(struct inquiry *inquiry)
 		if (status->timer)
 			event_add(status->timer, &limit);
 	}
-	options.scope = PASS_RESPONSIVE_FUSE;
+	options.scope = PASS_RESPONSIVE;
 	if (pass_start(node, &options, on_probed, status, &e) < 0)
 		on_probed(status, NULL, true);
 }

@@ -121,6 +121,7 @@ void volume_free(struct ledger *ledger, struct volume *volume)
 	index_remove(&ledger->by_name, &volume->name);
 	volume_unmanage(volume);
 	free(volume->last_error);
+	free(volume->stranded);
 	free(volume);
 }
 
@@ -151,7 +152,7 @@ enum volume_state volume_state(const struct volume *volume)
 	const struct site *site;
 
 	TAILQ_FOREACH(site, &volume->sites, entry)
-		if (site->phase != PHASE_DOWN && site_state(site) > state)
+		if (site->phase != PHASE_DOWN && !site->stands_for && site_state(site) > state)
 			state = site_state(site);
 	return state;
 }
@@ -230,6 +231,7 @@ void site_free(struct ledger *ledger, struct site *site)
 	wire_buffer_free(&site->request);
 	wire_buffer_free(&site->secret_request);
 	free(site->staging_path);
+	free(site->stands_for);
 	free(site->seen);
 	free(site);
 }

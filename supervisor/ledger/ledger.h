@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
+#include "nsutil/mount/holders.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/wish.h"
 #include "proto/wire.h"
@@ -42,6 +43,8 @@ struct site {
 	enum level level;
 	enum phase phase;
 	char *staging_path;
+	char *stands_for;         /* of a scratch target (volume/scratch.h) */
+	bool isolated;            /* its mount has a peer group of its own */
 	bool wanted, established; /* see struct finding */
 	bool daemon_died;         /* kept from when a dead mount is cleared until it is back */
 	bool inherited;           /* something was mounted there before its first call */
@@ -59,6 +62,10 @@ struct site {
 	struct wire_buffer secret_request; /* the whole request, if it had secrets */
 	enum sight ailment;                /* what the last probe of the present mount found */
 	dev_t ailing_device;
+	bool device_removed;   /* which no probe can refute */
+	bool vanished;         /* when the mount table last changed */
+	dev_t stale_device;    /* of a dead mount that workloads may still hold */
+	bool visited;          /* during a search for those */
 	bool overdue;          /* a call going up timed out, and the plugin may still be at it */
 	struct sighting *seen; /* during an operation, if still current */
 	enum remedy planned;   /* during a recovery */
@@ -96,6 +103,13 @@ struct volume {
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
 	struct walk *walk;
+
+	/* For heal/healer.h. */
+	bool healing;
+	unsigned heal_attempts;
+	int64_t heal_turn_ms;
+	struct holder *stranded; /* workloads that the last heal could not reach */
+	unsigned stranded_count;
 	bool caller_starts_over; /* see calls/omissions.h */
 };
 

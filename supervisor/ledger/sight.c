@@ -22,6 +22,14 @@ enum sight site_sight(const struct site *site, const struct mount_view *view)
 	return SIGHT_OK;
 }
 
+void site_expire_ailment(struct site *site, const struct mount_view *view)
+{
+	if (view->count > 0 && view->stacks[0].top.device == site->ailing_device)
+		return;
+	site->ailment = SIGHT_OK;
+	site->device_removed = false;
+}
+
 bool site_is_live(const struct site *site, const struct mount_view *view)
 {
 	/* Some plugins publish a symlink or a copy, and mount nothing. */

@@ -15,6 +15,9 @@ struct sighting {
 
 enum sight site_sight(const struct site *site, const struct mount_view *view);
 
+/* What was noticed holds for the mount that was there then, and no other. */
+void site_expire_ailment(struct site *site, const struct mount_view *view);
+
 /* Whether something is there that a workload could be using. */
 bool site_is_live(const struct site *site, const struct mount_view *view);
 

@@ -5,6 +5,7 @@
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
 #include "supervisor/volume/managed.h"
@@ -98,6 +99,16 @@ static void own_next(struct op *op)
 			return;
 		}
 	finish(op);
+}
+
+static void see_to_workloads(struct op *op)
+{
+	const struct mend_terms *terms = ((struct mend *)op)->terms;
+
+	if (op->failed)
+		conclude((struct mend *)op, NULL);
+	op->arrived = finish;
+	workloads_visit(op, terms->heal_workloads, terms->impatient, own_next);
 }
 
 static void take_next(struct op *op);
@@ -250,9 +261,9 @@ static void take_next(struct op *op)
 		take(op);
 	} else if (op->volume->managed && mend->terms->plan.with_plugin && !mend->failed) {
 		mend->acted = mend->acted || managed_pending_call(op->volume);
-		managed_converge(op, own_next);
+		managed_converge(op, see_to_workloads);
 	} else {
-		own_next(op);
+		see_to_workloads(op);
 	}
 }
 
@@ -291,6 +302,9 @@ static void write_rows(struct mend *mend)
 					!call ? "none" : (with_plugin ? "planned" : "waiting"),
 					call && !with_plugin ? PLAN_NEEDS_PLUGIN : NULL));
 	TAILQ_FOREACH(site, &volume->sites, entry) {
+		if (site->stands_for && site->planned == REMEDY_NONE)
+			continue;
+
 		json_t *row = plan_site_row(site, mend->terms->plan);
 		const char *reason = json_string_value(json_object_get(row, "reason"));
 
@@ -355,7 +369,8 @@ static void begin(struct op *op)
 			     begin))
 			return;
 	plan_volume(op, terms->plan);
-	if (!terms->dry_run && needs_network(mend) && !network_is_ready(terms->network)) {
+	/* A heal is for a node that was working a moment ago, and backs off by itself. */
+	if (!terms->dry_run && !terms->plan.only_dead && needs_network(mend) && !network_is_ready(terms->network)) {
 		pause_once(mend);
 		op_park(op, begin);
 		return;
@@ -403,6 +418,7 @@ int mend_start(struct node *node, struct volume *volume, const struct mend_terms
 	mend->op.volume = volume;
 	mend->op.secrets = terms->secrets;
 	mend->op.secrets_win = terms->plan.named;
+	mend->op.only_looks = terms->dry_run;
 	mend->op.forced = terms->plan.forced;
 	mend->terms = terms;
 	mend->rows = json_array();

@@ -8,6 +8,7 @@ struct mend_terms {
 	struct plan_terms plan;
 	bool dry_run, forget;
 	bool fuse_only; /* other filesystems are not asked for a sign of life */
+	bool heal_workloads;
 	bool impatient; /* a volume that stays busy is reported, not waited for */
 	struct wire_span secrets;
 	struct network_wait *network;

@@ -8,6 +8,7 @@
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/entries.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/volume/scratch.h"
 
 /* More would swamp the plugin, and hold a worker for each volume of a cluster that hangs. */
 enum {
@@ -163,8 +164,17 @@ static int pick(struct pass *pass, const struct volume *volume)
 	return pass->picks[pass->count++].label ? 0 : -1;
 }
 
-static bool is_in_scope(const struct volume *volume, const struct mount_table *table,
-			enum pass_scope scope)
+static bool is_suspect(const struct ledger *ledger, const struct site *site,
+		       const struct mount_view *view)
+{
+	if (site->stands_for)
+		return scratch_is_spent(ledger, site);
+	return site->phase != PHASE_UP || !site->wanted || site_sight(site, view) != SIGHT_OK ||
+	       view_has_copies(view) || site->ownership != OWNERSHIP_SETTLED;
+}
+
+static bool is_in_scope(const struct ledger *ledger, const struct volume *volume,
+			const struct mount_table *table, const struct pass_options *options)
 {
 	bool suspect = volume->managed && managed_pending_call(volume), fuse = false, hung = false;
 	const struct site *site;
@@ -175,17 +185,16 @@ static bool is_in_scope(const struct volume *volume, const struct mount_table *t
 		mount_table_view(table, site->path, &view);
 		fuse = fuse || view_has_fuse(&view);
 		hung = hung || site->ailment == SIGHT_HUNG;
-		suspect = suspect || site->phase != PHASE_UP || !site->wanted ||
-			  site_sight(site, &view) != SIGHT_OK || view_has_copies(&view) ||
-			  site->ownership != OWNERSHIP_SETTLED;
+		suspect = suspect || is_suspect(ledger, site, &view);
 	}
-	if (scope == PASS_SUSPECTS)
-		return suspect || fuse;
-	return scope == PASS_ALL ||
-	       ((fuse || hung) && TAILQ_EMPTY(&volume->queue) && hung == (scope == PASS_HUNG_FUSE));
+	if (options->scope < PASS_RESPONSIVE)
+		return options->scope == PASS_ALL || suspect || fuse;
+	if (options->queue_behind ? op_look_is_waiting(volume) : !TAILQ_EMPTY(&volume->queue))
+		return false;
+	return options->scope == PASS_HUNG ? hung : !hung && (fuse || options->probe_all);
 }
 
-static int pick_from_table(struct pass *pass, enum pass_scope scope, struct err *e)
+static int pick_from_table(struct pass *pass, const struct pass_options *options, struct err *e)
 {
 	struct node *node = pass->node;
 	bool may_adopt =
@@ -202,8 +211,8 @@ static int pick_from_table(struct pass *pass, enum pass_scope scope, struct err 
 	if (may_adopt)
 		strays_adopt(node, table);
 	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
-		if (result == 0 && volume_is_known(volume) && is_in_scope(volume, table, scope) &&
-		    pick(pass, volume) < 0)
+		if (result == 0 && volume_is_known(volume) &&
+		    is_in_scope(&node->ledger, volume, table, options) && pick(pass, volume) < 0)
 			result = err_nomem(e);
 	mount_table_free(table);
 	malloc_trim(0);
@@ -243,7 +252,9 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	pass->terms = (struct mend_terms){ .plan = options->plan,
 					   .dry_run = options->dry_run,
 					   .forget = options->forget,
-					   .fuse_only = options->scope >= PASS_RESPONSIVE_FUSE,
+					   .fuse_only = options->scope >= PASS_RESPONSIVE &&
+							!options->probe_all,
+					   .heal_workloads = options->heal == HEAL_WORKLOADS,
 					   .impatient = options->impatient,
 					   .secrets = wire_buffer_span(&pass->secrets),
 					   .network = options->network,
@@ -262,7 +273,7 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	else if (options->scope == PASS_LISTED)
 		result = pick_listed(pass, options->listed, e);
 	else
-		result = pick_from_table(pass, options->scope, e);
+		result = pick_from_table(pass, options, e);
 	if (result < 0) {
 		pass_free(pass);
 		return -1;

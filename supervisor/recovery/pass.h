@@ -7,9 +7,9 @@ enum pass_scope {
 	PASS_SUSPECTS, /* those that the mount table does not vouch for, and FUSE ones */
 	PASS_ALL,
 	PASS_LISTED,
-	/* For a status: idle volumes with a FUSE mount, by what they did last time. */
-	PASS_RESPONSIVE_FUSE,
-	PASS_HUNG_FUSE
+	/* For probing: volumes with a FUSE mount, by what they did last time. */
+	PASS_RESPONSIVE,
+	PASS_HUNG
 };
 
 struct pass_options {
@@ -17,6 +17,8 @@ struct pass_options {
 	json_t *listed; /* names or ids */
 	struct plan_terms plan;
 	bool dry_run, forget, prune, impatient;
+	bool probe_all, queue_behind; /* probing takes in other filesystems, and busy volumes */
+	enum heal_mode heal;
 	json_t *secrets;
 	struct network_wait *network;
 };

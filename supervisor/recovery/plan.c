@@ -7,6 +7,7 @@
 #include "supervisor/report/report.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/volume/scratch.h"
 
 static enum sight sight_of(const struct site *site)
 {
@@ -52,7 +53,7 @@ static void hear_targets(struct finding *f, const struct site *site)
 	TAILQ_FOREACH(target, &site->volume->sites, entry) {
 		bool its_own = site_is_target_of(target, site);
 
-		if (target == site || target->level != LEVEL_PUBLISH ||
+		if (target == site || target->level != LEVEL_PUBLISH || target->stands_for ||
 		    target->seen->view.count == 0 || (site->level == LEVEL_STAGE && !its_own))
 			continue;
 		/* It comes down first, in the same turn. */
@@ -77,6 +78,14 @@ static void hear_staging(struct finding *f, const struct ledger *ledger, const s
 	f->staging_holds = sight_of(staging) == SIGHT_OK &&
 			   (staging->phase == PHASE_UP || staging->planned == REMEDY_ADOPT) &&
 			   staging->seen->view.count > 0;
+}
+
+/* While its target is there, it is that one's to mend. */
+static enum remedy remedy_for_scratch(const struct ledger *ledger, const struct site *site)
+{
+	if (!scratch_is_spent(ledger, site))
+		return REMEDY_NONE;
+	return site->phase == PHASE_DOWN ? REMEDY_RELEASE : REMEDY_LOWER;
 }
 
 void plan_volume(struct op *op, struct plan_terms terms)
@@ -111,7 +120,10 @@ void plan_volume(struct op *op, struct plan_terms terms)
 
 		hear_targets(&f, site);
 		hear_staging(&f, &node->ledger, site);
-		site->planned = remedy_for(&f);
+		site->planned =
+			site->stands_for ? remedy_for_scratch(&node->ledger, site) : remedy_for(&f);
+		if (terms.only_dead && !(f.daemon_died && f.wanted))
+			site->planned = REMEDY_NONE;
 	}
 }
 

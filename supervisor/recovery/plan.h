@@ -8,6 +8,7 @@
 struct plan_terms {
 	bool named, forced;
 	bool with_plugin;
+	bool only_dead; /* what somebody has unmounted is left so */
 };
 
 /* Sets site->planned for every site, all of which must have been looked at. */

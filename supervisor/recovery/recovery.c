@@ -40,6 +40,7 @@ static void run(struct recovery *recovery, enum pass_scope scope, json_t *listed
 	struct pass_options options = { .scope = scope,
 					.listed = listed,
 					.plan.with_plugin = true,
+					.heal = recovery->node->settings->heal,
 					.network = &recovery->network };
 	struct err e;
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "nsutil/text.h"
 #include "supervisor/volume/compose.h"
@@ -98,6 +99,36 @@ static void add_site(struct summary *summary, const struct node *node, const str
 					"pending_ownership", report_ownership(site)));
 }
 
+enum health report_health_of(enum sight sight)
+{
+	return health_of[sight];
+}
+
+/* Until its process ends. */
+static bool is_stranded(const struct node *node, const struct holder *holder)
+{
+	char name[16];
+
+	snprintf(name, sizeof name, "%d", holder->pid);
+	return faccessat(node->ns.proc_fd, name, F_OK, 0) == 0;
+}
+
+static json_t *report_stranded(const struct node *node, const struct volume *volume)
+{
+	json_t *list = json_array();
+
+	for (unsigned i = 0; i < volume->stranded_count; i++) {
+		const struct holder *holder = &volume->stranded[i];
+
+		if (is_stranded(node, holder))
+			json_array_append_new(list,
+					      json_pack("{s:i, s:o, s:o}", "pid", holder->pid,
+							"container", report_text(holder->container),
+							"path", report_text(holder->path)));
+	}
+	return list;
+}
+
 const char *report_health_name(enum health health)
 {
 	return health_names[health];
@@ -112,7 +143,7 @@ struct verdict report_verdict(const struct node *node, const struct volume *volu
 	struct mount_view view;
 
 	TAILQ_FOREACH(site, &volume->sites, entry) {
-		if (!site_is_known(site))
+		if (!site_is_known(site) || site->stands_for)
 			continue;
 		mount_table_view(table, site->path, &view);
 
@@ -122,6 +153,8 @@ struct verdict report_verdict(const struct node *node, const struct volume *volu
 		unfinished = unfinished || site->phase != PHASE_UP || !site->wanted ||
 			     site->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
 	}
+	for (unsigned i = 0; i < volume->stranded_count; i++)
+		unfinished = unfinished || is_stranded(node, &volume->stranded[i]);
 	/* A call that is under way is nothing to act on. */
 	verdict.needs_attention = verdict.health != HEALTH_OK || (unfinished && !verdict.busy);
 	return verdict;
@@ -138,18 +171,19 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 	if (volume->managed)
 		summary.needs_secrets = !managed_has_secrets(node, volume, WIRE_SPAN(NULL, 0));
 	TAILQ_FOREACH(site, &volume->sites, entry)
-		if (site_is_known(site))
+		if (site_is_known(site) && !site->stands_for)
 			add_site(&summary, node, site, table);
 
 	struct verdict verdict = report_verdict(node, volume, table);
-	return json_pack("{s:o, s:o, s:s, s:s, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o}", "id",
-			 report_text(volume->id), "name", report_text(volume->name), "state",
+	return json_pack("{s:o, s:o, s:s, s:s, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o}",
+			 "id", report_text(volume->id), "name", report_text(volume->name), "state",
 			 machine_state_name(volume_state(volume)), "health",
 			 health_names[verdict.health], "needs_attention", verdict.needs_attention,
 			 "busy", verdict.busy, "needs_secrets", summary.needs_secrets, "ephemeral",
 			 summary.ephemeral, "block", summary.block, "last_error",
 			 report_text(volume->last_error), "staging_paths", summary.staging_paths,
-			 "target_paths", summary.target_paths, "paths", summary.paths);
+			 "target_paths", summary.target_paths, "paths", summary.paths,
+			 "needs_restart", report_stranded(node, volume));
 }
 
 json_t *report_volumes(const struct node *node, const struct mount_table *table, bool *healthy)

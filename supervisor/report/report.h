@@ -25,6 +25,7 @@ struct verdict {
 
 struct verdict report_verdict(const struct node *node, const struct volume *volume,
 			      const struct mount_table *table);
+enum health report_health_of(enum sight sight);
 const char *report_health_name(enum health health);
 
 /* A JSON string, escaped if it is not UTF-8; JSON's null for NULL. */

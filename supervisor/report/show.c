@@ -77,6 +77,21 @@ static void add_rows(json_t *rows, json_t *volume)
 	}
 }
 
+static void show_stranded(json_t *volume)
+{
+	char line[512];
+	json_t *holder;
+	size_t i;
+
+	json_array_foreach(json_object_get(volume, "needs_restart"), i, holder) {
+		snprintf(line, sizeof line,
+			 "process %lld (container '%s') needs a restart for its '%s'",
+			 number_of(holder, "pid"), text_of(holder, "container", ""),
+			 text_of(holder, "path", ""));
+		table_note(label_of(volume), line);
+	}
+}
+
 static void show_notes(json_t *volume)
 {
 	char line[1200];
@@ -96,6 +111,7 @@ static void show_notes(json_t *volume)
 		if (json_is_object(walk))
 			table_note(label_of(volume), line);
 	}
+	show_stranded(volume);
 	snprintf(line, sizeof line, "last error: %s", text_of(volume, "last_error", ""));
 	if (text_of(volume, "last_error", NULL))
 		table_note(label_of(volume), line);
@@ -182,8 +198,10 @@ void show_outcome(json_t *plan, json_t *outcome)
 			table_note(text_of(item, "path", "-"), "no longer an orphan");
 	show_results(outcome, "waiting");
 	show_results(outcome, "failed");
-	json_array_foreach(json_object_get(outcome, "volumes"), i, item)
+	json_array_foreach(json_object_get(outcome, "volumes"), i, item) {
+		show_stranded(item);
 		ailing += flag_of(item, "needs_attention");
+	}
 	if (flag_of(outcome, "dry_run"))
 		puts("dry run: nothing was changed");
 	if (flag_of(outcome, "healthy"))

@@ -7,6 +7,7 @@
 #include "policy/confine.h"
 #include "policy/modules.h"
 #include "supervisor/enter/socket.h"
+#include "supervisor/heal/watch.h"
 #include "supervisor/plugin/signals.h"
 #include "supervisor/serve/self.h"
 
@@ -230,6 +231,8 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 		return -1;
 	if (serve && !(s->calls = calls_new(s->node, s->recovery, s->router)))
 		return err_nomem(e);
+	if (serve && !(s->watch = watch_new(s->node, s->recovery, s->children)))
+		return err_nomem(e);
 	if (serve && open_sidecars(s, e) < 0)
 		return -1;
 	s->control =
@@ -307,6 +310,7 @@ void supervisor_close(struct supervisor *s)
 	node_halt(s->node);
 	control_free(s->control);
 	calls_free(s->calls);
+	watch_free(s->watch);
 	recovery_free(s->recovery);
 	link_free(s->link);
 	process_free(s->process);

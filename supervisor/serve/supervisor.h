@@ -48,6 +48,7 @@ struct supervisor {
 	struct signals *signals;
 	struct recovery *recovery;
 	struct calls *calls;
+	struct watch *watch;
 	struct registrar *registrar;
 	struct monitor *monitor;
 	struct confinement *confinement;

@@ -5,6 +5,7 @@
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/volume/look.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
@@ -94,6 +95,18 @@ static void refuse_foreign(struct op *op)
 	drive(op);
 }
 
+/* A target that has come down takes its scratch target with it. */
+static void arrive(struct op *op)
+{
+	const struct site *target = op->lane[LEVEL_PUBLISH];
+	struct site *scratch = target && op->goal < PUBLISHED ? scratch_of(target) : NULL;
+
+	if (scratch)
+		drive_to(op, NULL, scratch, VOL_READY, op->arrived);
+	else
+		op_later(op, 0, op->arrived);
+}
+
 static void take(struct op *op, struct step step)
 {
 	switch (step.action) {
@@ -123,7 +136,7 @@ static void take(struct op *op, struct step step)
 		break;
 	case ACTION_DONE:
 	case ACTION_COUNT:
-		op_later(op, 0, op->arrived);
+		arrive(op);
 		break;
 	}
 }
@@ -185,7 +198,8 @@ static void settle_targets(struct op *op)
 		if (!site_is_target_of(site, staging) || !site_is_known(site) ||
 		    first_live_target(staging))
 			continue;
-		if (site->phase == PHASE_RISING || site->phase == PHASE_FALLING) {
+		if (site->phase == PHASE_RISING || site->phase == PHASE_FALLING ||
+		    (site->stands_for && site->phase == PHASE_UP)) {
 			drive_to(op, NULL, site, VOL_READY, target_settled);
 			return;
 		}

@@ -17,15 +17,6 @@ static int read_from_table(struct op *op, struct sighting *seen, const char *pat
 	return 0;
 }
 
-/* What a probe found holds for the mount that it asked, and no other. */
-static void expire_ailment(struct site *site)
-{
-	const struct mount_view *view = &site->seen->view;
-
-	if (view->count == 0 || view->stacks[0].top.device != site->ailing_device)
-		site->ailment = SIGHT_OK;
-}
-
 static void inspected(struct op *op)
 {
 	struct site *site = op->looked_at;
@@ -46,7 +37,7 @@ static void inspected(struct op *op)
 		}
 	}
 	site->seen = seen;
-	expire_ailment(site);
+	site_expire_ailment(site, &seen->view);
 	op->after_look(op);
 }
 
@@ -66,7 +57,9 @@ static void probed(struct op *op)
 	struct sighting *seen = site->seen;
 	enum sight ailment = diagnose(op->result, &seen->view.stacks[seen->probed].top);
 
-	if (ailment != SIGHT_OK && ailment != site->ailment)
+	if (site->device_removed)
+		ailment = SIGHT_BROKEN;
+	if (ailment != SIGHT_OK && ailment != site->ailment && !site->stands_for)
 		log_warn("volume '%s': the mount at '%s' %s", volume_label(site->volume),
 			 site->path, ailment == SIGHT_HUNG ? "does not answer" : "is dead");
 	site->ailment = ailment;
@@ -125,8 +118,8 @@ struct site *first_live_target(const struct site *staging)
 	struct site *site;
 
 	TAILQ_FOREACH(site, &staging->volume->sites, entry)
-		if (site_is_target_of(site, staging) && site_is_known(site) && site->seen &&
-		    site_is_live(site, &site->seen->view))
+		if (site_is_target_of(site, staging) && site_is_known(site) && !site->stands_for &&
+		    site->seen && site_is_live(site, &site->seen->view))
 			return site;
 	return NULL;
 }

@@ -101,7 +101,8 @@ static struct site *find_site(struct volume *volume, enum level level, bool want
 	struct site *site;
 
 	TAILQ_FOREACH(site, &volume->sites, entry)
-		if (site->level == level && site->wanted == wanted && site_is_known(site))
+		if (site->level == level && site->wanted == wanted && site_is_known(site) &&
+		    !site->stands_for)
 			return site;
 	return NULL;
 }
@@ -207,7 +208,7 @@ static bool raise_wanted(struct op *op)
 			return true;
 	}
 	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->level == LEVEL_PUBLISH && site->wanted &&
+		if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for &&
 		    raise_if_needed(op, staging, site))
 			return true;
 	return false;

@@ -34,6 +34,10 @@ struct node {
 	struct pool *pool;          /* NULL once the node is closing */
 	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
 
+	/* Hears of the end of every operation, before an unknown volume is freed. May be NULL. */
+	void (*volume_left)(void *arg, struct volume *volume);
+	void *volume_left_arg;
+
 	/* Hashes of the staging paths whose mounts were taken down last. */
 	uint64_t unstaged[NODE_UNSTAGED_MEMORY];
 	unsigned unstaged_count;

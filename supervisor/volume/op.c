@@ -68,6 +68,13 @@ static void dequeue(struct op *op)
 		event_active(TAILQ_FIRST(&volume->queue)->event, 0, 0);
 }
 
+bool op_look_is_waiting(const struct volume *volume)
+{
+	const struct op *last = TAILQ_LAST(&volume->queue, op_queue);
+
+	return last && last->only_looks && last->place == OP_WAITING;
+}
+
 void volume_release(struct node *node, struct volume *volume)
 {
 	if (!volume_is_known(volume) && !volume_is_busy(volume))
@@ -98,6 +105,7 @@ static void dispose(struct op *op)
 	grpc_reply_free(op->reply);
 	wire_buffer_free(&op->outgoing);
 	free(op->before);
+	free(op->detour);
 	free(op->path);
 	op->ended(op);
 	request_free(request);
@@ -110,6 +118,8 @@ static void dispose_and_release(struct op *op)
 	struct volume *volume = op->volume;
 
 	dispose(op);
+	if (node->volume_left)
+		node->volume_left(node->volume_left_arg, volume);
 	volume_release(node, volume);
 }
 

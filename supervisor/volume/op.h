@@ -55,6 +55,12 @@ struct op {
 	const struct job_result *result; /* after op_job(), until the step returns */
 	char *path;                      /* of the directory being removed, or the awaited walk */
 	op_fn *after_look, *after_dirs, *after_controller, *after_seal;
+	op_fn *after_isolation;
+	struct detour *detour; /* scratch.h */
+	struct {
+		bool repair, again;
+		op_fn *next;
+	} visit; /* recovery/workloads.h */
 
 	/* Private. */
 	TAILQ_ENTRY(op) entry;
@@ -108,6 +114,9 @@ void op_keep_answer(struct op *op, bool relay_failure);
 bool reply_is_uncertain(const struct grpc_reply *reply);
 /* Whether the plugin has certainly done nothing. */
 bool reply_is_rejection(const struct grpc_reply *reply);
+
+/* Whether the last in the volume's queue only looks, and has yet to begin. */
+bool op_look_is_waiting(const struct volume *volume);
 
 /* Frees a volume that is neither known nor busy. */
 void volume_release(struct node *node, struct volume *volume);

@@ -6,12 +6,14 @@
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/volume/seal.h"
 
 /* An orchestrator's publish needs the staging path back, but only because a guard says so. */
 static void fail_step(struct op *op)
 {
-	if (op->request && !drive_has_request(op, true) && op->site->established) {
+	if (op->request && op->site->level == LEVEL_STAGE && !drive_has_request(op, true) &&
+	    op->site->established) {
 		err_prepend(&op->err, "its mount at '%s' has gone and cannot be staged again",
 			    op->site->path);
 		if (op_guard_waived(op)) {
@@ -139,7 +141,7 @@ static int record_success(struct op *op, struct site *site)
 	}
 	site->phase = PHASE_UP;
 	site->established = true;
-	site->daemon_died = site->inherited = site->overdue = false;
+	site->daemon_died = site->inherited = site->overdue = site->vanished = false;
 	if (!changed && !op->volume->unsaved)
 		return 0;
 	return checkpoint_save_volume(&op->node->ledger, op->volume, STORE_NEW_WORK, &op->err);
@@ -161,6 +163,11 @@ static bool find_excess(const struct op *op, const struct mount_stack *stack, st
 
 static void succeeded(struct op *op)
 {
+	struct site *target = op->lane[LEVEL_PUBLISH];
+
+	/* Some plugins mend their targets when they stage. */
+	if (target && target != op->site && op->phase_before != PHASE_DOWN)
+		look_again(target);
 	(record_success(op, op->site) == 0 ? drive : fail_step)(op);
 }
 
@@ -171,6 +178,13 @@ static void peeled(struct op *op)
 	if (op->result->status != JOB_DONE)
 		log_warn("volume '%s': %s", volume_label(op->volume), op->result->err.msg);
 	answered(op);
+}
+
+static void seal(struct op *op)
+{
+	seal_target(op, op->site,
+		    drive_has_request(op, true) ? &op->request->traits : &op->site->traits,
+		    succeeded);
 }
 
 static void answered(struct op *op)
@@ -196,9 +210,7 @@ static void answered(struct op *op)
 	if (drive_has_request(op, true))
 		op_keep_answer(op, true);
 	if (ok)
-		seal_target(op, site,
-			    drive_has_request(op, true) ? &op->request->traits : &site->traits,
-			    succeeded);
+		scratch_prepare_target(op, seal);
 	else
 		fail_step(op);
 }

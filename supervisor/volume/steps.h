@@ -15,7 +15,7 @@ void step_detach(struct op *op);
 
 /* Takes extra layers off, before the plugin sees a call going down. */
 void step_peel(struct op *op);
-/* Detaches mounts whose FUSE daemon has gone. */
+/* Covers a mount whose FUSE daemon has gone (scratch.h), or else detaches it. */
 void step_clear_dead(struct op *op);
 
 /* Runs a job that unmounts on the site's stack `index`, and goes on at `next` with op->result. */

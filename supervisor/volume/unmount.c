@@ -4,6 +4,7 @@
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
+#include "supervisor/volume/scratch.h"
 
 void unmount_stack(struct op *op, struct job *job, unsigned index, op_fn *next)
 {
@@ -48,8 +49,8 @@ void step_peel(struct op *op)
 	const struct mount_stack *stack = site_excess(site, &site->seen->view);
 	struct job job = { .kind = stack->copies > 0 ? JOB_PEEL_COPIES : JOB_PEEL_TO,
 			   .keep = site->height };
-	bool flatten = stack->copies == 0 && site->height <= 1 && has_peers(site) &&
-		       op->attempts[ACTION_PEEL][site->level] < MOUNT_VIEW_MAX;
+	bool flatten = stack->copies == 0 && site->height <= 1 && !site->isolated &&
+		       has_peers(site) && op->attempts[ACTION_PEEL][site->level] < MOUNT_VIEW_MAX;
 
 	if (flatten)
 		job.kind = JOB_FLATTEN;
@@ -64,6 +65,12 @@ void step_clear_dead(struct op *op)
 	const struct mount_view *view = &site->seen->view;
 	unsigned turn = op->attempts[ACTION_CLEAR_DEAD][site->level];
 
+	if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for)
+		site->stale_device = view->stacks[0].top.device;
+	if (scratch_can_cover(op)) {
+		step_cover(op);
+		return;
+	}
 	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
 	if (site->wanted && !site->daemon_died) {
 		site->daemon_died = true;

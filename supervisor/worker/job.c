@@ -11,6 +11,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
+#include "nsutil/mount/cover.h"
 #include "nsutil/mount/inspect.h"
 #include "nsutil/mount/peel.h"
 #include "nsutil/path.h"
@@ -57,6 +58,13 @@ static int own(const struct mntns *ns, const struct job *job, struct job_result 
 	return done;
 }
 
+static int cover(const struct mntns *ns, const struct job *job, struct err *e)
+{
+	AUTO_FD int tree = mount_clone(job->source, 0, e);
+
+	return tree < 0 ? -1 : mount_cover(ns, job->path, tree, e);
+}
+
 static int perform(const struct mntns *ns, const struct job *job, struct job_result *result)
 {
 	struct err *e = &result->err;
@@ -83,7 +91,13 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_SEAL:
 		return mount_seal(ns, job->path, e);
 	case JOB_DETACH_DEAD:
-		return mount_detach_dead(ns, job->path, e);
+		return mount_detach_dead(ns, job->path, 0, e);
+	case JOB_ISOLATE:
+		return mount_isolate(job->path, e);
+	case JOB_COVER:
+		return cover(ns, job, e);
+	case JOB_HOLDERS:
+		return holders_find(ns, job->path, &job->holders, &result->holders, e);
 	case JOB_DETACH_ALL:
 		return mount_detach_all(ns, job->path, job->abort, e);
 	case JOB_OWN:

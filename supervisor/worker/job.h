@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "nsutil/mount/holders.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/own.h"
 
@@ -24,6 +25,9 @@ enum job_kind {
 	JOB_PEEL_TO,
 	JOB_FLATTEN,
 	JOB_SEAL,
+	JOB_ISOLATE,
+	JOB_COVER,
+	JOB_HOLDERS,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
 	JOB_OWN
@@ -37,6 +41,8 @@ struct job {
 			mode_t mode;
 		} make;
 		unsigned keep;
+		char source[PATH_MAX]; /* JOB_COVER */
+		struct holder_search holders;
 		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
 		bool probes_fuse; /* JOB_PROBE */
 		struct {
@@ -61,6 +67,7 @@ struct job_result {
 	union {
 		struct mount_view view;
 		int dead_errno;
+		struct holders holders;
 		struct own_result own;
 	};
 };

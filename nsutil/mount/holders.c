@@ -1,0 +1,248 @@
+#include "nsutil/mount/holders.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/mount/cover.h"
+#include "nsutil/mount/inspect.h"
+#include "nsutil/mount/table.h"
+#include "nsutil/path.h"
+
+enum {
+	RESTRICTIONS = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC
+};
+
+struct hunt {
+	const struct holder_search *search;
+	const char *live;
+	struct mount_place live_place;
+	const struct mount_table *ours;
+	struct holders *found;
+
+	/* The process in hand. */
+	pid_t pid;
+	int process_fd;
+	struct mntns ns;
+	const struct mount_table *theirs;
+};
+
+/* What is done inside the container. */
+struct visit {
+	const char *point;
+	int tree;            /* to cover it with, or -1 */
+	unsigned attributes; /* to restrict it with */
+};
+
+static bool is_dead_device(const struct hunt *hunt, const struct mount_layer *layer)
+{
+	return mount_layer_is_fuse(layer) && layer->device != hunt->live_place.layer.device &&
+	       (layer->device == hunt->search->dead[0] || layer->device == hunt->search->dead[1]);
+}
+
+/* Returns 1 if it is dead. The number of a device that nobody holds may have been given out anew.
+ */
+static int probe_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	(void)inside, (void)e;
+	return mount_probe(((struct visit *)data)->point) == ENOTCONN;
+}
+
+static int cover_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	const struct visit *visit = data;
+
+	return mount_cover(inside, visit->point, visit->tree, e);
+}
+
+static int restrict_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	(void)inside;
+	const struct visit *visit = data;
+	struct mount_attr attr = { .attr_set = visit->attributes };
+
+	AUTO_FD int parent = path_open_parent(visit->point, e);
+	if (parent >= 0 && mount_setattr(parent, path_last_name(visit->point), AT_SYMLINK_NOFOLLOW,
+					 &attr, sizeof attr) < 0)
+		return err_sys(e, "cannot restrict '%s'", visit->point);
+	return parent < 0 ? -1 : 0;
+}
+
+static int repair(struct hunt *hunt, const char *point, const struct mount_stack *stack,
+		  const char *root, struct err *e)
+{
+	const char *sub_path = path_below(hunt->live_place.root, root);
+	char joined[2 * PATH_MAX], source[PATH_MAX];
+
+	if (mount_table_each_beneath(hunt->theirs, point, NULL, NULL) > 0)
+		return err_set(e, ERR_STATE, 0, "a new mount would hide those inside it");
+	if (!sub_path)
+		return err_set(e, ERR_STATE, 0, "it shows a directory outside the target");
+	snprintf(joined, sizeof joined, "%s%s", hunt->live, sub_path);
+	if (path_clean(source, joined, strlen(joined), e) < 0)
+		return -1;
+
+	/* The workload controls what the sub-path is by now, but no symlink in it is followed. */
+	AUTO_FD int tree = mount_clone(source, stack->bottom.attributes, e);
+	struct visit visit = { .point = point, .tree = tree };
+	return tree < 0 ? -1 : mntns_run(&hunt->ns, cover_inside, &visit, sizeof visit, e);
+}
+
+static void list(struct hunt *hunt, const char *point)
+{
+	struct err e;
+
+	if (hunt->found->stranded++ >= HOLDERS_LISTED)
+		return;
+
+	struct holder *holder = &hunt->found->list[hunt->found->stranded - 1];
+	AUTO_FREE char *cgroups = file_read(hunt->process_fd, "cgroup", 1 << 16, NULL, &e);
+	holder->pid = hunt->pid;
+	snprintf(holder->path, sizeof holder->path, "%s", point);
+	for (char *rest = cgroups, *line; (line = strsep(&rest, "\n"));)
+		if (strrchr(line, '/') && strlen(path_last_name(line)) > strlen(holder->container))
+			snprintf(holder->container, sizeof holder->container, "%s",
+				 path_last_name(line));
+}
+
+static void visit_mount(const char *point, const struct mount_stack *stack, void *data)
+{
+	struct hunt *hunt = data;
+	struct visit visit = { .point = point,
+			       .attributes = stack->bottom.attributes & ~stack->top.attributes &
+					     RESTRICTIONS };
+	bool uncovered = is_dead_device(hunt, &stack->top);
+	struct mount_place place;
+	struct err e = { .msg = "" };
+	int result = -1;
+
+	mount_table_each_beneath(hunt->theirs, point, visit_mount, hunt);
+	/* A peer of one of our own mounts is the host's view of a target, and no workload's. */
+	if ((!uncovered && !is_dead_device(hunt, &stack->bottom)) ||
+	    !mount_table_place(hunt->theirs, point, &place) ||
+	    mount_table_has_group(hunt->ours, place.peer_group))
+		return;
+	if (!uncovered) {
+		if (stack->top.device != hunt->live_place.layer.device || !visit.attributes)
+			return;
+		result = mntns_run(&hunt->ns, restrict_inside, &visit, sizeof visit, &e);
+	} else if (mntns_run(&hunt->ns, probe_inside, &visit, sizeof visit, &e) == 0) {
+		return;
+	} else if (hunt->search->repair) {
+		result = repair(hunt, point, stack, place.root, &e);
+		hunt->found->healed += result == 0;
+	}
+	if (result < 0 && *e.msg)
+		log_warn("cannot heal '%s' in process %d: %s", point, hunt->pid, e.msg);
+	if (result < 0)
+		list(hunt, point);
+}
+
+/* Far cheaper than a table, and most namespaces have nothing to do with the volume. */
+static bool mentions_dead_device(const struct hunt *hunt)
+{
+	struct err e;
+	AUTO_FREE char *text = file_read(hunt->process_fd, "mountinfo", INT_MAX, NULL, &e);
+
+	for (size_t i = 0; text && i < ARRAY_SIZE(hunt->search->dead); i++) {
+		char number[32];
+
+		snprintf(number, sizeof number, " %u:%u ", major(hunt->search->dead[i]),
+			 minor(hunt->search->dead[i]));
+		if (hunt->search->dead[i] && strstr(text, number))
+			return true;
+	}
+	return false;
+}
+
+/* All is opened through the process's directory, so a recycled id leads nowhere. */
+static void visit_process(struct hunt *hunt, const struct mntns *ns)
+{
+	struct err e;
+
+	if (!mentions_dead_device(hunt))
+		return;
+
+	AUTO_FD int ns_fd = openat(hunt->process_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+	AUTO_FD int root_fd = openat(hunt->process_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	hunt->ns = MNTNS_CLOSED;
+	hunt->ns.ns_fd = ns_fd;
+	hunt->ns.root_fd = root_fd;
+	hunt->ns.proc_fd = ns->proc_fd;
+	hunt->ns.entered = ns->entered;
+
+	struct mount_table *table =
+		ns_fd >= 0 && root_fd >= 0 ? mount_table_read(&hunt->ns, &e) : NULL;
+	hunt->theirs = table;
+	if (table)
+		mount_table_each_beneath(table, "/", visit_mount, hunt);
+	mount_table_free(table);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+	return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);
+}
+
+/* True the first time that it is asked about a process's mount namespace. */
+static bool is_new_namespace(void **seen, int dir, const char *link)
+{
+	struct stat status;
+
+	if (fstatat(dir, link, &status, 0) < 0 || tfind(&status.st_ino, seen, compare_numbers))
+		return false;
+
+	ino_t *number = malloc(sizeof *number);
+	if (number)
+		*number = status.st_ino;
+	if (number && !tsearch(number, seen, compare_numbers))
+		free(number);
+	return true;
+}
+
+static int visit_all(struct hunt *hunt, const struct mntns *ns, struct err *e)
+{
+	AUTO_FD int fd = openat(ns->proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *processes = fd < 0 ? NULL : fdopendir(fd);
+	void *seen = NULL;
+
+	if (!processes)
+		return err_sys(e, "cannot list the processes");
+	fd_take(&fd);
+	is_new_namespace(&seen, ns->proc_fd, "self/ns/mnt");
+	for (struct dirent *entry; (entry = readdir(processes));) {
+		hunt->pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		hunt->process_fd =
+			hunt->pid > 0 ? openat(ns->proc_fd, entry->d_name, O_PATH | O_CLOEXEC) : -1;
+		if (hunt->process_fd >= 0 && is_new_namespace(&seen, hunt->process_fd, "ns/mnt"))
+			visit_process(hunt, ns);
+		fd_close(&hunt->process_fd);
+	}
+	tdestroy(seen, free);
+	closedir(processes);
+	return 0;
+}
+
+int holders_find(const struct mntns *ns, const char *live, const struct holder_search *search,
+		 struct holders *found, struct err *e)
+{
+	struct mount_table *ours = mount_table_read(ns, e);
+	struct hunt hunt = { .search = search, .live = live, .ours = ours, .found = found };
+	int result = -1;
+
+	*found = (struct holders){ .healed = 0 };
+	if (ours && mount_table_place(ours, live, &hunt.live_place) &&
+	    strcmp(hunt.live_place.point, live) == 0)
+		result = visit_all(&hunt, ns, e);
+	else if (ours)
+		err_fill(e, ERR_PENDING, 0, "'%s' is no longer mounted", live);
+	mount_table_free(ours);
+	return result;
+}

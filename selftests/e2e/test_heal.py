@@ -1,0 +1,309 @@
+"""Noticing dead mounts, and healing them on the node and inside running workloads."""
+
+import os
+import signal
+import socket
+import struct
+
+import pytest
+
+from selftests.rig import mounts, process, wait_for
+from selftests.rig.container import Container
+from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, signal_daemons,
+                                   wait_idle, with_canary)
+
+UNSTAGED = ["--node-caps", ""]
+
+
+class Workload(Container):
+    """An idle runc container that has `source` at /data."""
+
+    def __init__(self, rig, name, source, *options):
+        super().__init__(rig, name)
+        self.config["linux"]["rootfsPropagation"] = "rslave"
+        self.config["mounts"] = [entry for entry in self.config["mounts"]
+                                 if entry["destination"] != str(rig.plugin.data_dir)]
+        self.bind(source, "/data", *options)
+        supervisor = rig.server
+        self.start("sh", "-c", "echo ready; exec sleep infinity", wait=None).wait_log("ready")
+        rig.server = supervisor
+        self.first_pid = self.pid
+        self.data = rig.dir.joinpath(f"/proc/{self.first_pid}/root/data")
+
+    def reads(self):
+        return canary_lives(self.data)
+
+    def writes(self):
+        script = f"echo {self.name} >/data/{self.name}"
+        return self.run("sh", "-c", script, status=None).returncode == 0
+
+    def table(self):
+        return mounts.table(self.first_pid)
+
+
+def start_workloads(rig, volume):
+    (volume.target / "sub").mkdir(exist_ok=True)
+    (volume.target / "sub/canary").write_text("alive")
+    return {name: Workload(rig, name, volume.target / below, *options) for name, below, options in [
+        ("slave", "", ["rslave"]), ("private", "", ["rprivate"]),
+        ("read-only", "", ["rprivate", "ro", "noexec"]), ("read-only-slave", "", ["rslave", "ro"]),
+        ("sub-path", "sub", ["rslave"])]}
+
+
+def assert_all_work(workloads):
+    for name, workload in workloads.items():
+        wait_for(workload.reads, f"{name} to read")
+    for name, workload in workloads.items():
+        wait_for(lambda: workload.writes() != ("read-only" in name), f"{name} to have its rights")
+        assert workload.pid == workload.first_pid
+    assert os.statvfs(workloads["read-only"].data).f_flag & os.ST_NOEXEC
+    assert not (workloads["sub-path"].data / "sub").exists()
+
+
+@pytest.fixture(params=["bindfs", "rclone"])
+def parameters(request, rig):
+    if request.param == "bindfs":
+        return {}
+    (rig.dir / "served").mkdir()
+    rig.spawn("rclone", "serve", "webdav", "--config", "/dev/null", "--addr", "127.0.0.1:8080",
+              rig.dir / "served").wait_log("started on")
+    return {"webdav": "http://127.0.0.1:8080"}
+
+
+def test_workloads_work_again_after_their_daemon_is_killed(rig, parameters):
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse", parameters=parameters)
+    workloads = start_workloads(rig, volume)
+    for _ in range(2):
+        kill_daemons(rig, volume)
+        assert_all_work(workloads)
+    assert wait_idle(rig)["healthy"]
+
+
+def test_workloads_work_again_after_the_plugins_container_is_replaced(rig, parameters):
+    def start_plugin(name):
+        container = Container(rig, name)
+        container.config["linux"]["namespaces"].remove({"type": "pid"})
+        container.bind(rig.target_root, rig.target_root, "rshared")
+        rig.state_dir.mkdir(exist_ok=True)
+        container.bind(rig.state_dir, rig.state_dir)
+        for names in container.config["process"]["capabilities"].values():
+            names[:] = {*names, "CAP_SYS_PTRACE"}
+        container.start(container.NSSUP, "run", "--heal", "workloads", "--network-timeout", "0",
+                        "--state-dir", rig.state_dir, "--staging-root", rig.staging_root,
+                        "--target-root", rig.target_root, "--", *container.plugin_command())
+        rig.csi = container.csi
+        return container
+
+    first = start_plugin("first")
+    volume = with_canary(rig, kind="fuse", parameters=parameters)
+    workloads = start_workloads(rig, volume)
+    process.kill(first.pid)
+    for daemon in rig.plugin.daemons(volume):
+        process.kill(daemon)
+    wait_for(lambda: not any(workload.reads() for workload in workloads.values()))
+    start_plugin("second")
+    assert_all_work(workloads)
+
+
+def test_a_node_heal_reaches_slaves_and_lists_the_rest(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    workloads = start_workloads(rig, volume)
+    held = open(volume.target / "canary", "rb", buffering=0)
+    kill_daemons(rig, volume)
+    wait_for(workloads["slave"].reads)
+    entry, = wait_idle(rig)["volumes"]
+    stranded = [workloads[name] for name in ("private", "read-only", "sub-path")]
+    assert [(holder["pid"], holder["path"]) for holder in entry["needs_restart"]] == [
+        (workload.first_pid, "/data") for workload in stranded]
+    assert not any(workload.reads() for workload in stranded)
+    assert workloads["read-only-slave"].reads() and not workloads["read-only-slave"].writes()
+    assert f"process {stranded[0].first_pid} (container" in rig.nssup("status", status=1).stdout
+    with pytest.raises(OSError):
+        os.fsync(held.fileno())
+
+    rig.nssup("recover", "--heal", "workloads")
+    assert_all_work(workloads)
+
+
+def test_no_other_mount_of_a_workload_is_touched(rig):
+    rig.start("--heal", "workloads")
+    volume, other = (with_canary(rig, name, kind="fuse") for name in ("healed", "other"))
+    (volume.target / "nest").mkdir()
+    (volume.target / "sub").mkdir()
+    bystander = Workload(rig, "bystander", other.target, "rprivate")
+    nesting = Workload(rig, "nesting", volume.target, "rprivate")
+    nesting.run("mount", "-t", "tmpfs", "tmpfs", "/data/nest")
+    tricked = Workload(rig, "tricked", volume.target / "sub", "rprivate")
+    (rig.plugin.files(volume) / "sub").rename(rig.plugin.files(volume) / "moved")
+    (rig.plugin.files(volume) / "sub").symlink_to(other.target)
+    before = [workload.table() for workload in (bystander, nesting, tricked)]
+    kill_daemons(rig, volume)
+    rig.server.wait_log("needs a restart", 2)
+    assert [workload.table() for workload in (bystander, nesting, tricked)] == before
+
+
+@pytest.mark.parametrize("plugin", [[], UNSTAGED], ids=["staged", "unstaged"])
+def test_a_hundred_rounds_leave_the_tables_flat_and_the_data_whole(rig, plugin):
+    rig.start("--heal", "workloads", plugin=plugin)
+    volume = rig.csi.create(kind="fuse")
+    if not plugin:
+        rig.csi.stage(volume)
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+    workloads = [Workload(rig, kind, volume.target, kind) for kind in ("rslave", "rprivate")]
+    sizes = set()
+    for number in range(100):
+        (workloads[number % 2].data / str(number)).write_text(str(number))
+        kill_daemons(rig, volume)
+        for workload in workloads:
+            wait_for(workload.reads, f"round {number}")
+        sizes.add((len(mounts.table()), *(len(workload.table()) for workload in workloads)))
+    assert len(sizes) == 1
+    assert all((volume.target / str(n)).read_text() == str(n) for n in range(100))
+
+
+def test_nobody_can_write_to_the_directory_beneath_in_between(rig):
+    faults = rig.faults
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    seen = []
+    faults.at(lambda point: seen.append(len(mounts.at(volume.target))), times=None)
+    for _ in range(2):
+        kill_daemons(rig, volume)
+        wait_for(lambda: canary_lives(volume.target))
+    assert set(seen) == {1, 2}
+
+
+def test_healed_targets_stay_apart_and_teardown_is_clean(rig):
+    rig.plugin.quirk("delete_recursively")
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    reader = second_target(rig, volume, readonly=True)
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target) and canary_lives(reader.target))
+    assert wait_idle(rig)["volumes"][0]["target_paths"] == [str(volume.target), str(reader.target)]
+    (volume.target / "written").touch()
+    assert os.statvfs(reader.target).f_flag & os.ST_RDONLY
+    rig.server.restart()
+    rig.csi.publish(volume)
+    rig.csi.unpublish(volume)
+    assert canary_lives(reader.target)
+    rig.csi.down(reader)
+    rig.assert_no_leaks()
+    assert rig.status()["volumes"] == [] and canary_lives(rig.plugin.files(volume))
+
+
+def test_what_was_unmounted_by_hand_or_is_being_torn_down_is_not_brought_back(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    by_hand, leaving = second_target(rig, volume, "by-hand"), second_target(rig, volume, "leaving")
+    mounts.unmount(by_hand.target)
+    rig.server.wait_log("by-hand' has gone")
+    rig.plugin.fail("NodeUnpublishVolume")
+    assert rig.csi.unpublish(leaving, wait=False).exception()
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target))
+    wait_idle(rig)
+    assert mounts.at(by_hand.target) == [] and not canary_lives(leaving.target)
+
+
+def test_a_plugin_that_heals_itself_is_left_to_do_so(rig):
+    rig.start("--heal-delay", "1h")
+    volume = with_canary(rig, kind="fuse")
+    kill_daemons(rig, volume)
+    rig.server.wait_log("is dead")
+    plugin = rig.client(rig.plugin.socket)
+    plugin.up(volume)
+    before = rig.mounts(), rig.plugin.methods(volume)
+    rig.nssup("recover")
+    assert (rig.mounts(), rig.plugin.methods(volume)) == before
+
+
+def test_a_plugin_that_refuses_a_second_target_gets_its_own_again(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    rig.plugin.fail("NodePublishVolume", "FAILED_PRECONDITION")
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target))
+    assert "reaches no running workload" in rig.server.log
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+def test_a_heal_that_fails_is_tried_again_later(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    rig.plugin.fail("NodeStageVolume", times=2)
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target))
+    first, second, third = (call.started for call in rig.plugin.calls("NodeStageVolume")[1:])
+    assert second - first > 0.9 and third - second > 1.9
+
+
+def condition(rig, volume):
+    reply = rig.csi.stats(volume, wait=False)
+    found = None if reply.exception() else reply.result().volume_condition
+    return found and (found.abnormal, found.message.split()[-1:])
+
+
+def test_with_healing_off_a_dead_mount_is_reported_until_recover_is_run(rig):
+    rig.start("--heal", "off", "--volume-condition")
+    assert 4 in [entry.rpc.type for entry in rig.csi.call("NodeGetCapabilities").capabilities]
+    volume = with_canary(rig, kind="fuse")
+    assert condition(rig, volume) == (False, ["ok"]) and rig.csi.stats(volume).usage
+    kill_daemons(rig, volume)
+    wait_for(lambda: condition(rig, volume) == (True, ["dead"]))
+    assert wait_idle(rig)["volumes"][0]["health"] == "dead"
+    rig.nssup("recover")
+    assert condition(rig, volume) == (False, ["ok"])
+    mounts.unmount(volume.target)
+    mounts.unmount(volume.target)
+    wait_for(lambda: condition(rig, volume) == (True, ["missing"]))
+
+
+def test_the_probe_finds_a_hung_mount_and_leaves_it_alone(rig):
+    rig.start("--probe-interval", "100ms")
+    volume = with_canary(rig, kind="fuse")
+    before = rig.mounts()
+    signal_daemons(rig, volume, signal.SIGSTOP)
+    rig.server.wait_log("does not answer", 2)
+    assert condition(rig, volume) == (True, ["hung"])
+    signal_daemons(rig, volume, signal.SIGCONT)
+    wait_for(lambda: condition(rig, volume) == (False, []))
+    assert rig.mounts() == before and len(rig.plugin.calls("NodeStageVolume")) == 1
+
+
+def test_the_probe_finds_a_death_that_no_exit_announces(rig):
+    rig.start("--probe-interval", "100ms")
+    volume = with_canary(rig, kind="fuse")
+    signal_daemons(rig, volume, signal.SIGSTOP)
+    connections = mounts.tmpfs(rig.dir / "connections")
+    mounts.mount("fusectl", connections, "fusectl")
+    minor = rig.volume_status(volume)["paths"][0]["mounts"][0]["device"].removeprefix("0:")
+    (connections / minor / "abort").write_text("1")
+    wait_for(lambda: canary_lives(volume.target))
+
+
+def announce_removal(name, device):
+    """A uevent sent this way reaches only the test's own network namespace."""
+    fields = ["ACTION=remove", "SUBSYSTEM=block", f"DEVNAME={name}",
+              f"MAJOR={os.major(device)}", f"MINOR={os.minor(device)}"]
+    event = "\0".join([f"remove@/devices/virtual/block/{name}", *fields, ""]).encode()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15) as sender:
+        sender.sendto(struct.pack("IHHII", 16 + len(event), 16, 1, 0, 0) + event, (0, 0))
+
+
+@pytest.mark.parametrize("access", [{"fs_type": "ext4"}, {"block": True}], ids=["mount", "block"])
+def test_a_removed_device_is_reported_and_never_mounted_again_unasked(rig, access):
+    rig.start()
+    volume = rig.csi.up(rig.csi.create(mode="MULTI_NODE_MULTI_WRITER", **access))
+    device, = rig.loop_devices()
+    announce_removal(os.path.basename(device), os.stat(device).st_rdev)
+    rig.server.wait_log("has been removed")
+    rig.nssup("recover", status=1)
+    assert rig.volume_status(volume)["health"] == "dead"
+    assert len(rig.plugin.calls("NodeStageVolume")) == 1
+    rig.csi.down(volume)
+    rig.assert_no_leaks()

@@ -1,0 +1,149 @@
+#include "supervisor/heal/healer.h"
+
+#include <string.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "supervisor/recovery/pass.h"
+
+enum {
+	FIRST_DELAY_MS = 1000,
+	ATTEMPTS_MAX = 8,
+	/* A daemon that keeps dying is healed this often in a row, and then once per interval. */
+	BURST = 256,
+	INTERVAL_MS = 10000
+};
+
+struct heal {
+	LIST_ENTRY(heal) entry;
+	struct healer *healer;
+	struct event *timer;
+	char id[];
+};
+
+struct healer {
+	struct node *node;
+	struct recovery *recovery;
+	LIST_HEAD(, heal) heals;
+};
+
+static bool is_dead(const struct volume *volume)
+{
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry)
+		if (site->wanted && site->established && !site->traits.ephemeral &&
+		    !site->stands_for && (site->ailment == SIGHT_DEAD || site->daemon_died))
+			return true;
+	return false;
+}
+
+static void heal_free(struct heal *heal)
+{
+	LIST_REMOVE(heal, entry);
+	event_free(heal->timer);
+	free(heal);
+}
+
+static void on_done(void *arg, json_t *steps, bool failed)
+{
+	struct heal *heal = arg;
+	struct healer *healer = heal->healer;
+	struct volume *volume = ledger_by_id(&healer->node->ledger, heal->id);
+	bool mended = false;
+
+	for (size_t i = 0; i < json_array_size(steps); i++)
+		mended = mended || plan_has_result(json_array_get(steps, i), "done");
+	heal_free(heal);
+	if (!volume)
+		return;
+	volume->healing = false;
+	/* It may have died again already, which is no failure of this attempt. */
+	if (!failed && mended)
+		volume->heal_attempts = 0;
+	if (is_dead(volume) && volume->heal_attempts == ATTEMPTS_MAX)
+		log_error(
+			"volume '%s': giving up after %d attempts to heal it; mend the cause, and "
+			"run 'nssup recover'",
+			volume_label(volume), ATTEMPTS_MAX);
+	healer_consider(healer, volume);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct heal *heal = arg;
+	struct node *node = heal->healer->node;
+	json_auto_t *listed = json_pack("[s]", heal->id);
+	struct pass_options options = { .scope = PASS_LISTED,
+					.listed = listed,
+					.plan = { .with_plugin = true, .only_dead = true },
+					.heal = node->settings->heal,
+					.network = recovery_network(heal->healer->recovery) };
+	struct err e;
+
+	if (!node_has_plugin(node) || pass_start(node, &options, on_done, heal, &e) < 0)
+		on_done(heal, NULL, true);
+}
+
+static int64_t next_delay(const struct settings *settings, struct volume *volume)
+{
+	int64_t now = clock_now_ms(), earliest = now - (int64_t)BURST * INTERVAL_MS;
+	int64_t delay = volume->heal_attempts
+				? (int64_t)FIRST_DELAY_MS << (volume->heal_attempts - 1)
+				: settings->heal_delay_ms;
+
+	if (!volume->heal_turn_ms || volume->heal_turn_ms < earliest)
+		volume->heal_turn_ms = earliest;
+	volume->heal_turn_ms += INTERVAL_MS;
+	return volume->heal_turn_ms - now > delay ? volume->heal_turn_ms - now : delay;
+}
+
+void healer_consider(struct healer *healer, struct volume *volume)
+{
+	struct node *node = healer->node;
+
+	if (volume->healing)
+		return;
+	if (!is_dead(volume)) {
+		volume->heal_attempts = 0;
+		return;
+	}
+	/* A plugin that comes back brings a recovery with it. */
+	if (node->settings->heal == HEAL_OFF || volume->heal_attempts == ATTEMPTS_MAX ||
+	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))
+		return;
+
+	size_t size = strlen(volume->id) + 1;
+	struct heal *heal = malloc(sizeof *heal + size);
+	if (!heal || !(heal->timer = evtimer_new(node->base, on_timer, heal))) {
+		free(heal);
+		return;
+	}
+	heal->healer = healer;
+	memcpy(heal->id, volume->id, size);
+	LIST_INSERT_HEAD(&healer->heals, heal, entry);
+
+	struct timeval delay = clock_timeval(next_delay(node->settings, volume));
+	event_add(heal->timer, &delay);
+	volume->healing = true;
+	volume->heal_attempts++;
+}
+
+struct healer *healer_new(struct node *node, struct recovery *recovery)
+{
+	struct healer *healer = calloc(1, sizeof *healer);
+
+	if (healer) {
+		healer->node = node;
+		healer->recovery = recovery;
+	}
+	return healer;
+}
+
+void healer_free(struct healer *healer)
+{
+	while (healer && !LIST_EMPTY(&healer->heals))
+		heal_free(LIST_FIRST(&healer->heals));
+	free(healer);
+}

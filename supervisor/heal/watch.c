@@ -1,0 +1,305 @@
+#include "supervisor/heal/watch.h"
+
+#include <malloc.h>
+#include <netlink/socket.h>
+#include <string.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/hash.h"
+#include "nsutil/log.h"
+#include "nsutil/mount/changes.h"
+#include "nsutil/mount/table.h"
+#include "nsutil/uevent.h"
+#include "supervisor/heal/healer.h"
+#include "supervisor/recovery/pass.h"
+
+/* Each kind of work costs time for every volume, so with many it is done less often. */
+enum {
+	SETTLE_MS = 200,
+	COMPARE_MS_PER_VOLUME = 4,
+	PROBE_MS_PER_VOLUME = 200,
+	EXIT_MS_PER_VOLUME = 2
+};
+
+struct watch {
+	struct node *node;
+	struct healer *healer;
+	struct child_watch orphans;
+	struct event *compare_timer, *probe_timer, *exit_timer;
+	int64_t last_exit_probe_ms;
+
+	/* While there are volumes. */
+	bool active;
+	struct mount_changes changes;
+	struct nl_sock *uevents;
+	struct event *changed, *device_event;
+};
+
+static bool is_probed(const struct site *site, enum probe_scope scope)
+{
+	for (unsigned i = 0; i < site->mount_count; i++)
+		if (scope == PROBE_ALL || strncmp(site->mounts[i].fs_type, "fuse", 4) == 0)
+			return true;
+	return false;
+}
+
+static int64_t count_volumes(const struct watch *watch, enum probe_scope scope)
+{
+	const struct volume *volume;
+	const struct site *site;
+	int64_t count = 0;
+
+	TAILQ_FOREACH(volume, &watch->node->ledger.volumes, entry)
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			if (is_probed(site, scope)) {
+				count++;
+				break;
+			}
+	return count;
+}
+
+static void start_timer(struct event *timer, int64_t ms)
+{
+	struct timeval delay = clock_timeval(ms > 0 ? ms : 0);
+
+	if (!evtimer_pending(timer, NULL))
+		event_add(timer, &delay);
+}
+
+static void compare_site(struct site *site, const struct mount_table *table)
+{
+	struct mount_view view;
+
+	mount_table_view(table, site->path, &view);
+	site_expire_ailment(site, &view);
+
+	enum sight sight = site_sight(site, &view);
+	bool vanished = sight == SIGHT_MISSING || sight == SIGHT_FOREIGN;
+	if (vanished && !site->vanished && site->phase == PHASE_UP)
+		log_warn("volume '%s': the mount at '%s' has gone", volume_label(site->volume),
+			 site->path);
+	site->vanished = vanished;
+}
+
+static void on_compare(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct watch *watch = arg;
+	struct volume *volume;
+	struct site *site;
+	struct err e;
+
+	mount_changes_drain(&watch->changes);
+	event_add(watch->changed, NULL);
+
+	struct mount_table *table = mount_table_read(&watch->node->ns, &e);
+	if (!table) {
+		log_warn("%s", e.msg);
+		return;
+	}
+	TAILQ_FOREACH(volume, &watch->node->ledger.volumes, entry) {
+		if (!TAILQ_EMPTY(&volume->queue)) {
+			event_active(watch->changed, EV_READ, 0);
+			continue;
+		}
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			compare_site(site, table);
+	}
+	mount_table_free(table);
+	malloc_trim(0);
+}
+
+static void on_mounts_changed(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct watch *watch = arg;
+
+	start_timer(watch->compare_timer,
+		    SETTLE_MS + COMPARE_MS_PER_VOLUME * count_volumes(watch, PROBE_ALL));
+}
+
+static void probe(struct watch *watch, enum pass_scope scope, enum probe_scope which)
+{
+	struct pass_options options = { .scope = scope,
+					.dry_run = true,
+					.queue_behind = true,
+					.probe_all = which == PROBE_ALL };
+	struct err e;
+
+	if (pass_start(watch->node, &options, NULL, NULL, &e) < 0)
+		log_warn("cannot probe the volumes: %s", e.msg);
+}
+
+static void on_probe(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct watch *watch = arg;
+	const struct settings *settings = watch->node->settings;
+	int64_t count = count_volumes(watch, settings->probe), gentle = count * PROBE_MS_PER_VOLUME;
+
+	if (count == 0)
+		return;
+	probe(watch, PASS_HUNG, settings->probe);
+	probe(watch, PASS_RESPONSIVE, settings->probe);
+	start_timer(watch->probe_timer,
+		    gentle > settings->probe_interval_ms ? gentle : settings->probe_interval_ms);
+}
+
+static void on_exit_probe(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct watch *watch = arg;
+
+	watch->last_exit_probe_ms = clock_now_ms();
+	probe(watch, PASS_RESPONSIVE, PROBE_FUSE);
+}
+
+/* Nothing says which mount it served, if any. */
+static void on_orphan_exit(void *arg, pid_t pid, int status)
+{
+	(void)pid, (void)status;
+	struct watch *watch = arg;
+	int64_t count = count_volumes(watch, PROBE_FUSE);
+
+	if (count > 0)
+		start_timer(watch->exit_timer, watch->last_exit_probe_ms +
+						       count * EXIT_MS_PER_VOLUME - clock_now_ms());
+}
+
+static bool is_on_device(const struct site *site, dev_t device, const char *name)
+{
+	const struct recorded_mount *mount = site->mounts;
+
+	/* A raw block volume is a bind of the device's node. */
+	return site->mount_count > 0 &&
+	       (mount->device == device ||
+		(strcmp(mount->fs_type, "devtmpfs") == 0 &&
+		 mount->root_hash == hash_text(hash_text(HASH_START, "/"), name)));
+}
+
+static void on_removal(void *arg, dev_t device, const char *name)
+{
+	struct watch *watch = arg;
+	struct volume *volume;
+	struct site *site;
+
+	TAILQ_FOREACH(volume, &watch->node->ledger.volumes, entry)
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			if (site->phase == PHASE_UP && is_on_device(site, device, name)) {
+				log_warn("volume '%s': the device '%s' under '%s' has been removed",
+					 volume_label(volume), name, site->path);
+				site->ailment = SIGHT_BROKEN;
+				site->ailing_device = site->mounts->device;
+				site->device_removed = true;
+			}
+}
+
+static void on_device_event(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	uevent_read_removals(((struct watch *)arg)->uevents, on_removal, arg);
+}
+
+static void free_event(struct event **event)
+{
+	if (*event)
+		event_free(*event);
+	*event = NULL;
+}
+
+static void deactivate(struct watch *watch)
+{
+	free_event(&watch->changed);
+	free_event(&watch->device_event);
+	mount_changes_close(&watch->changes);
+	nl_socket_free(watch->uevents);
+	watch->uevents = NULL;
+	watch->active = false;
+}
+
+/* What cannot be watched is left to the probe, and to `status`. */
+static void activate(struct watch *watch)
+{
+	struct event_base *base = watch->node->base;
+	struct err e;
+
+	watch->active = true;
+	if (mount_changes_open(&watch->changes, &watch->node->ns, &e) < 0)
+		log_warn("%s", e.msg);
+	else if ((watch->changed =
+			  event_new(base, watch->changes.fd, EV_READ, on_mounts_changed, watch)))
+		event_add(watch->changed, NULL);
+	if (!(watch->uevents = uevent_open(&e)))
+		log_warn("%s", e.msg);
+	else if ((watch->device_event = event_new(base, nl_socket_get_fd(watch->uevents),
+						  EV_READ | EV_PERSIST, on_device_event, watch)))
+		event_add(watch->device_event, NULL);
+}
+
+static void start_probing(struct watch *watch)
+{
+	const struct settings *settings = watch->node->settings;
+
+	if (settings->probe != PROBE_NONE)
+		start_timer(watch->probe_timer, settings->probe_interval_ms);
+}
+
+static void on_volume_left(void *arg, struct volume *volume)
+{
+	struct watch *watch = arg;
+	const struct ledger *ledger = &watch->node->ledger;
+	const struct site *site;
+
+	if (volume_is_known(volume)) {
+		if (!watch->active)
+			activate(watch);
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			if (is_probed(site, watch->node->settings->probe))
+				start_probing(watch);
+		healer_consider(watch->healer, volume);
+	} else if (TAILQ_FIRST(&ledger->volumes) == volume && !TAILQ_NEXT(volume, entry)) {
+		event_del(watch->compare_timer);
+		event_del(watch->probe_timer);
+		deactivate(watch);
+	}
+}
+
+struct watch *watch_new(struct node *node, struct recovery *recovery, struct children *children)
+{
+	struct watch *watch = malloc(sizeof *watch);
+
+	if (!watch)
+		return NULL;
+	*watch = (struct watch){ .node = node,
+				 .healer = healer_new(node, recovery),
+				 .compare_timer = evtimer_new(node->base, on_compare, watch),
+				 .probe_timer = evtimer_new(node->base, on_probe, watch),
+				 .exit_timer = evtimer_new(node->base, on_exit_probe, watch),
+				 .changes = MOUNT_CHANGES_CLOSED };
+	if (!watch->healer || !watch->compare_timer || !watch->probe_timer || !watch->exit_timer) {
+		watch_free(watch);
+		return NULL;
+	}
+	children_watch_orphans(children, &watch->orphans, on_orphan_exit, watch);
+	node->volume_left = on_volume_left;
+	node->volume_left_arg = watch;
+	if (!TAILQ_EMPTY(&node->ledger.volumes)) {
+		activate(watch);
+		start_probing(watch);
+	}
+	return watch;
+}
+
+void watch_free(struct watch *watch)
+{
+	if (!watch)
+		return;
+	watch->node->volume_left = NULL;
+	children_unwatch(&watch->orphans);
+	deactivate(watch);
+	free_event(&watch->compare_timer);
+	free_event(&watch->probe_timer);
+	free_event(&watch->exit_timer);
+	healer_free(watch->healer);
+	free(watch);
+}

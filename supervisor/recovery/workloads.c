@@ -1,0 +1,121 @@
+#include "supervisor/recovery/workloads.h"
+
+#include <string.h>
+
+#include "nsutil/log.h"
+#include "supervisor/volume/look.h"
+
+static bool is_source(const struct site *site)
+{
+	return site->level == LEVEL_PUBLISH && !site->stands_for && site->phase == PHASE_UP &&
+	       site->seen && site->seen->view.kind == PATH_MOUNT_POINT &&
+	       site_sight(site, &site->seen->view) == SIGHT_OK && view_has_fuse(&site->seen->view);
+}
+
+static struct holder_search search_for(const struct site *site, const struct op *op)
+{
+	const struct mount_stack *stack = site->seen->view.stacks;
+	bool anchored = stack->layers > 1 && (site->stale_device || op->visit.again);
+
+	return (struct holder_search){ { site->stale_device, anchored ? stack->bottom.device : 0 },
+				       op->visit.repair };
+}
+
+/* Targets of one filesystem are searched for once, from a writable one if there is any: a clone
+ * never has more rights than its source. */
+static struct site *next_source(struct op *op)
+{
+	struct site *site, *source = NULL;
+
+	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+		struct holder_search search = is_source(site) && !site->visited
+						      ? search_for(site, op)
+						      : (struct holder_search){ .repair = false };
+
+		if ((search.dead[0] || search.dead[1]) && (!source || source->traits.read_only))
+			source = site;
+	}
+	return source;
+}
+
+static void keep_stranded(struct op *op, const struct holders *found)
+{
+	struct volume *volume = op->volume;
+
+	if (found->healed > 0)
+		log_info("volume '%s': healed %u mounts inside workloads", volume_label(volume),
+			 found->healed);
+	for (unsigned i = 0; i < found->stranded && i < HOLDERS_LISTED; i++) {
+		const struct holder *holder = &found->list[i];
+		struct holder *grown =
+			reallocarray(volume->stranded, volume->stranded_count + 1, sizeof *grown);
+
+		log_warn("volume '%s': process %d (container '%s') needs a restart: its mount at "
+			 "'%s' is dead",
+			 volume_label(volume), holder->pid, holder->container, holder->path);
+		if (grown) {
+			volume->stranded = grown;
+			grown[volume->stranded_count++] = *holder;
+		}
+	}
+	if (found->stranded > HOLDERS_LISTED)
+		log_warn("volume '%s': %u more mounts inside workloads are dead",
+			 volume_label(volume), found->stranded - HOLDERS_LISTED);
+}
+
+static void visit_next(struct op *op);
+
+static void visited(struct op *op)
+{
+	if (op->result->status == JOB_DONE)
+		keep_stranded(op, &op->result->holders);
+	else
+		log_warn("volume '%s': cannot look for its workloads: %s", volume_label(op->volume),
+			 op->result->err.msg);
+	visit_next(op);
+}
+
+static void visit_next(struct op *op)
+{
+	struct site *site, *source;
+
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (site->level == LEVEL_PUBLISH && !look_at(op, site, LOOK_MOUNTS, visit_next))
+			return;
+	if (!(source = next_source(op))) {
+		op->visit.next(op);
+		return;
+	}
+
+	struct job job = { .kind = JOB_HOLDERS, .holders = search_for(source, op) };
+	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+		struct holder_search search = is_source(site) ? search_for(site, op) : job.holders;
+
+		if (is_source(site) &&
+		    memcmp(search.dead, job.holders.dead, sizeof search.dead) == 0) {
+			site->visited = true;
+			site->stale_device = 0;
+		}
+	}
+	op_job(op, &job, source->path, "", visited);
+}
+
+void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)
+{
+	struct site *site;
+	bool needed = false;
+
+	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+		site->visited = false;
+		needed = needed || site->stale_device || (again && site->stands_for);
+	}
+	if (!needed) {
+		next(op);
+		return;
+	}
+	op->volume->stranded_count = 0;
+	op->visit.repair = repair;
+	op->visit.again = again;
+	op->visit.next = next;
+	visit_next(op);
+}

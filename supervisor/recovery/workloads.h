@@ -1,0 +1,9 @@
+/* workloads.h: after a heal on the node, sees to the containers that still hold the dead mount. */
+#pragma once
+
+#include "supervisor/volume/op.h"
+
+/* Finds them, with `repair` gives them the live mount, and leaves the rest in volume->stranded.
+ * With `again` it also looks for those that an earlier heal left. Takes control, and goes on at
+ * `next`. */
+void workloads_visit(struct op *op, bool repair, bool again, op_fn *next);
