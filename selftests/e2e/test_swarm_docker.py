@@ -2,17 +2,21 @@
 
 import json
 import os
+import pathlib
+import shutil
 
-from selftests.rig import build
-from selftests.rig.docker import Docker, needs_docker
+import pytest
+
+from selftests.rig import build, process, run, wait_for
+from selftests.rig.docker import Docker, busybox_root, needs_docker
 
 pytestmark = needs_docker
 
 DRIVER = "driver:latest"
-WRITE_AND_STAY = "echo started >>/volume/log && exec sleep 3600"
+STAY = "exec sleep 3600"
 
 
-def package(node, *options, plugin=()):
+def package(node, *options):
     """The plugin's image is little more than binds of the machine's own files."""
     rig, root = node.rig, node.dir / "driver"
     if not root.exists():
@@ -22,7 +26,7 @@ def package(node, *options, plugin=()):
     recipe = node.dir / "recipe.yaml"
     recipe.write_text(json.dumps({
         "command": ["/opt/testplugin", "--data-dir", str(rig.plugin.data_dir), "--require-attach",
-                    "--node-id", "{node}", "--other-nodes", "node-1,node-2", *plugin],
+                    "--node-id", "{node}", "--other-nodes", "node-1,node-2"],
         "environment": {name: os.environ[name] for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS")},
         "mounts": {
             "usr": {"source": "/usr", "read-only": True},
@@ -34,13 +38,210 @@ def package(node, *options, plugin=()):
     return node.package(recipe, "--rootfs", root, *options)
 
 
-def test_a_service_writes_as_a_user(rig):
+def status(node):
+    done = node.nssup("status", "--json", "--docker-plugin", DRIVER, status=None)
+    return json.loads(done.stdout or "{}")
+
+
+def wait_healthy(node, starts):
+    """Waits for that start of the plugin, and for recovery to find nothing to do."""
+    wait_for(lambda: node.rig.plugin.starts >= starts, "the plugin to start again")
+    wait_for(lambda: status(node).get("healthy"), "a healthy plugin")
+    assert [(volume["id"], volume["state"]) for volume in status(node)["volumes"]] == [
+        ("data", "PUBLISHED")]
+    plan = json.loads(node.nssup("recover", "--json", "--docker-plugin", DRIVER).stdout)
+    assert [step["kernel"] for step in plan["steps"]] == ["mounted", "mounted"]
+    assert plan["orphans"] == []
+
+
+def pid_of(name):
+    def is_it(pid, words):
+        if name == "nssup":
+            return "run" in words and pathlib.Path(f"/proc/{pid}/comm").read_text() == "nssup\n"
+        return words[1:2] == [name]
+
+    # The first, since a child that has only forked looks the same.
+    return min(pid for pid, words in process.processes().items() if is_it(pid, words))
+
+
+def shell(node, container, script, **options):
+    return node("exec", container, "sh", "-c", script, **options)
+
+
+def wait_released(node):
+    wait_for(lambda: not node.volume("data").get("PublishStatus"), "Swarm to release the volume")
+    assert node.volume_mounts() == [] == status(node)["volumes"]
+    wait_for(lambda: not node.rig.loop_devices(), "the loop device to be detached")
+
+
+def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
     node = Docker(rig)
     node.install(DRIVER, package(node))
     node.init_swarm()
     node.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
-    node.create_service("writer", "data", WRITE_AND_STAY)
-    node("exec", node.wait_container("writer"), "touch", "/volume/file")
+    node.create_service("writer", "data", STAY)
+    container = node.wait_container("writer")
+    assert "uid=1000 gid=999" in shell(node, container, "id; echo first >/volume/log").stdout
+    before = node.volume_mounts()
+    assert {entry.fs_type for entry in before} == {"ext4"}
+
+    for victim in ("/opt/testplugin", "nssup", "nssup"):
+        starts = rig.plugin.starts
+        process.kill(pid_of(victim))
+        wait_healthy(node, starts + 1)
+        shell(node, container, f"echo {victim} >>/volume/log")
+        assert node.volume_mounts() == before
+    assert rig.plugin.methods("data").count("NodeStageVolume") == 1
+    assert "published at" in node.nssup("logs", "--docker-plugin", DRIVER).stdout
+    assert "testplugin: listening" in node.nssup("logs", "--docker-plugin", DRIVER).stdout
+
+    node.restart()
+    container = node.wait_container("writer", other_than=container)
+    shell(node, container, "echo dockerd >>/volume/log")
+    assert shell(node, container, "cat /volume/log").stdout.split() == [
+        "first", "/opt/testplugin", "nssup", "nssup", "dockerd"]
+    wait_healthy(node, rig.plugin.starts)
+    assert len(node.volume_mounts()) == len(before)
+    assert node.nssup("logs", "--docker-plugin", DRIVER).stdout.count("exiting for Docker") == 1
+
     node("service", "rm", "writer")
-    rig.plugin.wait_call("ControllerUnpublishVolume")
-    assert node.volume_mounts() == []
+    wait_released(node)
+    image, = rig.plugin.data_dir.glob("volumes/*/*.img")
+    run("e2fsck", "-fn", image)
+
+
+def test_draining_a_node_unmounts_before_the_other_attaches(rig):
+    first, second = Docker(rig, "node-1"), Docker(rig, "node-2", own_network=True)
+    run("ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns",
+        second.holder.pid)
+    for node, address in ((first, "10.9.9.1/24"), (second, "10.9.9.2/24")):
+        run(*node.enter, "sh", "-ec", f"ip address add {address} dev wire; ip link set wire up")
+        node.install(DRIVER, package(node))
+    first.init_swarm("10.9.9.1")
+    first.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
+    first.create_service("writer", "data", STAY)
+    shell(first, first.wait_container("writer"), "echo first >/volume/log")
+    second.join(first, "10.9.9.1")
+
+    with rig.plugin.gate("ControllerUnpublishVolume") as detach:
+        first("node", "update", "--availability", "drain", "node-1")
+        detach.wait()
+        assert first.volume_mounts() == second.volume_mounts() == []
+        wait_for(lambda: not rig.loop_devices(), "the loop device to be detached")
+    container = second.wait_container("writer")
+    assert shell(second, container, "touch /volume/file; cat /volume/log").stdout == "first\n"
+
+    # Swarm may ask too early; like a cloud's, this controller refuses until it has detached.
+    moved = next(call for call in rig.plugin.calls("ControllerPublishVolume")
+                 if (call.request.node_id, call.code) == ("node-2", "OK"))
+    assert rig.plugin.calls("NodeUnstageVolume")[0].ended < moved.started
+    assert first.volume_mounts() == [] != second.volume_mounts()
+
+
+def test_a_slow_first_format_ends_in_a_running_reader(rig):
+    """The plugin also never says that it is ready, which by itself turns Swarm's staging off."""
+    rig.plugin.quirk("not_ready")
+    node = Docker(rig)
+    node.install(DRIVER, package(node))
+    node.init_swarm()
+    node.create_volume("data", DRIVER, "--sharing", "readonly")
+
+    with rig.plugin.gate("NodeStageVolume", times=1):
+        node.create_service("reader", "data,readonly", STAY)
+        node.daemon.wait_log("DeadlineExceeded.*module=node/agent/csi")
+    container = node.wait_container("reader")
+    assert rig.plugin.methods("data").count("NodeStageVolume") == 1
+    failed = node("exec", "--user", "0", container, "touch", "/volume/file", status=1)
+    assert "Read-only file system" in failed.stderr
+    node("service", "rm", "reader")
+    wait_released(node)
+
+
+def test_upgrade_rollback_and_removal(rig):
+    node = Docker(rig)
+    registry = node.start_registry()
+    for version, group in (("1", "999"), ("2", "888")):
+        node("plugin", "create", f"{registry}/driver:{version}", package(node, "--fs-group", group))
+        node("plugin", "push", f"{registry}/driver:{version}")
+        node("plugin", "rm", f"{registry}/driver:{version}")
+    node("plugin", "install", "--grant-all-permissions", "--alias", DRIVER, f"{registry}/driver:1",
+         "NSSUP_MODE=2770")
+    node.init_swarm()
+    node.create_volume("data", DRIVER)
+    node.create_service("writer", "data", STAY)
+    container = node.wait_container("writer")
+    shell(node, container, "echo 1 >/volume/log")
+    home = node.plugin_dir(DRIVER)
+
+    def move_to(version):
+        starts = rig.plugin.starts
+        node("plugin", "disable", "--force", DRIVER)
+        assert "no nssup is running" in node.nssup("status", "--docker-plugin", DRIVER,
+                                                   status=1).stderr
+        node("plugin", "upgrade", "--grant-all-permissions", "--skip-remote-check", DRIVER,
+             f"{registry}/driver:{version}")
+        node("plugin", "enable", DRIVER)
+        wait_for(lambda: rig.plugin.starts > starts and status(node), "the new plugin")
+
+    def drain():
+        node("node", "update", "--availability", "drain", node.name)
+        wait_released(node)
+
+    def activate():
+        node("node", "update", "--availability", "active", node.name)
+        return node.wait_container("writer", other_than=container)
+
+    drain()
+    move_to("2")
+    container = activate()
+    assert shell(node, container, "stat -c '%a %g' /volume").stdout == "2770 888\n"
+
+    # A rollback under a running service, which keeps its mount while the node loses sight of it.
+    move_to("1")
+    assert [(volume["id"], volume["health"]) for volume in status(node)["volumes"]] == [
+        ("data", "missing")]
+    node.nssup("recover", "--docker-plugin", DRIVER, "data")
+    wait_healthy(node, rig.plugin.starts)
+    drain()
+    container = activate()
+    assert shell(node, container, "stat -c %g /volume; cat /volume/log").stdout == "999\n1\n"
+
+    drain()
+    node("plugin", "disable", DRIVER)
+    node("plugin", "rm", DRIVER)
+    assert not home.exists() and list(rig.plugin.data_dir.glob("volumes/*/*.img"))
+
+
+def test_an_image_brings_its_files_command_and_variables(rig):
+    node = Docker(rig)
+    image = node.import_image(
+        busybox_root(rig.dir / "image"), "-c", "ENV GREETING=hello LD_LIBRARY_PATH=/opt", "-c",
+        "WORKDIR /bin", "-c", 'ENTRYPOINT ["sh", "-c"]', "-c",
+        'CMD ["echo $GREETING from {node} in $PWD with $LD_LIBRARY_PATH and $0; sleep 3600"]')
+    node.install("one", node.package("--image", image), "args=more")
+    assert node("ps", "-aq").stdout == ""
+    wait_for(lambda: "hello from node-1 in /bin with /opt and more" in node.nssup(
+        "logs", "--docker-plugin", "one").stdout, "the image's command to run")
+
+    absent = node.nssup("status", "--docker-plugin", "two", status=1)
+    assert "cannot find the Docker plugin 'two'" in absent.stderr
+
+
+@pytest.mark.skipif(not build.peer("hostpathplugin"), reason="needs hostpathplugin in NSSUP_PEERS")
+def test_the_host_path_recipe(rig):
+    node = Docker(rig)
+    root = busybox_root(rig.dir / "image")
+    shutil.copy(build.peer("hostpathplugin"), root)
+    for name in ("mount", "umount"):
+        (root / "bin" / name).symlink_to("busybox")
+    data = rig.dir / "host-path"
+    data.mkdir()
+    node.install(DRIVER, node.package("host-path", "--image", node.import_image(root)),
+                 f"data.source={data}")
+    node.init_swarm()
+    node.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
+    node.create_service("writer", "data", STAY)
+    shell(node, node.wait_container("writer"), "echo hello >/volume/file")
+    node("service", "rm", "writer")
+    wait_released(node)
+    assert [file.read_text() for file in data.glob("*/file")] == ["hello\n"]

@@ -49,6 +49,8 @@ def ControllerPublishVolume(call):
     volume = call.existing_volume()
     if call.request.node_id not in (call.options.node_id, *call.options.other_nodes):
         raise Refusal("NOT_FOUND", f"node {call.request.node_id} does not exist")
+    if volume.facts["nodes"] not in ([], [call.request.node_id]):
+        raise Refusal("FAILED_PRECONDITION", f"volume {call.volume_id} is attached elsewhere")
     volume.save(nodes=[call.request.node_id])
     return {"publish_context": {"serial": volume.facts["serial"]}}
 

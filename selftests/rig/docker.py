@@ -53,7 +53,7 @@ def busybox_root(path):
         copy = path / ("bin/busybox" if file == busybox else file[1:])
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
-    for name in ("sh", "cat", "sleep", "touch"):
+    for name in ("sh", "cat", "id", "sleep", "stat", "touch"):
         (path / "bin" / name).symlink_to("busybox")
     return path
 
@@ -120,6 +120,17 @@ class Docker:
         self("swarm", "join", "--token", token, address)
         manager("save", "-o", self.dir / "image.tar", manager.image)
         self("load", "-i", self.dir / "image.tar")
+
+    def start_registry(self):
+        """Returns the address of a registry on this node's loopback."""
+        address = "127.0.0.1:5000"
+        config = self.dir / "registry.yaml"
+        config.write_text(json.dumps({
+            "version": 0.1, "http": {"addr": address},
+            "storage": {"filesystem": {"rootdirectory": str(self.dir / "registry")}}}))
+        self.rig.spawn(*self.enter, "docker-registry", "serve", config,
+                       env=self.env).wait_log("listening on")
+        return address
 
     def import_image(self, root, *options):
         """Returns the id, by which a service needs no registry."""

@@ -12,6 +12,7 @@
 #include "proto/grpc/channel.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/checkpoint/store.h"
+#include "supervisor/orchestrator/docker_plugin.h"
 #include "supervisor/serve/supervisor.h"
 #include "supervisor/volume/entries.h"
 
@@ -92,12 +93,33 @@ static json_t *ask_own(struct supervisor *s, const char *method, json_t *request
 	return outcome.answer;
 }
 
+/* Its paths mean nothing on the host, so no supervisor of our own can stand in for it. */
+static json_t *ask_docker_plugin(const char *plugin, const char *method, json_t *request,
+				 int64_t timeout_ms, struct err *e)
+{
+	char socket[PATH_MAX];
+
+	if (docker_plugin_path(plugin, SWARM_STATE_DIR "/" CONTROL_SOCKET, socket, e) < 0)
+		return NULL;
+
+	AUTO_FD int connection = grpc_socket_connect(socket, e);
+	if (connection >= 0)
+		return ask_over_socket(socket, method, request, timeout_ms, e);
+	err_fill(e, ERR_STATE, 0,
+		 "no nssup is running in the Docker plugin '%s'; enable it, or see 'nssup logs "
+		 "--docker-plugin %s'",
+		 plugin, plugin);
+	return NULL;
+}
+
 json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
 	    const char *method, json_t *request, struct err *e)
 {
 	struct supervisor_options options = { .plugin =
 						      mode == ASK_TO_ACT ? arguments->plugin : NULL,
 					      .only_look = mode == ASK_TO_LOOK };
+	int64_t timeout_ms =
+		strcmp(method, CONTROL_STATUS) == 0 ? settings->worker_timeout_ms : GRPC_NO_TIMEOUT;
 	int64_t started = clock_now_ms();
 	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
 	bool told = false;
@@ -106,6 +128,8 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 		(void)err_nomem(e);
 		return NULL;
 	}
+	if (settings->docker_plugin)
+		return ask_docker_plugin(settings->docker_plugin, method, request, timeout_ms, e);
 	snprintf(socket, sizeof socket, "%s/" CONTROL_SOCKET, settings->state_dir);
 	/* The lock's holder may be starting or stopping, or be a command like this one. */
 	for (;; usleep(LOCK_POLL_MS * 1000)) {
@@ -113,11 +137,7 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 		AUTO_FD int connection = grpc_socket_connect(socket, e);
 
 		if (connection >= 0)
-			return ask_over_socket(socket, method, request,
-					       strcmp(method, CONTROL_STATUS) == 0
-						       ? settings->worker_timeout_ms
-						       : GRPC_NO_TIMEOUT,
-					       e);
+			return ask_over_socket(socket, method, request, timeout_ms, e);
 
 		int locked = store_is_locked(settings->state_dir, e);
 		if (locked < 0)

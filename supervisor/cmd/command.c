@@ -35,6 +35,13 @@ const struct command commands[] = {
 		  "it. With no supervisor running, it uses --plugin-socket or starts PLUGIN;\n"
 		  "with neither, it does what needs no plugin and lists the rest.\n",
 	  .example = "nssup recover --dry-run" },
+	{ .name = "logs",
+	  .scope = FOR_LOGS,
+	  .run = command_logs,
+	  .usage = "[options]",
+	  .summary = "print what nssup and its plugin have logged to --log-file",
+	  .details = "A plugin made by 'nssup package swarm' keeps such a file.\n",
+	  .example = "nssup logs --docker-plugin rbd" },
 	{ .name = "volume",
 	  .scope = FOR_VOLUME,
 	  .run = command_volume,
@@ -106,7 +113,15 @@ const struct command commands[] = {
 	  .plugin = PLUGIN_OPTIONAL,
 	  .usage = "TARGET [ARG...] [options] [-- PLUGIN [ARG...]]",
 	  .summary = "write what an orchestrator needs to run a driver under nssup",
-	  .details = "The options of 'nssup run' become the settings of what is written.\n",
+	  .details =
+		  "  swarm [RECIPE]  a directory for 'docker plugin create', from --image or\n"
+		  "                  --rootfs; RECIPE is ceph-rbd, cephfs, host-path, nfs, smb\n"
+		  "                  or a file\n"
+		  "  kubernetes      what runs a node plugin in a cluster\n"
+		  "  nomad           a job that runs a node plugin\n"
+		  "  oci BUNDLE      the hook and the confinement, in an OCI bundle's config.json\n"
+		  "  bundle          nssup itself, in a form that runs in any image\n\n"
+		  "The options of 'nssup run' become the settings of what is written.\n",
 	  .example = "nssup package swarm --image my-driver:1.0 --output plugin -- /driver" },
 	{ .name = NULL },
 };

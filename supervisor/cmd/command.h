@@ -46,6 +46,7 @@ extern const struct command commands[];
 command_fn command_doctor;
 command_fn command_flexvolume;
 command_fn command_hook;
+command_fn command_logs;
 command_fn command_own;
 command_fn command_package;
 command_fn command_prepare;

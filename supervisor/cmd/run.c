@@ -2,6 +2,8 @@
 
 #include "nsutil/log.h"
 #include "supervisor/cmd/command.h"
+#include "supervisor/orchestrator/false_start.h"
+#include "supervisor/serve/logbook.h"
 #include "supervisor/serve/supervisor.h"
 
 /* A manifest's "--endpoint=$(CSI_ENDPOINT)" is expanded before nssup sees it. Such a plugin would
@@ -23,6 +25,13 @@ int command_run(const struct settings *settings, const struct arguments *argumen
 		return err_set(e, ERR_INVALID, 0,
 			       "no plugin to start; give its command line after '--', or --pid and "
 			       "--plugin-socket for one that runs in a container");
+	if (settings->log_file && logbook_start(settings->log_file, e) < 0)
+		log_warn("going on without --log-file: %s", e->msg);
+	if (false_start_is_due(settings->state_dir)) {
+		log_info("exiting for Docker to start the plugin again: just after a stop, its "
+			 "mounts may not reach the host");
+		return 1;
+	}
 	if (!settings->listen)
 		return err_set(e, ERR_INVALID, 0,
 			       "no socket to serve; give --listen, or set CSI_ENDPOINT");

@@ -22,6 +22,7 @@ enum option_scope {
 	FOR_OWN = 1 << 4,
 	FOR_PREPARE = 1 << 12,
 	FOR_HOOK = 1 << 13,
+	FOR_LOGS = 1 << 10,
 	FOR_DOCTOR = 1 << 14,
 	FOR_FLEXVOLUME = 1 << 15,
 	FOR_PACKAGE = 1 << 5
@@ -94,7 +95,9 @@ struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 	char *config;
 	enum log_level log_level;
 	enum log_format log_format;
+	char *log_file;
 	char *state_dir;
+	char *docker_plugin;
 	bool json;
 	bool dry_run;
 

@@ -28,6 +28,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.staging_roots = { { .path = "/data/staged" } },
 		.target_roots = { { .path = SWARM_TARGET_ROOT } },
 		.haven = SWARM_HAVEN,
+		.fragile_mount = DOCKER_PROPAGATED_MOUNT,
 		.must_propagate = true,
 		.propagation_remedy = swarm_remedy,
 		.deletes_socket_dir = true,

@@ -16,8 +16,11 @@ enum {
 	PRESET_MAX_ROOTS = 2
 };
 
+#define DOCKER_PROPAGATED_MOUNT "propagated-mount"
 #define SWARM_TARGET_ROOT "/data/published"
 #define SWARM_HAVEN ".nssup"
+#define SWARM_STATE_DIR SWARM_TARGET_ROOT "/" SWARM_HAVEN "/state"
+#define SWARM_LOG_FILE SWARM_TARGET_ROOT "/" SWARM_HAVEN "/log"
 
 struct preset_root {
 	const char *path;
@@ -35,6 +38,8 @@ struct preset {
 	/* Only its first target root outlasts the plugin's container. This names a directory in it
 	 * for nssup's own use (haven.h); NULL if there is no need. */
 	const char *haven;
+	/* The name on the host of a target root that a restart may cut off (false_start.h). */
+	const char *fragile_mount;
 	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
 	const char *propagation_remedy;
 	/* The plugin runs in a container, and mounts under target roots must reach the host. */

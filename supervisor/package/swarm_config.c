@@ -18,7 +18,8 @@ const char *swarm_fixed_option(const char *name)
 	} fixed[] = {
 		{ "orchestrator", "swarm" },
 		{ "listen", "/run/docker/plugins/" SOCKET_NAME },
-		{ "state-dir", SWARM_TARGET_ROOT "/" SWARM_HAVEN "/state" },
+		{ "state-dir", SWARM_STATE_DIR },
+		{ "log-file", SWARM_LOG_FILE },
 		/* An upgrade keeps the old variables, so the package's options are in a file. */
 		{ "config", "/" SWARM_BUNDLE_DIR "/" SWARM_OPTIONS_FILE },
 	};

@@ -8,6 +8,7 @@
 #include "policy/modules.h"
 #include "supervisor/enter/socket.h"
 #include "supervisor/heal/watch.h"
+#include "supervisor/orchestrator/false_start.h"
 #include "supervisor/plugin/signals.h"
 #include "supervisor/serve/self.h"
 
@@ -47,6 +48,7 @@ static void on_signal(void *arg, int number)
 	} else if (!stop_has_begun(s->stop)) {
 		log_info("stopping on signal %d (%s)", number, strsignal(number));
 		s->stop_signal = number;
+		false_start_note_stop(s->node);
 		supervisor_stop(s);
 	}
 }
