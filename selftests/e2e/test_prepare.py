@@ -10,6 +10,7 @@ import pytest
 
 from selftests.rig import build, mounts, process
 from selftests.rig.outside import ROOTS, SHIFT, TARGETS, Plain
+from selftests.rig.wait import wait_for
 
 
 def running(rig, *command, name="plugin"):
@@ -210,11 +211,18 @@ def test_commands_judge_volumes_only_from_the_right_place(rig):
     assert mounts.at(container.on_host(TARGETS / "own"))
 
 
-def test_run_ends_with_its_container(rig):
-    container = Plain(rig)
-    container.write(*container.plugin_command()).launch()
-    server = serve(container)
-    volume = container.csi.up(container.csi.create())
-    container.kill()
+def test_run_ends_with_its_container_and_the_next_can_recover(rig):
+    first, second = Plain(rig, "first"), Plain(rig, "second")
+    first.write(*first.plugin_command()).launch()
+    server = serve(first)
+    volume = first.csi.up(first.csi.create())
+    first.kill()
     assert server.wait() == 0 and "the container has ended" in server.log
-    assert mounts.at(container.on_host(volume.target)) and not rig.socket.exists()
+    assert mounts.at(first.on_host(volume.target)) and not rig.socket.exists()
+    mounts.unmount_below(first.host)
+
+    second.write(*second.plugin_command()).launch()
+    prepare(second, *second.share)
+    wait_for(lambda: process.accepts(second.socket), "the plugin to listen")
+    rig.nssup("recover", "--pid", second.pid, "--plugin-socket", second.socket, volume.id)
+    assert mounts.at(second.on_host(volume.target))

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "nsutil/container.h"
+#include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "supervisor/enter/prepare.h"
 #include "supervisor/enter/share.h"
@@ -67,6 +68,19 @@ static const char *text_in(json_t *config, const char *section, const char *key)
 	return text ? text : "";
 }
 
+/* Without a rootfsPropagation, runc changes nothing after the pivot, and crun makes all private. */
+static bool keeps_propagation(const struct mntns *ns, const char *propagation)
+{
+	static const char runc[] = "runc:[";
+	struct err ignored;
+
+	if (*propagation)
+		return strcmp(propagation, "rshared") == 0 || strcmp(propagation, "shared") == 0;
+
+	AUTO_FREE char *name = file_read(ns->process_fd, "comm", 64, NULL, &ignored);
+	return name && strncmp(name, runc, strlen(runc)) == 0;
+}
+
 int hook_open_container(struct hook *hook, struct err *e)
 {
 	const struct oci_state *state = &hook->state;
@@ -96,8 +110,7 @@ int hook_open_container(struct hook *hook, struct err *e)
 		return err_set(e, ERR_STATE, 0, "the root of process %d is not '%s'", state->pid,
 			       rootfs);
 	hook->pivoted = pivoted;
-	hook->unsettled = !pivoted && strcmp(propagation, "rshared") != 0 &&
-			  strcmp(propagation, "shared") != 0;
+	hook->unsettled = !pivoted && !keeps_propagation(&hook->ns, propagation);
 	return 0;
 }
 
