@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <string.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 void fd_close(int *fd)
@@ -98,4 +100,45 @@ void fd_close_others(const int *keep, size_t count)
 			return;
 		first = next + 1;
 	}
+}
+
+union one_descriptor {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(sizeof(int))];
+};
+
+/* CMSG_SPACE() would let a second descriptor in. */
+static struct msghdr message_with(struct iovec *bytes, union one_descriptor *control)
+{
+	return (struct msghdr){ .msg_iov = bytes,
+				.msg_iovlen = 1,
+				.msg_control = control,
+				.msg_controllen = CMSG_LEN(sizeof(int)) };
+}
+
+int fd_send(int socket, int fd)
+{
+	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof fd),
+						     .cmsg_level = SOL_SOCKET,
+						     .cmsg_type = SCM_RIGHTS } };
+	struct iovec byte = { "", 1 };
+	struct msghdr message = message_with(&byte, &control);
+
+	memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+}
+
+ssize_t fd_receive(int socket, void *data, size_t size, int *fd)
+{
+	union one_descriptor control = { 0 };
+	struct iovec bytes = { data, size };
+	struct msghdr message = message_with(&bytes, &control);
+	ssize_t count = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+
+	if (count >= 0 && control.header.cmsg_level == SOL_SOCKET &&
+	    control.header.cmsg_type == SCM_RIGHTS) {
+		fd_close(fd);
+		memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
+	}
+	return count;
 }

@@ -71,6 +71,11 @@ const char *path_last_name(const char *path)
 	return path + path_parent_length(path, strlen(path)) + 1;
 }
 
+bool path_join(char out[PATH_MAX], const char *dir, const char *below)
+{
+	return snprintf(out, PATH_MAX, "%s%s", dir[1] || !*below ? dir : "", below) < PATH_MAX;
+}
+
 int path_resolve(char out[PATH_MAX], const char *path, struct err *e)
 {
 	char head[PATH_MAX], resolved[PATH_MAX], joined[2 * PATH_MAX];

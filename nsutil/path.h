@@ -23,6 +23,9 @@ bool path_overlaps(const char *a, const char *b);
 size_t path_parent_length(const char *path, size_t length);
 const char *path_last_name(const char *path);
 
+/* The inverse of path_below(). False if the result is too long. */
+bool path_join(char out[PATH_MAX], const char *dir, const char *below);
+
 /* Like realpath(), but the end of the path need not exist. */
 int path_resolve(char out[PATH_MAX], const char *path, struct err *e);
 

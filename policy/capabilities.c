@@ -43,6 +43,16 @@ static int read_holdings(struct holdings *held, struct err *e)
 	return 0;
 }
 
+int capabilities_held(uint64_t *permitted, struct err *e)
+{
+	struct holdings held;
+
+	if (read_holdings(&held, e) < 0)
+		return -1;
+	*permitted = held.permitted;
+	return 0;
+}
+
 static void log_missing(uint64_t missing)
 {
 	char names[1024] = "";

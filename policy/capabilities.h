@@ -20,5 +20,8 @@ struct capability_plan {
 /* Plans to keep those of `granted` that this process holds, and logs what falls short. */
 int capabilities_plan(uint64_t granted, struct capability_plan *plan, struct err *e);
 
+/* This process's permitted set. */
+int capabilities_held(uint64_t *permitted, struct err *e);
+
 /* Never allocates. */
 int capabilities_apply(const struct capability_plan *plan, struct err *e);

@@ -8,6 +8,7 @@
 
 #include "nsutil/yaml.h"
 #include "policy/builtin.h"
+#include "policy/names.h"
 #include "policy/rules.h"
 #include "policy/schema.h"
 
@@ -17,7 +18,7 @@ struct source {
 	const struct builtin_profile *builtin; /* NULL for a file on disk */
 	dev_t device;
 	ino_t inode;
-	const struct yaml_node *description, *extends, *capabilities, *syscalls, *modules;
+	const struct yaml_node *description, *extends, *broker, *capabilities, *syscalls, *modules;
 };
 
 struct chain {
@@ -103,7 +104,8 @@ static int read_outline(struct source *source, struct err *e)
 	const struct schema_key keys[] = {
 		{ "version", &version },           { "description", &source->description },
 		{ "extends", &source->extends },   { "capabilities", &source->capabilities },
-		{ "syscalls", &source->syscalls }, { "modules", &source->modules },
+		{ "syscalls", &source->syscalls }, { "broker", &source->broker },
+		{ "modules", &source->modules },
 	};
 
 	if (source->root->kind != YAML_KIND_MAP)
@@ -148,17 +150,40 @@ static int chain_read(struct chain *chain, const char *name, struct err *e)
 	}
 }
 
+/* With one of these a plugin could mount by itself, or choose what the broker takes a path for. */
+static int check_broker(const struct profile *profile, struct err *e)
+{
+	static const char *const rivals[] = { "CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_PTRACE" };
+
+	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(rivals); i++) {
+		const struct profile_rule *rule =
+			profile->capabilities[names_capability_number(rivals[i])];
+
+		if (rule && rule->allow)
+			return err_set(e, ERR_INVALID, 0,
+				       "%s: %s would get round the mount broker; deny it, or set "
+				       "'broker: false'",
+				       rule->origin, rivals[i]);
+	}
+	return 0;
+}
+
 static int resolve(struct profile *profile, const struct chain *chain, struct err *e)
 {
 	profile->other_syscalls = &nothing_allowed;
 	for (unsigned depth = chain->count; depth-- > 0;) {
 		const struct source *source = &chain->sources[depth];
 
+		if (!source->builtin && !(profile->files[depth] = strdup(source->root->file)))
+			return err_nomem(e);
 		if (rules_read_capabilities(profile, source->capabilities, depth, e) < 0 ||
+		    rules_read_broker(profile, source->broker, depth, e) < 0 ||
 		    rules_read_syscalls(profile, source->syscalls, depth, e) < 0 ||
 		    rules_read_modules(profile, source->modules, depth, e) < 0)
 			return -1;
 	}
+	if (check_broker(profile, e) < 0)
+		return -1;
 	return schema_text(chain->sources[0].description, &profile->description, e);
 }
 

@@ -68,6 +68,20 @@ int names_syscall_number(uint32_t arch, const char *name)
 	return recent && (!recent->only_arch || recent->only_arch == arch) ? recent->number : -1;
 }
 
+bool names_syscall_name(int number, char *name, size_t size)
+{
+	uint32_t arch = seccomp_arch_native();
+	AUTO_FREE char *known = number < 0 ? NULL : seccomp_syscall_resolve_num_arch(arch, number);
+	const char *found = known;
+
+	for (size_t i = 0; !found && number >= 0 && i < ARRAY_SIZE(recent_syscalls); i++)
+		if (recent_syscalls[i].number == number &&
+		    (recent_syscalls[i].only_arch ?: arch) == arch)
+			found = recent_syscalls[i].name;
+	snprintf(name, size, "%s", found ?: "");
+	return found;
+}
+
 int names_capability_number(const char *name)
 {
 	char full[40];

@@ -15,7 +15,10 @@ void profile_free(struct profile *profile)
 		free(rule->origin);
 		free(rule);
 	}
+	profile_drop_grants(profile);
 	free(profile->syscalls);
+	for (size_t i = 0; i < ARRAY_SIZE(profile->files); i++)
+		free(profile->files[i]);
 	free(profile->description);
 	free(profile->name);
 	free(profile);
@@ -79,12 +82,57 @@ int profile_set_syscall(struct profile *profile, const char *name, const struct 
 	return 0;
 }
 
+bool profile_pack_grants(const struct profile *profile, struct grants *grants)
+{
+	*grants = (struct grants){ 0 };
+	for (const struct profile_grant *grant = profile->grants; grant; grant = grant->next)
+		if (grant->rule->allow && !grants_add(grants, grant->kind, grant->name))
+			return false;
+	return true;
+}
+
+static bool is_grant(const struct profile_grant *grant, enum grant_kind kind, const char *name)
+{
+	return grant->kind == kind && strcmp(grant->name, name) == 0;
+}
+
+const struct profile_rule *profile_grant_rule(const struct profile *profile, enum grant_kind kind,
+					      const char *name)
+{
+	for (const struct profile_grant *grant = profile->grants; grant; grant = grant->next)
+		if (is_grant(grant, kind, name))
+			return grant->rule;
+	return NULL;
+}
+
+int profile_set_grant(struct profile *profile, enum grant_kind kind, const char *name,
+		      const struct profile_rule *rule)
+{
+	struct profile_grant **slot = &profile->grants;
+	size_t size = strlen(name) + 1;
+
+	while (*slot && !is_grant(*slot, kind, name))
+		slot = &(*slot)->next;
+	if (!*slot && !(*slot = calloc(1, sizeof(**slot) + size)))
+		return -1;
+	(*slot)->kind = kind;
+	(*slot)->rule = rule;
+	memcpy((*slot)->name, name, size);
+	return 0;
+}
+
+void profile_drop_grants(struct profile *profile)
+{
+	for (struct profile_grant *grant; (grant = profile->grants); free(grant))
+		profile->grants = grant->next;
+}
+
 bool profile_filters_syscalls(const struct profile *profile)
 {
 	for (size_t i = 0; i < profile->syscall_count; i++)
 		if (!profile_rule_always_allows(profile->syscalls[i].rule))
 			return true;
-	return !profile->other_syscalls->allow;
+	return !profile->other_syscalls->allow || profile->brokered;
 }
 
 bool profile_confines(const struct profile *profile)

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "nsutil/err.h"
+#include "policy/grants.h"
 
 #define PROFILE_DEFAULT "default"
 
@@ -50,9 +51,18 @@ struct profile_module {
 	const struct profile_rule *rule;
 };
 
+/* One name under `broker`. Its rule allows it, or takes an inherited grant back. */
+struct profile_grant {
+	enum grant_kind kind;
+	const struct profile_rule *rule;
+	struct profile_grant *next;
+	char name[];
+};
+
 struct profile {
-	char *name;        /* as given to profile_load() */
-	char *description; /* or NULL */
+	char *name;                     /* as given to profile_load() */
+	char *description;              /* or NULL */
+	char *files[PROFILE_MAX_FILES]; /* by depth; NULL for one that is built in */
 
 	/* By capability number: the rule that decides it. NULL is a refusal too. */
 	const struct profile_rule *capabilities[PROFILE_CAPABILITY_COUNT];
@@ -66,6 +76,11 @@ struct profile {
 	/* For modules.h, each once, inherited ones first. With any, nssup needs CAP_SYS_MODULE. */
 	struct profile_module modules[PROFILE_MAX_MODULES];
 	size_t module_count;
+
+	/* The plugin's mounts go through the broker, and it runs behind the shield. */
+	bool brokered;
+	bool hotplug;                 /* its /dev shows devices that appear later */
+	struct profile_grant *grants; /* each once, inherited ones first */
 
 	struct profile_rule *rules; /* owns them */
 };
@@ -88,6 +103,15 @@ uint64_t profile_capability_mask(const struct profile *profile);
 const struct profile_rule *profile_syscall_rule(const struct profile *profile, const char *name);
 /* Makes `rule` decide that call, whose name must fit. Returns 0, or -1 if out of memory. */
 int profile_set_syscall(struct profile *profile, const char *name, const struct profile_rule *rule);
+/* The grants that are in force. False if they do not fit, which profile_load() has ruled out. */
+bool profile_pack_grants(const struct profile *profile, struct grants *grants);
+/* The rule that decides that name, or NULL. */
+const struct profile_rule *profile_grant_rule(const struct profile *profile, enum grant_kind kind,
+					      const char *name);
+/* Makes `rule` decide it. Returns 0, or -1 if out of memory. */
+int profile_set_grant(struct profile *profile, enum grant_kind kind, const char *name,
+		      const struct profile_rule *rule);
+void profile_drop_grants(struct profile *profile);
 /* False if every system call is allowed, so that no filter is needed. */
 bool profile_filters_syscalls(const struct profile *profile);
 /* True if the profile takes anything away. Such a profile also means no_new_privs. */

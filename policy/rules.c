@@ -12,12 +12,13 @@ enum {
 	LAST_SYSCALL_ARG = 5
 };
 
-/* What differs between the two lists. */
+/* What differs between the lists. */
 struct section {
 	bool takes_answers; /* the keys `when` and `errno` */
 	void (*decide_all)(struct profile *profile, const struct profile_rule *rule);
 	int (*decide_one)(struct profile *profile, const struct profile_rule *rule,
 			  const struct yaml_node *name, struct err *e);
+	enum grant_kind grant; /* for a list under `broker`, which has neither function */
 };
 
 /* A file may overrule what it inherits, and its own `all`, but may not contradict itself. */
@@ -68,6 +69,31 @@ static int decide_syscall(struct profile *profile, const struct profile_rule *ru
 	if (check_first_mention(profile_syscall_rule(profile, lower), rule, name, e) < 0)
 		return -1;
 	return profile_set_syscall(profile, lower, rule) < 0 ? err_nomem(e) : 0;
+}
+
+static int decide_grant(struct profile *profile, enum grant_kind kind,
+			const struct profile_rule *rule, const struct yaml_node *name,
+			struct err *e)
+{
+	struct grants packed;
+	char text[PATH_MAX];
+
+	if (grants_spell(kind, name->text, text, e) < 0)
+		return yaml_wrap(e, name);
+
+	const struct profile_rule *earlier = profile_grant_rule(profile, kind, text);
+	if (check_first_mention(earlier, rule, name, e) < 0)
+		return -1;
+	if (!earlier && !rule->allow)
+		return yaml_fail(
+			e, name,
+			"'deny' takes back an inherited grant, and there is none of '%.64s'", text);
+	if (profile_set_grant(profile, kind, text, rule) < 0)
+		return err_nomem(e);
+	if (!profile_pack_grants(profile, &packed))
+		return yaml_fail(e, name, "the names under 'broker' take more than %d bytes",
+				 GRANTS_SIZE);
+	return 0;
 }
 
 static int read_condition(const struct yaml_node *map, struct profile_condition *when,
@@ -138,7 +164,10 @@ static int decide_names(struct profile *profile, const struct section *section,
 		if (name->kind != YAML_KIND_TEXT)
 			return yaml_fail(e, name, "'%s' takes a name or a list of names",
 					 names->key);
-		if (!is_all(name)) {
+		if (!section->decide_one) {
+			if (decide_grant(profile, section->grant, rule, name, e) < 0)
+				return -1;
+		} else if (!is_all(name)) {
 			if (section->decide_one(profile, rule, name, e) < 0)
 				return -1;
 		} else if (first_rule && names->count <= 1) {
@@ -214,10 +243,41 @@ static int read_list(struct profile *profile, const struct section *section,
 	return 0;
 }
 
+int rules_read_broker(struct profile *profile, const struct yaml_node *map, unsigned depth,
+		      struct err *e)
+{
+	const struct yaml_node *lists[GRANT_KIND_COUNT], *hotplug;
+	struct schema_key keys[GRANT_KIND_COUNT + 1] = { [GRANT_KIND_COUNT] = { "hotplug",
+										&hotplug } };
+
+	if (!map)
+		return 0;
+	if (map->kind != YAML_KIND_MAP) {
+		if (schema_flag(map, &profile->brokered, e) < 0)
+			return err_hint(e, "it may also be a map of grants");
+		if (!profile->brokered)
+			profile_drop_grants(profile);
+		return 0;
+	}
+
+	profile->brokered = true;
+	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
+		keys[kind] = (struct schema_key){ grant_keys[kind], &lists[kind] };
+	if (schema_members(map, keys, ARRAY_SIZE(keys), e) < 0 ||
+	    (hotplug && schema_flag(hotplug, &profile->hotplug, e) < 0))
+		return -1;
+	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
+		if (read_list(profile, &(struct section){ .grant = kind }, lists[kind], depth, e) <
+		    0)
+			return -1;
+	return 0;
+}
+
 int rules_read_capabilities(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			    struct err *e)
 {
-	static const struct section section = { false, decide_all_capabilities, decide_capability };
+	static const struct section section = { .decide_all = decide_all_capabilities,
+						.decide_one = decide_capability };
 
 	return read_list(profile, &section, list, depth, e);
 }
@@ -225,7 +285,9 @@ int rules_read_capabilities(struct profile *profile, const struct yaml_node *lis
 int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			struct err *e)
 {
-	static const struct section section = { true, decide_all_syscalls, decide_syscall };
+	static const struct section section = { .takes_answers = true,
+						.decide_all = decide_all_syscalls,
+						.decide_one = decide_syscall };
 
 	return read_list(profile, &section, list, depth, e);
 }

@@ -9,6 +9,8 @@
 
 int rules_read_capabilities(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			    struct err *e);
+int rules_read_broker(struct profile *profile, const struct yaml_node *map, unsigned depth,
+		      struct err *e);
 int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			struct err *e);
 int rules_read_modules(struct profile *profile, const struct yaml_node *list, unsigned depth,

@@ -61,6 +61,16 @@ int schema_number(const struct yaml_node *member, uint64_t max, uint64_t *value,
 	return 0;
 }
 
+int schema_flag(const struct yaml_node *member, bool *value, struct err *e)
+{
+	const char *text = member->text ?: "";
+
+	*value = strcasecmp(text, "true") == 0;
+	if (!*value && strcasecmp(text, "false") != 0)
+		return yaml_fail(e, member, "'%s' must be true or false", member->key);
+	return 0;
+}
+
 int schema_text(const struct yaml_node *member, char **copy, struct err *e)
 {
 	if (!member || member->kind == YAML_KIND_NULL)

@@ -1,6 +1,7 @@
 /* schema.h: the shapes of YAML that every part of a profile shares. Errors name file and line. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "nsutil/err.h"
@@ -18,6 +19,9 @@ int schema_members(const struct yaml_node *map, const struct schema_key *keys, s
 
 /* Reads a member that is a decimal or 0x number, at most `max`. */
 int schema_number(const struct yaml_node *member, uint64_t max, uint64_t *value, struct err *e);
+
+/* Reads a member that is true or false. */
+int schema_flag(const struct yaml_node *member, bool *value, struct err *e);
 
 /* Copies a member that is text to *copy, which the caller frees. A blank one leaves it alone. */
 int schema_text(const struct yaml_node *member, char **copy, struct err *e);

@@ -317,10 +317,8 @@ static unsigned tagged_number(const char *tags, const char *name)
 	return tag ? (unsigned)strtoul(tag + strlen(name), NULL, 10) : 0;
 }
 
-bool mount_table_place(const struct mount_table *table, const char *path, struct mount_place *place)
+static bool fill_place(const struct entry *entry, struct mount_place *place)
 {
-	const struct entry *entry = resolve(table, path);
-
 	if (!entry)
 		return false;
 
@@ -329,6 +327,7 @@ bool mount_table_place(const struct mount_table *table, const char *path, struct
 	place->root = mnt_fs_get_root(entry->fs);
 	place->peer_group = tagged_number(tags, "shared:");
 	place->master = tagged_number(tags, "master:");
+	place->no_devices = strstr(mnt_fs_get_vfs_options(entry->fs) ?: "", "nodev");
 	describe(entry, &place->layer);
 	return true;
 }
@@ -345,26 +344,32 @@ bool mount_table_has_group(const struct mount_table *table, unsigned group)
 	return false;
 }
 
-static bool join(char out[PATH_MAX], const char *dir, const char *below)
-{
-	return snprintf(out, PATH_MAX, "%s%s", dir[1] || !*below ? dir : "", below) < PATH_MAX;
-}
-
 bool mount_table_find_same(const struct mount_table *table, const char *path,
 			   const struct mount_table *other, char out[PATH_MAX])
 {
 	const struct entry *holder = resolve(table, path);
 	char within[PATH_MAX];
 
-	if (!holder || !join(within, mnt_fs_get_root(holder->fs), path_below(holder->point, path)))
+	if (!holder ||
+	    !path_join(within, mnt_fs_get_root(holder->fs), path_below(holder->point, path)))
 		return false;
 	for (const struct entry *entry = other->entries; entry < other->entries + other->count;
 	     entry++) {
 		const char *below = path_below(mnt_fs_get_root(entry->fs), within);
 
 		if (below && mnt_fs_get_devno(entry->fs) == mnt_fs_get_devno(holder->fs) &&
-		    join(out, entry->point, below) && resolve(other, out) == entry)
+		    path_join(out, entry->point, below) && resolve(other, out) == entry)
 			return true;
 	}
 	return false;
+}
+
+bool mount_table_place(const struct mount_table *table, const char *path, struct mount_place *place)
+{
+	return fill_place(resolve(table, path), place);
+}
+
+bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place)
+{
+	return fill_place(index < table->count ? &table->entries[index] : NULL, place);
 }

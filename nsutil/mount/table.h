@@ -26,11 +26,15 @@ struct mount_place {
 	struct mount_layer layer;
 	unsigned peer_group; /* 0 unless it is shared */
 	unsigned master;     /* 0 unless it is a slave */
+	bool no_devices;
 };
 
 /* False in a chroot whose own mount the table does not list. */
 bool mount_table_place(const struct mount_table *table, const char *path,
 		       struct mount_place *place);
+
+/* Every mount by number, hidden ones too, in no order. False past the last. */
+bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place);
 
 /* Calls `visit` for each mount point strictly beneath `dir`, but not for those inside them.
  * Returns how many there are. `visit` may be NULL. */

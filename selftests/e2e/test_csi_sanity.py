@@ -41,6 +41,18 @@ def test_same_results_behind_nssup_as_direct(rig, options):
     assert rig.mounts() == []
 
 
+def test_same_results_under_strict_as_unconfined(rig):
+    found = {}
+    for name, profile in (("unconfined", "unconfined"),
+                          ("strict", rig.profile(directories=[rig.dir / "strict"]))):
+        rig.start("--profile", profile, command=host_path(rig, name, "{endpoint}", []))
+        found[name] = results(rig, name)
+        assert "refused the plugin" not in rig.server.log
+        rig.server.stop()
+    assert found["strict"] == found["unconfined"]
+    assert list(found["strict"].values()).count("passed") >= 50
+
+
 @pytest.mark.parametrize("start", ["start_plugin", "start"], ids=["direct", "behind_nssup"])
 def test_the_test_plugin_conforms(rig, start):
     getattr(rig, start)()

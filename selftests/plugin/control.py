@@ -10,6 +10,7 @@ import os
 import signal
 import time
 
+from .attempt import attempt
 from .errors import Refusal
 
 # Habits of real plugins, and the methods that they change.
@@ -61,6 +62,8 @@ class Control:
                 continue
             if rule["action"] == "gate":
                 self._wait_at_gate(rule["name"])
+            elif rule["action"] == "attempt":
+                raise Refusal("ABORTED", json.dumps(attempt(rule["code"])))
             elif rule["action"] == "fail":
                 raise Refusal(rule["code"], rule["message"])
             elif rule["status"] is None:

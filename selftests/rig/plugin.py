@@ -10,6 +10,7 @@ import fcntl
 import itertools
 import json
 import pathlib
+import textwrap
 
 from ..plugin.control import QUIRKS
 from ..plugin.csi import METHODS
@@ -173,6 +174,22 @@ class Plugin:
         """Dies by SIGKILL, or exits with `status`."""
         return self._write(Rule(self._new_path()), "crash", [method], volume, times, when=when,
                            status=status)
+
+    def attempt(self, client, code, wait=True):
+        """Has the plugin run Python code, as plugin/attempt.py describes, and returns the result.
+
+        With wait=False it returns a function that waits for the result.
+        """
+        name = f"attempt-{next(self.numbers)}"
+        self._write(Rule(self._new_path()), "attempt", ["NodeGetVolumeStats"], name, 1,
+                    when="before", code=textwrap.dedent(code))
+        call = client.stats(client.volume(name), wait=False)
+
+        def result():
+            assert call.code().name == "ABORTED", call.details()
+            return json.loads(call.details())
+
+        return result() if wait else result
 
     def lie(self, method, volume=None, times=1):
         """Says OK and does nothing."""

@@ -54,6 +54,8 @@ class Rig:
         self.server = None  # the latest start() or start_plugin()
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             os.environ[name] = f"{os.environ.get(name, '')}:log_path={self.logs}/sanitizer"
+        if "NSSUP_TEST_PROFILE" in os.environ:
+            os.environ["NSSUP_PROFILE"] = str(self.profile(os.environ["NSSUP_TEST_PROFILE"]))
 
     def __enter__(self):
         return self
@@ -82,6 +84,18 @@ class Rig:
         server = FaultServer()
         os.environ["NSSUP_FAULT_SOCKET"] = server.name
         return server
+
+    def profile(self, extends="strict", directories=(), **broker):
+        """Writes a brokered profile that lets the test plugin bind its volumes; returns its path.
+
+        `directories` are more data directories, and the keywords other lists of grants.
+        """
+        broker["directories"] = [self.plugin.data_dir, *directories]
+        lists = {key: [{"allow": list(map(str, names)), "reason": "the test needs it"}]
+                 if isinstance(names, list) else names for key, names in broker.items()}
+        path = self.dir / f"profile-{uuid.uuid4().hex[:8]}.yaml"
+        path.write_text(json.dumps({"version": 1, "extends": extends, "broker": lists}))
+        return path
 
     def client(self, socket=None, **options):
         self.clients.append(

@@ -14,7 +14,7 @@ static json_t *export_rules(const char *rules, struct err *e)
 	if (!profile)
 		fail_msg("%s", e->msg);
 
-	json_t *seccomp = export_seccomp(profile, e);
+	json_t *seccomp = export_seccomp(profile, "/listener", e);
 	profile_free(profile);
 	return seccomp;
 }

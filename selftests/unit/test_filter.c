@@ -1,5 +1,6 @@
 /* Runs filters in an interpreter, so that both architectures are tested on either. */
 #include <linux/audit.h>
+#include <linux/fs.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <seccomp.h>
@@ -82,7 +83,7 @@ static struct sock_fprog compile(const struct profile *profile, uint32_t arch)
 	struct err e;
 
 	assert_non_null(profile);
-	assert_int_equal(filter_compile(profile, arch, &program, &e), 0);
+	assert_int_equal(filter_compile(profile, arch, FILTER_SILENT, &program, &e), 0);
 	return program;
 }
 
@@ -243,9 +244,55 @@ static void random_profiles_agree_with_libseccomp(void **state)
 		compare_with_libseccomp(arches[round % ARRAY_SIZE(arches)]);
 }
 
+static void test_what_goes_to_the_listener(void **state)
+{
+	(void)state;
+	struct err e;
+	struct profile *profile = profile_load("strict", &e);
+
+	assert_non_null(profile);
+	for (size_t i = 0; i < ARRAY_SIZE(arches); i++) {
+		const struct {
+			const char *name;
+			uint64_t second_argument;
+			uint32_t action;
+		} cases[] = {
+			{ "mount", 0, SECCOMP_RET_USER_NOTIF },
+			{ "umount2", 0, SECCOMP_RET_USER_NOTIF },
+			{ "ioctl", FITRIM, SECCOMP_RET_USER_NOTIF },
+			{ "ioctl", FIFREEZE | UINT64_C(1) << 32, SECCOMP_RET_USER_NOTIF },
+			{ "ioctl", BLKGETSIZE64, SECCOMP_RET_ALLOW },
+			{ "read", 0, SECCOMP_RET_ALLOW },
+			{ "bpf", 0, SECCOMP_RET_USER_NOTIF | EPERM },
+			{ "personality", 0, SECCOMP_RET_USER_NOTIF | ENOSYS },
+			{ "fsopen", 0, SECCOMP_RET_ERRNO | ENOSYS },
+			{ "clone3", 0, SECCOMP_RET_ERRNO | ENOSYS },
+		};
+		struct sock_fprog program;
+
+		assert_int_equal(filter_compile(profile, arches[i], FILTER_REPORTING, &program, &e),
+				 0);
+		for (size_t c = 0; c < ARRAY_SIZE(cases); c++) {
+			struct seccomp_data data = { .nr = seccomp_syscall_resolve_name_arch(
+							     arches[i], cases[c].name),
+						     .arch = arches[i],
+						     .args = { 0, cases[c].second_argument } };
+
+			assert_int_equal(interpret(&program, data).action, cases[c].action);
+			data.arch =
+				arches[i] == AUDIT_ARCH_X86_64 ? AUDIT_ARCH_I386 : AUDIT_ARCH_ARM;
+			assert_int_equal(interpret(&program, data).action,
+					 SECCOMP_RET_KILL_PROCESS);
+		}
+		free(program.filter);
+	}
+	profile_free(profile);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_what_goes_to_the_listener),
 		cmocka_unit_test(default_answers_by_the_kernels_numbers),
 		cmocka_unit_test(other_abis_are_closed),
 		cmocka_unit_test(default_is_cheap),

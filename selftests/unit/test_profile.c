@@ -271,7 +271,7 @@ static void a_profile_that_refuses_exec_cannot_be_used(void **state)
 
 	(void)state;
 	assert_int_equal(profile_capability_mask(profile), 0);
-	assert_null(confine_prepare(profile, &e));
+	assert_null(confine_prepare(profile, false, &e));
 	assert_int_equal(e.kind, ERR_INVALID);
 	assert_non_null(strstr(e.msg, "refuses execve"));
 	profile_free(profile);

@@ -105,6 +105,19 @@ const struct command commands[] = {
 		     "its nssup.* annotations. With --listen and --plugin-socket it leaves a\n"
 		     "supervisor on the host until the container ends.\n",
 	  .example = "nssup hook --allow-host-dir /srv/csi" },
+	{ .name = "policy",
+	  .scope = FOR_POLICY | FOR_RUN,
+	  .run = command_policy,
+	  .min_operands = 1,
+	  .max_operands = 2,
+	  .plugin = PLUGIN_OPTIONAL,
+	  .usage = "VERB [PROFILE] [options] [-- PLUGIN [ARG...]]",
+	  .summary = "list, show, check, export and learn profiles",
+	  .details =
+		  "VERB is list, show, check, export or learn. PROFILE is a name or a file.\n"
+		  "learn takes the options of run, and watches PLUGIN until nssup is stopped.\n"
+		  "Then it writes the smallest profile for what it saw to the new file PROFILE.\n",
+	  .example = "nssup policy show strict" },
 	{ .name = "package",
 	  .scope = FOR_PACKAGE | FOR_HOOK | FOR_RUN,
 	  .run = command_package,

@@ -50,6 +50,7 @@ command_fn command_logs;
 command_fn command_own;
 command_fn command_package;
 command_fn command_prepare;
+command_fn command_policy;
 command_fn command_recover;
 command_fn command_run;
 command_fn command_status;

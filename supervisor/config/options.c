@@ -38,6 +38,8 @@ const struct option_spec options[] = {
 	  .help = "the plugin's confinement" },
 	{ "node-name", OPTION_TEXT, FIELD(node_name), FOR_NODE, "NAME",
 	  .help = "for {node} in the plugin's arguments (default: the host name)" },
+	{ "security-context", OPTION_FLAG, FIELD(security_context), FOR_POLICY,
+	  .help = "export a pod's securityContext, not the seccomp profile" },
 	{ "restart", OPTION_CHOICE, FIELD(restart), FOR_RUN, "always|on-failure|never", "on-failure",
 	  .help = "when to start the plugin again" },
 	{ "create-target", OPTION_FLAG, FIELD(create_target), FOR_NODE,

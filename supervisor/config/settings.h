@@ -17,6 +17,7 @@
 enum option_scope {
 	FOR_RUN = 1 << 0,
 	FOR_STATUS = 1 << 1,
+	FOR_POLICY = 1 << 12,
 	FOR_RECOVER = 1 << 2,
 	FOR_VOLUME = 1 << 3,
 	FOR_OWN = 1 << 4,
@@ -98,6 +99,7 @@ struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 	char *log_file;
 	char *state_dir;
 	char *docker_plugin;
+	bool security_context;
 	bool json;
 	bool dry_run;
 

@@ -8,6 +8,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "policy/export.h"
+#include "supervisor/broker/handover.h"
 #include "supervisor/config/options.h"
 #include "supervisor/hook/hook.h"
 #include "supervisor/hook/oci.h"
@@ -168,7 +169,28 @@ static json_t *describe_capabilities(const struct profile *profile, bool is_root
 			 is_root ? NULL : names);
 }
 
-static int set_profile(json_t *config, const struct profile *profile, struct err *e)
+/* Under a hook, the runtime has to shut what policy/shield/ does under `run`. */
+static int seal_kernel_settings(json_t *platform, struct err *e)
+{
+	static const char *const paths[] = { "/proc/bus",           "/proc/fs",
+					     "/proc/irq",           "/proc/sys",
+					     "/proc/sysrq-trigger", "/sys" };
+	json_t *list = member(platform, "readonlyPaths", JSON_ARRAY, e);
+
+	for (size_t i = 0; list && i < ARRAY_SIZE(paths); i++) {
+		json_auto_t *path = json_string(paths[i]);
+		size_t at = 0;
+
+		while (at < json_array_size(list) && !json_equal(json_array_get(list, at), path))
+			at++;
+		if (at == json_array_size(list) && json_array_append(list, path) < 0)
+			return err_nomem(e);
+	}
+	return list ? 0 : -1;
+}
+
+static int set_profile(json_t *config, const struct profile *profile, const char *listener,
+		       struct err *e)
 {
 	if (!profile_confines(profile))
 		return 0;
@@ -185,8 +207,10 @@ static int set_profile(json_t *config, const struct profile *profile, struct err
 		return err_nomem(e);
 	if (!profile_filters_syscalls(profile))
 		return 0;
+	if (profile->brokered && seal_kernel_settings(platform, e) < 0)
+		return -1;
 
-	json_t *seccomp = export_seccomp(profile, e);
+	json_t *seccomp = export_seccomp(profile, listener, e);
 	if (!seccomp)
 		return -1;
 	return json_object_set_new(platform, "seccomp", seccomp) < 0 ? err_nomem(e) : 0;
@@ -215,17 +239,38 @@ static int replace_config(const char *bundle, const char *text, struct err *e)
 }
 
 static int rewrite_config(const char *bundle, json_t *hook, const struct profile *profile,
-			  struct err *e)
+			  const char *listener, struct err *e)
 {
 	json_auto_t *config = oci_config_read(bundle, true, e);
 
 	if (!config)
 		return -1;
-	if (set_hooks(config, hook, e) < 0 || set_profile(config, profile, e) < 0)
+	if (set_hooks(config, hook, e) < 0 || set_profile(config, profile, listener, e) < 0)
 		return err_wrap(e, "cannot change '%s/config.json'", bundle);
 
 	AUTO_FREE char *text = oci_config_dump(config);
 	return text ? replace_config(bundle, text, e) : err_nomem(e);
+}
+
+/* The hook's supervisor is then the broker, and reads the profile at each start. */
+static int enlist_broker(json_t *hook, const struct settings *settings,
+			 const struct profile *profile, char listener[PATH_MAX], struct err *e)
+{
+	char file[PATH_MAX];
+
+	if (!profile->brokered)
+		return 0;
+	if (!hook_wants_supervisor(settings))
+		return err_set(e, ERR_INVALID, 0,
+			       "under the profile '%s' a supervisor mounts for the plugin; give "
+			       "--listen and --plugin-socket",
+			       profile->name);
+	if (profile->files[0] && !realpath(profile->files[0], file))
+		return err_sys(e, "cannot find the full path of '%s'", profile->files[0]);
+	if (handover_path(listener, settings->state_dir, e) < 0)
+		return -1;
+	return add_word(json_object_get(hook, "args"), "--", "profile",
+			profile->files[0] ? file : profile->name, e);
 }
 
 int package_oci(const struct settings *settings, const struct arguments *arguments, struct err *e)
@@ -238,8 +283,11 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 
 	json_auto_t *hook = describe_hook(settings, arguments->words, e);
 	struct profile *profile = hook ? profile_load(settings->profile, e) : NULL;
-	int result = profile ? rewrite_config(arguments->operands[0], hook, profile, e) : -1;
+	char listener[PATH_MAX] = "";
+	int result = profile ? enlist_broker(hook, settings, profile, listener, e) : -1;
 
+	if (result == 0)
+		result = rewrite_config(arguments->operands[0], hook, profile, listener, e);
 	profile_free(profile);
 	return result;
 }

@@ -1,4 +1,5 @@
 #include "supervisor/package/swarm_config.h"
+#include "policy/broker/call.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -72,7 +73,8 @@ static bool machine_withholds(int capability)
 /* Docker adds these to its own fourteen. nssup takes from the plugin what the profile refuses. */
 static json_t *capabilities(const struct profile *profile)
 {
-	uint64_t own = BIT(CAP_SYS_ADMIN) | (profile->module_count ? BIT(CAP_SYS_MODULE) : 0);
+	uint64_t own = BIT(CAP_SYS_ADMIN) | (profile->module_count ? BIT(CAP_SYS_MODULE) : 0) |
+		       (profile->brokered ? broker_capabilities() : 0);
 	uint64_t wanted = own | profile_capability_mask(profile);
 	json_auto_t *list = json_array();
 
@@ -100,7 +102,7 @@ static json_t *capabilities(const struct profile *profile)
 /* A plugin that may mount attaches devices, and has to see them appear. */
 static bool needs_devices(const struct profile *profile)
 {
-	return profile_capability_mask(profile) & BIT(CAP_SYS_ADMIN);
+	return profile->brokered || profile_capability_mask(profile) & BIT(CAP_SYS_ADMIN);
 }
 
 static bool mounts_at(const json_t *list, const char *path)

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -87,7 +88,9 @@ static int become_plugin(const struct spawn_options *options, const int lifeline
 	fd_close_others(&report_fd, 1);
 	/* Only ever lowers the soft limit, which cannot fail. */
 	setrlimit(RLIMIT_NOFILE, &options->open_files);
-	if (confine_apply(options->confinement, e) < 0)
+	if (options->shield && shield_raise(options->shield, e) < 0)
+		return SPAWN_CANNOT_RUN;
+	if (confine_apply(options->confinement, report_fd, e) < 0)
 		return SPAWN_CANNOT_RUN;
 
 	execvp(argv[0], argv);
@@ -99,7 +102,8 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 {
 	int report[2], status = 0;
 
-	if (pipe2(plugin->lifeline, O_CLOEXEC) < 0 || pipe2(report, O_CLOEXEC) < 0) {
+	if (pipe2(plugin->lifeline, O_CLOEXEC) < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report) < 0) {
 		err_fill(e, ERR_INTERNAL, errno, "cannot make a pipe");
 		return SPAWN_CANNOT_RUN;
 	}
@@ -117,9 +121,17 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 		_exit(status);
 	}
 	fd_close(&to_parent);
-	/* A report is smaller than PIPE_BUF, so it comes whole or not at all. */
-	if (TEMP_FAILURE_RETRY(read(from_child, e, sizeof *e)) != sizeof *e)
+
+	/* First the listener, if there is one. Then a report, or the end that the exec brings. */
+	AUTO_FD int listener = -1;
+	ssize_t size = fd_receive(from_child, e, sizeof *e, &listener);
+	if (size == 1)
+		size = fd_receive(from_child, e, sizeof *e, &listener);
+	if (size != sizeof *e) {
+		if (listener >= 0)
+			options->take_listener(options->arg, fd_take(&listener));
 		return 0;
+	}
 	TEMP_FAILURE_RETRY(waitpid(plugin->pid, &status, 0));
 	return child_exit_status(status) == SPAWN_NOT_FOUND ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
 }

@@ -9,6 +9,7 @@
 
 #include "nsutil/err.h"
 #include "policy/confine.h"
+#include "policy/shield/shield.h"
 
 enum {
 	SPAWN_CANNOT_RUN = 126,
@@ -18,9 +19,13 @@ enum {
 struct spawn_options {
 	char *const *argv;  /* "{endpoint}" anywhere in an argument stands for unix://SOCKET */
 	const char *socket; /* absolute */
-	const struct confinement *confinement;
+	struct confinement *confinement;
 	struct rlimit open_files;
-	const char *node_name; /* for "{node}" in an argument; NULL for the host name */
+	const char *node_name;       /* for "{node}" in an argument; NULL for the host name */
+	const struct shield *shield; /* NULL for none */
+	/* Is given the seccomp listener of each start that has one. */
+	void (*take_listener)(void *arg, int listener);
+	void *arg;
 };
 
 struct spawned {

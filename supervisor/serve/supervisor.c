@@ -105,15 +105,30 @@ static void on_process_event(void *arg, enum process_event event)
 	}
 }
 
-static int prepare_confinement(struct supervisor *s, struct err *e)
+static int prepare_confinement(struct supervisor *s, bool learning, struct err *e)
 {
-	struct profile *profile = profile_load(s->settings->profile, e);
+	s->profile = profile_load(s->settings->profile, e);
+	s->confinement = s->profile ? confine_prepare(s->profile, learning, e) : NULL;
+	return s->confinement ? modules_load(s->profile, e) : -1;
+}
 
-	s->confinement = profile ? confine_prepare(profile, e) : NULL;
+/* A container's plugin is confined by its runtime, which hands the filter's listener over. */
+static int open_broker(struct supervisor *s, const struct supervisor_options *options,
+		       struct err *e)
+{
+	bool for_runtime = options->serve && mntns_is_foreign(&s->node->ns);
 
-	int result = s->confinement ? modules_load(profile, e) : -1;
-	profile_free(profile);
-	return result;
+	if (for_runtime && !(s->profile = profile_load(s->settings->profile, e)))
+		return -1;
+	if (!s->profile || (for_runtime && !s->profile->brokered))
+		return 0;
+	s->broker = broker_new(s->node, s->children, s->profile, options->lessons, e);
+	if (!s->broker || !for_runtime)
+		return s->broker ? 0 : -1;
+	if (broker_check(e) < 0)
+		return -1;
+	s->handover = handover_new(s->base, s->broker, s->settings->state_dir, e);
+	return s->handover ? 0 : -1;
 }
 
 static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
@@ -127,7 +142,8 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 
 	struct process_options options = {
 		.spawn = { command, s->endpoint.socket, s->confinement, open_files,
-			   settings->node_name },
+			   settings->node_name, broker_shield(s->broker, s->endpoint.socket),
+			   broker_take_listener, s->broker },
 		.restart = settings->restart,
 		.notify = on_process_event,
 		.arg = s,
@@ -252,11 +268,11 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 			       "give --plugin-socket in place of a command");
 	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
 		return -1;
-	if (options->plugin && prepare_confinement(s, e) < 0)
+	if (options->plugin && prepare_confinement(s, options->lessons, e) < 0)
 		return -1;
 
 	/* Nothing on disk is touched before the lock is ours. */
-	if (open_node(s, options, e) < 0)
+	if (open_node(s, options, e) < 0 || open_broker(s, options, e) < 0)
 		return -1;
 	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
 		return -1;
@@ -317,9 +333,12 @@ void supervisor_close(struct supervisor *s)
 	link_free(s->link);
 	process_free(s->process);
 	endpoint_close(&s->endpoint);
+	handover_free(s->handover);
+	broker_free(s->broker);
 	confine_free(s->confinement);
 	if (s->container_ended)
 		event_free(s->container_ended);
+	profile_free(s->profile);
 	node_close(s->node);
 	stop_free(s->stop);
 	children_free(s->children);

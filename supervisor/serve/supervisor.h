@@ -11,6 +11,7 @@
 
 #include <stdbool.h>
 
+#include "supervisor/broker/handover.h"
 #include "supervisor/calls/calls.h"
 #include "supervisor/config/settings.h"
 #include "supervisor/control/control.h"
@@ -30,6 +31,7 @@ struct supervisor_options {
 	bool only_look;          /* take no lock, change nothing and use no plugin */
 	struct mntns *container; /* a handle to take over, in place of --pid's; may be NULL */
 	bool connect_later;      /* the caller will call link_connect() */
+	struct lessons *lessons; /* to learn a profile in; may be NULL */
 };
 
 struct supervisor {
@@ -43,6 +45,7 @@ struct supervisor {
 	struct router *router;          /* NULL unless serving */
 	struct stop *stop;              /* modules report their work to it */
 	int stop_signal;                /* the signal that ended the run, or 0 */
+	struct profile *profile;        /* NULL unless we confine a plugin or broker its mounts */
 
 	/* Private. */
 	struct signals *signals;
@@ -52,6 +55,8 @@ struct supervisor {
 	struct registrar *registrar;
 	struct monitor *monitor;
 	struct confinement *confinement;
+	struct broker *broker;
+	struct handover *handover;
 	struct endpoint endpoint;
 	struct event *container_ended;
 	char container_socket[PATH_MAX];

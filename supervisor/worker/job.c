@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -65,6 +66,27 @@ static int cover(const struct mntns *ns, const struct job *job, struct err *e)
 	return tree < 0 ? -1 : mount_cover(ns, job->path, tree, e);
 }
 
+static enum broker_answer ask_supervisor(const char *path)
+{
+	struct job_result question = { .status = JOB_RUNNING };
+	unsigned char answer;
+
+	snprintf(question.question, sizeof question.question, "%s", path);
+	if (!send_result(&question) ||
+	    TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &answer, 1, 0)) != 1)
+		return BROKER_ABANDON;
+	return answer;
+}
+
+static int broker(const struct mntns *ns, const struct job *job, struct job_result *result)
+{
+	if (broker_perform(ns->proc_fd, &job->broker, ask_supervisor, &result->broker,
+			   &result->err) == 0)
+		return 0;
+	log_error("worker: %s", result->err.msg);
+	_exit(1);
+}
+
 static int perform(const struct mntns *ns, const struct job *job, struct job_result *result)
 {
 	struct err *e = &result->err;
@@ -102,6 +124,8 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_detach_all(ns, job->path, job->abort, e);
 	case JOB_OWN:
 		return own(ns, job, result);
+	case JOB_BROKER:
+		return broker(ns, job, result);
 	}
 	return err_set(e, ERR_INTERNAL, 0, "unknown job %d", job->kind);
 }

@@ -6,6 +6,7 @@
 #include "nsutil/mount/holders.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/own.h"
+#include "policy/broker/call.h"
 
 /* A worker is this program, started with this argument and these descriptors. */
 #define WORKER_ARGUMENT "--internal-worker"
@@ -30,7 +31,8 @@ enum job_kind {
 	JOB_HOLDERS,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
-	JOB_OWN
+	JOB_OWN,
+	JOB_BROKER /* each JOB_RUNNING is a question, and waits for task_answer() */
 };
 
 struct job {
@@ -50,6 +52,7 @@ struct job {
 			bool distrust_root;
 			bool must_be_mounted;
 		} own;
+		struct broker_request broker;
 	};
 	char path[PATH_MAX]; /* clean */
 };
@@ -69,6 +72,8 @@ struct job_result {
 		int dead_errno;
 		struct holders holders;
 		struct own_result own;
+		char question[PATH_MAX];
+		struct broker_outcome broker;
 	};
 };
 

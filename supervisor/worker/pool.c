@@ -139,6 +139,10 @@ static void take_progress(struct task *task, const struct job_result *result)
 		set_deadline(task, POOL_PROBE_MS);
 		return;
 	}
+	if (task->job.kind == JOB_BROKER) {
+		task->notify(task->arg, result);
+		return;
+	}
 	if (result->own.counts.seen != task->entries_seen && !task->interrupted)
 		set_deadline(task, task->pool->limits.stall_ms);
 	task->entries_seen = result->own.counts.seen;
@@ -326,6 +330,12 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 	TAILQ_INSERT_TAIL(&pool->waiting[class_of(task)], task, entry);
 	event_active(pool->dispatch, 0, 0);
 	return task;
+}
+
+void task_answer(struct task *task, enum broker_answer answer)
+{
+	/* If this fails, the worker has died. */
+	send(task->worker->socket, &(unsigned char){ answer }, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 void task_interrupt(struct task *task)

@@ -1,0 +1,165 @@
+#include "policy/broker/call.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/capability.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "nsutil/hash.h"
+#include "policy/broker/hearing.h"
+#include "policy/capabilities.h"
+#include "policy/ioctls.h"
+
+struct need {
+	long number;
+	const char *name;
+};
+
+static const struct need needed_capabilities[] = {
+	{ CAP_SYS_ADMIN, "CAP_SYS_ADMIN" },
+	{ CAP_SYS_CHROOT, "CAP_SYS_CHROOT" },
+	{ CAP_SYS_PTRACE, "CAP_SYS_PTRACE" },
+	{ CAP_MKNOD, "CAP_MKNOD" },
+};
+
+static const struct need needed_calls[] = {
+	{ SYS_openat2, "openat2" },       { SYS_pidfd_getfd, "pidfd_getfd" },
+	{ SYS_open_tree, "open_tree" },   { SYS_mount_setattr, "mount_setattr" },
+	{ SYS_move_mount, "move_mount" }, { SYS_fsopen, "fsopen" },
+};
+
+uint64_t broker_capabilities(void)
+{
+	uint64_t mask = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(needed_capabilities); i++)
+		mask |= UINT64_C(1) << needed_capabilities[i].number;
+	return mask;
+}
+
+int broker_check(struct err *e)
+{
+	uint64_t held;
+
+	if (capabilities_held(&held, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(needed_capabilities); i++)
+		if (!(held >> needed_capabilities[i].number & 1))
+			return err_set(e, ERR_STATE, 0,
+				       "the mount broker needs %s, which nssup lacks",
+				       needed_capabilities[i].name);
+	/* With such arguments each of them fails at once. */
+	for (size_t i = 0; i < ARRAY_SIZE(needed_calls); i++)
+		if (syscall(needed_calls[i].number, -1L, -1L, -1L, -1L, -1L) < 0 &&
+		    (errno == ENOSYS || errno == EPERM))
+			return err_set(
+				e, ERR_STATE, 0,
+				"the mount broker needs the system call %s, which the kernel "
+				"lacks or a filter refuses",
+				needed_calls[i].name);
+	return 0;
+}
+
+bool broker_takes(const struct seccomp_data *data)
+{
+	return data->nr == SYS_mount || data->nr == SYS_umount2 ||
+	       (data->nr == SYS_ioctl && brokered_ioctl_find(data->args[1]));
+}
+
+static int copy_arguments(struct hearing *h)
+{
+	const struct seccomp_data *data = &h->request->data;
+	const struct caller *caller = &h->caller;
+
+	if (data->nr == SYS_umount2)
+		return caller_read_text(caller, data->args[0], h->target);
+	if (data->nr != SYS_mount)
+		return 0;
+	return caller_read_text(caller, data->args[0], h->source)   ?:
+	       caller_read_text(caller, data->args[1], h->target)   ?:
+	       caller_read_text(caller, data->args[2], h->type)     ?:
+	       caller_read_text(caller, data->args[4], h->options);
+}
+
+/* A caller that makes two collide gets a wrong answer, and nothing else. */
+static uint64_t fingerprint(const struct hearing *h)
+{
+	const struct seccomp_data *data = &h->request->data;
+	const char *texts[] = { h->source, h->target, h->type, h->options };
+	uint64_t hash = HASH_START;
+	char number[24];
+
+	for (size_t i = 0; i < (data->nr == SYS_mount ? 5 : data->nr == SYS_ioctl ? 3 : 2); i++) {
+		snprintf(number, sizeof number, "%" PRIx64 " ", (uint64_t)data->args[i]);
+		hash = hash_text(hash, number);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+		hash = hash_text(hash_text(hash, texts[i]), "\n");
+	return hash ?: 1;
+}
+
+static int out_of_reach(struct hearing *h, int error)
+{
+	if (need_caller(h) == 0)
+		snprintf(h->outcome->refusal, sizeof h->outcome->refusal,
+			 "a call of thread %d, which the broker cannot reach: %s",
+			 h->request->thread, strerror(-error));
+	return -EPERM;
+}
+
+static int64_t hear(struct hearing *h, int proc_fd)
+{
+	const struct broker_request *request = h->request;
+	int result = caller_open(&h->caller, proc_fd, request->thread);
+
+	if (result < 0)
+		return out_of_reach(h, result);
+	result = copy_arguments(h);
+	if (result < 0)
+		return result;
+	CRASH_POINT("broker.copied");
+
+	h->outcome->verdict.fingerprint = fingerprint(h);
+	if (h->outcome->verdict.fingerprint == request->earlier.fingerprint)
+		return request->earlier.value;
+
+	result = caller_join(&h->caller);
+	if (result < 0)
+		return out_of_reach(h, result);
+	if (request->data.nr == SYS_mount)
+		return perform_mount(h);
+	return request->data.nr == SYS_umount2 ? perform_unmount(h) : perform_ioctl(h);
+}
+
+int broker_perform(int proc_fd, const struct broker_request *request, broker_question *ask,
+		   struct broker_outcome *outcome, struct err *e)
+{
+	AUTO_FD int home = openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);
+	AUTO_FD int root = open("/", O_PATH | O_CLOEXEC);
+	struct hearing h = { .request = request,
+			     .outcome = outcome,
+			     .ask = ask,
+			     .home_ns = home,
+			     .home_root = root };
+
+	if (home < 0 || root < 0)
+		return err_sys(e, "cannot open the worker's mount namespace");
+
+	*outcome = (struct broker_outcome){ 0 };
+	outcome->verdict.value = hear(&h, proc_fd);
+	if (h.abandoned)
+		*outcome = (struct broker_outcome){ .verdict.value = -EINTR };
+	caller_close(&h.caller);
+	explicit_bzero(&h, sizeof h);
+	CRASH_POINT("broker.done");
+
+	if (enter_namespace(home, root) < 0)
+		return err_sys(e, "cannot return to the worker's mount namespace");
+	return 0;
+}

@@ -1,0 +1,65 @@
+/* call.h: the mount broker. Performs one mount, umount2 or ioctl in the place of a process that
+ * waits in a seccomp notification, or refuses it.
+ *
+ * The arguments are copied once. Paths are resolved once, in the caller's mount namespace, and
+ * what was judged is then used by descriptor. The call is never left to continue.
+ *
+ * It may hang on the caller's memory or on a filesystem, and it changes the process's namespace,
+ * root and working directory while it works: use it in a worker that has one thread. Requests and
+ * outcomes hold no pointers. */
+#pragma once
+
+#include <linux/seccomp.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "nsutil/err.h"
+#include "policy/grants.h"
+
+/* What became of a call that was performed or refused. */
+struct broker_verdict {
+	uint64_t fingerprint; /* of the call and its copied arguments; 0 for none */
+	int64_t value;        /* what the call returns, or minus an errno */
+};
+
+struct broker_request {
+	pid_t thread; /* as `proc_fd` numbers it */
+	struct seccomp_data data;
+	/* Of an earlier call whose answer may not have arrived. If this is the same call again, it
+	 * gets the same answer and nothing is done. */
+	struct broker_verdict earlier;
+	bool learning; /* grant whatever a profile could, and note it */
+	struct grants grants;
+};
+
+struct broker_outcome {
+	struct broker_verdict verdict;
+	bool added_mount;
+	char refusal[sizeof((struct err *)0)->msg]; /* for the log; "" unless policy said no */
+	struct grants used;                         /* when learning */
+};
+
+enum broker_answer {
+	BROKER_NO,
+	BROKER_YES,
+	BROKER_ABANDON /* the caller has gone, so its number may be another process's by now */
+};
+
+/* Asks whether a clean path lies at or beneath a site (territory.h). The path is "" when only
+ * BROKER_ABANDON matters. Nothing is changed before a question has had another answer. */
+typedef enum broker_answer broker_question(const char *path);
+
+/* What the process that brokers must hold, one bit each. */
+uint64_t broker_capabilities(void);
+/* Fails, and names it, if this process lacks a capability or a system call that the broker needs.
+ */
+int broker_check(struct err *e);
+
+/* Whether the broker performs this call. */
+bool broker_takes(const struct seccomp_data *data);
+
+/* `proc_fd` is a /proc that can be trusted. Holds nothing of the caller's when it returns. After a
+ * failure the process is in the wrong namespace, and must exit. */
+int broker_perform(int proc_fd, const struct broker_request *request, broker_question *ask,
+		   struct broker_outcome *outcome, struct err *e);

@@ -1,0 +1,143 @@
+/* mount(2) of a filesystem: its type, its options and its device. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+#include "policy/broker/hearing.h"
+
+/* The source of any other type must be a block device. That rules out the types which take paths
+ * as options, such as overlay, and those which show the kernel's own state, such as proc. */
+static bool needs_device(const char *type)
+{
+	static const char *const others[] = { "tmpfs", "ramfs", "fuse", "nfs",    "nfs4",
+					      "cifs",  "smb3",  "ceph", "lustre", "virtiofs" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (strcmp(others[i], type) == 0)
+			return false;
+	return true;
+}
+
+/* The first option that begins with `prefix`. Quotes are ignored, so nothing can hide in them. */
+static const char *find_option(const char *options, const char *prefix)
+{
+	for (const char *at = options; (at = strstr(at, prefix)); at++)
+		if (at == options || at[-1] == ',')
+			return at;
+	return NULL;
+}
+
+int need_safe_options(struct hearing *h)
+{
+	static const char *const beyond[] = { "journal_dev=", "journal_path=", "logdev=",
+					      "rtdev=",       "device=",       "source=",
+					      "errors=panic" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(beyond); i++)
+		if (find_option(h->options, beyond[i]))
+			return hearing_refuse(h, "the option '%s' reaches beyond the volume",
+					      beyond[i]);
+	return 0;
+}
+
+unsigned long forced_flags(struct hearing *h)
+{
+	return (hearing_has_grant(h, GRANT_FLAG, "suid") ? 0 : MS_NOSUID) |
+	       (hearing_has_grant(h, GRANT_FLAG, "dev") ? 0 : MS_NODEV);
+}
+
+/* Copies the caller's /dev/fuse descriptor, and puts the copy's number in the options. */
+static int borrow_fuse_device(struct hearing *h)
+{
+	const char *option = find_option(h->options, "fd=");
+	char rewritten[PATH_MAX], *end;
+
+	if (!option)
+		return -EINVAL;
+
+	long number = strtol(option + strlen("fd="), &end, 10);
+	if (end == option + strlen("fd=") || number < 0 || number > INT_MAX ||
+	    (*end && *end != ',') || find_option(end, "fd="))
+		return -EINVAL;
+
+	AUTO_FD int device = caller_copy_fd(&h->caller, (int)number);
+	if (device < 0)
+		return device == -EBADF ? -EINVAL : device;
+	if (snprintf(rewritten, sizeof rewritten, "%.*sfd=%d%s", (int)(option - h->options),
+		     h->options, device, end) >= (int)sizeof rewritten)
+		return -EINVAL;
+	memcpy(h->options, rewritten, sizeof rewritten);
+	return fd_take(&device);
+}
+
+/* The kernel looks the device up by name, and shows that name in the mount table. So the name must
+ * be the real one, and yet out of the caller's reach: this process takes as its root an empty
+ * filesystem that nobody else can see, and makes the node there. */
+static int isolate_node(const char *path, dev_t device)
+{
+	struct err e;
+	AUTO_FD int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+
+	if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -errno;
+
+	AUTO_FD int root = fsmount(context, FSMOUNT_CLOEXEC, 0);
+	if (root < 0 || fchdir(root) < 0 || chroot(".") < 0)
+		return -errno;
+	if (path_make_dirs(path, path_parent_length(path, strlen(path)), 0, 0700, &e) < 0)
+		return -(e.sys ?: EIO);
+	return mknod(path, S_IFBLK | 0600, device) < 0 ? -errno : fd_take(&root);
+}
+
+/* Leaves in h->source the name to mount. Returns a descriptor to hold until that is done. */
+static int prepare_device(struct hearing *h)
+{
+	struct glance glance = { 0 };
+	char real[PATH_MAX], clean[PATH_MAX];
+	struct err ignored;
+
+	AUTO_FD int node = caller_resolve(&h->caller, h->source, 0, real);
+	int result = node < 0 ? node : glance_at(node, &glance);
+	if (result < 0)
+		return result;
+	if (!S_ISBLK(glance.status.st_mode))
+		return hearing_refuse(h, "that type is mounted only from a block device");
+
+	result = need_device(h, &glance.status) ?: need_free_device(h, node, &glance.status);
+	if (result < 0)
+		return result;
+
+	bool keep = path_clean(clean, h->source, strlen(h->source), &ignored) == 0 &&
+		    path_below("/dev", clean) && !path_below("/dev/fd", clean);
+	memcpy(h->source, keep ? clean : real, PATH_MAX);
+	return isolate_node(h->source, glance.status.st_rdev);
+}
+
+int perform_new_mount(struct hearing *h, int target, unsigned long flags)
+{
+	AUTO_FD int fuse = -1;
+	AUTO_FD int root = -1;
+	char type[64];
+
+	snprintf(type, sizeof type, "%.*s", (int)strcspn(h->type, "."), h->type);
+	if (!type[0])
+		return -EINVAL;
+
+	int result = need_grant(h, GRANT_FILESYSTEM, type) ?: need_safe_options(h);
+	if (result < 0)
+		return result;
+	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
+	    (fuse = borrow_fuse_device(h)) < 0)
+		return fuse;
+	if (needs_device(type) && (root = prepare_device(h)) < 0)
+		return root;
+
+	result = mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
+			  flags | forced_flags(h));
+	h->outcome->added_mount = result == 0;
+	return result;
+}

@@ -1,0 +1,64 @@
+/* hearing.h: one call while it is judged. Private to the broker.
+ *
+ * Functions return 0 or more, or minus the errno that the caller is to get. A need_...() that
+ * refuses has written the reason for the log. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "policy/broker/call.h"
+#include "policy/broker/caller.h"
+
+struct hearing {
+	const struct broker_request *request;
+	struct broker_outcome *outcome;
+	broker_question *ask;
+	bool abandoned;
+	struct caller caller;
+	int home_ns, home_root; /* where this process was before the call */
+
+	/* The copied arguments. Options may hold secrets. */
+	char source[PATH_MAX], target[PATH_MAX], type[PATH_MAX], options[PATH_MAX];
+	char action[400]; /* the call, for the log */
+};
+
+int perform_mount(struct hearing *h);
+int perform_new_mount(struct hearing *h, int target, unsigned long flags);
+int perform_unmount(struct hearing *h);
+int perform_ioctl(struct hearing *h);
+
+/* mount(2) on a descriptor, with the copied options. */
+int mount_on(struct hearing *h, int target, const char *source, const char *type,
+	     unsigned long flags);
+/* MS_NOSUID and MS_NODEV, less what the profile grants. */
+unsigned long forced_flags(struct hearing *h);
+int need_safe_options(struct hearing *h);
+
+int hearing_go_home(struct hearing *h);
+/* The mounts as the caller sees them, or NULL. */
+struct mount_table *hearing_read_table(const struct hearing *h);
+
+void hearing_describe(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3);
+/* For what no profile can allow. Returns -EPERM. */
+int hearing_refuse(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+bool hearing_is_site(struct hearing *h, const char *path);
+/* Whether the profile has that grant. Refuses nothing. */
+bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thing);
+
+/* Fails if the caller has gone. */
+int need_caller(struct hearing *h);
+int need_site(struct hearing *h, const char *path);
+int need_grant(struct hearing *h, enum grant_kind kind, const char *thing);
+int need_own_filesystem(struct hearing *h, dev_t filesystem);
+/* The profile must grant the device of this node. */
+int need_device(struct hearing *h, const struct stat *node);
+/* The block device, open as `fd`, must be unclaimed or hold a filesystem of the plugin's. */
+int need_free_device(struct hearing *h, int fd, const struct stat *node);
+
+/* What can be known of a file without a word to its filesystem. */
+struct glance {
+	struct stat status; /* st_dev; st_mode and st_rdev are 0 if they cannot be had */
+	bool mount_root;
+};
+int glance_at(int fd, struct glance *glance);

@@ -1,0 +1,202 @@
+/* mount(2) on what is mounted already: binds, remounts and propagation; and umount2(2). */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "nsutil/mount/table.h"
+#include "nsutil/path.h"
+#include "policy/broker/hearing.h"
+
+#define PROPAGATION (MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE)
+
+/* mount(2) takes only paths. This one leads to the descriptor, and asks no filesystem anything. */
+int mount_on(struct hearing *h, int target, const char *source, const char *type,
+	     unsigned long flags)
+{
+	char link[32];
+
+	snprintf(link, sizeof link, "self/fd/%d", target);
+	CRASH_POINT("broker.judged");
+	if (fchdir(h->caller.proc_fd) < 0)
+		return -errno;
+	return (int)result_or_errno(
+		mount(source, link, type, flags, h->options[0] ? h->options : NULL));
+}
+
+static int judge_source(struct hearing *h, int source, const char *path, const struct stat *status)
+{
+	bool block = S_ISBLK(status->st_mode);
+
+	if (block && need_device(h, status) < 0)
+		return -EPERM;
+	if (!block && hearing_has_grant(h, GRANT_DIRECTORY, path))
+		return 0;
+	if (hearing_is_site(h, path))
+		return 0;
+	return block ? need_free_device(h, source, status) : need_grant(h, GRANT_DIRECTORY, path);
+}
+
+static int bind_mount(struct hearing *h, int target, const char *real_target, unsigned long flags)
+{
+	unsigned recursive = flags & MS_REC ? AT_RECURSIVE : 0;
+	struct mount_attr attributes = { 0 };
+	struct glance glance = { 0 };
+	char real[PATH_MAX];
+
+	AUTO_FD int source =
+		h->source[0] ? caller_resolve(&h->caller, h->source, 0, real) : -EINVAL;
+	if (source < 0)
+		return source;
+	hearing_describe(h, "a bind of '%.180s' on '%.180s'", real, real_target);
+
+	int result = glance_at(source, &glance) ?:
+		     judge_source(h, source, real, &glance.status) ?: need_site(h, real_target);
+	if (result < 0)
+		return result;
+
+	/* Nothing is ever cleared that lets a node work, so one on a nodev mount stays dead. */
+	if (!hearing_has_grant(h, GRANT_FLAG, "suid"))
+		attributes.attr_set |= MOUNT_ATTR_NOSUID;
+	if (!S_ISBLK(glance.status.st_mode) && !hearing_has_grant(h, GRANT_FLAG, "dev"))
+		attributes.attr_set |= MOUNT_ATTR_NODEV;
+	/* The plugin's /dev may be read-only, which says nothing of the volume. */
+	if (S_ISBLK(glance.status.st_mode) && path_below("/dev", real))
+		attributes.attr_clr = MOUNT_ATTR_RDONLY;
+
+	CRASH_POINT("broker.judged");
+	AUTO_FD int tree = open_tree(
+		source, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive);
+	if (tree < 0 ||
+	    mount_setattr(tree, "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes) <
+		    0 ||
+	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+		return -errno;
+	h->outcome->added_mount = true;
+	return 0;
+}
+
+/* statvfs() would ask the filesystem, so the flags come from the table. */
+static int read_place(struct hearing *h, const char *path, bool *read_only, bool *no_devices)
+{
+	struct mount_place place;
+	struct mount_table *table = hearing_read_table(h);
+	bool found = table && mount_table_place(table, path, &place);
+
+	if (found) {
+		*read_only = place.layer.read_only;
+		*no_devices = place.no_devices;
+	}
+	mount_table_free(table);
+	return found ? 0 : -EIO;
+}
+
+/* A mount propagates, but a change of its flags does not. Without this, a volume that the plugin
+ * has made read-only would be writable where the supervisor, and so the workload, sees it. */
+static int mirror_flags(struct hearing *h, const char *path, const struct glance *changed,
+			unsigned long flags)
+{
+	struct glance glance = { 0 };
+	int result = hearing_go_home(h);
+
+	if (result < 0)
+		return result;
+
+	AUTO_FD int copy = open_real_path(path);
+	if (copy < 0 || glance_at(copy, &glance) < 0 || !glance.mount_root ||
+	    glance.status.st_dev != changed->status.st_dev)
+		return 0;
+	return mount_on(h, copy, NULL, NULL, flags | MS_BIND);
+}
+
+static int remount(struct hearing *h, int target, const char *real, unsigned long flags)
+{
+	struct glance glance = { 0 };
+	bool was_read_only = false, had_no_devices = true;
+
+	hearing_describe(h, "a remount of '%.300s'", real);
+	int result = need_site(h, real) ?: glance_at(target, &glance);
+	if (result < 0)
+		return result;
+	if (!glance.mount_root)
+		return -EINVAL;
+
+	bool block = S_ISBLK(glance.status.st_mode);
+	if ((block || !(flags & MS_RDONLY)) &&
+	    (result = read_place(h, real, &was_read_only, &had_no_devices)) < 0)
+		return result;
+
+	/* Without MS_BIND it changes the filesystem for everyone who has it mounted. */
+	bool unlocks = was_read_only && !(flags & MS_RDONLY) && !block;
+	if ((unlocks || !(flags & MS_BIND)) &&
+	    (result = need_own_filesystem(h, glance.status.st_dev) ?: need_safe_options(h)) < 0)
+		return result;
+
+	flags |= forced_flags(h) & ~(block && !had_no_devices ? MS_NODEV : 0UL);
+	return mount_on(h, target, NULL, NULL, flags) ?: mirror_flags(h, real, &glance, flags);
+}
+
+int perform_mount(struct hearing *h)
+{
+	unsigned long flags = h->request->data.args[3];
+	char real[PATH_MAX];
+
+	AUTO_FD int target = caller_resolve(&h->caller, h->target, 0, real);
+	if (target < 0)
+		return target;
+
+	/* The kernel chooses among these in the same order. */
+	if ((flags & MS_MGC_MSK) == MS_MGC_VAL)
+		flags &= ~(unsigned long)MS_MGC_MSK;
+	if (flags & MS_REMOUNT)
+		return remount(h, target, real, flags);
+	if (flags & MS_BIND)
+		return bind_mount(h, target, real, flags);
+	if (flags & PROPAGATION) {
+		hearing_describe(h, "a change of propagation at '%.300s'", real);
+		return need_site(h, real) ?: mount_on(h, target, NULL, NULL, flags);
+	}
+	if (flags & MS_MOVE) {
+		hearing_describe(h, "a move of a mount to '%.300s'", real);
+		return hearing_refuse(h, "mounts are not moved");
+	}
+	hearing_describe(h, "a mount of type '%.40s' on '%.300s'", h->type, real);
+	return need_site(h, real) ?: perform_new_mount(h, target, flags);
+}
+
+int perform_unmount(struct hearing *h)
+{
+	int flags = (int)h->request->data.args[1];
+	struct glance glance = { 0 };
+	char real[PATH_MAX];
+
+	AUTO_FD int target = caller_resolve(&h->caller, h->target,
+					    flags & UMOUNT_NOFOLLOW ? O_NOFOLLOW : 0, real);
+	int result = target < 0 ? target : glance_at(target, &glance);
+	if (result < 0)
+		return result;
+	/* Not a refusal: Kubernetes' mount library tries this on a directory in /tmp at start. */
+	if (!glance.mount_root)
+		return -EINVAL;
+	/* A descriptor would keep the mount busy. */
+	fd_close(&target);
+
+	char *name = strrchr(real, '/');
+	hearing_describe(h, "an unmount of '%.300s'", real);
+	result = need_site(h, real);
+	/* Force aborts the filesystem's requests, whoever made them. */
+	if (result == 0 && (flags & MNT_FORCE))
+		result = need_own_filesystem(h, glance.status.st_dev);
+	if (result < 0)
+		return result;
+
+	*name++ = '\0';
+	AUTO_FD int parent = open_real_path(real[0] ? real : "/");
+	if (parent < 0)
+		return parent;
+	CRASH_POINT("broker.judged");
+	return fchdir(parent) < 0 || umount2(name, flags | UMOUNT_NOFOLLOW) < 0 ? -errno : 0;
+}

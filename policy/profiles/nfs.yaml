@@ -1,0 +1,19 @@
+version: 1
+description: >-
+  No CAP_SYS_ADMIN, and no block device. For drivers that run mount.nfs. Not yet run against a real
+  driver.
+extends: fuse
+
+capabilities:
+  - allow: CAP_NET_BIND_SERVICE
+    reason: for NFSv3, mount.nfs and rpcbind use reserved ports
+  - allow: [CAP_SETUID, CAP_SETGID]
+    reason: rpc.statd, which NFSv3 needs for locks, changes to a user of its own
+
+broker:
+  filesystems:
+    - allow: [nfs, nfs4]
+      reason: the volumes
+    - deny: [fuse, tmpfs]
+  devices:
+    - deny: fuse

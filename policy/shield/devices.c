@@ -1,0 +1,182 @@
+/* Leaves the plugin only the devices that its profile grants and the host does not use. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/major.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+#include "policy/shield/cover.h"
+
+#define DEAD (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)
+
+struct survey {
+	const struct territory *territory;
+	const struct mount_table *table;
+	int fresh; /* the new /dev, if there is one */
+};
+
+typedef int entry_fn(const struct survey *survey, int dir, const char *name,
+		     const struct stat *status, struct err *e);
+
+static bool is_device(const struct stat *status)
+{
+	return S_ISBLK(status->st_mode) || S_ISCHR(status->st_mode);
+}
+
+/* A partition that nothing has claimed may still hold the host's boot loader. */
+static bool disk_is_claimed(const char *partition)
+{
+	char path[PATH_MAX], disk[PATH_MAX];
+
+	snprintf(path, sizeof path, "/sys/class/block/%s/partition", partition);
+	if (!realpath(path, disk))
+		return false;
+	for (int up = 0; up < 2; up++)
+		disk[path_parent_length(disk, strlen(disk))] = '\0';
+	snprintf(path, sizeof path, "/dev/%.*s", NAME_MAX, path_last_name(disk));
+	return device_is_claimed(AT_FDCWD, path);
+}
+
+static bool may_use(const struct survey *survey, int dir, const char *entry,
+		    const struct stat *node)
+{
+	char name[NAME_MAX + 1];
+
+	if (!device_name(node, name) ||
+	    !grants_cover(survey->territory->grants, GRANT_DEVICE, name))
+		return false;
+	if (S_ISCHR(node->st_mode))
+		return true;
+
+	enum tenure tenure = territory_tenure(survey->territory, survey->table, node->st_rdev);
+	if (tenure != TENURE_UNMOUNTED)
+		return tenure == TENURE_PLUGIN;
+	/* Loop devices change hands all the time, and to open one gets in its owner's way. */
+	return major(node->st_rdev) == LOOP_MAJOR ||
+	       (!device_is_claimed(dir, entry) && !disk_is_claimed(name));
+}
+
+static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,
+		      struct err *e)
+{
+	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct stat status;
+	int result = 0;
+
+	if (!dir)
+		return err_sys(e, "cannot list '%s'", name);
+	fd_take(&fd);
+	for (struct dirent *entry; result == 0 && (entry = readdir(dir));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		    fstatat(dirfd(dir), entry->d_name, &status,
+			    AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0)
+			result = visit(survey, dirfd(dir), entry->d_name, &status, e);
+	closedir(dir);
+	return result;
+}
+
+static bool is_mount_point(int dir, const char *name)
+{
+	struct statx status;
+
+	return statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &status) == 0 &&
+	       (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static int copy_link(int from, int to, const char *name)
+{
+	char target[PATH_MAX];
+	ssize_t length = readlinkat(from, name, target, sizeof target - 1);
+
+	if (length < 0)
+		return -1;
+	target[length] = '\0';
+	return symlinkat(target, to, name);
+}
+
+/* Takes granted nodes, symlinks, and mounts such as pts and shm, but no plain directory. */
+static int copy_entry(const struct survey *survey, int dir, const char *name,
+		      const struct stat *status, struct err *e)
+{
+	bool mounted = !is_device(status) && is_mount_point(dir, name);
+	bool is_dir = S_ISDIR(status->st_mode);
+	int result = 0;
+
+	if (S_ISLNK(status->st_mode))
+		result = copy_link(dir, survey->fresh, name);
+	else if (is_dir && (mounted || strcmp(name, "shm") == 0))
+		result = mkdirat(survey->fresh, name, 01777);
+	else if (mounted || (is_device(status) && may_use(survey, dir, name, status)))
+		result = mknodat(survey->fresh, name, status->st_mode, status->st_rdev);
+	if (result < 0)
+		return err_sys(e, "cannot make '/dev/%s'", name);
+	return 0;
+}
+
+static int carry_mount(const struct survey *survey, int dir, const char *name,
+		       const struct stat *status, struct err *e)
+{
+	if (is_device(status) || !is_mount_point(dir, name))
+		return 0;
+	return cover_attach(cover_clone(dir, name, AT_RECURSIVE, 0, e), survey->fresh, name, e);
+}
+
+static int replace_dev(struct survey *survey, struct err *e)
+{
+	AUTO_FD int old = open("/dev", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int fresh = cover_tmpfs(MOUNT_ATTR_NOSUID, e);
+
+	if (fresh < 0)
+		return -1;
+	survey->fresh = fresh;
+
+	mode_t mask = umask(0);
+	int result = each_entry(survey, old, ".", copy_entry, e);
+	umask(mask);
+	if (result < 0 || cover_path(survey->table, dup(fresh), "/dev", e) < 0)
+		return -1;
+	return each_entry(survey, old, ".", carry_mount, e);
+}
+
+static int disable_entry(const struct survey *survey, int dir, const char *name,
+			 const struct stat *status, struct err *e)
+{
+	if (S_ISDIR(status->st_mode) && !is_mount_point(dir, name))
+		return each_entry(survey, dir, name, disable_entry, e);
+	if (!is_device(status) || may_use(survey, dir, name, status) ||
+	    cover_attach(cover_clone(dir, name, 0, DEAD, e), dir, name, e) == 0)
+		return 0;
+	return e->sys == ENOENT ? 0 : -1;
+}
+
+/* The host's /dev, which the plugin cannot change, with a dead copy over each node to be shut. */
+static int screen_dev(const struct survey *survey, struct err *e)
+{
+	if (cover_path(survey->table, cover_clone(AT_FDCWD, "/dev", AT_RECURSIVE, 0, e), "/dev",
+		       e) < 0 ||
+	    cover_restrict(AT_FDCWD, "/dev", 0, MOUNT_ATTR_RDONLY, e) < 0)
+		return -1;
+	return each_entry(survey, AT_FDCWD, "/dev", disable_entry, e);
+}
+
+int shield_devices(const struct shield *shield, const struct mount_table *table, struct err *e)
+{
+	const struct territory *territory = &shield->territory;
+	struct survey survey = { territory, table, -1 };
+	struct mount_place mount;
+
+	/* Such as /host/dev, and the raw block volumes of other drivers. */
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
+		if (strcmp(mount.layer.fs_type, "devtmpfs") == 0 &&
+		    !path_below("/dev", mount.point) && cover_is_visible(table, &mount) &&
+		    !territory->is_site(territory->arg, mount.point) &&
+		    cover_restrict(AT_FDCWD, mount.point, 0, DEAD, e) < 0 && e->sys != ENOENT)
+			return -1;
+	return shield->hotplug ? screen_dev(&survey, e) : replace_dev(&survey, e);
+}

@@ -1,0 +1,31 @@
+/* shield.h: shuts what a root process without capabilities can still reach.
+ *
+ * The process gets a mount namespace of its own, whose shared mounts stay peers of ours. In it,
+ * the supervisor's files are hidden, its program and libraries and the kernel's settings are
+ * read-only, and /dev holds only what the profile grants. Landlock then keeps it away from other
+ * processes, through whose /proc/PID/root it could see our namespace. */
+#pragma once
+
+#include "nsutil/err.h"
+#include "policy/territory.h"
+
+enum {
+	SHIELD_FILES_MAX = 12
+};
+
+/* Paths may be relative and hold symlinks. Those that are NULL or do not exist are passed over. */
+struct shield {
+	const char *state_dir;  /* hidden; must exist */
+	const char *socket_dir; /* stays as it is, even inside state_dir */
+	const char *hidden[SHIELD_FILES_MAX];
+	const char *sealed[SHIELD_FILES_MAX]; /* made read-only */
+	struct territory territory;
+	bool hotplug; /* /dev is to show devices that appear later */
+};
+
+/* Fails, and names it, if the kernel lacks something that shield_raise() needs. */
+int shield_check(struct err *e);
+
+/* For a child process with one thread, before it gives up its capabilities. After a failure it
+ * must not exec. */
+int shield_raise(const struct shield *shield, struct err *e);

@@ -1,0 +1,66 @@
+#include "policy/territory.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+
+static bool holds_data_directory(const struct grants *grants, const struct mount_table *table,
+				 const struct mount_place *mount)
+{
+	struct mount_place place;
+
+	GRANTS_FOREACH(directory, grants, GRANT_DIRECTORY)
+		if (path_below(directory, mount->point) ||
+		    (mount_table_place(table, directory, &place) &&
+		     place.layer.device == mount->layer.device))
+			return true;
+	return false;
+}
+
+enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
+			     dev_t filesystem)
+{
+	enum tenure tenure = TENURE_UNMOUNTED;
+	struct mount_place mount;
+
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
+		if (mount.layer.device != filesystem)
+			continue;
+		if (holds_data_directory(territory->grants, table, &mount))
+			return TENURE_HOST;
+		if (tenure == TENURE_PLUGIN)
+			continue;
+
+		bool whole = strcmp(mount.root, "/") == 0;
+		tenure = whole && territory->is_site(territory->arg, mount.point) ? TENURE_PLUGIN
+										  : TENURE_HOST;
+	}
+	return tenure;
+}
+
+bool device_name(const struct stat *node, char name[NAME_MAX + 1])
+{
+	char link[64], target[PATH_MAX];
+
+	snprintf(link, sizeof link, "/sys/dev/%s/%u:%u", S_ISBLK(node->st_mode) ? "block" : "char",
+		 major(node->st_rdev), minor(node->st_rdev));
+
+	ssize_t length = readlink(link, target, sizeof target - 1);
+	if (length <= 0)
+		return false;
+	target[length] = '\0';
+	snprintf(name, NAME_MAX + 1, "%.*s", NAME_MAX, path_last_name(target));
+	return true;
+}
+
+bool device_is_claimed(int dir, const char *path)
+{
+	AUTO_FD int fd = openat(dir, path, O_RDONLY | O_EXCL | O_NONBLOCK | O_CLOEXEC);
+
+	return fd < 0 && errno == EBUSY;
+}

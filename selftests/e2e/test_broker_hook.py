@@ -1,0 +1,78 @@
+"""The broker behind a runtime's own filter, by `linux.seccomp.listenerPath`."""
+
+import json
+import os
+import pathlib
+import re
+import signal
+
+import pytest
+
+from selftests.rig import build, mounts, process, wait_for
+from selftests.rig.outside import ROOTS, Plain
+from selftests.rig.strict import Strict
+
+RACE = "/opt/mount_race"
+
+
+def launch(rig, runtime):
+    container = Plain(rig, runtime=runtime)
+    container.bind(build.tool("mount_race"), RACE, "ro")
+    container.write(*container.plugin_command())
+    process.run(build.nssup(), "package", "oci", container.bundle, "--profile", rig.profile(),
+                *container.share, *ROOTS, *container.supervision)
+    # The same hook, with the harness's variables.
+    container.config = json.loads((container.bundle / "config.json").read_text())
+    container.add_hook(*container.config["hooks"]["createRuntime"][0]["args"][2:])
+    container.write(*container.plugin_command()).launch()
+    return container, Strict(rig, container.csi)
+
+
+@pytest.mark.parametrize("runtime", ["runc", "conda runc"])
+def test_the_container_holds_no_mount_privilege(rig, runtime):
+    container, plugin = launch(rig, runtime)
+    csi = container.csi
+    assert re.search(r"CapBnd:\s+0+1b\n", container.inside("/proc/1/status").read_text())
+    for volume in (csi.create("xfs", fs_type="xfs"), csi.create("fuse", kind="fuse")):
+        csi.up(volume)
+        assert "nosuid" in mounts.at(container.on_host(volume.target))[0].options
+        csi.down(volume)
+    assert plugin("mount('none', '/tmp', 'tmpfs')") == "EPERM"
+    assert "refused the plugin a mount of type 'tmpfs'" in (rig.state_dir / "log").read_text()
+    assert plugin("os.statvfs('/proc/sys').f_flag & os.ST_RDONLY") == 1
+    container.delete()
+    assert not (rig.state_dir / "seccomp.sock").exists()
+
+
+def test_a_restarted_call_is_recognised(rig):
+    container, plugin = launch(rig, "runc")
+    plugin.weather_storm(RACE, container.on_host, unmount=False)
+    container.delete()
+
+
+def test_a_restarted_unmount_takes_one_layer(rig):
+    assert rig.faults.points == []
+    container, plugin = launch(rig, "runc")
+    site = plugin.directory("a")
+    for name in ("lower", "upper"):
+        assert plugin(f"mount('{name}', '{site}/a', 'tmpfs')") == "ok"
+
+    rig.faults.clear()
+    judged = rig.faults.hold("broker.judged")
+    result = plugin(f"sh('exec umount --no-canonicalize {site}/a')", wait=False)
+    judged.wait()
+    caller, = (pid for pid, words in process.processes().items() if words[0] == "umount")
+    os.kill(caller, signal.SIGSTOP)
+    wait_for(lambda: "State:\tT" in pathlib.Path(f"/proc/{caller}/status").read_text(), "a stop")
+    os.kill(caller, signal.SIGCONT)
+    judged.release()
+    assert result() == [0, ""]
+    assert rig.faults.names().count("broker.copied") == 2
+    assert [entry.source for entry in mounts.at(container.on_host(site / "a"))] == ["lower"]
+    container.delete()
+
+
+def test_a_brokered_profile_needs_a_supervisor(rig):
+    container = Plain(rig).write()
+    done = rig.nssup("package", "oci", container.bundle, "--profile", "strict", status=2)
+    assert "give --listen and --plugin-socket" in done.stderr

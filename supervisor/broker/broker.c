@@ -1,0 +1,190 @@
+#include "supervisor/broker/broker.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "policy/names.h"
+#include "supervisor/broker/errands.h"
+#include "supervisor/package/bundle.h"
+
+#ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
+#define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
+#endif
+
+struct watch {
+	LIST_ENTRY(watch) entry;
+	struct broker *broker;
+	struct listener listener;
+	struct event *readable;
+};
+
+struct broker {
+	struct node *node;
+	const struct profile *profile;
+	struct errands errands;
+	LIST_HEAD(, watch) watches;
+	struct shield shield;
+	char socket_dir[PATH_MAX];
+};
+
+static void watch_free(struct watch *watch)
+{
+	errands_forget(&watch->broker->errands, &watch->listener);
+	LIST_REMOVE(watch, entry);
+	if (watch->readable)
+		event_free(watch->readable);
+	fd_close(&watch->listener.fd);
+	free(watch);
+}
+
+static void log_refusal(const char *name, int number, const struct profile_rule *rule)
+{
+	if (!name[0])
+		log_warn("refused the plugin the system call %d, which is newer than this nssup",
+			 number);
+	else
+		log_warn("refused the plugin the system call %s%s, with %s (%s); to allow it, add "
+			 "'syscalls: [{allow: %s, reason: WHY}]'",
+			 name, rule->allow ? " for its arguments" : "",
+			 strerrorname_np(rule->error), rule->origin, name);
+}
+
+static void serve(struct broker *broker, struct listener *listener,
+		  const struct seccomp_notif *notification)
+{
+	const struct seccomp_data *data = &notification->data;
+	struct lessons *lessons = broker->errands.lessons;
+	char name[PROFILE_SYSCALL_NAME_SIZE];
+
+	names_syscall_name(data->nr, name, sizeof name);
+
+	const struct profile_rule *rule = profile_syscall_rule(broker->profile, name);
+	bool allowed =
+		rule->allow && (data->args[rule->when.arg] & rule->when.mask) == rule->when.equals;
+	if (lessons)
+		lessons_note_call(lessons, data->nr, allowed);
+
+	if (broker->profile->brokered && broker_takes(data) && (allowed || lessons)) {
+		errands_add(&broker->errands, listener, notification);
+	} else if (lessons) {
+		listener_let_pass(listener, notification->id);
+	} else if (allowed) {
+		log_warn("the plugin's seccomp filter sent %s here, so it was not made from the "
+			 "profile '%s'",
+			 name, broker->profile->name);
+		listener_answer(listener, notification->id, -EPERM);
+	} else {
+		log_refusal(name, data->nr, rule);
+		listener_answer(listener, notification->id, -rule->error);
+	}
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct watch *watch = arg;
+	struct seccomp_notif notification;
+	int received = listener_receive(&watch->listener, &notification);
+
+	if (received > 0)
+		serve(watch->broker, &watch->listener, &notification);
+	else if (received < 0)
+		watch_free(watch);
+}
+
+static void take(struct broker *broker, struct listener listener)
+{
+	struct watch *watch = malloc(sizeof *watch);
+
+	if (watch) {
+		*watch = (struct watch){ .broker = broker, .listener = listener };
+		LIST_INSERT_HEAD(&broker->watches, watch, entry);
+		/* Since Linux 6.6 this saves waking another processor for each call. */
+		ioctl(listener.fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+		      SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
+		watch->readable = event_new(broker->node->base, listener.fd, EV_READ | EV_PERSIST,
+					    on_readable, watch);
+		if (watch->readable && event_add(watch->readable, NULL) == 0)
+			return;
+		watch_free(watch);
+	} else {
+		fd_close(&listener.fd);
+	}
+	log_error("cannot watch the plugin's seccomp listener; its calls there get ENOSYS");
+}
+
+void broker_take_listener(void *broker, int listener)
+{
+	take(broker, (struct listener){ listener, false });
+}
+
+void broker_take_foreign_listener(struct broker *broker, int listener)
+{
+	take(broker, (struct listener){ listener, true });
+}
+
+static bool is_site(void *ledger, const char *path)
+{
+	return ledger_site_around(ledger, path);
+}
+
+const struct shield *broker_shield(struct broker *broker, const char *socket)
+{
+	const struct settings *settings = broker->node->settings;
+	const struct profile *profile = broker->profile;
+
+	if (!profile->brokered)
+		return NULL;
+	snprintf(broker->socket_dir, sizeof broker->socket_dir, "%.*s",
+		 (int)path_parent_length(socket, strlen(socket)) ?: 1, socket);
+	broker->shield = (struct shield){
+		.state_dir = settings->state_dir,
+		.socket_dir = broker->socket_dir,
+		/* Through --listen it could name any path under the roots to itself. */
+		.hidden = { settings->listen, settings->secrets },
+		.sealed = { settings->config, bundle_self() },
+		.territory = { &broker->errands.grants, is_site, &broker->node->ledger },
+		.hotplug = profile->hotplug,
+	};
+	for (size_t i = 0; i < PROFILE_MAX_FILES; i++)
+		broker->shield.sealed[2 + i] = profile->files[i];
+	return &broker->shield;
+}
+
+struct broker *broker_new(struct node *node, struct children *children,
+			  const struct profile *profile, struct lessons *lessons, struct err *e)
+{
+	struct pool_limits limits = { .job_ms = node->settings->call_timeout_ms };
+	struct broker *broker = calloc(1, sizeof *broker);
+	struct pool *pool = broker ? pool_new(node->base, children, &node->ns, limits) : NULL;
+
+	if (!pool) {
+		free(broker);
+		(void)err_nomem(e);
+		return NULL;
+	}
+	broker->node = node;
+	broker->profile = profile;
+	broker->errands =
+		(struct errands){ .ledger = &node->ledger, .pool = pool, .lessons = lessons };
+	profile_pack_grants(profile, &broker->errands.grants);
+	return broker;
+}
+
+void broker_free(struct broker *broker)
+{
+	if (!broker)
+		return;
+	pool_free(broker->errands.pool);
+	for (struct watch *watch = LIST_FIRST(&broker->watches), *next; watch; watch = next) {
+		next = LIST_NEXT(watch, entry);
+		watch_free(watch);
+	}
+	errands_clear(&broker->errands);
+	free(broker);
+}
