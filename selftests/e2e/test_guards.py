@@ -18,7 +18,8 @@ def test_what_a_stage_really_mounted_is_recorded(rig, place):
     staging, target = rig.volume_status(volume)["paths"]
     expected = {"subdir": [str(volume.staged)], "staging": [str(volume.staging)], "nothing": []}
     assert [mount["path"] for mount in staging["mounts"]] == expected[place]
-    assert (staging["state"], staging["health"], target["state"]) == ("VOL_READY", "ok", "PUBLISHED")
+    assert (staging["state"], staging["health"]) == ("VOL_READY", "ok")
+    assert target["state"] == "PUBLISHED"
     rig.csi.down(volume)
     rig.assert_no_leaks()
 

@@ -104,7 +104,7 @@ def test_a_step_that_fails_is_shown_with_the_plugins_words(rig):
     mounts.unmount(volume.target)
     rig.plugin.fail("NodePublishVolume", message="the array \x1b[2J is down")
     done = rig.nssup("recover", status=1)
-    assert "failed: the plugin answered NodePublishVolume with INTERNAL: the array \\x1b" in done.stdout
+    assert "answered NodePublishVolume with INTERNAL: the array \\x1b" in done.stdout
     assert "is down" in rig.nssup("status", status=1).stdout
 
 

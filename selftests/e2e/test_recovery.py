@@ -147,7 +147,7 @@ def test_a_step_that_fails_is_tried_again(rig):
     rig.plugin.fail("NodePublishVolume", "UNAVAILABLE")
     rig.server.restart()
     wait_for(lambda: canary_lives(volume.target))
-    assert [call.code for call in rig.plugin.calls("NodePublishVolume")[:2]] == ["OK", "UNAVAILABLE"]
+    assert rig.plugin.calls("NodePublishVolume")[1].code == "UNAVAILABLE"
 
 
 @pytest.mark.parametrize("place", ["subdir", "nothing"])

@@ -22,8 +22,9 @@ def changes(rig):
 def test_each_verb_takes_the_steps_on_its_way(rig):
     rig.start(plugin=STRICT)
     target = rig.target_root / "srv/data"
-    assert volume(rig, "create", "--fs-type", "ext4", "--size", "32Mi", "--mount-flag", "noatime",
-                  "--parameter", "kind=loop", "--parameter", "nssup.owner=1000")["state"] == "CREATED"
+    made = volume(rig, "create", "--fs-type", "ext4", "--size", "32Mi", "--mount-flag", "noatime",
+                  "--parameter", "kind=loop", "--parameter", "nssup.owner=1000")
+    assert made["state"] == "CREATED"
     request = rig.plugin.calls("CreateVolume")[0].request
     assert (dict(request.parameters), request.capacity_range.required_bytes) == (
         {"kind": "loop"}, 32 << 20)

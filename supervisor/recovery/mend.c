@@ -370,7 +370,8 @@ static void begin(struct op *op)
 			return;
 	plan_volume(op, terms->plan);
 	/* A heal is for a node that was working a moment ago, and backs off by itself. */
-	if (!terms->dry_run && !terms->plan.only_dead && needs_network(mend) && !network_is_ready(terms->network)) {
+	if (!terms->dry_run && !terms->plan.only_dead && needs_network(mend) &&
+	    !network_is_ready(terms->network)) {
 		pause_once(mend);
 		op_park(op, begin);
 		return;
