@@ -40,12 +40,12 @@ def test_ignores_the_libraries_and_loader_settings_of_the_image(rig, root):
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text("not a library")
     (root / "etc/ld.so.preload").write_text("/lib/libc.so.6\n")
-    mounts.unmount(root / "proc", lazy=True)
+    if build.VARIANT != "sanitize":
+        mounts.unmount(root / "proc", lazy=True)
 
     done = run("/usr/bin/python3", "-c", "import os, sys; os.chroot(sys.argv[1]); "
                "os.execve('/any: where/nssup', ['nssup', '--version'], "
-               "{'LD_LIBRARY_PATH': '/evil', 'LD_PRELOAD': '/lib/libc.so.6', "
-               "'ASAN_OPTIONS': 'detect_leaks=0'})", root)
+               "{'LD_LIBRARY_PATH': '/evil', 'LD_PRELOAD': '/lib/libc.so.6'})", root)
     assert done.stdout.startswith("nssup ") and "preload" not in done.stderr
 
 

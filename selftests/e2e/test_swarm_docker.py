@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import re
 import shutil
 
 import pytest
@@ -210,6 +211,23 @@ def test_upgrade_rollback_and_removal(rig):
     node("plugin", "disable", DRIVER)
     node("plugin", "rm", DRIVER)
     assert not home.exists() and list(rig.plugin.data_dir.glob("volumes/*/*.img"))
+
+
+def test_a_plugin_without_cap_sys_admin(rig):
+    node = Docker(rig)
+    node.install(DRIVER, package(node, "--profile", "strict"))
+    node.init_swarm()
+    node.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
+    node.create_service("writer", "data", STAY)
+    shell(node, node.wait_container("writer"), "touch /volume/file")
+    plugin = pathlib.Path(f"/proc/{pid_of('/opt/testplugin')}")
+    assert not int(re.search(r"CapBnd:\s+(\w+)", (plugin / "status").read_text())[1], 16) >> 21 & 1
+    assert not list(plugin.glob("root/data/published/.nssup/state/checkpoint"))
+
+    process.kill(pid_of("nssup"))
+    wait_healthy(node, 2)
+    node("service", "rm", "writer")
+    wait_released(node)
 
 
 def test_an_image_brings_its_files_command_and_variables(rig):

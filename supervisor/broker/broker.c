@@ -146,7 +146,7 @@ const struct shield *broker_shield(struct broker *broker, const char *socket)
 		.state_dir = settings->state_dir,
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
-		.hidden = { settings->listen, settings->secrets },
+		.hidden = { settings->listen, settings->secrets, settings->log_file },
 		.sealed = { settings->config, bundle_self() },
 		.territory = { &broker->errands.grants, is_site, &broker->node->ledger },
 		.hotplug = profile->hotplug,

@@ -4,3 +4,5 @@ command:
   - /smbplugin
   - --nodeid={node}
   - --endpoint={endpoint}
+options:
+  profile: smb
