@@ -50,6 +50,7 @@ int caller_join(struct caller *caller)
 	AUTO_FD int ns = openat(caller->dir, "ns/mnt", O_RDONLY | O_CLOEXEC);
 	AUTO_FD int root = ns < 0 ? -1 : openat(caller->dir, "root", O_PATH | O_CLOEXEC);
 
+	fd_close(&caller->cwd);
 	caller->cwd = root < 0 ? -1 : openat(caller->dir, "cwd", O_PATH | O_CLOEXEC);
 	return caller->cwd < 0 ? -errno : enter_namespace(ns, root);
 }

@@ -136,8 +136,6 @@ int perform_new_mount(struct hearing *h, int target, unsigned long flags)
 	if (needs_device(type) && (root = prepare_device(h)) < 0)
 		return root;
 
-	result = mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
-			  flags | forced_flags(h));
-	h->outcome->added_mount = result == 0;
-	return result;
+	return mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
+			flags | forced_flags(h));
 }

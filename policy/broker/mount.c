@@ -75,7 +75,6 @@ static int bind_mount(struct hearing *h, int target, const char *real_target, un
 		    0 ||
 	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return -errno;
-	h->outcome->added_mount = true;
 	return 0;
 }
 
@@ -94,22 +93,50 @@ static int read_place(struct hearing *h, const char *path, bool *read_only, bool
 	return found ? 0 : -EIO;
 }
 
+/* Moves this process home, and opens the mount at `path` there if it is a copy of `mount`. */
+static int open_copy_at_home(struct hearing *h, const char *path, const struct glance *mount)
+{
+	struct glance glance = { 0 };
+	AUTO_FD int copy = hearing_go_home(h) ?: open_real_path(path);
+
+	if (copy < 0 || glance_at(copy, &glance) < 0 || !glance.mount_root ||
+	    glance.status.st_dev != mount->status.st_dev)
+		return -ENOENT;
+	return fd_take(&copy);
+}
+
+/* A mount that stays in the plugin's namespace would pass for a success, and leave the workload
+ * writing to the node's own disk. It is taken off again. */
+static int need_propagation(struct hearing *h, const char *path)
+{
+	struct glance glance = { 0 };
+	char link[32];
+
+	h->outcome->added_mount = true;
+
+	AUTO_FD int made = caller_join(&h->caller) ?: open_real_path(path);
+	if (made < 0 || glance_at(made, &glance) < 0 || !glance.mount_root)
+		return 0;
+
+	AUTO_FD int copy = open_copy_at_home(h, path, &glance);
+	if (copy >= 0)
+		return 0;
+	h->outcome->added_mount = false;
+	snprintf(link, sizeof link, "self/fd/%d", made);
+	if (caller_join(&h->caller) == 0 && fchdir(h->caller.proc_fd) == 0)
+		umount2(link, MNT_DETACH);
+	return hearing_refuse(h, "only the plugin would see it, since that path is not on a shared "
+				 "mount; give nssup a root that holds it");
+}
+
 /* A mount propagates, but a change of its flags does not. Without this, a volume that the plugin
  * has made read-only would be writable where the supervisor, and so the workload, sees it. */
 static int mirror_flags(struct hearing *h, const char *path, const struct glance *changed,
 			unsigned long flags)
 {
-	struct glance glance = { 0 };
-	int result = hearing_go_home(h);
+	AUTO_FD int copy = open_copy_at_home(h, path, changed);
 
-	if (result < 0)
-		return result;
-
-	AUTO_FD int copy = open_real_path(path);
-	if (copy < 0 || glance_at(copy, &glance) < 0 || !glance.mount_root ||
-	    glance.status.st_dev != changed->status.st_dev)
-		return 0;
-	return mount_on(h, copy, NULL, NULL, flags | MS_BIND);
+	return copy < 0 ? 0 : mount_on(h, copy, NULL, NULL, flags | MS_BIND);
 }
 
 static int remount(struct hearing *h, int target, const char *real, unsigned long flags)
@@ -154,7 +181,7 @@ int perform_mount(struct hearing *h)
 	if (flags & MS_REMOUNT)
 		return remount(h, target, real, flags);
 	if (flags & MS_BIND)
-		return bind_mount(h, target, real, flags);
+		return bind_mount(h, target, real, flags) ?: need_propagation(h, real);
 	if (flags & PROPAGATION) {
 		hearing_describe(h, "a change of propagation at '%.300s'", real);
 		return need_site(h, real) ?: mount_on(h, target, NULL, NULL, flags);
@@ -164,7 +191,7 @@ int perform_mount(struct hearing *h)
 		return hearing_refuse(h, "mounts are not moved");
 	}
 	hearing_describe(h, "a mount of type '%.40s' on '%.300s'", h->type, real);
-	return need_site(h, real) ?: perform_new_mount(h, target, flags);
+	return need_site(h, real) ?: perform_new_mount(h, target, flags) ?: need_propagation(h, real);
 }
 
 int perform_unmount(struct hearing *h)

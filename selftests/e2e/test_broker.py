@@ -185,6 +185,15 @@ def test_a_bound_directory_does_not_make_the_hosts_filesystem_its_own(rig, stric
     assert sum("filesystem is the host's" in line for line in strict.refusals()) == 4
 
 
+def test_a_mount_that_only_the_plugin_would_see_is_refused(rig, strict):
+    site = strict.start().directory("a")
+    mounts.tmpfs(site / "a", "private")
+    for call in (f"mount('none', '{site}/a', 'tmpfs')",
+                 f"mount('{rig.plugin.data_dir}', '{site}/a', flags=MS_BIND)"):
+        assert strict(call) == "EPERM" and "not on a shared mount" in strict.refusals()[-1]
+    assert len(mounts.at(site / "a", rig.plugin.pid)) == 1
+
+
 def test_arguments_rewritten_by_a_second_thread(rig, strict):
     site = strict.start("--log-level", "error").directory("a")
     outside = rig.staging_root / site.name.upper() / "a"

@@ -23,6 +23,7 @@ PASSED_ON = {"clone_thread", "unshare_mounts", "setns", "add_key", "keyctl", "fc
 @pytest.fixture
 def confined(rig):
     """Runs a command as the plugin, to its end. `prefix` is a command that runs nssup."""
+    rig.use_default_profile()
     home = rig.dir / "home"
     home.mkdir()
     home.chmod(0o1777)

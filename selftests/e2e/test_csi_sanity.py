@@ -31,6 +31,7 @@ def results(rig, name):
 
 @pytest.mark.parametrize("options", [[], ["--enable-attach"]], ids=["plain", "attach"])
 def test_same_results_behind_nssup_as_direct(rig, options):
+    rig.use_default_profile()
     rig.serve(*host_path(rig, "direct", f"unix://{rig.socket}", options))
     direct = results(rig, "direct")
     rig.server.stop()

@@ -408,7 +408,7 @@ def test_a_publish_over_a_leftover_mount_shows_the_volume(rig):
     rig.start()
     volume = rig.csi.create(fs_type="ext4")
     rig.csi.stage(volume)
-    mounts.tmpfs(volume.target)
+    mounts.tmpfs(volume.target, "shared")
     rig.csi.publish(volume)
     assert (volume.target / "lost+found").exists()
 

@@ -70,6 +70,7 @@ def test_a_step_that_the_plugin_lacks_is_a_plain_change_of_state(rig):
 
 
 def test_it_works_with_no_supervisor_and_no_roots(rig):
+    rig.use_default_profile()  # the broker needs roots
     plugin = ["--", *rig.plugin.command(*STRICT)]
     target = rig.dir / "mnt/data"
     assert "no supervisor is running" in volume(rig, "create", status=2)

@@ -97,6 +97,10 @@ class Rig:
         path.write_text(json.dumps({"version": 1, "extends": extends, "broker": lists}))
         return path
 
+    def use_default_profile(self):
+        """For a test to which NSSUP_TEST_PROFILE must not apply."""
+        os.environ.pop("NSSUP_PROFILE", None)
+
     def client(self, socket=None, **options):
         self.clients.append(
             Client(socket or self.socket, self.staging_root, self.target_root, **options))

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "policy/broker/call.h"
 #include "policy/profile.h"
 #include "supervisor/doctor/checks.h"
 
@@ -101,10 +102,12 @@ static void compare(struct patient *patient, const struct profile *profile, cap_
 
 	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
 		const struct profile_rule *rule = profile->capabilities[number];
-		bool own_lack = own_use(number) && !holds(own, number);
+		bool brokers = profile->brokered && broker_capabilities() >> number & 1;
+		const char *use = own_use(number) ?: brokers ? "broker the plugin's mounts" : NULL;
+		bool own_lack = use && !holds(own, number);
 
 		if (own_lack)
-			note_missing(patient, "nssup", number, own_use(number));
+			note_missing(patient, "nssup", number, use);
 		/* A grant of everything asks for no capability in particular. */
 		if ((granted >> number & 1) && (!rule->names_all || number == CAP_SYS_ADMIN) &&
 		    !holds(plugin, number) && (apart || !own_lack))
