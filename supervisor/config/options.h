@@ -29,7 +29,7 @@ enum option_type {
 };
 
 /* Fields are in the order in which a row reads best. */
-struct option_spec { /* NOLINT(clang-analyzer-optin.performance.Padding) */
+struct option_spec {
 	const char *name;
 	enum option_type type;
 	size_t offset;        /* in struct settings */

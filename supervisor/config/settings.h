@@ -92,7 +92,7 @@ enum {
 };
 
 /* Fields are grouped by subject. */
-struct settings { /* NOLINT(clang-analyzer-optin.performance.Padding) */
+struct settings {
 	char *config;
 	enum log_level log_level;
 	enum log_format log_format;
