@@ -116,16 +116,23 @@ static struct msghdr message_with(struct iovec *bytes, union one_descriptor *con
 				.msg_controllen = CMSG_LEN(sizeof(int)) };
 }
 
-int fd_send(int socket, int fd)
+int fd_send_with(int socket, const void *data, size_t size, int fd)
 {
 	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof fd),
 						     .cmsg_level = SOL_SOCKET,
 						     .cmsg_type = SCM_RIGHTS } };
-	struct iovec byte = { "", 1 };
-	struct msghdr message = message_with(&byte, &control);
+	struct iovec bytes = { (void *)data, size };
+	struct msghdr message = message_with(&bytes, &control);
 
 	memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+	if (fd < 0)
+		message.msg_controllen = 0;
 	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+}
+
+int fd_send(int socket, int fd)
+{
+	return fd_send_with(socket, "", 1, fd);
 }
 
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd)

@@ -35,6 +35,8 @@ char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct
 
 /* Sends one byte with a copy of `fd` over a Unix socket. Returns 0, or -1 with errno set. */
 int fd_send(int socket, int fd);
+/* The same with a message of the caller's; `fd` may be -1 for none. */
+int fd_send_with(int socket, const void *data, size_t size, int fd);
 /* Like recv(). A descriptor that comes with the bytes replaces *fd, which is closed. */
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd);
 

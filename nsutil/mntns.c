@@ -43,16 +43,23 @@ void mntns_close(struct mntns *ns)
 	*ns = MNTNS_CLOSED;
 }
 
+bool mntns_sees_all_processes(const struct mntns *ns)
+{
+	struct stat pids;
+
+	return fstatat(ns->proc_fd, "1/ns/pid", &pids, 0) == 0 &&
+	       pids.st_ino == INITIAL_PID_NAMESPACE;
+}
+
 bool mntns_is_host(const struct mntns *ns)
 {
-	struct stat pids, init, mounts;
+	struct stat init, mounts;
 
-	if (fstatat(ns->proc_fd, "1/ns/pid", &pids, 0) < 0 ||
-	    fstatat(ns->proc_fd, "1/ns/mnt", &init, 0) < 0 ||
+	if (!mntns_sees_all_processes(ns) || fstatat(ns->proc_fd, "1/ns/mnt", &init, 0) < 0 ||
 	    (mntns_is_foreign(ns) ? fstat(ns->ns_fd, &mounts)
 				  : fstatat(ns->proc_fd, "self/ns/mnt", &mounts, 0)) < 0)
 		return false;
-	return pids.st_ino == INITIAL_PID_NAMESPACE && init.st_ino == mounts.st_ino;
+	return init.st_ino == mounts.st_ino;
 }
 
 /* A filesystem of a user namespace refuses a file of the host's root, and the container could not

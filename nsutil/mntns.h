@@ -34,6 +34,9 @@ static inline bool mntns_is_foreign(const struct mntns *ns)
 	return ns->ns_fd >= 0;
 }
 
+/* Whether nssup's /proc is that of the host's process namespace. */
+bool mntns_sees_all_processes(const struct mntns *ns);
+
 /* Whether this is the namespace of the machine's init process, and not a container's. */
 bool mntns_is_host(const struct mntns *ns);
 

@@ -64,5 +64,5 @@ int mount_cover(const struct mntns *ns, const char *path, int tree, struct err *
 		return 0;
 
 	AUTO_FD int parent = path_open_parent(path, e);
-	return parent < 0 ? -1 : attach(tree, parent, path, e);
+	return parent < 0 || attach(tree, parent, path, e) < 0 ? -1 : 1;
 }

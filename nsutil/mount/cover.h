@@ -14,5 +14,6 @@ int mount_isolate(const char *path, struct err *e);
 /* A private clone of what is at `source`, with the MOUNT_ATTR_* restrictions in `attributes`. */
 int mount_clone(const char *source, unsigned attributes, struct err *e);
 
-/* Replaces the dead layers above the anchor at `path` with `tree`. Does nothing if it is alive. */
+/* Replaces the dead layers above the anchor at `path` with `tree`. Returns 1, or 0 if it has
+ * turned out to be alive, or -1. */
 int mount_cover(const struct mntns *ns, const char *path, int tree, struct err *e);

@@ -8,6 +8,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
@@ -47,7 +48,7 @@ static bool is_dead_device(const struct hunt *hunt, const struct mount_layer *la
 	       (layer->device == hunt->search->dead[0] || layer->device == hunt->search->dead[1]);
 }
 
-/* Returns 1 if it is dead. The number of a device that nobody holds may have been given out anew.
+/* Returns 1 if it is dead.
  */
 static int probe_inside(const struct mntns *inside, void *data, struct err *e)
 {
@@ -58,29 +59,51 @@ static int probe_inside(const struct mntns *inside, void *data, struct err *e)
 static int cover_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	const struct visit *visit = data;
+	int covered = mount_cover(inside, visit->point, visit->tree, e);
 
-	return mount_cover(inside, visit->point, visit->tree, e);
+	return covered ? covered : err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
 }
 
+/* Returns 1 if a file was already open for writing, so that the layer had to be detached. */
 static int restrict_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	(void)inside;
 	const struct visit *visit = data;
+	const char *name = path_last_name(visit->point);
 	struct mount_attr attr = { .attr_set = visit->attributes };
 
 	AUTO_FD int parent = path_open_parent(visit->point, e);
-	if (parent >= 0 && mount_setattr(parent, path_last_name(visit->point), AT_SYMLINK_NOFOLLOW,
-					 &attr, sizeof attr) < 0)
-		return err_sys(e, "cannot restrict '%s'", visit->point);
-	return parent < 0 ? -1 : 0;
+	if (parent < 0)
+		return -1;
+	if (mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) == 0)
+		return 0;
+	if (errno == EBUSY && fchdir(parent) == 0 &&
+	    umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0)
+		return 1;
+	return err_sys(e, "it has lost its restrictions");
+}
+
+static bool has_user_namespace(const struct hunt *hunt)
+{
+	struct stat theirs, ours;
+
+	return fstatat(hunt->process_fd, "ns/user", &theirs, 0) < 0 ||
+	       fstatat(hunt->ns.proc_fd, "self/ns/user", &ours, 0) < 0 ||
+	       theirs.st_ino != ours.st_ino;
 }
 
 static int repair(struct hunt *hunt, const char *point, const struct mount_stack *stack,
 		  const char *root, struct err *e)
 {
 	const char *sub_path = path_below(hunt->live_place.root, root);
+	unsigned attributes = stack->top.attributes | stack->bottom.attributes;
 	char joined[2 * PATH_MAX], source[PATH_MAX];
 
+	if (attributes & MOUNT_ATTR_IDMAP)
+		return err_set(e, ERR_STATE, 0, "a new mount would lack its id mapping");
+	/* Only the kernel can lock a flag against the root of a user namespace. */
+	if ((attributes & MOUNT_ATTR_RDONLY) && has_user_namespace(hunt))
+		return err_set(e, ERR_STATE, 0, "a new mount could be made writable from inside");
 	if (mount_table_each_beneath(hunt->theirs, point, NULL, NULL) > 0)
 		return err_set(e, ERR_STATE, 0, "a new mount would hide those inside it");
 	if (!sub_path)
@@ -90,7 +113,7 @@ static int repair(struct hunt *hunt, const char *point, const struct mount_stack
 		return -1;
 
 	/* The workload controls what the sub-path is by now, but no symlink in it is followed. */
-	AUTO_FD int tree = mount_clone(source, stack->bottom.attributes, e);
+	AUTO_FD int tree = mount_clone(source, attributes, e);
 	struct visit visit = { .point = point, .tree = tree };
 	return tree < 0 ? -1 : mntns_run(&hunt->ns, cover_inside, &visit, sizeof visit, e);
 }
@@ -133,11 +156,13 @@ static void visit_mount(const char *point, const struct mount_stack *stack, void
 		if (stack->top.device != hunt->live_place.layer.device || !visit.attributes)
 			return;
 		result = mntns_run(&hunt->ns, restrict_inside, &visit, sizeof visit, &e);
+		if (result == 1)
+			result = repair(hunt, point, stack, place.root, &e);
 	} else if (mntns_run(&hunt->ns, probe_inside, &visit, sizeof visit, &e) == 0) {
 		return;
 	} else if (hunt->search->repair) {
 		result = repair(hunt, point, stack, place.root, &e);
-		hunt->found->healed += result == 0;
+		hunt->found->healed += result > 0;
 	}
 	if (result < 0 && *e.msg)
 		log_warn("cannot heal '%s' in process %d: %s", point, hunt->pid, e.msg);

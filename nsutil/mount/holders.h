@@ -14,6 +14,7 @@ enum {
 };
 
 struct holder_search {
+	/* The caller keeps these filesystems alive, or their numbers could be given to others. */
 	dev_t dead[2]; /* 0 where there is none */
 	bool repair;
 };

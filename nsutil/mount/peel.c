@@ -117,7 +117,7 @@ static enum verdict judge_hung(const char *path, const struct mount_stack *stack
 
 static enum verdict judge_dead(const char *path, const struct mount_stack *stack, unsigned keep)
 {
-	if (stack->layers <= keep || !mount_layer_is_fuse(&stack->top))
+	if (stack->fuse_layers <= keep)
 		return LEAVE;
 	return mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
 }

@@ -21,7 +21,7 @@ int mount_flatten(const struct mntns *ns, const char *path, struct err *e);
 int mount_seal(const struct mntns *ns, const char *path, struct err *e);
 
 /* Detaches layers from the top, even if they are in use: all of them, or only as long as they are
- * FUSE mounts whose daemon has gone. `abort` fails every request to the filesystem, wherever else
- * it is mounted. */
+ * FUSE mounts whose daemon has gone, of which `keep` stay. `abort` fails every request to the
+ * filesystem, wherever else it is mounted. */
 int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e);
 int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e);

@@ -212,11 +212,13 @@ static unsigned attributes_of(const char *options)
 	static const struct {
 		const char *name;
 		unsigned attribute;
-	} names[] = {
-		{ ",nosuid", MOUNT_ATTR_NOSUID },         { ",nodev", MOUNT_ATTR_NODEV },
-		{ ",noexec", MOUNT_ATTR_NOEXEC },         { ",noatime", MOUNT_ATTR_NOATIME },
-		{ ",nodiratime", MOUNT_ATTR_NODIRATIME }, { ",nosymfollow", MOUNT_ATTR_NOSYMFOLLOW }
-	};
+	} names[] = { { ",nosuid", MOUNT_ATTR_NOSUID },
+		      { ",nodev", MOUNT_ATTR_NODEV },
+		      { ",noexec", MOUNT_ATTR_NOEXEC },
+		      { ",noatime", MOUNT_ATTR_NOATIME },
+		      { ",nodiratime", MOUNT_ATTR_NODIRATIME },
+		      { ",nosymfollow", MOUNT_ATTR_NOSYMFOLLOW },
+		      { ",idmapped", MOUNT_ATTR_IDMAP } };
 	unsigned attributes = strncmp(options, "ro", 2) == 0 ? MOUNT_ATTR_RDONLY : 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
@@ -291,6 +293,7 @@ static void collect(const char *point, const struct mount_stack *found, void *da
 		stack->bottom = found->bottom;
 		stack->layers = found->layers;
 		stack->copies = found->copies;
+		stack->fuse_layers = found->fuse_layers;
 	}
 }
 

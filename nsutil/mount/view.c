@@ -75,6 +75,8 @@ bool mount_layer_is_local(const struct mount_layer *layer)
 bool mount_stack_add(struct mount_stack *stack, const struct mount_layer *layer)
 {
 	stack->bottom = *layer;
+	if (stack->fuse_layers == stack->layers && mount_layer_is_fuse(layer))
+		stack->fuse_layers++;
 	if (stack->layers == 0)
 		stack->top = *layer;
 	else if (stack->copies + 1 == stack->layers && mount_layer_same(&stack->top, layer))
@@ -88,7 +90,7 @@ struct mount_stack *mount_view_add(struct mount_view *view, const char *below)
 		return NULL;
 
 	struct mount_stack *stack = &view->stacks[view->count++];
-	stack->layers = stack->copies = 0;
+	stack->layers = stack->copies = stack->fuse_layers = 0;
 	memcpy(stack->below, below, strlen(below) + 1);
 	return stack;
 }

@@ -26,7 +26,8 @@ struct mount_stack {
 	char below[MOUNT_VIEW_DEPTH * 256 + 1]; /* "" for the path itself, else "/name" */
 	struct mount_layer top, bottom;
 	unsigned layers;
-	unsigned copies; /* layers, from the top, that show the same as the one beneath */
+	unsigned fuse_layers; /* from the top, in a row */
+	unsigned copies;      /* layers, from the top, that show the same as the one beneath */
 };
 
 enum path_kind {

@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from selftests.rig import mounts, process, wait_for
+from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.container import Container
 from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, signal_daemons,
                                    wait_idle, with_canary)
@@ -77,7 +77,7 @@ def test_workloads_work_again_after_their_daemon_is_killed(rig, parameters):
     for _ in range(2):
         kill_daemons(rig, volume)
         assert_all_work(workloads)
-    assert wait_idle(rig)["healthy"]
+        assert wait_idle(rig)["healthy"]
 
 
 def test_workloads_work_again_after_the_plugins_container_is_replaced(rig, parameters):
@@ -159,6 +159,7 @@ def test_a_hundred_rounds_leave_the_tables_flat_and_the_data_whole(rig, plugin):
         kill_daemons(rig, volume)
         for workload in workloads:
             wait_for(workload.reads, f"round {number}")
+        wait_idle(rig)
         sizes.add((len(mounts.table()), *(len(workload.table()) for workload in workloads)))
     assert len(sizes) == 1
     assert all((volume.target / str(n)).read_text() == str(n) for n in range(100))
@@ -257,7 +258,7 @@ def test_with_healing_off_a_dead_mount_is_reported_until_recover_is_run(rig):
     wait_for(lambda: condition(rig, volume) == (True, ["dead"]))
     assert wait_idle(rig)["volumes"][0]["health"] == "dead"
     rig.nssup("recover")
-    assert condition(rig, volume) == (False, ["ok"])
+    wait_for(lambda: condition(rig, volume) == (False, ["ok"]))
     mounts.unmount(volume.target)
     mounts.unmount(volume.target)
     wait_for(lambda: condition(rig, volume) == (True, ["missing"]))
@@ -307,3 +308,141 @@ def test_a_removed_device_is_reported_and_never_mounted_again_unasked(rig, acces
     assert len(rig.plugin.calls("NodeStageVolume")) == 1
     rig.csi.down(volume)
     rig.assert_no_leaks()
+
+
+def heal(rig, volume):
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target))
+    return wait_idle(rig)
+
+
+def test_a_workload_that_started_after_one_heal_gets_the_next(rig):
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    heal(rig, volume)
+    late = Workload(rig, "late", volume.target, "rslave")
+    heal(rig, volume)
+    assert late.reads()
+
+
+def test_the_number_of_a_dead_device_is_kept_until_its_workloads_have_been_seen_to(rig):
+    rig.start("--heal", "off")
+    volume = with_canary(rig, kind="fuse")
+    number = volume.target.stat().st_dev
+    rig.plugin.fail("NodePublishVolume", "INVALID_ARGUMENT", times=2)
+    kill_daemons(rig, volume)
+    rig.nssup("recover", status=1)
+    assert mounts.at(volume.target) == []
+    assert number not in [mounts.tmpfs(rig.dir / f"new-{i}").stat().st_dev for i in range(40)]
+
+
+def test_a_workload_keeps_the_restrictions_and_the_cover_of_all_its_layers(rig):
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    restricted, layered = (Workload(rig, name, volume.target, "rprivate") for name in "ab")
+    restricted.run("mount", "--bind", "-o", "ro", "/data", "/data")
+    layered.run("sh", "-c", "mount --bind /data /tmp && mount -t tmpfs tmpfs /data && "
+                "mount --bind /tmp /data && umount /tmp")
+    for _ in range(2):
+        heal(rig, volume)
+        assert restricted.reads() and not restricted.writes() and layered.reads()
+
+
+@pytest.mark.parametrize("mishap", ["crash", "writer"])
+def test_a_read_only_slave_does_not_stay_writable(rig, mishap):
+    faults = rig.faults
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    slave = Workload(rig, "slave", volume.target, "rslave", "ro")
+    private = Workload(rig, "private", volume.target, "rprivate")
+    hold = faults.hold("attach.after")
+    kill_daemons(rig, volume)
+    hold.wait()
+    with open(slave.data / "sneaked", "w"):
+        rig.server.restart() if mishap == "crash" else hold.release()
+        assert wait_idle(rig)["healthy"]
+    assert slave.reads() and not slave.writes() and private.reads()
+
+
+def test_a_publish_whose_mount_is_lost_while_it_is_set_apart_fails(rig):
+    rig.faults.kill("attach.before")
+    rig.start()
+    volume = rig.csi.create(kind="fuse")
+    rig.csi.stage(volume)
+    with refused("UNAVAILABLE", "was lost"):
+        rig.csi.publish(volume)
+    rig.csi.publish(volume)
+    assert len(mounts.at(volume.target)) == 1
+
+
+def test_the_anchor_stays_while_the_plugin_refuses_to_publish(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    with rig.plugin.fail("NodePublishVolume", "UNAUTHENTICATED", times=None):
+        kill_daemons(rig, volume)
+        rig.server.wait_log("cannot recover")
+        assert len(mounts.at(volume.target)) == 1
+    wait_for(lambda: canary_lives(volume.target))
+
+
+def test_a_healed_target_that_is_unmounted_by_hand_stays_so(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    other = second_target(rig, volume)
+    heal(rig, volume)
+    mounts.unmount(other.target)
+    heal(rig, volume)
+    assert not canary_lives(other.target)
+
+
+@pytest.mark.parametrize("event", ["reboot", "force", "forget"])
+def test_nothing_is_left_of_a_heal_after(rig, event):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    heal(rig, volume)
+    if event == "reboot":
+        rig.reboot()
+        rig.start()
+    elif event == "force":
+        signal_daemons(rig, volume, signal.SIGSTOP)
+        stopped = rig.plugin.daemons(volume)
+        rig.nssup("recover", "--force", volume.id)
+        assert len(rig.mounts()) == 2
+        process.kill(*stopped)
+    else:
+        rig.nssup("recover", "--forget", volume.id)
+        assert canary_lives(volume.target)
+        mounts.unmount(volume.target)
+    wait_idle(rig)
+    rig.csi.down(volume)
+    if event == "forget":
+        rig.nssup("recover", "--prune")
+    rig.assert_no_leaks()
+
+
+def test_a_volume_of_the_volume_command_is_healed(rig):
+    rig.start()
+    volume = rig.csi.volume("data")
+    rig.nssup("volume", "create", "data", "--parameter", "kind=fuse")
+    rig.nssup("volume", "publish", "data", "--target", volume.target)
+    (volume.target / "canary").write_text("alive")
+    workload = Workload(rig, "slave", volume.target, "rslave")
+    heal(rig, volume)
+    assert workload.reads()
+    process.kill(workload.first_pid)
+    rig.nssup("volume", "detach", "data")
+    rig.assert_no_leaks()
+
+
+def test_under_swarm_the_last_unpublish_of_a_healed_volume_unstages(rig):
+    mounts.replace_root()
+    published = mounts.tmpfs("/data/published", "shared")
+    rig.start("--orchestrator", "swarm", roots=False)
+    volume = rig.csi.create(kind="fuse")
+    volume.staging, volume.target = published.parent / "staged/x1", published / "x1"
+    (rig.csi.up(volume).target / "canary").write_text("alive")
+    for _ in range(2):
+        assert heal(rig, volume)["healthy"]
+    rig.csi.unpublish(volume)
+    assert [entry for entry in mounts.table() if entry.fs_type.startswith("fuse")] == []
+    assert rig.status()["volumes"] == []

@@ -33,7 +33,8 @@ static bool is_dead(const struct volume *volume)
 
 	TAILQ_FOREACH(site, &volume->sites, entry)
 		if (site->wanted && site->established && !site->traits.ephemeral &&
-		    !site->stands_for && (site->ailment == SIGHT_DEAD || site->daemon_died))
+		    !site->stands_for && !site->uncovered &&
+		    (site->ailment == SIGHT_DEAD || site->daemon_died))
 			return true;
 	return false;
 }

@@ -25,7 +25,8 @@ struct watch {
 	struct node *node;
 	struct healer *healer;
 	struct child_watch orphans;
-	struct event *compare_timer, *probe_timer, *exit_timer;
+	struct event *compare_timer, *probe_timer, *exit_timer, *hung_timer;
+	bool compare_owed; /* a volume was busy when the table was last compared */
 	int64_t last_exit_probe_ms;
 
 	/* While there are volumes. */
@@ -89,6 +90,7 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 	struct site *site;
 	struct err e;
 
+	watch->compare_owed = false;
 	mount_changes_drain(&watch->changes);
 	event_add(watch->changed, NULL);
 
@@ -99,7 +101,7 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 	}
 	TAILQ_FOREACH(volume, &watch->node->ledger.volumes, entry) {
 		if (!TAILQ_EMPTY(&volume->queue)) {
-			event_active(watch->changed, EV_READ, 0);
+			watch->compare_owed = true;
 			continue;
 		}
 		TAILQ_FOREACH(site, &volume->sites, entry)
@@ -139,10 +141,16 @@ static void on_probe(evutil_socket_t fd, short what, void *arg)
 
 	if (count == 0)
 		return;
-	probe(watch, PASS_HUNG, settings->probe);
 	probe(watch, PASS_RESPONSIVE, settings->probe);
 	start_timer(watch->probe_timer,
 		    gentle > settings->probe_interval_ms ? gentle : settings->probe_interval_ms);
+}
+
+/* Whatever --probe says: nssup answers for a hung mount in the plugin's place. */
+static void on_hung_probe(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	probe(arg, PASS_HUNG, PROBE_FUSE);
 }
 
 static void on_exit_probe(evutil_socket_t fd, short what, void *arg)
@@ -214,7 +222,7 @@ static void deactivate(struct watch *watch)
 	mount_changes_close(&watch->changes);
 	nl_socket_free(watch->uevents);
 	watch->uevents = NULL;
-	watch->active = false;
+	watch->active = watch->compare_owed = false;
 }
 
 /* What cannot be watched is left to the probe, and to `status`. */
@@ -253,9 +261,15 @@ static void on_volume_left(void *arg, struct volume *volume)
 	if (volume_is_known(volume)) {
 		if (!watch->active)
 			activate(watch);
-		TAILQ_FOREACH(site, &volume->sites, entry)
+		if (watch->compare_owed && !evtimer_pending(watch->compare_timer, NULL))
+			on_mounts_changed(-1, 0, watch);
+		TAILQ_FOREACH(site, &volume->sites, entry) {
 			if (is_probed(site, watch->node->settings->probe))
 				start_probing(watch);
+			if (site->ailment == SIGHT_HUNG)
+				start_timer(watch->hung_timer,
+					    watch->node->settings->probe_interval_ms);
+		}
 		healer_consider(watch->healer, volume);
 	} else if (TAILQ_FIRST(&ledger->volumes) == volume && !TAILQ_NEXT(volume, entry)) {
 		event_del(watch->compare_timer);
@@ -275,8 +289,10 @@ struct watch *watch_new(struct node *node, struct recovery *recovery, struct chi
 				 .compare_timer = evtimer_new(node->base, on_compare, watch),
 				 .probe_timer = evtimer_new(node->base, on_probe, watch),
 				 .exit_timer = evtimer_new(node->base, on_exit_probe, watch),
+				 .hung_timer = evtimer_new(node->base, on_hung_probe, watch),
 				 .changes = MOUNT_CHANGES_CLOSED };
-	if (!watch->healer || !watch->compare_timer || !watch->probe_timer || !watch->exit_timer) {
+	if (!watch->healer || !watch->compare_timer || !watch->probe_timer || !watch->exit_timer ||
+	    !watch->hung_timer) {
 		watch_free(watch);
 		return NULL;
 	}
@@ -300,6 +316,7 @@ void watch_free(struct watch *watch)
 	free_event(&watch->compare_timer);
 	free_event(&watch->probe_timer);
 	free_event(&watch->exit_timer);
+	free_event(&watch->hung_timer);
 	healer_free(watch->healer);
 	free(watch);
 }

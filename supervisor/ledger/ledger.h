@@ -62,10 +62,16 @@ struct site {
 	struct wire_buffer secret_request; /* the whole request, if it had secrets */
 	enum sight ailment;                /* what the last probe of the present mount found */
 	dev_t ailing_device;
-	bool device_removed;   /* which no probe can refute */
-	bool vanished;         /* when the mount table last changed */
-	dev_t stale_device;    /* of a dead mount that workloads may still hold */
-	bool visited;          /* during a search for those */
+	bool device_removed; /* which no probe can refute */
+	bool vanished;       /* when the mount table last changed */
+	bool uncovered;      /* somebody has unmounted the layer that healed it */
+	dev_t stale_device;  /* of a dead mount that workloads may still hold, or 0... */
+	int stale_pin;       /* ...and what keeps that number from being given to another */
+	enum {
+		VISIT_DUE,
+		VISIT_UNDER_WAY,
+		VISIT_DONE
+	} visit;               /* during a search for those */
 	bool overdue;          /* a call going up timed out, and the plugin may still be at it */
 	struct sighting *seen; /* during an operation, if still current */
 	enum remedy planned;   /* during a recovery */
@@ -188,6 +194,7 @@ void site_give_up(struct site *site);
 enum volume_state site_state(const struct site *site);
 int site_set_staging(struct site *target, const char *staging_path);
 bool site_is_target_of(const struct site *target, const struct site *staging);
+void site_unpin(struct site *site);
 void site_forget_mounts(struct site *site);
 int site_add_mount(struct site *site, const struct recorded_mount *mount);
 

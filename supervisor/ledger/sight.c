@@ -27,7 +27,7 @@ void site_expire_ailment(struct site *site, const struct mount_view *view)
 	if (view->count > 0 && view->stacks[0].top.device == site->ailing_device)
 		return;
 	site->ailment = SIGHT_OK;
-	site->device_removed = false;
+	site->device_removed = site->uncovered = false;
 }
 
 bool site_is_live(const struct site *site, const struct mount_view *view)

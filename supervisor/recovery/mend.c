@@ -108,7 +108,7 @@ static void see_to_workloads(struct op *op)
 	if (op->failed)
 		conclude((struct mend *)op, NULL);
 	op->arrived = finish;
-	workloads_visit(op, terms->heal_workloads, terms->impatient, own_next);
+	workloads_visit(op, terms->heal_workloads, !terms->plan.only_dead, own_next);
 }
 
 static void take_next(struct op *op);
@@ -326,11 +326,21 @@ static void forget(struct op *op)
 	struct ledger *ledger = &op->node->ledger;
 	struct site *site;
 
-	json_array_append_new(mend->rows, plan_volume_row(op->volume, "forget", "planned", NULL));
+	if (json_array_size(mend->rows) == 0)
+		json_array_append_new(mend->rows,
+				      plan_volume_row(op->volume, "forget", "planned", NULL));
 	if (mend->terms->dry_run) {
 		finish(op);
 		return;
 	}
+	/* Nobody else knows of a scratch target. The target that it healed has a bind of its own.
+	 */
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (site->stands_for && site->mount_count > 0) {
+			site_forget_mounts(site);
+			op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, site->path, "", forget);
+			return;
+		}
 	walk_interrupt(op->volume);
 	while ((site = TAILQ_FIRST(&op->volume->sites))) {
 		struct made_dir *dir = ledger_dir(ledger, site->path);

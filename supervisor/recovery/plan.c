@@ -83,7 +83,9 @@ static void hear_staging(struct finding *f, const struct ledger *ledger, const s
 /* While its target is there, it is that one's to mend. */
 static enum remedy remedy_for_scratch(const struct ledger *ledger, const struct site *site)
 {
-	if (!scratch_is_spent(ledger, site))
+	const struct site *target = ledger_site(ledger, site->stands_for);
+
+	if (!scratch_is_spent(ledger, site) && target->planned != REMEDY_REPLACE)
 		return REMEDY_NONE;
 	return site->phase == PHASE_DOWN ? REMEDY_RELEASE : REMEDY_LOWER;
 }
@@ -122,7 +124,7 @@ void plan_volume(struct op *op, struct plan_terms terms)
 		hear_staging(&f, &node->ledger, site);
 		site->planned =
 			site->stands_for ? remedy_for_scratch(&node->ledger, site) : remedy_for(&f);
-		if (terms.only_dead && !(f.daemon_died && f.wanted))
+		if (terms.only_dead && (!f.daemon_died || !f.wanted || site->uncovered))
 			site->planned = REMEDY_NONE;
 	}
 }

@@ -1,7 +1,5 @@
 #include "supervisor/recovery/workloads.h"
 
-#include <string.h>
-
 #include "nsutil/log.h"
 #include "supervisor/volume/look.h"
 
@@ -28,7 +26,7 @@ static struct site *next_source(struct op *op)
 	struct site *site, *source = NULL;
 
 	TAILQ_FOREACH(site, &op->volume->sites, entry) {
-		struct holder_search search = is_source(site) && !site->visited
+		struct holder_search search = is_source(site) && site->visit == VISIT_DUE
 						      ? search_for(site, op)
 						      : (struct holder_search){ .repair = false };
 
@@ -67,12 +65,29 @@ static void visit_next(struct op *op);
 
 static void visited(struct op *op)
 {
+	bool finished = op->result->status == JOB_DONE && op->result->holders.stranded == 0;
+	struct site *site;
+
 	if (op->result->status == JOB_DONE)
 		keep_stranded(op, &op->result->holders);
 	else
 		log_warn("volume '%s': cannot look for its workloads: %s", volume_label(op->volume),
 			 op->result->err.msg);
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (site->visit == VISIT_UNDER_WAY) {
+			site->visit = VISIT_DONE;
+			if (finished)
+				site_unpin(site);
+		}
 	visit_next(op);
+}
+
+static bool same_search(const struct site *a, const struct site *b, const struct op *op)
+{
+	struct holder_search one = search_for(a, op), other = search_for(b, op);
+
+	return one.dead[0] == other.dead[0] && one.dead[1] == other.dead[1] &&
+	       a->seen->view.stacks[0].top.root_hash == b->seen->view.stacks[0].top.root_hash;
 }
 
 static void visit_next(struct op *op)
@@ -88,15 +103,9 @@ static void visit_next(struct op *op)
 	}
 
 	struct job job = { .kind = JOB_HOLDERS, .holders = search_for(source, op) };
-	TAILQ_FOREACH(site, &op->volume->sites, entry) {
-		struct holder_search search = is_source(site) ? search_for(site, op) : job.holders;
-
-		if (is_source(site) &&
-		    memcmp(search.dead, job.holders.dead, sizeof search.dead) == 0) {
-			site->visited = true;
-			site->stale_device = 0;
-		}
-	}
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (is_source(site) && same_search(site, source, op))
+			site->visit = VISIT_UNDER_WAY;
 	op_job(op, &job, source->path, "", visited);
 }
 
@@ -106,7 +115,7 @@ void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)
 	bool needed = false;
 
 	TAILQ_FOREACH(site, &op->volume->sites, entry) {
-		site->visited = false;
+		site->visit = VISIT_DUE;
 		needed = needed || site->stale_device || (again && site->stands_for);
 	}
 	if (!needed) {

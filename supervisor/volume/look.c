@@ -4,6 +4,7 @@
 
 #include "nsutil/log.h"
 #include "nsutil/mount/table.h"
+#include "supervisor/volume/scratch.h"
 
 static int read_from_table(struct op *op, struct sighting *seen, const char *path)
 {
@@ -63,6 +64,7 @@ static void probed(struct op *op)
 		log_warn("volume '%s': the mount at '%s' %s", volume_label(site->volume),
 			 site->path, ailment == SIGHT_HUNG ? "does not answer" : "is dead");
 	site->ailment = ailment;
+	site->uncovered = ailment == SIGHT_DEAD && scratch_was_taken_off(site);
 	site->ailing_device = seen->view.stacks[0].top.device;
 	seen->probed = ailment == SIGHT_OK ? seen->probed + 1 : MOUNT_VIEW_MAX;
 	op->after_look(op);

@@ -32,7 +32,8 @@ static int forget_last_boot(struct node *node, struct err *e)
 			mount_table_view(table, site->path, &view);
 			if (view.count > 0 || !site->established || !site->wanted)
 				continue;
-			site->phase = PHASE_DOWN;
+			/* The plugin is to remove a scratch target, which nobody will ask for. */
+			site->phase = site->stands_for ? PHASE_FALLING : PHASE_DOWN;
 			site->daemon_died = false;
 			lost++;
 		}

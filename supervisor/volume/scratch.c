@@ -22,15 +22,31 @@ struct detour {
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 };
 
+/* It may have failed with nothing left on the target. */
+static void look_after_failure(struct op *op)
+{
+	if (!look_at(op, op->site, LOOK_MOUNTS, look_after_failure))
+		return;
+	op->site->seen->probed = MOUNT_VIEW_MAX;
+	if (op->site->seen->view.count > 0)
+		op->after_isolation(op);
+	else
+		op_fail_with(op, ERR_PENDING, "its new mount at '%s' was lost", op->site->path);
+}
+
 static void isolated(struct op *op)
 {
 	struct site *site = op->site;
 
 	site->isolated = op->result->status == JOB_DONE;
-	if (!site->isolated)
-		log_warn("volume '%s': a heal will not reach the workloads of '%s': %s",
-			 volume_label(op->volume), site->path, op->result->err.msg);
-	op->after_isolation(op);
+	if (site->isolated) {
+		op->after_isolation(op);
+		return;
+	}
+	log_warn("volume '%s': a heal will not reach the workloads of '%s': %s",
+		 volume_label(op->volume), site->path, op->result->err.msg);
+	look_again(site);
+	look_after_failure(op);
 }
 
 void scratch_prepare_target(struct op *op, op_fn *next)
@@ -60,12 +76,23 @@ struct site *scratch_of(const struct site *target)
 	return NULL;
 }
 
+bool scratch_was_taken_off(const struct site *target)
+{
+	const struct mount_layer *top = &target->seen->view.stacks[0].top;
+	const struct site *scratch = scratch_of(target);
+
+	return scratch && target->mount_count > 0 &&
+	       !site_shows(target, top->device, top->root_hash) && scratch->phase == PHASE_UP &&
+	       site_shows(scratch, target->mounts->device, target->mounts->root_hash);
+}
+
 bool scratch_is_spent(const struct ledger *ledger, const struct site *site)
 {
 	const struct site *target =
 		volume_site(ledger, site->volume, LEVEL_PUBLISH, site->stands_for);
 
-	return site->stands_for && (!target || target->phase == PHASE_DOWN);
+	return site->stands_for &&
+	       (!target || target->phase == PHASE_DOWN || site->phase == PHASE_FALLING);
 }
 
 bool scratch_can_cover(const struct op *op)
@@ -123,6 +150,12 @@ static void covered(struct op *op)
 		return;
 	}
 	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
+	if (!target->traits.read_only && !mntns_sees_all_processes(&op->node->ns))
+		log_warn(
+			"volume '%s': a read-only workload with slave propagation now has it "
+			"writable, "
+			"unless nssup can see its process; give nssup the host's process namespace",
+			volume_label(op->volume));
 	op->mended = true;
 	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_LAZY);
 	drive(op);
@@ -138,8 +171,19 @@ static void cover_done(struct op *op)
 	op_fail(op);
 }
 
+/* Any other refusal would meet the real target as well, and leave its directory bare. */
+static bool refuses_scratch(const struct op *op)
+{
+	const struct grpc_reply *reply = op->reply;
+
+	return op->failed && op->site == op->lane[LEVEL_PUBLISH] && reply && reply->from_peer &&
+	       (reply->code == GRPC_FAILED_PRECONDITION || reply->code == GRPC_ALREADY_EXISTS ||
+		reply->code == GRPC_INVALID_ARGUMENT);
+}
+
 static void scratch_published(struct op *op)
 {
+	bool refused = refuses_scratch(op);
 	AUTO_FREE struct detour *detour = op->detour;
 	struct site *scratch = op->lane[LEVEL_PUBLISH], *target = op->site = detour->target;
 	struct job job = { .kind = JOB_COVER };
@@ -150,7 +194,7 @@ static void scratch_published(struct op *op)
 	op->sole_site = detour->sole_site;
 	op->arrived = detour->arrived;
 	memcpy(op->attempts, detour->attempts, sizeof op->attempts);
-	if (op->failed && op->reply && op->reply->from_peer && reply_is_rejection(op->reply)) {
+	if (refused) {
 		log_warn("volume '%s': '%s' is published anew, which reaches no running workload, "
 			 "since the plugin refuses a second target: %s",
 			 volume_label(op->volume), target->path, op->err.msg);
@@ -158,11 +202,12 @@ static void scratch_published(struct op *op)
 		drive(op);
 	} else if (op->failed) {
 		op_fail(op);
-	} else if (scratch->mount_count != 1 || *scratch->mounts[0].below) {
-		op_fail_with(op, ERR_STATE, "the plugin mounted nothing at '%s'", scratch->path);
+	} else if (scratch->mount_count != 1 || *scratch->mounts[0].below ||
+		   scratch->ailment != SIGHT_OK) {
+		op_fail_with(op, ERR_STATE, "the plugin has no working mount at '%s'",
+			     scratch->path);
 	} else {
 		snprintf(job.source, sizeof job.source, "%s", scratch->path);
-		target->ailment = SIGHT_OK;
 		look_again(target);
 		op_job(op, &job, target->path, "", cover_done);
 	}

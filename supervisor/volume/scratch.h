@@ -19,5 +19,7 @@ void step_cover(struct op *op);
 
 /* The known scratch site that stands for `target`, or NULL. */
 struct site *scratch_of(const struct site *target);
+/* Whether a target that has been looked at shows its anchor, though no heal is under way. */
+bool scratch_was_taken_off(const struct site *target);
 /* Whether a scratch site has outlived the target that it stands for. */
 bool scratch_is_spent(const struct ledger *ledger, const struct site *site);

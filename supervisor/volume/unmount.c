@@ -59,14 +59,12 @@ void step_peel(struct op *op)
 	unmount_stack(op, &job, stack - site->seen->view.stacks, flatten ? flattened : unmounted);
 }
 
-void step_clear_dead(struct op *op)
+static void clear_dead(struct op *op)
 {
 	struct site *site = op->site;
 	const struct mount_view *view = &site->seen->view;
 	unsigned turn = op->attempts[ACTION_CLEAR_DEAD][site->level];
 
-	if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for)
-		site->stale_device = view->stacks[0].top.device;
 	if (scratch_can_cover(op)) {
 		step_cover(op);
 		return;
@@ -80,4 +78,29 @@ void step_clear_dead(struct op *op)
 		 site->path);
 	site->ailment = SIGHT_OK;
 	unmount_stack(op, &(struct job){ .kind = JOB_DETACH_DEAD }, turn % view->count, unmounted);
+}
+
+static void pinned(struct op *op)
+{
+	struct site *site = op->site;
+
+	if (op->result->status == JOB_DONE && op->result->fd >= 0) {
+		site_unpin(site);
+		site->stale_pin = op->result->fd;
+		site->stale_device = site->seen->view.stacks[0].top.device;
+	}
+	clear_dead(op);
+}
+
+void step_clear_dead(struct op *op)
+{
+	const struct site *site = op->site;
+
+	/* Its workloads are found later by the device's number, which must stay its own till then.
+	 */
+	if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for && !site->uncovered)
+		op_job(op, &(struct job){ .kind = JOB_PIN }, site->path,
+		       site->seen->view.stacks[0].below, pinned);
+	else
+		clear_dead(op);
 }

@@ -19,14 +19,14 @@
 
 static bool send_result(const struct job_result *result)
 {
-	return send(WORKER_SOCKET_FD, result, sizeof *result, MSG_NOSIGNAL) == sizeof *result;
+	return fd_send_with(WORKER_SOCKET_FD, result, sizeof *result, result->fd) == 0;
 }
 
 /* The supervisor stops a walk by shutting its side of the socket, or by dying. */
 static bool report_progress(const struct own_counts *counts, void *unused)
 {
 	(void)unused;
-	struct job_result progress = { .status = JOB_RUNNING, .own.counts = *counts };
+	struct job_result progress = { .status = JOB_RUNNING, .fd = -1, .own.counts = *counts };
 	struct pollfd socket = { .fd = WORKER_SOCKET_FD, .events = POLLIN };
 
 	return poll(&socket, 1, 0) == 0 && send_result(&progress);
@@ -116,6 +116,8 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_detach_dead(ns, job->path, 0, e);
 	case JOB_ISOLATE:
 		return mount_isolate(job->path, e);
+	case JOB_PIN:
+		return result->fd = mount_clone(job->path, 0, e);
 	case JOB_COVER:
 		return cover(ns, job, e);
 	case JOB_HOLDERS:
@@ -160,12 +162,13 @@ int worker_main(const char *foreign)
 	/* Between jobs the working directory is "/", so that it keeps no mount busy. */
 	while (chdir("/") == 0 &&
 	       TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
-		struct job_result result = { .status = JOB_RUNNING };
+		struct job_result result = { .status = JOB_RUNNING, .fd = -1 };
 
 		job.path[sizeof job.path - 1] = '\0';
 		result.status = perform(&ns, &job, &result) < 0 ? JOB_FAILED : JOB_DONE;
 		if (chdir("/") < 0 || !send_result(&result))
 			break;
+		fd_close(&result.fd);
 	}
 	return 0;
 }

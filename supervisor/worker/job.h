@@ -27,6 +27,7 @@ enum job_kind {
 	JOB_FLATTEN,
 	JOB_SEAL,
 	JOB_ISOLATE,
+	JOB_PIN, /* gives a descriptor that keeps the filesystem at the path in being */
 	JOB_COVER,
 	JOB_HOLDERS,
 	JOB_DETACH_DEAD,
@@ -67,6 +68,7 @@ enum job_status {
 struct job_result {
 	enum job_status status;
 	struct err err; /* for JOB_FAILED and JOB_HUNG */
+	int fd;         /* of a JOB_PIN that is done; the receiver's to close */
 	union {
 		struct mount_view view;
 		int dead_errno;

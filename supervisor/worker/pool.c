@@ -154,7 +154,8 @@ static bool receive(struct worker *worker)
 {
 	struct task *task = worker->task;
 	struct job_result result;
-	ssize_t size = recv(worker->socket, &result, sizeof result, MSG_DONTWAIT);
+	int fd = -1;
+	ssize_t size = fd_receive(worker->socket, &result, sizeof result, &fd);
 
 	if (size < 0 && errno == EAGAIN)
 		return false;
@@ -162,6 +163,7 @@ static bool receive(struct worker *worker)
 		dismiss(worker);
 		return false;
 	}
+	result.fd = fd;
 	if (result.status == JOB_RUNNING) {
 		take_progress(task, &result);
 		return true;

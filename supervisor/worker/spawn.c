@@ -49,6 +49,9 @@ int worker_spawn(const struct mntns *ns, pid_t *pid, struct err *e)
 
 	AUTO_FD int ours = pair[0];
 	AUTO_FD int theirs = pair[1];
+	if (fcntl(ours, F_SETFL, O_NONBLOCK) < 0)
+		return err_sys(e, "cannot start a worker");
+
 	int error = spawn_with((int[]){ theirs, ns->proc_fd, ns->ns_fd, ns->root_fd },
 			       foreign ? 4 : 2, argv, pid);
 	if (error)
