@@ -1,5 +1,6 @@
 #include "nsutil/log.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -28,11 +29,18 @@ static const char *const level_names[] = { "error", "warn", "info", "debug" };
 static enum log_level threshold = LOG_LEVEL_INFO;
 static enum log_format line_format = LOG_FORMAT_TEXT;
 static struct recent recent[RECENT_COUNT];
+static bool may_lose;
+static unsigned lost;
 
 void log_configure(enum log_level level, enum log_format format)
 {
 	threshold = level;
 	line_format = format;
+}
+
+void log_allow_loss(void)
+{
+	may_lose = true;
 }
 
 static struct recent *find_recent(const char *message, int64_t now)
@@ -96,13 +104,47 @@ static int format_text(char *line, enum log_level level, const char *message, un
 	return snprintf(line, LINE_SIZE, "nssup: %s: %s\n", level_names[level], message);
 }
 
+/* O_NONBLOCK would not do: the plugin shares that flag. */
+static bool has_room(void)
+{
+	struct pollfd output = { .fd = STDERR_FILENO, .events = POLLOUT };
+
+	return !may_lose || poll(&output, 1, lost ? 0 : LOG_PATIENCE_MS) != 0;
+}
+
+static bool write_line(enum log_level level, const char *message, unsigned left_out)
+{
+	char line[LINE_SIZE];
+
+	if (!has_room())
+		return false;
+
+	int length = line_format == LOG_FORMAT_JSON ? format_json(line, level, message, left_out)
+						    : format_text(line, level, message, left_out);
+	fd_write_all(STDERR_FILENO, line, length);
+	return true;
+}
+
+static void deliver(enum log_level level, const char *message, unsigned left_out)
+{
+	if (lost) {
+		char note[80];
+
+		snprintf(note, sizeof note, "%u lines were lost, as standard error was full", lost);
+		if (write_line(LOG_LEVEL_WARN, note, 0))
+			lost = 0;
+	}
+	if (lost || !write_line(level, message, left_out))
+		lost++;
+}
+
 void log_line(enum log_level level, const char *fmt, ...)
 {
 	if (level > threshold)
 		return;
 
 	int saved = errno;
-	char raw[MESSAGE_SIZE], message[MESSAGE_SIZE], line[LINE_SIZE];
+	char raw[MESSAGE_SIZE], message[MESSAGE_SIZE];
 	unsigned left_out = 0;
 	va_list args;
 
@@ -110,11 +152,7 @@ void log_line(enum log_level level, const char *fmt, ...)
 	vsnprintf(raw, sizeof raw, fmt, args);
 	va_end(args);
 	text_escape(message, sizeof message, raw, strlen(raw));
-	if (admit(message, &left_out)) {
-		int length = line_format == LOG_FORMAT_JSON
-				     ? format_json(line, level, message, left_out)
-				     : format_text(line, level, message, left_out);
-		fd_write_all(STDERR_FILENO, line, length);
-	}
+	if (admit(message, &left_out))
+		deliver(level, message, left_out);
 	errno = saved;
 }

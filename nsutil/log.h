@@ -9,7 +9,8 @@
 
 enum {
 	LOG_BURST = 5,
-	LOG_WINDOW_MS = 30000
+	LOG_WINDOW_MS = 30000,
+	LOG_PATIENCE_MS = 1000
 };
 
 enum log_level {
@@ -24,6 +25,10 @@ enum log_format {
 };
 
 void log_configure(enum log_level level, enum log_format format);
+
+/* For a server. From now on, once standard error has been full for LOG_PATIENCE_MS, lines are
+ * dropped until it has room again; then one says how many. */
+void log_allow_loss(void);
 
 void log_line(enum log_level level, const char *fmt, ...) PRINTF_LIKE(2, 3);
 

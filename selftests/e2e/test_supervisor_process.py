@@ -1,5 +1,6 @@
 """The plugin's process: how it starts, what it inherits, its restarts, and its end."""
 
+import fcntl
 import json
 import os
 import pathlib
@@ -283,3 +284,16 @@ def test_a_closed_log_does_not_end_nssup(rig):
 
     server = start_script(rig, "exit 7", "--restart", "never", preexec_fn=break_log)
     assert server.wait() == 7
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up(rig):
+    reader, writer = os.pipe()
+    size = fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)
+    os.write(writer, bytes(size))
+    quiet = ["sh", "-c", 'exec "$@" 2>&1', "quiet", *rig.plugin.command()]
+    server = rig.start(command=quiet, preexec_fn=lambda: os.dup2(writer, 2))
+    os.close(writer)
+    with open(reader, "rb") as log:
+        log.read(size)
+        assert server.stop() == 0
+        assert re.search(rb"warn: \d+ lines were lost.*\n.*stopping on signal", log.read())
