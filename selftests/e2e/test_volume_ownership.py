@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from selftests.rig import refused, run_as, wait_for
+from selftests.rig.client import capability
 from selftests.rig.volumes import restart_and_recover, second_target, wait_idle
 
 OWN_CAPABILITY = ["--node-caps", "STAGE_UNSTAGE_VOLUME,VOLUME_MOUNT_GROUP"]
@@ -165,6 +166,22 @@ def test_a_second_target_does_not_disturb_the_workload_of_the_first(rig):
     volume = rig.csi.up(create(rig)[0])
     volume.target.chmod(0o700)
     assert facts(second_target(rig, volume).target) == (0, 9, 0o700)
+
+
+@pytest.mark.parametrize("between", ["published", "unpublished"])
+def test_a_wish_is_applied_anew_after_another_has_replaced_it(rig, between):
+    rig.start("--mount-group")
+    volume, file = create(rig, group=9)
+    rig.csi.up(volume)
+    second = second_target(rig, volume, volume_capability=capability(group=8))
+    assert facts(file)[1] == 8
+    if between == "unpublished":
+        rig.csi.unpublish(second)
+        restart_and_recover(rig)
+    rig.csi.publish(volume)
+    assert facts(file)[1] == 8
+    second_target(rig, volume, "third")
+    assert facts(file)[1] == 9
 
 
 def held_walk(rig, *options):

@@ -110,6 +110,17 @@ static const struct site *settled_twin(const struct site *target)
 	return NULL;
 }
 
+/* The walk for `target` undoes other wishes, so their targets can no longer stand as twins. */
+static void forget_other_wishes(const struct site *target)
+{
+	struct site *site;
+
+	TAILQ_FOREACH(site, &target->volume->sites, entry)
+		if (site->ownership == OWNERSHIP_SETTLED &&
+		    !own_wish_equal(&site->wish, &target->wish))
+			site->wish = (struct own_wish){ 0 };
+}
+
 static int start(struct node *node, struct site *site, struct err *e)
 {
 	struct job job = { .kind = JOB_OWN,
@@ -123,6 +134,7 @@ static int start(struct node *node, struct site *site, struct err *e)
 		return -1;
 	/* The engine marks the root as well, so this need not be durable first. */
 	site->ownership = OWNERSHIP_STARTED;
+	forget_other_wishes(site);
 	if (checkpoint_save_volume(&node->ledger, site->volume, STORE_LAZY, e) < 0)
 		return -1;
 
