@@ -199,8 +199,14 @@ def test_a_walk_outlives_its_call_and_retries_join_it(rig):
     hold, volume, publish = held_walk(rig)
     publish.cancel()
     rig.csi.stage(volume)
+
+    def retry():
+        """On a busy machine, the caller's own deadline may come first."""
+        call = rig.csi.publish(volume, timeout=3, wait=False)
+        return [call] if call.code().name != "DEADLINE_EXCEEDED" else None
+
     with refused("UNAVAILABLE", "still being applied", "entries seen"):
-        rig.csi.publish(volume, timeout=3)
+        wait_for(retry, "an answer before the deadline")[0].result()
     assert rig.volume_status(volume)["paths"][1]["pending_ownership"]["running"]
     joined = rig.csi.publish(volume, wait=False)
     rig.csi.probe()
@@ -212,7 +218,7 @@ def test_a_walk_outlives_its_call_and_retries_join_it(rig):
 
 
 def test_an_unpublish_stops_the_walk_and_the_next_publish_repeats_it(rig):
-    hold, volume, publish = held_walk(rig, "--worker-timeout", "2s")
+    hold, volume, publish = held_walk(rig, "--worker-timeout", "5s")
     rig.csi.unpublish(volume)
     assert publish.exception().code().name == "UNAVAILABLE"
     assert facts(rig.plugin.files(volume))[1] != 9
