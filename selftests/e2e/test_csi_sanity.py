@@ -8,8 +8,9 @@ from selftests.rig import build, run
 
 SANITY, HOST_PATH = build.peer("csi-sanity"), build.peer("hostpathplugin")
 
-pytestmark = pytest.mark.skipif(not (SANITY and HOST_PATH),
-                                reason="needs csi-sanity and hostpathplugin in NSSUP_PEERS")
+pytestmark = [pytest.mark.native,
+              pytest.mark.skipif(not (SANITY and HOST_PATH),
+                                 reason="needs csi-sanity and hostpathplugin in NSSUP_PEERS")]
 
 
 def host_path(rig, name, endpoint, options):

@@ -208,6 +208,7 @@ def check_patch(cluster, directory):
 
 
 @needs_kubernetes
+@pytest.mark.native
 @pytest.mark.timeout(600)
 def test_the_api_server_accepts_every_manifest(rig, tmp_path):
     cluster = Cluster(rig)

@@ -98,6 +98,7 @@ def run_plugin(nomad, job):
 
 @needs_docker
 @needs_nomad
+@pytest.mark.native
 @pytest.mark.timeout(900)
 def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
     nomad = Nomad(rig)

@@ -11,7 +11,7 @@ import pytest
 from selftests.rig import build, process, run, wait_for
 from selftests.rig.docker import Docker, busybox_root, needs_docker
 
-pytestmark = needs_docker
+pytestmark = [needs_docker, pytest.mark.native]
 
 DRIVER = "driver:latest"
 STAY = "exec sleep 3600"

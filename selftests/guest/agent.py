@@ -12,6 +12,15 @@ from ..rig import build, isolation, wait_for
 _INIT_VARIABLES = ("SHARED", "MODULES", "GUEST_ADDRESS", "HOST_ADDRESS")
 
 
+def _describe(error):
+    """pytest explains no assertion here, so the failing function's variables stand in."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return "".join([*traceback.format_exception(error),
+                    *(f"  {name} = {value!r:.1000}\n" for name, value in frame.f_locals.items()),
+                    *(f"--- {log.name}\n{log.read_text(errors='replace')[-8000:]}\n"
+                      for log in sorted(isolation.scratch().glob("logs/*")))])
+
+
 def main():
     for name in _INIT_VARIABLES:
         del os.environ[name]
@@ -25,8 +34,8 @@ def main():
         try:
             function, arguments, options = pickle.loads(request)
             host.send((True, function(*arguments, **options)))
-        except BaseException:
-            host.send((False, traceback.format_exc()))
+        except BaseException as error:
+            host.send((False, _describe(error)))
 
 
 if __name__ == "__main__":
