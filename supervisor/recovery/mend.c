@@ -5,6 +5,7 @@
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/recovery/forget.h"
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/look.h"
@@ -220,19 +221,13 @@ static void take(struct op *op)
 		drive_to(op, staging, site, PUBLISHED, taken);
 }
 
-static bool is_possible(const struct mend *mend, const struct site *site)
-{
-	return remedy_is_ours(site->planned) &&
-	       (!remedy_needs_plugin(site->planned) || mend->terms->plan.with_plugin);
-}
-
 /* Targets come down before their staging path, and go up after it. */
 static struct site *next_site(const struct mend *mend)
 {
 	struct site *site, *first = NULL;
 
 	TAILQ_FOREACH(site, &mend->op.volume->sites, entry) {
-		if (!is_possible(mend, site))
+		if (!plan_is_possible(site, mend->terms->plan))
 			continue;
 		if (site->level == LEVEL_PUBLISH &&
 		    (site->planned == REMEDY_LOWER || site->planned == REMEDY_RELEASE))
@@ -267,96 +262,12 @@ static void take_next(struct op *op)
 	}
 }
 
-static bool needs_network(const struct mend *mend)
+static void forget(struct mend *mend)
 {
-	const struct volume *volume = mend->op.volume;
-	const struct site *site;
+	struct op *op = &mend->op;
 
-	TAILQ_FOREACH(site, &volume->sites, entry) {
-		/* A mount that exists is only confirmed. */
-		bool mounts_anew = site->planned == REMEDY_REPLACE ||
-				   (site->planned == REMEDY_RAISE &&
-				    (site->seen->view.count == 0 || site->ailment != SIGHT_OK));
-		bool from_staging = volume_site(&mend->op.node->ledger, volume, LEVEL_STAGE,
-						site->staging_path) &&
-				    !site->established;
-
-		if (is_possible(mend, site) && mounts_anew && !site->local && !from_staging &&
-		    (site->mount_count > 0 || (site->level == LEVEL_PUBLISH && !volume->managed)))
-			return true;
-	}
-	return false;
-}
-
-static void write_rows(struct mend *mend)
-{
-	const struct volume *volume = mend->op.volume;
-	const char *call = volume->managed ? managed_pending_call(volume) : NULL;
-	bool with_plugin = mend->terms->plan.with_plugin;
-	const struct site *site;
-
-	if (call || TAILQ_EMPTY(&volume->sites))
-		json_array_append_new(
-			mend->rows,
-			plan_volume_row(volume, call ? call : "none",
-					!call ? "none" : (with_plugin ? "planned" : "waiting"),
-					call && !with_plugin ? PLAN_NEEDS_PLUGIN : NULL));
-	TAILQ_FOREACH(site, &volume->sites, entry) {
-		if (site->stands_for && site->planned == REMEDY_NONE)
-			continue;
-
-		json_t *row = plan_site_row(site, mend->terms->plan);
-		const char *reason = json_string_value(json_object_get(row, "reason"));
-
-		if (site->planned != REMEDY_NONE && row && !mend->terms->dry_run)
-			log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
-				 "recovery: volume '%s' is %s and %s at '%s': %s",
-				 volume_label(volume),
-				 json_string_value(json_object_get(row, "state")),
-				 json_string_value(json_object_get(row, "kernel")), site->path,
-				 reason ? reason : json_string_value(json_object_get(row, "step")));
-		json_array_append_new(mend->rows, row);
-	}
-}
-
-/* The paths stay on the books as orphans, so that --prune can remove them once they are empty. */
-static void forget(struct op *op)
-{
-	struct mend *mend = (struct mend *)op;
-	struct ledger *ledger = &op->node->ledger;
-	struct site *site;
-
-	if (json_array_size(mend->rows) == 0)
-		json_array_append_new(mend->rows,
-				      plan_volume_row(op->volume, "forget", "planned", NULL));
-	if (mend->terms->dry_run) {
-		finish(op);
-		return;
-	}
-	/* Nobody else knows of a scratch target. The target that it healed has a bind of its own.
-	 */
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->stands_for && site->mount_count > 0) {
-			site_forget_mounts(site);
-			op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, site->path, "", forget);
-			return;
-		}
-	walk_interrupt(op->volume);
-	while ((site = TAILQ_FIRST(&op->volume->sites))) {
-		struct made_dir *dir = ledger_dir(ledger, site->path);
-
-		if (dir || (site->level == LEVEL_PUBLISH && !site->traits.block &&
-			    (dir = made_dir_new(ledger, site->path)))) {
-			dir->orphaned = true;
-			checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY,
-					    &op->err);
-		}
-		site_free(ledger, site);
-	}
-	volume_unmanage(op->volume);
-	log_info("volume '%s': forgotten", volume_label(op->volume));
-	op->failed = checkpoint_save_volume(ledger, op->volume, STORE_TEARDOWN, &op->err) < 0;
-	finish(op);
+	json_array_append_new(mend->rows, plan_volume_row(op->volume, "forget", "planned", NULL));
+	(mend->terms->dry_run ? finish : forget_volume)(op);
 }
 
 static void begin(struct op *op)
@@ -368,8 +279,12 @@ static void begin(struct op *op)
 	op->arrived = finish;
 	if (mend->impatience)
 		event_del(mend->impatience);
-	if (!volume_is_known(op->volume) || terms->forget) {
-		(volume_is_known(op->volume) ? forget : finish)(op);
+	if (!volume_is_known(op->volume)) {
+		finish(op);
+		return;
+	}
+	if (terms->forget) {
+		forget(mend);
 		return;
 	}
 	TAILQ_FOREACH(site, &op->volume->sites, entry)
@@ -380,13 +295,13 @@ static void begin(struct op *op)
 			return;
 	plan_volume(op, terms->plan);
 	/* A heal is for a node that was working a moment ago, and backs off by itself. */
-	if (!terms->dry_run && !terms->plan.only_dead && needs_network(mend) &&
+	if (!terms->dry_run && !terms->plan.only_dead && plan_needs_network(op, terms->plan) &&
 	    !network_is_ready(terms->network)) {
 		pause_once(mend);
 		op_park(op, begin);
 		return;
 	}
-	write_rows(mend);
+	plan_add_rows(mend->rows, op->volume, terms->plan, !terms->dry_run);
 	(terms->dry_run ? finish : take_next)(op);
 }
 

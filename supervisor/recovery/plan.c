@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "nsutil/path.h"
-#include "supervisor/report/report.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/scratch.h"
@@ -129,94 +128,29 @@ void plan_volume(struct op *op, struct plan_terms terms)
 	}
 }
 
-static const char *step_name(const struct site *site)
+bool plan_is_possible(const struct site *site, struct plan_terms terms)
 {
-	static const char *const names[REMEDY_COUNT] = {
-		[REMEDY_NONE] = "none", [REMEDY_ADOPT] = "adopt",     [REMEDY_PEEL] = "peel",
-		[REMEDY_OWN] = "own",   [REMEDY_RELEASE] = "release", [REMEDY_REPLACE] = "replace",
-	};
-
-	if (site->planned == REMEDY_RAISE)
-		return request_layouts[site->level].raise_verb;
-	if (site->planned == REMEDY_LOWER)
-		return request_layouts[site->level].lower_verb;
-	return names[site->planned] ? names[site->planned] : "wait";
+	return remedy_is_ours(site->planned) &&
+	       (!remedy_needs_plugin(site->planned) || terms.with_plugin);
 }
 
-static const char *reason_to_wait(const struct site *site)
+bool plan_needs_network(const struct op *op, struct plan_terms terms)
 {
-	switch (site->planned) {
-	case REMEDY_AWAIT_CALLER:
-		if (site->request.size == 0)
-			return "nssup has never seen its request; the orchestrator must ask again";
-		return "it may be in use on another node by now; wait for the orchestrator, or "
-		       "make "
-		       "sure that it is not and name it to 'nssup recover'";
-	case REMEDY_AWAIT_SECRETS:
-		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
-		       "give "
-		       "--secrets FILE";
-	case REMEDY_AWAIT_FORCE:
-		return "mend its storage, or name it with --force to detach it and mount it anew";
-	case REMEDY_AWAIT_TARGETS:
-		return "it is still published";
-	default:
-		return NULL;
+	const struct volume *volume = op->volume;
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &volume->sites, entry) {
+		/* A mount that exists is only confirmed. */
+		bool mounts_anew = site->planned == REMEDY_REPLACE ||
+				   (site->planned == REMEDY_RAISE &&
+				    (site->seen->view.count == 0 || site->ailment != SIGHT_OK));
+		bool from_staging =
+			volume_site(&op->node->ledger, volume, LEVEL_STAGE, site->staging_path) &&
+			!site->established;
+
+		if (plan_is_possible(site, terms) && mounts_anew && !site->local && !from_staging &&
+		    (site->mount_count > 0 || (site->level == LEVEL_PUBLISH && !volume->managed)))
+			return true;
 	}
-}
-
-static const char *kernel_word(const struct site *site)
-{
-	static const char *const words[SIGHT_COUNT] = { [SIGHT_MISSING] = "missing",
-							[SIGHT_FOREIGN] = "replaced",
-							[SIGHT_DEAD] = "dead",
-							[SIGHT_BROKEN] = "failing",
-							[SIGHT_HUNG] = "hung" };
-	const struct mount_view *view = &site->seen->view;
-
-	if (sight_of(site) != SIGHT_OK)
-		return words[sight_of(site)];
-	if (view->count == 0)
-		return "unmounted";
-	return view_has_copies(view) ? "stacked" : "mounted";
-}
-
-json_t *plan_volume_row(const struct volume *volume, const char *step, const char *result,
-			const char *reason)
-{
-	json_t *row = json_pack("{s:o, s:n, s:s, s:n, s:s}", "volume",
-				report_text(volume_label(volume)), "path", "state",
-				machine_state_name(volume_state(volume)), "kernel", "step", step);
-
-	plan_set_result(row, result, reason);
-	return row;
-}
-
-json_t *plan_site_row(const struct site *site, struct plan_terms terms)
-{
-	json_t *row = plan_volume_row(site->volume, step_name(site), "none", NULL);
-
-	json_object_set_new(row, "path", report_text(site->path));
-	json_object_set_new(row, "state", json_string(machine_state_name(site_state(site))));
-	json_object_set_new(row, "kernel", json_string(kernel_word(site)));
-	if (remedy_needs_plugin(site->planned) && !terms.with_plugin)
-		plan_set_result(row, "waiting", PLAN_NEEDS_PLUGIN);
-	else if (remedy_is_ours(site->planned))
-		plan_set_result(row, "planned", NULL);
-	else if (site->planned != REMEDY_NONE)
-		plan_set_result(row, "waiting", reason_to_wait(site));
-	return row;
-}
-
-void plan_set_result(json_t *row, const char *result, const char *reason)
-{
-	json_object_set_new(row, "result", json_string(result));
-	json_object_set_new(row, "reason", report_text(reason));
-}
-
-bool plan_has_result(json_t *row, const char *result)
-{
-	const char *its = json_string_value(json_object_get(row, "result"));
-
-	return its && strcmp(its, result) == 0;
+	return false;
 }

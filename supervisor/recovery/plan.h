@@ -14,13 +14,17 @@ struct plan_terms {
 /* Sets site->planned for every site, all of which must have been looked at. */
 void plan_volume(struct op *op, struct plan_terms terms);
 
-/* A row of the report for a planned site, or with NULL for the volume as a whole. The result is
- * "planned" if the step is nssup's to take. NULL if memory has run out. */
-json_t *plan_site_row(const struct site *site, struct plan_terms terms);
+/* Whether the site's planned step is nssup's to take, and can be taken. */
+bool plan_is_possible(const struct site *site, struct plan_terms terms);
+/* Whether such a step mounts something that is not local. */
+bool plan_needs_network(const struct op *op, struct plan_terms terms);
+
+/* Appends the report's rows for a planned volume. A row's result is "planned" if its step is
+ * possible. */
+void plan_add_rows(json_t *rows, const struct volume *volume, struct plan_terms terms, bool logged);
+/* A row for the volume as a whole. NULL if memory has run out. */
 json_t *plan_volume_row(const struct volume *volume, const char *step, const char *result,
 			const char *reason);
 /* `reason` may be NULL. Takes a NULL row. */
 void plan_set_result(json_t *row, const char *result, const char *reason);
 bool plan_has_result(json_t *row, const char *result);
-
-#define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"

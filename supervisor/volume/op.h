@@ -18,8 +18,7 @@ struct op {
 	struct volume *volume;
 	bool only_looks; /* it leaves the volume's last error alone */
 
-	/* The outcome. With `relay`, the plugin's `answer` to the caller's request stands for it.
-	 */
+	/* The outcome. With `relay`, the plugin's own `answer` stands for a failure. */
 	bool failed, relay;
 	struct err err;
 	struct grpc_reply *answer;
