@@ -189,6 +189,30 @@ def test_annotations_are_held_to_what_the_hook_allows(rig):
         assert message in container.write().launch(status=1).splitlines()[-1]
 
 
+def test_an_allowed_share_cannot_be_swapped_for_a_symlink(rig):
+    """Under crun the shares are made again after the container's program has started."""
+    container = Plain(rig, runtime="crun")
+    shared, forbidden = container.host / "shared", rig.dir / "forbidden"
+    process.run("mount", "--bind", "--make-shared", container.host, container.host)
+    shared.mkdir()
+    (forbidden / "secret").mkdir(parents=True)
+    container.add_hook("--allow-host-dir", container.host)
+    container.config["annotations"] = {"nssup.share": f"{shared}:/parent/shared"}
+    log = rig.logs / "container"
+    process.run("sh", "-c", 'exec "$@" >>"$0" 2>&1', log, *container.runtime, "create",
+                "--bundle", container.write().bundle, container.name)
+    secret = container.inside("/parent/shared/secret")
+
+    # Any program in the container could do all this.
+    shared.rename(container.host / "moved")
+    shared.symlink_to(forbidden)
+    (container.rootfs / "parent").rename(container.rootfs / "moved")
+    process.run(*container.runtime, "start", container.name, status=None)
+    wait_for(lambda: not nssup_processes(), "the hook's work to end")
+    assert not secret.exists()
+    assert f"'{shared}' is a symbolic link" in log.read_text()
+
+
 def test_an_option_beats_an_annotation_which_beats_a_variable(rig):
     container = Plain(rig)
     container.write().launch()

@@ -41,10 +41,15 @@ int settings_set(struct settings *settings, const char *name, const char *text,
 	return assign_text(settings, option, label, text, e);
 }
 
-bool settings_is_set(const struct settings *settings, const char *name)
+enum setting_source settings_source(const struct settings *settings, const char *name)
 {
 	const struct option_spec *option = option_find(name, strlen(name));
 
 	assert(option);
-	return settings->sources[option - options] != SOURCE_DEFAULT;
+	return settings->sources[option - options];
+}
+
+bool settings_is_set(const struct settings *settings, const char *name)
+{
+	return settings_source(settings, name) != SOURCE_DEFAULT;
 }

@@ -172,3 +172,4 @@ int settings_set(struct settings *settings, const char *name, const char *text,
 
 /* Did the user set the option `name`, in any of the three ways? It must be in the table. */
 bool settings_is_set(const struct settings *settings, const char *name);
+enum setting_source settings_source(const struct settings *settings, const char *name);

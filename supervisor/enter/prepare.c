@@ -150,6 +150,9 @@ static int work_inside(const struct mntns *inside, void *data, struct err *e)
 static int parse_shares(struct preparation *work, struct err *e)
 {
 	const struct text_list *shares = &work->settings->shares;
+	/* An annotation's path was resolved when it was allowed. A symlink in it is newer, and may
+	 * be the work of a container. */
+	bool resolved = settings_source(work->settings, "share") == SOURCE_ANNOTATION;
 
 	work->grafts = calloc(shares->count + 1, sizeof *work->grafts);
 	if (!work->grafts)
@@ -159,7 +162,8 @@ static int parse_shares(struct preparation *work, struct err *e)
 		struct graft *graft = &work->grafts[work->count++];
 
 		*graft = GRAFT_INIT;
-		if (share_parse(text, graft->host_dir, graft->dir, e) < 0)
+		if ((resolved ? share_split : share_parse)(text, graft->host_dir, graft->dir, e) <
+		    0)
 			return -1;
 
 		AUTO_FD int dir = path_open_dir(graft->host_dir, strlen(graft->host_dir), NULL, e);

@@ -4,17 +4,25 @@
 
 #include "nsutil/path.h"
 
-int share_parse(const char *text, char host_dir[PATH_MAX], char dir[PATH_MAX], struct err *e)
+int share_split(const char *text, char host_dir[PATH_MAX], char dir[PATH_MAX], struct err *e)
 {
 	const char *colon = strstr(text, ":/");
-	char given[PATH_MAX];
 
 	if (*text != '/' || !colon || strchr(colon + 1, ':'))
 		return err_set(e, ERR_INVALID, 0,
 			       "cannot share '%.200s': expected HOSTDIR:DIR, two absolute paths",
 			       text);
-	if (path_clean(given, text, colon - text, e) < 0 || path_resolve(host_dir, given, e) < 0 ||
+	if (path_clean(host_dir, text, colon - text, e) < 0 ||
 	    path_clean(dir, colon + 1, strlen(colon + 1), e) < 0)
 		return err_wrap(e, "cannot share '%.200s'", text);
 	return 0;
+}
+
+int share_parse(const char *text, char host_dir[PATH_MAX], char dir[PATH_MAX], struct err *e)
+{
+	char given[PATH_MAX];
+
+	if (share_split(text, given, dir, e) < 0)
+		return -1;
+	return path_resolve(host_dir, given, e) < 0 ? err_wrap(e, "cannot share '%.200s'", text) : 0;
 }
