@@ -171,10 +171,13 @@ def test_annotations_are_held_to_what_the_hook_allows(rig):
     (allowed / "link").symlink_to("/etc")
     container = Plain(rig)
     container.add_hook("--allow-host-dir", allowed, stages=["createRuntime"])
+    container.config["hooks"]["createRuntime"][0]["env"] += [f"NSSUP_STATE_DIR={allowed}/state"]
     for key, value, message in [
         ("share", f"{allowed}/link:/x", "may not name the host's '/etc'"),
         ("share", f"{allowed}/../host:/x", "it holds '..'"),
         ("share", f"{allowed}-not:/x", "may not name"),
+        ("share", f"{allowed}:/x", "could rewrite the checkpoint"),
+        ("share", f"{allowed}/state/other-driver:/x", "could rewrite the checkpoint"),
         ("state-dir", f"{allowed}/link/new", "may not name the host's '/etc/new'"),
         ("listen", f"unix://{rig.socket}", "may not name"),
         ("secrets", "relative", "it is not absolute"),

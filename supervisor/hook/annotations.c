@@ -146,12 +146,20 @@ static int apply(struct settings *settings, const char *name, json_t *value, str
 
 int annotations_apply(struct settings *settings, json_t *annotations, struct err *e)
 {
+	char own_state_dir[PATH_MAX];
 	const char *key;
 	json_t *value;
 
+	if (path_resolve(own_state_dir, settings->state_dir, e) < 0)
+		return err_wrap(e, "--state-dir");
 	json_object_foreach(annotations, key, value)
 		if (name_in(key, value) && apply(settings, name_in(key, value), value, e) < 0)
 			return -1;
+	/* Other containers' supervisors keep their state there, so it is allowed, but only for
+	 * that. */
+	if (settings_source(settings, "share") == SOURCE_ANNOTATION &&
+	    shares_check_apart(&settings->shares, own_state_dir, e) < 0)
+		return err_wrap(e, ANNOTATION_PREFIX "share");
 	log_configure(settings->log_level, settings->log_format);
 	return 0;
 }

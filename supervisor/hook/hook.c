@@ -24,29 +24,12 @@ static int check_absolute(const char *option, const char *path, struct err *e)
 	return 0;
 }
 
-static int check_shares(const struct settings *settings, const char *state_dir, struct err *e)
-{
-	char host_dir[PATH_MAX], dir[PATH_MAX];
-
-	for (size_t i = 0; i < settings->shares.count; i++) {
-		if (share_parse(settings->shares.items[i], host_dir, dir, e) < 0)
-			return -1;
-		if (state_dir && path_overlaps(host_dir, state_dir))
-			return err_set(
-				e, ERR_INVALID, 0,
-				"the state directory '%s' and the shared '%s' are nested, so "
-				"the container could rewrite the checkpoint; move them apart",
-				state_dir, host_dir);
-	}
-	return 0;
-}
-
 int hook_check_settings(const struct settings *settings, struct err *e)
 {
 	char state_dir[PATH_MAX];
 
 	if (!hook_wants_supervisor(settings))
-		return check_shares(settings, NULL, e);
+		return shares_check_apart(&settings->shares, NULL, e);
 	if (!settings_is_set(settings, "listen") || !settings->plugin_socket)
 		return err_set(e, ERR_INVALID, 0,
 			       "a supervisor needs both --listen and --plugin-socket");
@@ -57,7 +40,7 @@ int hook_check_settings(const struct settings *settings, struct err *e)
 	    check_absolute("registration-dir", settings->registration_dir, e) < 0 ||
 	    path_resolve(state_dir, settings->state_dir, e) < 0)
 		return -1;
-	return check_shares(settings, state_dir, e);
+	return shares_check_apart(&settings->shares, state_dir, e);
 }
 
 static const char *text_in(json_t *config, const char *section, const char *key)
