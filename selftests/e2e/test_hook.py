@@ -216,6 +216,14 @@ def test_an_allowed_share_cannot_be_swapped_for_a_symlink(rig):
     assert f"'{shared}' is a symbolic link" in log.read_text()
 
 
+def test_options_that_would_do_nothing_are_refused(rig):
+    container = Plain(rig)
+    for option, message in [("--restart=always", "a hook does not take --restart"),
+                            ("--profile=default", "give --profile to 'nssup package oci'")]:
+        container.add_hook(*ROOTS, option)
+        assert message in container.write().launch(status=1).splitlines()[-1]
+
+
 def test_an_option_beats_an_annotation_which_beats_a_variable(rig):
     container = Plain(rig)
     container.write().launch()

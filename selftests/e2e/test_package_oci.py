@@ -33,6 +33,16 @@ def test_the_bundle_runs_confined_and_supervised(rig, runtime):
     assert not rig.socket.exists()
 
 
+def test_the_hook_sees_to_the_profiles_modules(rig):
+    """The name is too long for the kernel to be asked."""
+    profile = rig.dir / "profile.yaml"
+    profile.write_text("version: 1\nextends: default\n"
+                       "modules: [{load: absent_from_any_kernel, reason: a test}]\n")
+    container = Plain(rig).write()
+    package(container.bundle, *container.share, "--profile", profile)
+    assert "cannot load kernel module 'absent_from_any_kernel'" in container.launch(status=1)
+
+
 def test_every_other_field_is_kept(tmp_path):
     theirs = {"path": "/bin/theirs", "args": ["theirs", "hook"], "timeout": 5}
     config = {
@@ -75,6 +85,8 @@ def test_every_other_field_is_kept(tmp_path):
     ("{}", ["--listen", "a", "--plugin-socket", "/b"], "--listen: a hook needs an absolute path"),
     ("{}", ["--listen", "/a", "--plugin-socket", "/b", "--share", "/var/lib:/c"], "are nested"),
     ("{}", ["--profile", "absent"], "absent"),
+    ("{}", ["--restart", "always"], "a hook does not take --restart"),
+    ("{}", ["--log-file", "/log"], "a hook does not take --log-file"),
 ])
 def test_a_refusal_leaves_the_file_alone(tmp_path, text, options, message):
     file = tmp_path / "config.json"

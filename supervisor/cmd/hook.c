@@ -14,7 +14,7 @@ static int start(struct hook *hook, struct err *e)
 	const struct settings *settings = hook->settings;
 	bool supervise = hook_wants_supervisor(settings);
 
-	if (hook_check_settings(settings, e) < 0)
+	if (hook_check_settings(settings, e) < 0 || hook_apply_profile(settings, e) < 0)
 		return -1;
 	if (supervise) {
 		int served = tenancy_make_way(settings, &hook->state, e);

@@ -6,6 +6,7 @@
 #include "nsutil/container.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
+#include "policy/modules.h"
 #include "supervisor/enter/prepare.h"
 #include "supervisor/enter/share.h"
 #include "supervisor/hook/oci.h"
@@ -24,10 +25,52 @@ static int check_absolute(const char *option, const char *path, struct err *e)
 	return 0;
 }
 
+/* As for every command, a variable or a file may hold options that are meant for another. */
+static int check_useful(const struct settings *settings, struct err *e)
+{
+	static const struct {
+		const char *option, *reason;
+	} idle[] = {
+		{ "restart", "the runtime starts the plugin" },
+		{ "node-name", "the runtime starts the plugin" },
+		{ "log-file", "its supervisor writes to 'log' in --state-dir" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(idle); i++)
+		if (settings_source(settings, idle[i].option) == SOURCE_OPTION)
+			return err_set(e, ERR_INVALID, 0, "a hook does not take --%s: %s",
+				       idle[i].option, idle[i].reason);
+	return 0;
+}
+
+bool hook_uses_profile(const struct profile *profile)
+{
+	return profile->brokered || profile->module_count > 0;
+}
+
+int hook_apply_profile(const struct settings *settings, struct err *e)
+{
+	if (!settings_is_set(settings, "profile"))
+		return 0;
+
+	struct profile *profile = profile_load(settings->profile, e);
+	int result = profile ? modules_load(profile, e) : -1;
+
+	if (result == 0 && profile_confines(profile) && !hook_uses_profile(profile) &&
+	    settings_source(settings, "profile") == SOURCE_OPTION)
+		result = err_set(
+			e, ERR_INVALID, 0,
+			"a hook cannot confine the plugin; give --profile to 'nssup package oci'");
+	profile_free(profile);
+	return result;
+}
+
 int hook_check_settings(const struct settings *settings, struct err *e)
 {
 	char state_dir[PATH_MAX];
 
+	if (check_useful(settings, e) < 0)
+		return -1;
 	if (!hook_wants_supervisor(settings))
 		return shares_check_apart(&settings->shares, NULL, e);
 	if (!settings_is_set(settings, "listen") || !settings->plugin_socket)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "nsutil/mntns.h"
+#include "policy/profile.h"
 #include "supervisor/config/settings.h"
 #include "supervisor/hook/state.h"
 
@@ -22,6 +23,11 @@ struct hook {
 bool hook_wants_supervisor(const struct settings *settings);
 /* Refuses settings that no container could be served with. */
 int hook_check_settings(const struct settings *settings, struct err *e);
+
+/* Confinement is the runtime's. What is left to a hook is the broker and the kernel modules. */
+bool hook_uses_profile(const struct profile *profile);
+/* Loads the modules of --profile, and refuses a profile that would have no effect. */
+int hook_apply_profile(const struct settings *settings, struct err *e);
 
 /* Opens hook->ns, and sets `pivoted` and `unsettled`. */
 int hook_open_container(struct hook *hook, struct err *e);

@@ -252,22 +252,22 @@ static int rewrite_config(const char *bundle, json_t *hook, const struct profile
 	return text ? replace_config(bundle, text, e) : err_nomem(e);
 }
 
-/* The hook's supervisor is then the broker, and reads the profile at each start. */
-static int enlist_broker(json_t *hook, const struct settings *settings,
-			 const struct profile *profile, char listener[PATH_MAX], struct err *e)
+/* The hook then reads the profile at each start. */
+static int pass_profile(json_t *hook, const struct settings *settings,
+			const struct profile *profile, char listener[PATH_MAX], struct err *e)
 {
 	char file[PATH_MAX];
 
-	if (!profile->brokered)
+	if (!hook_uses_profile(profile))
 		return 0;
-	if (!hook_wants_supervisor(settings))
+	if (profile->brokered && !hook_wants_supervisor(settings))
 		return err_set(e, ERR_INVALID, 0,
 			       "under the profile '%s' a supervisor mounts for the plugin; give "
 			       "--listen and --plugin-socket",
 			       profile->name);
 	if (profile->files[0] && !realpath(profile->files[0], file))
 		return err_sys(e, "cannot find the full path of '%s'", profile->files[0]);
-	if (handover_path(listener, settings->state_dir, e) < 0)
+	if (profile->brokered && handover_path(listener, settings->state_dir, e) < 0)
 		return -1;
 	return add_word(json_object_get(hook, "args"), "--", "profile",
 			profile->files[0] ? file : profile->name, e);
@@ -284,7 +284,7 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 	json_auto_t *hook = describe_hook(settings, arguments->words, e);
 	struct profile *profile = hook ? profile_load(settings->profile, e) : NULL;
 	char listener[PATH_MAX] = "";
-	int result = profile ? enlist_broker(hook, settings, profile, listener, e) : -1;
+	int result = profile ? pass_profile(hook, settings, profile, listener, e) : -1;
 
 	if (result == 0)
 		result = rewrite_config(arguments->operands[0], hook, profile, listener, e);
