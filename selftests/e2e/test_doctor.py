@@ -118,6 +118,16 @@ def test_kernel_features(rig, error, word):
     assert not doctor(rig).has("kernel-feature")
 
 
+@pytest.mark.parametrize("call, word", [("landlock_create_ruleset", "Landlock"),
+                                        ("mount_setattr", "mount_setattr")])
+def test_what_the_broker_needs_of_the_kernel(rig, call, word):
+    prefix = [build.tool("without-syscalls"), errno.ENOSYS, call]
+    report = doctor(rig, "--profile", "strict", prefix=prefix)
+    assert word in report.one("kernel-feature", "strict")["problem"] and not report.healthy
+    assert not doctor(rig, prefix=prefix).has("kernel-feature")
+    assert not doctor(rig, "--profile", "strict").has("kernel-feature")
+
+
 def test_piped_input_is_not_dropped_in_silence(rig):
     assert "nssup doctor -'" in rig.nssup("doctor", input="{}", status=None).stderr
 

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "policy/broker/call.h"
+#include "policy/capabilities.h"
+#include "policy/confine.h"
 #include "policy/profile.h"
 #include "supervisor/doctor/checks.h"
 
@@ -33,6 +35,29 @@ static const struct feature {
 	  "enter a container from outside, or apply ownership at full speed" },
 };
 
+/* It tries what `run` would. Without the capabilities that fails anyway, and is reported as that.
+ */
+static void check_broker(struct patient *patient)
+{
+	struct err e;
+	struct profile *profile = profile_load(patient->settings->profile, &e);
+	struct confinement *trial = NULL;
+	uint64_t held;
+
+	if (profile && profile->brokered && capabilities_held(&held, &e) == 0 &&
+	    !(broker_capabilities() & ~held) &&
+	    (mntns_is_foreign(&patient->ns) ? broker_check(&e) < 0
+					    : !(trial = confine_prepare(profile, false, &e)))) {
+		finding_add(patient->findings, SEVERITY_ERROR, "kernel-feature", profile->name,
+			    "%s", e.msg);
+		finding_remedy(patient->findings,
+			       "use Linux 5.19 or later with Landlock, and allow the calls in the "
+			       "container's seccomp profile; or use a profile without the broker");
+	}
+	confine_free(trial);
+	profile_free(profile);
+}
+
 int check_kernel(struct patient *patient, struct err *e)
 {
 	(void)e;
@@ -50,6 +75,7 @@ int check_kernel(struct patient *patient, struct err *e)
 			"profile",
 			f->since);
 	}
+	check_broker(patient);
 	return 0;
 }
 
