@@ -60,6 +60,7 @@ def test_podman(rig):
     shipped = json.loads((build.TOP / "scripts/nssup-hook.json").read_text())
     shipped["hook"]["path"] = str(build.nssup())
     shipped["hook"]["args"] += ["--allow-host-dir", str(rig.dir)]
+    shipped["hook"]["env"] = [f"NSSUP_STATE_DIR={rig.state_dir}"]
     hooks = rig.dir / "hooks.d"
     hooks.mkdir()
     (hooks / "nssup.json").write_text(json.dumps(shipped))
@@ -179,6 +180,8 @@ def test_annotations_are_held_to_what_the_hook_allows(rig):
         ("share", f"{allowed}:/x", "could rewrite the checkpoint"),
         ("share", f"{allowed}/state/other-driver:/x", "could rewrite the checkpoint"),
         ("state-dir", f"{allowed}/link/new", "may not name the host's '/etc/new'"),
+        ("state-dir", f"{allowed}/elsewhere", f"must lie in '{allowed}/state'"),
+        ("secrets", f"{allowed}/secrets.yaml", f"must lie in '{allowed}/state'"),
         ("listen", f"unix://{rig.socket}", "may not name"),
         ("secrets", "relative", "it is not absolute"),
         ("allow-host-dir", "/", "--allow-host-dir cannot be set by an annotation"),

@@ -144,6 +144,27 @@ static int apply(struct settings *settings, const char *name, json_t *value, str
 	return result < 0 ? err_wrap(e, ANNOTATION_PREFIX "%s", row->name) : 0;
 }
 
+/* A container can turn any name in a share into a symlink, between its check and its use. So the
+ * hook's own state directory is never shared, and holds what would be worth such a race. */
+static int check_sanctuary(const struct settings *settings, const char *dir, struct err *e)
+{
+	const char *const kept[][2] = { { "state-dir", settings->state_dir },
+					{ "secrets", settings->secrets } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
+		if (settings_source(settings, kept[i][0]) == SOURCE_ANNOTATION &&
+		    !path_below(dir, kept[i][1]))
+			return err_set(e, ERR_INVALID, 0,
+				       ANNOTATION_PREFIX
+				       "%s: '%s' must lie in '%s', which no container is given; "
+				       "the hook's NSSUP_STATE_DIR names that directory",
+				       kept[i][0], kept[i][1], dir);
+	if (settings_source(settings, "share") == SOURCE_ANNOTATION &&
+	    shares_check_apart(&settings->shares, dir, e) < 0)
+		return err_wrap(e, ANNOTATION_PREFIX "share");
+	return 0;
+}
+
 int annotations_apply(struct settings *settings, json_t *annotations, struct err *e)
 {
 	char own_state_dir[PATH_MAX];
@@ -155,11 +176,8 @@ int annotations_apply(struct settings *settings, json_t *annotations, struct err
 	json_object_foreach(annotations, key, value)
 		if (name_in(key, value) && apply(settings, name_in(key, value), value, e) < 0)
 			return -1;
-	/* Other containers' supervisors keep their state there, so it is allowed, but only for
-	 * that. */
-	if (settings_source(settings, "share") == SOURCE_ANNOTATION &&
-	    shares_check_apart(&settings->shares, own_state_dir, e) < 0)
-		return err_wrap(e, ANNOTATION_PREFIX "share");
+	if (check_sanctuary(settings, own_state_dir, e) < 0)
+		return -1;
 	log_configure(settings->log_level, settings->log_format);
 	return 0;
 }
