@@ -1,5 +1,4 @@
 /* The static front of a bundle: see supervisor/package/bundle.h. */
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -13,16 +12,10 @@ static int fail(const char *what, const char *path)
 	return 1;
 }
 
-static bool steers_loader(const char *entry)
-{
-	return strncmp(entry, "LD_", strlen("LD_")) == 0 ||
-	       strncmp(entry, "GLIBC_TUNABLES=", strlen("GLIBC_TUNABLES=")) == 0;
-}
-
 static int prepare_environment(const char *self)
 {
 	for (char **entry = environ; *entry; entry++)
-		if (steers_loader(*entry) && asprintf(entry, BUNDLE_HIDDEN_PREFIX "%s", *entry) < 0)
+		if (bundle_hides(*entry) && asprintf(entry, BUNDLE_HIDDEN_PREFIX "%s", *entry) < 0)
 			return -1;
 	return setenv(BUNDLE_VARIABLE, self, 1);
 }

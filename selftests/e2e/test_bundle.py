@@ -71,6 +71,13 @@ def test_the_plugin_gets_the_environment_that_the_image_set(rig):
     rig.assert_no_leaks()
 
 
+def test_no_setting_comes_in_under_the_launchers_prefix(rig):
+    done = run("env", "_NSSUP_HIDDEN_NSSUP_PROFILE=absent", build.bundle() / "nssup", "run",
+               "--listen", rig.socket, "--state-dir", rig.state_dir, "--restart", "never",
+               "--", "env")
+    assert "_NSSUP_HIDDEN_NSSUP_PROFILE=absent" in done.stdout.splitlines()
+
+
 def test_a_bundle_copies_itself_again_and_again(tmp_path):
     for _ in range(2):
         run(build.bundle() / "nssup", "package", "bundle", "--output", tmp_path, umask=0o77)

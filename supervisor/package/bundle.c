@@ -21,7 +21,8 @@ void bundle_settle(void)
 		return;
 	unsetenv(BUNDLE_VARIABLE);
 	for (char **entry = environ; *entry; entry++)
-		if (strncmp(*entry, BUNDLE_HIDDEN_PREFIX, strlen(BUNDLE_HIDDEN_PREFIX)) == 0)
+		if (strncmp(*entry, BUNDLE_HIDDEN_PREFIX, strlen(BUNDLE_HIDDEN_PREFIX)) == 0 &&
+		    bundle_hides(*entry + strlen(BUNDLE_HIDDEN_PREFIX)))
 			*entry += strlen(BUNDLE_HIDDEN_PREFIX);
 	prctl(PR_SET_NAME, "nssup", 0, 0, 0);
 }

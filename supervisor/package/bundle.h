@@ -11,6 +11,8 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
+#include <string.h>
 
 #include "nsutil/err.h"
 
@@ -19,6 +21,13 @@
 #define BUNDLE_PROGRAM "lib/nssup"
 #define BUNDLE_VARIABLE "_NSSUP_LAUNCHER"
 #define BUNDLE_HIDDEN_PREFIX "_NSSUP_HIDDEN_"
+
+/* Whether an entry of the environment steers the loader. */
+static inline bool bundle_hides(const char *entry)
+{
+	return strncmp(entry, "LD_", strlen("LD_")) == 0 ||
+	       strncmp(entry, "GLIBC_TUNABLES=", strlen("GLIBC_TUNABLES=")) == 0;
+}
 
 /* Takes the launcher's traces out of the environment. Call it first in main(). */
 void bundle_settle(void);
