@@ -118,16 +118,23 @@ def test_bad_input_writes_nothing(package, tmp_path, words, text, message):
     assert not (tmp_path / "out").exists() and os.listdir(tmp_path / "root") == ["driver"]
 
 
-@pytest.mark.parametrize("link", [".nssup", ".nssup/lib", ".nssup/options.json", ".nssup/nssup"])
-def test_a_link_in_the_image_leads_no_write_out_of_it(package, tmp_path, link):
+@pytest.mark.parametrize("link", [".nssup", ".nssup/options.json", ".nssup/lib/glibc-hwcaps"])
+def test_an_image_has_no_part_in_the_bundle(package, tmp_path, link):
+    """A link would lead a write out of it, and the loader prefers what is in glibc-hwcaps."""
     outside = tmp_path / "outside"
     outside.mkdir()
-    (tmp_path / "root" / link).parent.mkdir(exist_ok=True)
-    is_file = link.endswith(("json", "/nssup"))
-    (tmp_path / "root" / link).symlink_to(outside / "file" if is_file else outside)
-    done = package("nfs", status=None)
-    assert os.listdir(outside) == []
-    assert (done.returncode == 0) == is_file == (tmp_path / "out/config.json").exists()
+    (tmp_path / "root" / link).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "root" / link).symlink_to(outside)
+    assert "the image has '/.nssup' already" in package("nfs", status=2).stderr
+    assert os.listdir(outside) == [] and not (tmp_path / "out/config.json").exists()
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_other_users_cannot_reach_the_images_programs_and_devices(package, tmp_path, exists):
+    if exists:
+        (tmp_path / "out").mkdir(0o755)
+    package("nfs")
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
 
 
 def test_an_archive_that_cannot_be_unpacked_leaves_no_config(package, tmp_path):

@@ -134,12 +134,10 @@ static int plan_command(struct plan *plan, char *const *given, struct err *e)
 	return 0;
 }
 
-/* Never through a link that the image has put there. */
 static int write_file(int dir_fd, const char *name, const char *text, size_t size, struct err *e)
 {
-	unlinkat(dir_fd, name, 0);
-
 	AUTO_FD int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
 	if (fd < 0 || fd_write_all(fd, text, size) < 0)
 		return err_sys(e, "cannot write '%s'", name);
 	return 0;
@@ -157,12 +155,25 @@ static int write_json(int dir_fd, const char *name, const json_t *json, struct e
 	return write_file(dir_fd, name, text, length + 1, e);
 }
 
-static int open_new_dir(const char *parent, const char *name, struct err *e)
+/* An image may hold set-user-ID programs and device nodes, which are not for other users. */
+static int make_output(const struct plan *plan, struct err *e)
 {
-	AUTO_FREE char *path = NULL;
+	if (path_make_dirs(plan->rootfs, strlen(plan->rootfs), 0, 0755, e) < 0)
+		return -1;
+	return chmod(plan->output, 0700) < 0 ? err_sys(e, "cannot make it private") : 0;
+}
 
-	if (asprintf(&path, "%s/%s", parent, name) < 0)
-		return err_nomem(e);
+/* It must be new: nssup runs unconfined, and its loader would take libraries that lay there. */
+static int make_bundle_dir(const struct plan *plan, struct err *e)
+{
+	char path[sizeof plan->rootfs + sizeof SWARM_BUNDLE_DIR];
+	struct stat st;
+
+	snprintf(path, sizeof path, "%s/" SWARM_BUNDLE_DIR, plan->rootfs);
+	if (lstat(path, &st) == 0)
+		return err_set(e, ERR_INVALID, 0,
+			       "the image has '/" SWARM_BUNDLE_DIR
+			       "' already; package the driver's own image");
 	if (path_make_dirs(path, strlen(path), 0, 0755, e) < 0)
 		return -1;
 	return path_open_dir(path, strlen(path), NULL, e);
@@ -172,12 +183,12 @@ static int write_package(const struct plan *plan, const struct settings *setting
 {
 	json_auto_t *config = swarm_config(&plan->recipe, plan->profile);
 
-	if (path_make_dirs(plan->rootfs, strlen(plan->rootfs), 0, 0755, e) < 0 ||
+	if (make_output(plan, e) < 0 ||
 	    (plan->image ? rootfs_export_image(plan->image, plan->rootfs, e)
 			 : rootfs_copy(settings->rootfs, plan->rootfs, e)) < 0)
 		return -1;
 
-	AUTO_FD int ours = open_new_dir(plan->rootfs, SWARM_BUNDLE_DIR, e);
+	AUTO_FD int ours = make_bundle_dir(plan, e);
 	if (ours < 0 || bundle_copy(ours, ".", e) < 0 ||
 	    write_json(ours, SWARM_OPTIONS_FILE, plan->recipe.options, e) < 0 ||
 	    (plan->profile_text &&
