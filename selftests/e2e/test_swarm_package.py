@@ -137,6 +137,22 @@ def test_other_users_cannot_reach_the_images_programs_and_devices(package, tmp_p
     assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
 
 
+def test_an_image_cannot_set_nssups_options(tmp_path):
+    image = {"Cmd": ["/driver"], "Env": ["NSSUP_PROFILE=unconfined", "NSSUP_GUARDS=warn", "A=b"]}
+    (tmp_path / "docker").write_text(f"""#!/bin/sh
+case $1 in
+image) echo '{json.dumps(image)}' ;;
+export) tar -c docker ;;
+esac
+""")
+    (tmp_path / "docker").chmod(0o755)
+    done = run("env", f"PATH={tmp_path}:/usr/bin:/bin", build.nssup(), "package", "swarm",
+               "--image", "driver", "--output", "out", "--profile", "strict", cwd=tmp_path)
+    variables = {entry["name"]: entry["value"] for entry in config(tmp_path)["env"]}
+    assert [variables[name] for name in ("NSSUP_PROFILE", "NSSUP_GUARDS", "A")] == ["", "", "b"]
+    assert "ignoring the image's NSSUP_PROFILE" in done.stderr
+
+
 def test_an_archive_that_cannot_be_unpacked_leaves_no_config(package, tmp_path):
     assert "is incomplete: tar failed" in package("nfs", "--rootfs", "root/driver", status=1).stderr
     assert not (tmp_path / "out/config.json").exists()

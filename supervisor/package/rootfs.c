@@ -5,6 +5,7 @@
 
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "supervisor/config/options.h"
 #include "supervisor/package/tool.h"
 
 #define UNPACK(archive, dir) TOOL("tar", "-x", "-p", "--numeric-owner", "-f", archive, "-C", dir)
@@ -28,6 +29,11 @@ static int take_variable(json_t *environment, const char *entry)
 
 	if (!equals || json_object_getn(environment, entry, equals - entry))
 		return 0;
+	/* It would beat the packager's options, and so could choose its own confinement. */
+	if (strncmp(entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) == 0) {
+		log_warn("ignoring the image's %.*s", (int)(equals - entry), entry);
+		return 0;
+	}
 	return json_object_setn_new(environment, entry, equals - entry, json_string(equals + 1));
 }
 
