@@ -172,10 +172,11 @@ def test_the_log_file_has_both_outputs_up_to_the_last_line(rig):
     log = rig.dir / "new/log"
     done = supervise(rig, r"printf 'out\033[2J\n'; echo err >&2; exit 3", "--log-file", log,
                      status=3)
-    assert "out\033[2J\nerr\n" in done.stderr
+    # nssup's own lines may come between the two.
+    assert {"out\033[2J", "err"} <= set(done.stderr.splitlines())
     supervise(rig, "", "--log-file", log, "--profile", "absent", status=2)
     shown = rig.nssup("logs", "--log-file", log).stdout
-    assert re.search(r"^\d{4}-\S+Z out\\x1b\[2J\n\S+ err\n", shown, re.M)
+    assert re.search(r"^\d{4}-\S+Z out\\x1b\[2J\n(.*\n)*\S+ err\n", shown, re.M)
     assert "absent" in shown.splitlines()[-1] and log.stat().st_mode & 0o777 == 0o600
 
 
