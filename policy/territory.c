@@ -58,9 +58,9 @@ bool device_name(const struct stat *node, char name[NAME_MAX + 1])
 	return true;
 }
 
-bool device_is_claimed(int dir, const char *path)
+int device_try_claim(int dir, const char *path)
 {
 	AUTO_FD int fd = openat(dir, path, O_RDONLY | O_EXCL | O_NONBLOCK | O_CLOEXEC);
 
-	return fd < 0 && errno == EBUSY;
+	return fd < 0 ? errno : 0;
 }

@@ -34,6 +34,6 @@ enum tenure territory_tenure(const struct territory *territory, const struct mou
 /* The kernel's name for the device of a node, such as "loop0". False if sysfs has none. */
 bool device_name(const struct stat *node, char name[NAME_MAX + 1]);
 
-/* Whether something has claimed the block device at `path`: a mount in any namespace, swap,
- * device-mapper, or one of those on a partition of it. Claims it for a moment to find out. */
-bool device_is_claimed(int dir, const char *path);
+/* Claims the block device at `path` for a moment. Returns 0, or an errno: EBUSY if it is claimed by
+ * a mount in any namespace, swap, device-mapper, or one of those on a partition of it. */
+int device_try_claim(int dir, const char *path);

@@ -143,8 +143,13 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node)
 	char link[32];
 
 	snprintf(link, sizeof link, "self/fd/%d", fd);
-	if (!device_is_claimed(h->caller.proc_fd, link) || owns_filesystem(h, node->st_rdev))
+
+	int error = device_try_claim(h->caller.proc_fd, link);
+	if (!error || (error == EBUSY && owns_filesystem(h, node->st_rdev)))
 		return 0;
+	/* Such as a node that the shield has shut, or one that the plugin has put in a volume. */
+	if (error != EBUSY)
+		return hearing_refuse(h, "that node does not open (%s)", strerror(error));
 	return hearing_refuse(h, "the host has mounted or claimed that device");
 }
 

@@ -40,6 +40,25 @@ static int judge_source(struct hearing *h, int source, const char *path, const s
 	return block ? need_free_device(h, source, status) : need_grant(h, GRANT_DIRECTORY, path);
 }
 
+static int clone_tree(int source, unsigned recursive)
+{
+	return (int)result_or_errno(open_tree(
+		source, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive));
+}
+
+/* The plugin's /dev is a stand-in, or read-only. A raw volume is to be a bind of the real node, by
+ * which the supervisor and the orchestrator recognise it. */
+static int clone_node(struct hearing *h, int source, const char *path, const struct glance *node)
+{
+	struct glance glance = { 0 };
+	AUTO_FD int real = hearing_go_home(h) ?: open_real_path(path);
+	bool same = real >= 0 && glance_at(real, &glance) == 0 && S_ISBLK(glance.status.st_mode) &&
+		    glance.status.st_rdev == node->status.st_rdev;
+	AUTO_FD int tree = same ? clone_tree(real, 0) : -1;
+
+	return caller_join(&h->caller) ?: tree >= 0 ? fd_take(&tree) : clone_tree(source, 0);
+}
+
 static int bind_mount(struct hearing *h, int target, const char *real_target, unsigned long flags)
 {
 	unsigned recursive = flags & MS_REC ? AT_RECURSIVE : 0;
@@ -63,15 +82,15 @@ static int bind_mount(struct hearing *h, int target, const char *real_target, un
 		attributes.attr_set |= MOUNT_ATTR_NOSUID;
 	if (!S_ISBLK(glance.status.st_mode) && !hearing_has_grant(h, GRANT_FLAG, "dev"))
 		attributes.attr_set |= MOUNT_ATTR_NODEV;
-	/* The plugin's /dev may be read-only, which says nothing of the volume. */
-	if (S_ISBLK(glance.status.st_mode) && path_below("/dev", real))
-		attributes.attr_clr = MOUNT_ATTR_RDONLY;
 
 	CRASH_POINT("broker.judged");
-	AUTO_FD int tree = open_tree(
-		source, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive);
-	if (tree < 0 ||
-	    mount_setattr(tree, "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes) <
+	bool is_disk = S_ISBLK(glance.status.st_mode) && path_below("/dev", real) &&
+		       !hearing_is_site(h, real);
+	AUTO_FD int tree =
+		is_disk ? clone_node(h, source, real, &glance) : clone_tree(source, recursive);
+	if (tree < 0)
+		return tree;
+	if (mount_setattr(tree, "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes) <
 		    0 ||
 	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return -errno;

@@ -39,7 +39,7 @@ static bool disk_is_claimed(const char *partition)
 	for (int up = 0; up < 2; up++)
 		disk[path_parent_length(disk, strlen(disk))] = '\0';
 	snprintf(path, sizeof path, "/dev/%.*s", NAME_MAX, path_last_name(disk));
-	return device_is_claimed(AT_FDCWD, path);
+	return device_try_claim(AT_FDCWD, path) == EBUSY;
 }
 
 static bool may_use(const struct survey *survey, int dir, const char *entry,
@@ -58,7 +58,7 @@ static bool may_use(const struct survey *survey, int dir, const char *entry,
 		return tenure == TENURE_PLUGIN;
 	/* Loop devices change hands all the time, and to open one gets in its owner's way. */
 	return major(node->st_rdev) == LOOP_MAJOR ||
-	       (!device_is_claimed(dir, entry) && !disk_is_claimed(name));
+	       (device_try_claim(dir, entry) != EBUSY && !disk_is_claimed(name));
 }
 
 static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,

@@ -39,6 +39,7 @@ def test_filesystems_on_loop_devices_and_raw_block_volumes(rig, strict):
         rig.csi.down(volume)
 
     raw = rig.csi.up(rig.csi.create("raw", block=True))
+    assert mounts.at(raw.target)[0].device == mounts.at("/dev")[-1].device
     with open(raw.target, "r+b") as device:
         device.write(b"raw")
     rig.csi.publish(raw, second, readonly=True)
@@ -171,6 +172,21 @@ def test_types_devices_options_and_flags_come_from_the_profile(rig, strict):
     assert strict(f"mount('/proc', '{site}/a', 'proc')") == "EPERM"
     assert strict(f"mount('none', '{site}/a', 'ramfs')") == "ok"
     assert {"nosuid", "nodev"} & set(mounts.at(site / "a")[0].options) == {"nodev"}
+
+
+def test_a_node_that_does_not_open_is_no_way_to_the_hosts_disk(rig, strict):
+    device, _ = strict.host_disk()
+    site = strict.start().directory("a", "b")
+    assert strict(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
+    # As if it had come in an image of the plugin's making.
+    os.mknod(site / "a/node", 0o60600, os.stat(device).st_rdev)
+    assert strict(f"mount('{site}/a/node', '{site}/b', 'ext4')") == "EPERM"
+    (site / "node").touch()
+    assert strict(f"""
+        mount('{site}/a/node', '{site}/node', flags=MS_BIND)
+        mount(None, '{site}/node', flags=MS_REMOUNT | MS_BIND)
+        can_open('{site}/node')
+        """) == "EACCES"
 
 
 def test_a_bound_directory_does_not_make_the_hosts_filesystem_its_own(rig, strict):

@@ -130,6 +130,9 @@ def test_hotplug_shows_new_disks_and_shuts_the_hosts(rig):
         site = plugin.start(extends="block", devices=["loop*"]).directory("a")
         appear(later)
         assert plugin(f"can_open('{used}')") == plugin("can_open('/dev/fuse')") == "EACCES"
+        (site / "node").touch()
+        for call in (f"'{site}/a', 'ext4'", f"'{site}/node', flags=MS_BIND"):
+            assert plugin(f"mount('{used}', {call})") == "EPERM"
         assert plugin(f"os.unlink('{later}')") == "EROFS"
         assert plugin(f"can_open('{later}'); mount('{later}', '{site}/a', 'ext4')") == "ok"
         assert mounts.at(used) == []

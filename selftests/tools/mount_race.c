@@ -81,7 +81,8 @@ int main(int argc, char **argv)
 			done += umount2(target, 0) == 0;
 		} else if (mount("race", target, "tmpfs", 0, NULL) == 0) {
 			done++;
-			for (int i = 0; !stormy && i < 2; i++)
+			/* A mount at BAD is left for the test to find. */
+			for (int i = 0; !stormy && i < (mode[0] == 'r' ? 1 : 2); i++)
 				umount2(paths[i], MNT_DETACH | UMOUNT_NOFOLLOW);
 		}
 	}
