@@ -178,6 +178,19 @@ def test_a_stop_reaches_and_awaits_the_plugin_behind_a_wrapper(rig):
     assert server.wait() == 128 + signal.SIGTERM
 
 
+@pytest.mark.parametrize("ending", ['exec "$@"', '"$@"; exit $?'], ids=["plain", "wrapper"])
+def test_a_stop_does_not_make_a_foreground_fuse_daemon_unmount(rig, ending):
+    for name in "source", "fuse":
+        (rig.dir / name).mkdir()
+    (rig.dir / "source" / "canary").write_text("alive")
+    server = rig.start("--stop-timeout", "10m", cwd=rig.dir, command=[
+        "sh", "-c", "bindfs -f source fuse & " + ending, "wrapper", *rig.plugin.command()])
+    wait_for(lambda: mounts.at(rig.dir / "fuse"), "the FUSE mount")
+    server.stop()
+    assert not process.is_alive(rig.plugin.pid)
+    assert (rig.dir / "fuse" / "canary").read_text() == "alive"
+
+
 def test_the_plugin_starts_clean_and_confined(rig):
     def soil():
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)

@@ -17,6 +17,7 @@ struct plugin_process {
 	struct child_watch exit_watch, orphan_watch;
 	struct event *restart_timer;
 	struct spawned group; /* while stopping, it outlasts its leader */
+	pid_t server;         /* while stopping: the member that serves the socket, or 0 */
 	bool running, stopping;
 	int64_t started_at, next_delay_ms;
 	unsigned restarts;
@@ -28,13 +29,19 @@ static void notify(struct plugin_process *process, enum process_event event)
 	process->options.notify(process->options.arg, event);
 }
 
-static void finish_if_group_is_empty(void *arg, pid_t pid, int status)
+static bool is_member(const struct plugin_process *process, pid_t pid)
+{
+	return pid > 0 && getpgid(pid) == process->group.pid;
+}
+
+static void finish_if_gone(void *arg, pid_t pid, int status)
 {
 	struct plugin_process *process = arg;
 
 	(void)pid;
 	(void)status;
-	if (kill(-process->group.pid, 0) == 0)
+	if (process->server ? is_member(process, process->server)
+			    : kill(-process->group.pid, 0) == 0)
 		return;
 	children_unwatch(&process->orphan_watch);
 	spawn_release(&process->group);
@@ -92,9 +99,9 @@ static void on_plugin_exit(void *arg, pid_t pid, int status)
 	log_exit(process, status);
 	if (process->stopping) {
 		notify(process, PROCESS_EXITED);
-		children_watch_orphans(process->children, &process->orphan_watch,
-				       finish_if_group_is_empty, process);
-		finish_if_group_is_empty(process, pid, status);
+		children_watch_orphans(process->children, &process->orphan_watch, finish_if_gone,
+				       process);
+		finish_if_gone(process, pid, status);
 		return;
 	}
 	kill_leftover_server(process->options.spawn.socket, pid);
@@ -195,13 +202,24 @@ void process_end_restarts(struct plugin_process *process)
 	}
 }
 
+/* The rest of the group may be FUSE daemons, which take SIGTERM as an order to unmount. */
+static void signal_plugin(struct plugin_process *process, int number)
+{
+	pid_t leader = process->group.pid;
+	pid_t server = number == SIGKILL ? 0 : endpoint_server_pid(process->options.spawn.socket);
+
+	process->server = is_member(process, server) ? server : 0;
+	if (process->server && process->server != leader)
+		process_signal(process, number);
+	kill(process->server ?: -leader, number);
+	kill(-leader, SIGCONT);
+}
+
 void process_stop(struct plugin_process *process, int number)
 {
 	process->stopping = true;
-	if (process->group.pid) {
-		kill(-process->group.pid, number);
-		kill(-process->group.pid, SIGCONT);
-	}
+	if (process->group.pid)
+		signal_plugin(process, number);
 	process_end_restarts(process);
 }
 

@@ -47,7 +47,9 @@ int process_start(struct plugin_process *process, struct err *e);
 void process_signal(struct plugin_process *process, int number);
 /* From now on, a plugin that exits is finished. So is one that waits for its restart. */
 void process_end_restarts(struct plugin_process *process);
-/* Sends a signal to the plugin's whole process group. It is finished once that is empty. */
+/* Sends a signal to the process that was started and to the one that serves the socket, and is
+ * finished once both have ended. SIGKILL, or any signal while no member of the process group serves
+ * the socket, goes to the whole group, and it is finished once that is empty. */
 void process_stop(struct plugin_process *process, int number);
 
 /* 0 while it does not run. */
