@@ -1,7 +1,8 @@
 """What the hook adds to `runc run` of a container that only executes `true`.
 
-Each hook runs at createRuntime and poststop, as `nssup package oci` writes it. The runtime makes no
-cgroups here, so the bare run is shorter than on a node, and the ratios are on the high side.
+Each hook runs at createRuntime and poststop, but the one that only prepares has no poststop, as
+`nssup package oci` writes it. The runtime makes no cgroups here, so the bare run is shorter than on
+a node, and the ratios are on the high side.
 """
 
 import functools
@@ -27,7 +28,7 @@ def main(rig):
     containers["true"].config["hooks"] = dict.fromkeys(["createRuntime", "poststop"],
                                                        [{"path": "/usr/bin/true"}])
     containers["ignoring"].add_hook()
-    containers["preparing"].add_hook(*sample.share, *ROOTS)
+    containers["preparing"].add_hook(*sample.share, *ROOTS, stages=["createRuntime"])
     containers["supervising"].add_hook(*sample.share, *ROOTS, *sample.supervision)
     took = bench.medians({name: functools.partial(milliseconds, container.write("true"))
                           for name, container in containers.items()}, ROUNDS)

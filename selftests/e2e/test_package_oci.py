@@ -43,6 +43,16 @@ def test_the_hook_sees_to_the_profiles_modules(rig):
     assert "cannot load kernel module 'absent_from_any_kernel'" in container.launch(status=1)
 
 
+def test_poststop_is_written_only_where_a_supervisor_may_run(tmp_path):
+    file = tmp_path / "config.json"
+    file.write_text("{}")
+    for options, count in [(["--listen", "/a", "--plugin-socket", "/b"], 1), ([], 0),
+                           (["--allow-host-dir", "/srv"], 1)]:
+        package(tmp_path, *ROOTS, *options)
+        hooks = json.loads(file.read_text())["hooks"]
+        assert (len(hooks["createRuntime"]), len(hooks["poststop"])) == (1, count)
+
+
 def test_every_other_field_is_kept(tmp_path):
     theirs = {"path": "/bin/theirs", "args": ["theirs", "hook"], "timeout": 5}
     config = {
@@ -78,7 +88,7 @@ def test_every_other_field_is_kept(tmp_path):
 @pytest.mark.parametrize("text, options, message", [
     ("{", [], "it is not JSON"),
     ('{"hooks": []}', [], "'hooks' is not an object"),
-    ('{"hooks": {"poststop": {}}}', [], "'poststop' is not an array"),
+    ('{"hooks": {"createRuntime": {}}}', [], "'createRuntime' is not an array"),
     ('{"process": 1}', [], "'process' is not an object"),
     ("{}", ["--share", "/srv"], "expected HOSTDIR:DIR"),
     ("{}", ["--listen", "/a"], "needs both"),

@@ -123,7 +123,14 @@ static void remove_ours(json_t *stage)
 	}
 }
 
-static int set_hooks(json_t *config, json_t *hook, struct err *e)
+/* At poststop the hook only ends a supervisor. An annotation or the file may yet ask for one. */
+static bool may_supervise(const struct settings *settings)
+{
+	return hook_wants_supervisor(settings) || settings->allowed_host_dirs.count > 0 ||
+	       settings->config;
+}
+
+static int set_hooks(json_t *config, json_t *hook, bool poststop, struct err *e)
 {
 	static const char *const stages[] = { "createRuntime", "poststop" };
 	json_t *hooks = member(config, "hooks", JSON_OBJECT, e), *stage;
@@ -131,7 +138,7 @@ static int set_hooks(json_t *config, json_t *hook, struct err *e)
 
 	json_object_foreach(hooks, name, stage)
 		remove_ours(stage);
-	for (size_t i = 0; i < ARRAY_SIZE(stages); i++) {
+	for (size_t i = 0; i < (poststop ? ARRAY_SIZE(stages) : 1); i++) {
 		if (!(stage = member(hooks, stages[i], JSON_ARRAY, e)))
 			return -1;
 		if (json_array_append(stage, hook) < 0)
@@ -238,14 +245,15 @@ static int replace_config(const char *bundle, const char *text, struct err *e)
 	return -1;
 }
 
-static int rewrite_config(const char *bundle, json_t *hook, const struct profile *profile,
-			  const char *listener, struct err *e)
+static int rewrite_config(const char *bundle, json_t *hook, bool poststop,
+			  const struct profile *profile, const char *listener, struct err *e)
 {
 	json_auto_t *config = oci_config_read(bundle, true, e);
 
 	if (!config)
 		return -1;
-	if (set_hooks(config, hook, e) < 0 || set_profile(config, profile, listener, e) < 0)
+	if (set_hooks(config, hook, poststop, e) < 0 ||
+	    set_profile(config, profile, listener, e) < 0)
 		return err_wrap(e, "cannot change '%s/config.json'", bundle);
 
 	AUTO_FREE char *text = oci_config_dump(config);
@@ -287,7 +295,8 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 	int result = profile ? pass_profile(hook, settings, profile, listener, e) : -1;
 
 	if (result == 0)
-		result = rewrite_config(arguments->operands[0], hook, profile, listener, e);
+		result = rewrite_config(arguments->operands[0], hook, may_supervise(settings),
+					profile, listener, e);
 	profile_free(profile);
 	return result;
 }
