@@ -1,4 +1,4 @@
-"""What a supervisor costs while its plugin is ready and there are no volumes."""
+"""What a supervisor costs with its plugin ready, a client connected and no volumes."""
 
 import pathlib
 import re
@@ -26,8 +26,7 @@ def watch(rig, nssup, how, below):
     time.sleep(SETTLE_SECONDS)
     before = wake_ups(nssup.pid)
     time.sleep(WATCH_SECONDS)
-    figure(f"{how}: wake-ups in {WATCH_SECONDS} s, with a client connected",
-           wake_ups(nssup.pid) - before, at_most=0)
+    figure(f"{how}: wake-ups in {WATCH_SECONDS} s", wake_ups(nssup.pid) - before, at_most=0)
     memory = f"/proc/{nssup.pid}/smaps_rollup"
     figure(f"{how}: private memory", total(memory, r"Private_\w+") / 1024, "MiB", below=below)
     figure(f"{how}: of which dirty", total(memory, "Private_Dirty") / 1024, "MiB")
