@@ -28,22 +28,38 @@ static bool is_device(const struct stat *status)
 	return S_ISBLK(status->st_mode) || S_ISCHR(status->st_mode);
 }
 
-/* A partition that nothing has claimed may still hold the host's boot loader. */
-static bool disk_is_claimed(const char *partition)
+/* A partition that nothing has claimed may still hold the host's boot loader. So the question goes
+ * to its disk, which cannot be claimed while any of its partitions is. Returns 0 if unknown. */
+static dev_t whole_disk(dev_t device)
 {
-	char path[PATH_MAX], disk[PATH_MAX];
+	char path[64], *rest;
+	struct err ignored;
 
-	snprintf(path, sizeof path, "/sys/class/block/%s/partition", partition);
-	if (!realpath(path, disk))
-		return false;
-	for (int up = 0; up < 2; up++)
-		disk[path_parent_length(disk, strlen(disk))] = '\0';
-	snprintf(path, sizeof path, "/dev/%.*s", NAME_MAX, path_last_name(disk));
-	return device_try_claim(AT_FDCWD, path) == EBUSY;
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/partition", major(device), minor(device));
+	if (access(path, F_OK) < 0)
+		return errno == ENOENT ? device : 0;
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/../dev", major(device), minor(device));
+
+	AUTO_FREE char *numbers = file_read(AT_FDCWD, path, 1 << 16, NULL, &ignored);
+	if (!numbers)
+		return 0;
+
+	unsigned long first = strtoul(numbers, &rest, 10);
+	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
 }
 
-static bool may_use(const struct survey *survey, int dir, const char *entry,
-		    const struct stat *node)
+/* By a node of our own: the one in /dev may be absent, or shut already. */
+static bool is_free(dev_t disk)
+{
+	struct err ignored;
+	AUTO_FD int dir = cover_tmpfs(0, &ignored);
+
+	if (dir < 0 || mknodat(dir, "disk", S_IFBLK | 0600, disk) < 0)
+		return false;
+	return device_try_claim(dir, "disk") == 0;
+}
+
+static bool may_use(const struct survey *survey, const struct stat *node)
 {
 	char name[NAME_MAX + 1];
 
@@ -57,8 +73,7 @@ static bool may_use(const struct survey *survey, int dir, const char *entry,
 	if (tenure != TENURE_UNMOUNTED)
 		return tenure == TENURE_PLUGIN;
 	/* Loop devices change hands all the time, and to open one gets in its owner's way. */
-	return major(node->st_rdev) == LOOP_MAJOR ||
-	       (device_try_claim(dir, entry) != EBUSY && !disk_is_claimed(name));
+	return major(node->st_rdev) == LOOP_MAJOR || is_free(whole_disk(node->st_rdev));
 }
 
 static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,
@@ -112,7 +127,7 @@ static int copy_entry(const struct survey *survey, int dir, const char *name,
 		result = copy_link(dir, survey->fresh, name);
 	else if (is_dir && (mounted || strcmp(name, "shm") == 0))
 		result = mkdirat(survey->fresh, name, 01777);
-	else if (mounted || (is_device(status) && may_use(survey, dir, name, status)))
+	else if (mounted || (is_device(status) && may_use(survey, status)))
 		result = mknodat(survey->fresh, name, status->st_mode, status->st_rdev);
 	if (result < 0)
 		return err_sys(e, "cannot make '/dev/%s'", name);
@@ -149,7 +164,7 @@ static int disable_entry(const struct survey *survey, int dir, const char *name,
 {
 	if (S_ISDIR(status->st_mode) && !is_mount_point(dir, name))
 		return each_entry(survey, dir, name, disable_entry, e);
-	if (!is_device(status) || may_use(survey, dir, name, status) ||
+	if (!is_device(status) || may_use(survey, status) ||
 	    cover_attach(cover_clone(dir, name, 0, DEAD, e), dir, name, e) == 0)
 		return 0;
 	return e->sys == ENOENT ? 0 : -1;

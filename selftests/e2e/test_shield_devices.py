@@ -1,0 +1,33 @@
+"""Which block devices a brokered plugin gets. All are loop devices of the test's own."""
+
+import os
+import pathlib
+import stat
+
+from selftests.rig import mounts, run
+from selftests.rig.strict import Strict
+
+
+def test_a_partition_is_withheld_if_its_disk_is_in_use(rig):
+    def partition(disk, number):
+        run("addpart", disk, number, 2048 * number, 2048)
+        numbers = pathlib.Path(f"/sys/class/block/{os.path.basename(disk)}p{number}/dev")
+        return os.makedev(*map(int, numbers.read_text().split(":")))
+
+    def new_disk(name):
+        run("truncate", "--size=4M", rig.dir / name)
+        return run("losetup", "--find", "--show", "--partscan", rig.dir / name).stdout.strip()
+
+    used, spare = new_disk("used.img"), new_disk("spare.img")
+    nodes = {"root": partition(used, 1), "boot": partition(used, 2), "spare": partition(spare, 1)}
+    # A stand-in for /dev, with no node for either disk.
+    mounts.mount("dev", "/dev", "tmpfs")
+    try:
+        os.mknod("/dev/null", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+        for name, number in nodes.items():
+            os.mknod(f"/dev/{name}", stat.S_IFBLK | 0o600, number)
+        with open(os.open("/dev/root", os.O_RDONLY | os.O_EXCL)):
+            plugin = Strict(rig).start()
+        assert [plugin(f"can_open('/dev/{name}')") for name in nodes] == ["ENOENT", "ENOENT", "ok"]
+    finally:
+        mounts.unmount("/dev", lazy=True)
