@@ -1,10 +1,12 @@
 /* Leaves the plugin only the devices that its profile grants and the host does not use. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/major.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/quota.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -48,15 +50,41 @@ static dev_t whole_disk(dev_t device)
 	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
 }
 
-/* By a node of our own: the one in /dev may be absent, or shut already. */
-static bool is_free(dev_t disk)
+/* Loop devices change hands all the time, and a claim would fail their owner's mkfs or mount.
+ * quotactl() opens nothing, and says ENODEV if no namespace has a filesystem from the device. */
+static bool looks_idle(int dir, const char *name, dev_t disk)
 {
-	struct err ignored;
-	AUTO_FD int dir = cover_tmpfs(0, &ignored);
+	char path[64];
+	uint32_t format;
+	glob_t holders = { 0 };
 
+	snprintf(path, sizeof path, "/proc/self/fd/%d/%s", dir, name);
+	if (quotactl((int)QCMD((unsigned)Q_GETFMT, USRQUOTA), path, 0, (char *)&format) == 0 ||
+	    errno != ENODEV)
+		return false;
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/holders/*", major(disk), minor(disk));
+
+	int found = glob(path, GLOB_NOSORT, NULL, &holders);
+	globfree(&holders);
+	return found == GLOB_NOMATCH;
+}
+
+/* By a node of our own: the one in /dev may be absent, or shut already. */
+static bool is_free(dev_t device)
+{
+	dev_t disk = whole_disk(device);
+	bool loop = disk == device && major(device) == LOOP_MAJOR;
+	char binding[64];
+	struct err ignored;
+
+	snprintf(binding, sizeof binding, "/sys/dev/block/%u:%u/loop", major(disk), minor(disk));
+	if (loop && access(binding, F_OK) < 0 && errno == ENOENT)
+		return true;
+
+	AUTO_FD int dir = cover_tmpfs(0, &ignored);
 	if (dir < 0 || mknodat(dir, "disk", S_IFBLK | 0600, disk) < 0)
 		return false;
-	return device_try_claim(dir, "disk") == 0;
+	return (loop && looks_idle(dir, "disk", disk)) || device_try_claim(dir, "disk") == 0;
 }
 
 static bool may_use(const struct survey *survey, const struct stat *node)
@@ -72,8 +100,7 @@ static bool may_use(const struct survey *survey, const struct stat *node)
 	enum tenure tenure = territory_tenure(survey->territory, survey->table, node->st_rdev);
 	if (tenure != TENURE_UNMOUNTED)
 		return tenure == TENURE_PLUGIN;
-	/* Loop devices change hands all the time, and to open one gets in its owner's way. */
-	return major(node->st_rdev) == LOOP_MAJOR || is_free(whole_disk(node->st_rdev));
+	return is_free(node->st_rdev);
 }
 
 static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,

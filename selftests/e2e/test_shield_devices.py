@@ -31,3 +31,14 @@ def test_a_partition_is_withheld_if_its_disk_is_in_use(rig):
         assert [plugin(f"can_open('/dev/{name}')") for name in nodes] == ["ENOENT", "ENOENT", "ok"]
     finally:
         mounts.unmount("/dev", lazy=True)
+
+
+def test_a_loop_device_is_withheld_if_another_namespace_has_mounted_it(rig):
+    plugin = Strict(rig)
+    used, point = plugin.host_disk("used", mounted=False)
+    spare, _ = plugin.host_disk("spare", mounted=False)
+    host = rig.spawn("unshare", "--mount", "sh", "-c",
+                     f"mount {used} {point} && echo mounted && exec sleep 600")
+    host.wait_log("mounted")
+    plugin.start()
+    assert [plugin(f"can_open('{device}')") for device in (used, spare)] == ["ENOENT", "ok"]
