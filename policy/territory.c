@@ -1,8 +1,10 @@
 #include "policy/territory.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -43,14 +45,25 @@ enum tenure territory_tenure(const struct territory *territory, const struct mou
 	return tenure;
 }
 
+int device_open_sysfs(void)
+{
+	AUTO_FD int sys = open("/sys", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct statfs status;
+
+	if (sys < 0 || fstatfs(sys, &status) < 0 || status.f_type != SYSFS_MAGIC)
+		return -1;
+	return fd_take(&sys);
+}
+
 bool device_name(const struct stat *node, char name[NAME_MAX + 1])
 {
+	AUTO_FD int sys = device_open_sysfs();
 	char link[64], target[PATH_MAX];
 
-	snprintf(link, sizeof link, "/sys/dev/%s/%u:%u", S_ISBLK(node->st_mode) ? "block" : "char",
+	snprintf(link, sizeof link, "dev/%s/%u:%u", S_ISBLK(node->st_mode) ? "block" : "char",
 		 major(node->st_rdev), minor(node->st_rdev));
 
-	ssize_t length = readlink(link, target, sizeof target - 1);
+	ssize_t length = sys < 0 ? -1 : readlinkat(sys, link, target, sizeof target - 1);
 	if (length <= 0)
 		return false;
 	target[length] = '\0';

@@ -31,6 +31,9 @@ enum tenure {
 enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
 			     dev_t filesystem);
 
+/* Opens /sys. Returns -1 unless it is sysfs: in a plain directory the plugin could name devices. */
+int device_open_sysfs(void);
+
 /* The kernel's name for the device of a node, such as "loop0". False if sysfs has none. */
 bool device_name(const struct stat *node, char name[NAME_MAX + 1]);
 

@@ -29,6 +29,10 @@ int shield_check(struct err *e)
 			e, ERR_STATE, 0,
 			"it needs Landlock of Linux 5.19 or later, which this kernel lacks or "
 			"has not enabled with lsm=");
+
+	AUTO_FD int sys = device_open_sysfs();
+	if (sys < 0)
+		return err_set(e, ERR_STATE, 0, "it needs sysfs to be mounted on /sys");
 	return 0;
 }
 

@@ -42,3 +42,13 @@ def test_a_loop_device_is_withheld_if_another_namespace_has_mounted_it(rig):
     host.wait_log("mounted")
     plugin.start()
     assert [plugin(f"can_open('{device}')") for device in (used, spare)] == ["ENOENT", "ok"]
+
+
+def test_no_start_without_sysfs(rig):
+    mounts.mount("stand-in", "/sys", "tmpfs")
+    try:
+        done = rig.nssup("run", "--restart", "never", "--profile", "strict", "--listen", rig.socket,
+                         "--", "true", status=None)
+    finally:
+        mounts.unmount("/sys")
+    assert done.returncode != 0 and "it needs sysfs to be mounted on /sys" in done.stderr
