@@ -33,14 +33,30 @@ static const char *find_option(const char *options, const char *prefix)
 
 int need_safe_options(struct hearing *h)
 {
-	static const char *const beyond[] = { "journal_dev=", "journal_path=", "logdev=",
-					      "rtdev=",       "device=",       "source=",
-					      "errors=panic" };
+	static const char *const beyond[] = {
+		"journal_dev=", "journal_path=", "logdev=",      "rtdev=",
+		"device=",      "source=",       "errors=panic", "fatal_errors=panic",
+		"onerror=panic"
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(beyond); i++)
 		if (find_option(h->options, beyond[i]))
 			return hearing_refuse(h, "the option '%s' reaches beyond the volume",
 					      beyond[i]);
+	return 0;
+}
+
+/* An image's superblock can ask for errors=panic too. Any option overrides that. */
+static int override_error_behaviour(struct hearing *h, const char *type)
+{
+	char rewritten[PATH_MAX];
+
+	if (strcmp(type, "ext2") != 0 && strcmp(type, "ext3") != 0 && strcmp(type, "ext4") != 0)
+		return 0;
+	if (snprintf(rewritten, sizeof rewritten, "errors=remount-ro,%s", h->options) >=
+	    (int)sizeof rewritten)
+		return -EINVAL;
+	memcpy(h->options, rewritten, sizeof rewritten);
 	return 0;
 }
 
@@ -127,7 +143,7 @@ int perform_new_mount(struct hearing *h, int target, unsigned long flags)
 	if (!type[0])
 		return -EINVAL;
 
-	int result = need_grant(h, GRANT_FILESYSTEM, type) ?: need_safe_options(h);
+	int result = need_grant(h, GRANT_FILESYSTEM, type) ?: need_safe_options(h) ?: override_error_behaviour(h, type);
 	if (result < 0)
 		return result;
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&

@@ -52,3 +52,18 @@ def test_no_start_without_sysfs(rig):
     finally:
         mounts.unmount("/sys")
     assert done.returncode != 0 and "it needs sysfs to be mounted on /sys" in done.stderr
+
+
+def test_no_volume_may_ask_for_a_panic(rig):
+    plugin = Strict(rig)
+    device, _ = plugin.host_disk(mounted=False)
+    # Stands for "panic", which a failing test must not leave in force.
+    run("tune2fs", "-e", "continue", device)
+    site = plugin.start().directory("a")
+    shown = pathlib.Path(f"/proc/fs/ext4/{os.path.basename(device)}/options")
+    for data, behaviour in (("", "remount-ro"), ("errors=continue", "continue")):
+        assert plugin(f"mount('{device}', '{site}/a', 'ext4', data='{data}')") == "ok"
+        assert f"errors={behaviour}" in shown.read_text().split()
+        assert plugin(f"unmount('{site}/a')") == "ok"
+    for option in ("errors=panic", "fatal_errors=panic", "onerror=panic"):
+        assert plugin(f"mount('none', '{site}/a', 'tmpfs', data='size=1m,{option}')") == "EPERM"
