@@ -76,6 +76,12 @@ static int learn_calls(struct profile *learnt, const struct lessons *lessons,
 
 		const struct profile_rule *rule = profile_syscall_rule(base, name);
 		bool keeps_condition = rule->when.mask && !lessons->calls[number].overstepped;
+		if (base->brokered && profile_rule_allows_user_namespace(&seen, name)) {
+			/* No brokered profile may have more of these than the base has. */
+			if (!rule->allow)
+				continue;
+			keeps_condition = true;
+		}
 		result |= profile_set_syscall(learnt, name, keeps_condition ? rule : &seen);
 	}
 	for (const char *const *call = filter_essential_calls; *call; call++)

@@ -153,7 +153,9 @@ static int chain_read(struct chain *chain, const char *name, struct err *e)
 /* With one of these a plugin could mount by itself, or choose what the broker takes a path for. */
 static int check_broker(const struct profile *profile, struct err *e)
 {
-	static const char *const rivals[] = { "CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_PTRACE" };
+	static const char *const cloners[] = { "clone", "clone3", "unshare" };
+	static const char *const rivals[] = { "CAP_SYS_ADMIN",  "CAP_SYS_CHROOT", "CAP_SYS_PTRACE",
+					      "CAP_SYS_MODULE", "CAP_SYS_RAWIO",  "CAP_MKNOD" };
 
 	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(rivals); i++) {
 		const struct profile_rule *rule =
@@ -164,6 +166,17 @@ static int check_broker(const struct profile *profile, struct err *e)
 				       "%s: %s would get round the mount broker; deny it, or set "
 				       "'broker: false'",
 				       rule->origin, rivals[i]);
+	}
+	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(cloners); i++) {
+		const struct profile_rule *rule = profile_syscall_rule(profile, cloners[i]);
+
+		if (profile_rule_allows_user_namespace(rule, cloners[i]))
+			return err_set(
+				e, ERR_INVALID, 0,
+				"%s: %s could make a user namespace, and so get round the mount "
+				"broker; keep the rule that 'strict' has for it, or set 'broker: "
+				"false'",
+				rule->origin, cloners[i]);
 	}
 	return 0;
 }

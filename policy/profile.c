@@ -1,5 +1,6 @@
 #include "policy/profile.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -138,4 +139,14 @@ bool profile_filters_syscalls(const struct profile *profile)
 bool profile_confines(const struct profile *profile)
 {
 	return profile_capability_mask(profile) != UINT64_MAX || profile_filters_syscalls(profile);
+}
+
+bool profile_rule_allows_user_namespace(const struct profile_rule *rule, const char *name)
+{
+	const struct profile_condition *when = &rule->when;
+
+	/* The flags of clone3 are in memory, where no condition reaches. */
+	if (strcmp(name, "clone") != 0 && strcmp(name, "unshare") != 0)
+		return rule->allow && strcmp(name, "clone3") == 0;
+	return rule->allow && (when->arg != 0 || !(when->mask & ~when->equals & CLONE_NEWUSER));
 }

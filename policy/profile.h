@@ -97,6 +97,9 @@ static inline bool profile_rule_always_allows(const struct profile_rule *rule)
 	return rule->allow && !rule->when.mask;
 }
 
+/* Whether the system call `name` could make a user namespace under that rule. */
+bool profile_rule_allows_user_namespace(const struct profile_rule *rule, const char *name);
+
 /* The granted capabilities, one bit each. */
 uint64_t profile_capability_mask(const struct profile *profile);
 /* The rule that decides the system call of this name. Never NULL. */

@@ -49,6 +49,11 @@ def test_show_keeps_text_as_text(tmp_path):
 @pytest.mark.parametrize("text, complaint", [
     ("syscalls:\n- {allow: mont, reason: x}", ":4: unknown system call 'mont'"),
     ("capabilities:\n- {allow: SYS_ADMIN, reason: x}", ":4: CAP_SYS_ADMIN would get round"),
+    ("capabilities:\n- {allow: MKNOD, reason: x}", ":4: CAP_MKNOD would get round"),
+    ("syscalls:\n- {allow: unshare, reason: x}", ":4: unshare could make a user namespace"),
+    ("syscalls:\n- {allow: clone3, reason: x}", ":4: clone3 could make a user namespace"),
+    ("syscalls:\n- {allow: clone, when: {arg: 0, equals: 0x10000000}, reason: x}",
+     ":4: clone could make a user namespace"),
     ("syscalls:\n- deny: sendmsg", ":4 restricts sendmsg"),
     ("broker: maybe", ":3: 'broker' must be true or false"),
     ("broker:\n  volumes: []", ":4: unknown key 'volumes'"),
@@ -150,3 +155,11 @@ def test_learn_writes_what_the_plugin_needs_and_no_more(rig):
     work()
     assert plugin.refusals() == []
     assert plugin("libc('inotify_init1', 0)") == "ENOSYS"
+
+
+def test_learn_gives_a_brokered_plugin_no_user_namespace(rig):
+    learnt = rig.dir / "learnt.yaml"
+    rig.nssup("policy", "learn", learnt, "--profile", "strict", "--restart", "never", "--listen",
+              rig.socket, "--", "unshare", "--user", "true")
+    assert re.search(r"unshare.*\n.*when: {arg: 0", learnt.read_text())
+    assert policy("check", learnt).stdout == "ok\n"
