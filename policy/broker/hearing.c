@@ -5,9 +5,16 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
+#include "nsutil/fault.h"
 #include "policy/quote.h"
 #include "policy/territory.h"
+
+enum {
+	CLAIM_RETRIES = 3,
+	CLAIM_PAUSE_MS = 20
+};
 
 int hearing_go_home(struct hearing *h)
 {
@@ -146,6 +153,14 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node)
 
 	int error = device_try_claim(h->caller.proc_fd, link);
 	if (!error || (error == EBUSY && owns_filesystem(h, node->st_rdev)))
+		return 0;
+	/* Another worker may have claimed it only for a look. */
+	for (int tries = 0; error == EBUSY && tries < CLAIM_RETRIES; tries++) {
+		CRASH_POINT("broker.device_busy");
+		usleep(CLAIM_PAUSE_MS * 1000);
+		error = device_try_claim(h->caller.proc_fd, link);
+	}
+	if (!error)
 		return 0;
 	/* Such as a node that the shield has shut, or one that the plugin has put in a volume. */
 	if (error != EBUSY)

@@ -67,3 +67,14 @@ def test_no_volume_may_ask_for_a_panic(rig):
         assert plugin(f"unmount('{site}/a')") == "ok"
     for option in ("errors=panic", "fatal_errors=panic", "onerror=panic"):
         assert plugin(f"mount('none', '{site}/a', 'tmpfs', data='size=1m,{option}')") == "EPERM"
+
+
+def test_a_passing_claim_is_not_taken_for_the_hosts(rig):
+    plugin = Strict(rig)
+    device, _ = plugin.host_disk(mounted=False)
+    faults = rig.faults
+    site = plugin.start().directory("a")
+    with open(os.open(device, os.O_RDONLY | os.O_EXCL)) as claim:
+        assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "EPERM"
+        faults.at(lambda point: claim.close(), "broker.device_busy")
+        assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "ok"
