@@ -24,6 +24,7 @@ struct paths {
 };
 
 struct plan {
+	const struct mount_table *table;
 	char state_dir[PATH_MAX], socket_dir[PATH_MAX];
 	struct paths hidden, sealed;
 };
@@ -52,33 +53,49 @@ static void paths_clear(struct paths *paths)
 		free(paths->items[--paths->count]);
 }
 
-/* A pod often has one directory of the host's mounted twice, so a file can have several paths. */
-static void plan_hidden(struct plan *plan, const struct mount_table *table, const char *name)
+/* A pod often has one directory of the host's mounted twice, so a file can have several paths.
+ * With `parts`, mounts that show only something beneath `real` count too. */
+static void add_aliases(struct paths *paths, const struct paths *except,
+			const struct mount_table *table, const char *real, bool parts)
 {
-	char real[PATH_MAX], inner[PATH_MAX], alias[PATH_MAX];
+	char inner[PATH_MAX], alias[PATH_MAX];
 	struct mount_place home, mount, top;
 
-	if (!name || !realpath(name, real))
-		return;
-	paths_add(&plan->hidden, real);
 	if (!mount_table_place(table, real, &home))
 		return;
 	path_join(inner, home.root, path_below(home.point, real));
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
-		if (mount.layer.device != home.layer.device || !path_overlaps(mount.root, inner))
+		const char *below = path_below(mount.root, inner);
+
+		if (mount.layer.device != home.layer.device ||
+		    !(below || (parts && path_below(inner, mount.root))))
 			continue;
-		path_join(alias, mount.point, path_below(mount.root, inner) ?: "");
-		if (mount_table_place(table, alias, &top) && top.point == mount.point)
-			paths_add(&plan->hidden, alias);
+		path_join(alias, mount.point, below ?: "");
+		if (mount_table_place(table, alias, &top) && top.point == mount.point &&
+		    !paths_cover(except, alias))
+			paths_add(paths, alias);
 	}
 }
 
+static void plan_hidden(struct plan *plan, const char *name)
+{
+	char real[PATH_MAX];
+
+	if (!name || !realpath(name, real))
+		return;
+	paths_add(&plan->hidden, real);
+	add_aliases(&plan->hidden, &plan->hidden, plan->table, real, true);
+}
+
+/* Not its parts: a volume may be a bind of a data directory beneath /usr. */
 static void plan_sealed(struct plan *plan, const char *name)
 {
 	char real[PATH_MAX];
 
-	if (name && realpath(name, real) && !paths_cover(&plan->hidden, real))
-		paths_add(&plan->sealed, real);
+	if (!name || !realpath(name, real) || paths_cover(&plan->hidden, real))
+		return;
+	paths_add(&plan->sealed, real);
+	add_aliases(&plan->sealed, &plan->hidden, plan->table, real, false);
 }
 
 static int plan_library(struct dl_phdr_info *object, size_t size, void *plan)
@@ -105,8 +122,7 @@ static int check_apart(const struct paths *covered, const struct grants *grants,
 	return 0;
 }
 
-static int make_plan(struct plan *plan, const struct shield *shield,
-		     const struct mount_table *table, struct err *e)
+static int make_plan(struct plan *plan, const struct shield *shield, struct err *e)
 {
 	/* Each worker is a new execution of the supervisor, and heeds /etc/ld.so.preload. */
 	static const char *const system[] = { "/etc", "/usr", "/lib", "/lib64", "/bin", "/sbin" };
@@ -121,12 +137,14 @@ static int make_plan(struct plan *plan, const struct shield *shield,
 			       "its socket lies in '%s', which it may not see; put it elsewhere",
 			       plan->state_dir);
 
-	plan_hidden(plan, table, plan->state_dir);
+	plan_hidden(plan, plan->state_dir);
 	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
 		if (lstat(system[i], &status) == 0)
 			paths_add(&plan->sealed, system[i]);
 	for (size_t i = 0; i < SHIELD_FILES_MAX; i++)
-		plan_hidden(plan, table, shield->hidden[i]);
+		plan_hidden(plan, shield->hidden[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
+		plan_sealed(plan, system[i]);
 	dl_iterate_phdr(plan_library, plan);
 	plan_sealed(plan, "/proc/self/exe");
 	for (size_t i = 0; i < SHIELD_FILES_MAX; i++)
@@ -220,8 +238,8 @@ static int seal(const struct shield *shield, const struct plan *plan,
 
 int shield_files(const struct shield *shield, const struct mount_table *table, struct err *e)
 {
-	struct plan plan = { 0 };
-	int result = make_plan(&plan, shield, table, e) ?: hide_all(&plan, table, e);
+	struct plan plan = { .table = table };
+	int result = make_plan(&plan, shield, e) ?: hide_all(&plan, table, e);
 
 	/* Backwards, so that a directory's clone takes the seals within it along. */
 	for (size_t i = plan.sealed.count; result == 0 && i-- > 0;)

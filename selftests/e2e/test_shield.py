@@ -81,7 +81,8 @@ def test_nssups_files_are_shut_by_every_path(rig, propagation):
         directory.mkdir(parents=True)
     secrets.write_text("key: value\n")
     mounts.bind(home, rig.dir / "alias")
-    profile = rig.profile()
+    profile = home / "profile.yaml"
+    profile.write_text(rig.profile().read_text())
     rig.csi.socket = listen
     rig.start("--profile", profile, "--state-dir", state, "--listen", listen, "--secrets", secrets,
               "--target-root", roots, roots=False, socket=listen)
@@ -94,7 +95,7 @@ def test_nssups_files_are_shut_by_every_path(rig, propagation):
         assert plugin(f"connect('{top}/run/csi.sock')") in ("EROFS", "ECONNREFUSED")
         for name in ("var", "var/lib", "var/lib/state", "run", "run/csi.sock"):
             assert plugin(f"os.rename('{top}/{name}', '{top}/moved')") == "EBUSY"
-    assert plugin(f"can_open('{profile}')") == "EROFS"
+        assert plugin(f"can_open('{top}/profile.yaml')") == "EROFS"
     assert plugin(f"os.listdir('/proc/{rig.server.pid}/root')") == "EACCES"
     # A process with no capability at all would be open to it, but for Landlock.
     weak = rig.spawn("setpriv", "--bounding-set=-all", "sh", "-c", "echo up; exec sleep 600")
