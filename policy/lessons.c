@@ -29,22 +29,35 @@ static size_t depth_of(const char *path, size_t length)
 	return depth;
 }
 
+static bool widens_a_grant(const struct grants *base, const char *dir)
+{
+	GRANTS_FOREACH(granted, base, GRANT_DIRECTORY)
+		if (path_below(dir, granted) && !grants_cover(base, GRANT_DIRECTORY, dir))
+			return true;
+	return false;
+}
+
 /* Each volume has a source of its own, so a grant is for the directory that holds them. Two
- * merge into their common ancestor, unless that is as wide as /var/lib. */
-static void note_directory(struct lessons *lessons, const char *source)
+ * merge into their common ancestor. Neither step leads from a deeper path up to one as wide as
+ * /var/lib, unless the base grants that, or to one above a grant of the base. */
+static void note_directory(struct lessons *lessons, const struct grants *base, const char *source)
 {
 	struct grants others = { 0 };
 	char dir[PATH_MAX], common[PATH_MAX];
 
 	snprintf(dir, sizeof dir, "%.*s",
 		 (int)(path_parent_length(source, strlen(source)) ?: strlen(source)), source);
+	if ((depth_of(dir, strlen(dir)) == 2 && !grants_cover(base, GRANT_DIRECTORY, dir)) ||
+	    widens_a_grant(base, dir))
+		snprintf(dir, sizeof dir, "%s", source);
 	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
 		GRANTS_FOREACH(name, &lessons->grants, kind) {
 			size_t length = kind == GRANT_DIRECTORY ? strlen(dir) : 0;
 
 			for (memcpy(common, dir, sizeof dir); length && !path_below(common, name);)
 				common[length = path_parent_length(common, length)] = '\0';
-			if (length && (depth_of(common, length) > 2 || path_overlaps(dir, name)))
+			if (length && (path_overlaps(dir, name) || (depth_of(common, length) > 2 &&
+								    !widens_a_grant(base, common))))
 				dir[length] = '\0';
 			else
 				grants_add(&others, kind, name);
@@ -53,12 +66,13 @@ static void note_directory(struct lessons *lessons, const char *source)
 	lessons->overflowed |= !grants_add(&lessons->grants, GRANT_DIRECTORY, dir);
 }
 
-void lessons_note_grants(struct lessons *lessons, const struct grants *used)
+void lessons_note_grants(struct lessons *lessons, const struct grants *base,
+			 const struct grants *used)
 {
 	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
 		GRANTS_FOREACH(name, used, kind) {
 			if (kind == GRANT_DIRECTORY)
-				note_directory(lessons, name);
+				note_directory(lessons, base, name);
 			else if (kind != GRANT_DEVICE)
 				lessons->overflowed |= !grants_add(&lessons->grants, kind, name);
 		}

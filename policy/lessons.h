@@ -20,7 +20,8 @@ struct lessons {
 };
 
 void lessons_note_call(struct lessons *lessons, int number, bool allowed);
-void lessons_note_grants(struct lessons *lessons, const struct grants *used);
+void lessons_note_grants(struct lessons *lessons, const struct grants *base,
+			 const struct grants *used);
 
 /* Writes a profile that extends none. `base` is the one that the plugin ran under. */
 int lessons_write(const struct lessons *lessons, const struct profile *base, FILE *out,

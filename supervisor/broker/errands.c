@@ -80,7 +80,7 @@ static void finish(struct errand *errand, const struct job_result *result)
 	if (result->broker.refusal[0])
 		log_warn("refused the plugin %s", result->broker.refusal);
 	if (lessons)
-		lessons_note_grants(lessons, &result->broker.used);
+		lessons_note_grants(lessons, &errand->errands->grants, &result->broker.used);
 	if (errand->listener)
 		deliver(errand, &result->broker);
 }
