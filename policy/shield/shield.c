@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "policy/shield/cover.h"
 
@@ -103,6 +104,7 @@ int shield_raise(const struct shield *shield, struct err *e)
 	AUTO_FREE char *cwd = getcwd(NULL, 0);
 	struct mntns ns;
 
+	CRASH_POINT("shield.raising");
 	if (unshare(CLONE_NEWNS) < 0)
 		return err_sys(e, "cannot make a mount namespace");
 	if (mntns_open_own(&ns, e) < 0)

@@ -78,3 +78,9 @@ def test_a_passing_claim_is_not_taken_for_the_hosts(rig):
         assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "EPERM"
         faults.at(lambda point: claim.close(), "broker.device_busy")
         assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "ok"
+
+
+def test_a_start_that_hangs_is_given_up(rig):
+    rig.faults.hold("shield.raising")
+    done = rig.nssup("run", "--profile", "strict", "--listen", rig.socket, "--", "true", status=126)
+    assert "a disk or mount may hang" in done.stderr

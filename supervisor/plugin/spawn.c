@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -11,6 +12,10 @@
 #include "nsutil/fd.h"
 #include "supervisor/plugin/children.h"
 #include "supervisor/plugin/signals.h"
+
+enum {
+	SHIELD_TIMEOUT_S = 20
+};
 
 /* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
  * it, since either may be closed first. Unlike PR_SET_PDEATHSIG, this reaches the children of a
@@ -122,11 +127,23 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 	}
 	fd_close(&to_parent);
 
+	/* The shield opens disks, and the event loop must not hang with one of them. */
+	struct timeval patience = { .tv_sec = options->shield ? SHIELD_TIMEOUT_S : 0 };
+	setsockopt(from_child, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+
 	/* First the listener, if there is one. Then a report, or the end that the exec brings. */
 	AUTO_FD int listener = -1;
 	ssize_t size = fd_receive(from_child, e, sizeof *e, &listener);
 	if (size == 1)
 		size = fd_receive(from_child, e, sizeof *e, &listener);
+	if (size < 0 && errno == EAGAIN) {
+		/* It may be unable to die yet, so it is reaped later, like an orphan. */
+		kill(plugin->pid, SIGKILL);
+		err_fill(e, ERR_STATE, 0,
+			 "it was not confined within %d s; a disk or mount may hang",
+			 SHIELD_TIMEOUT_S);
+		return SPAWN_CANNOT_RUN;
+	}
 	if (size != sizeof *e) {
 		if (listener >= 0)
 			options->take_listener(options->arg, fd_take(&listener));

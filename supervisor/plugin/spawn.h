@@ -36,7 +36,8 @@ struct spawned {
 };
 
 /* Returns 0 once the command has been executed; the caller reaps it. Otherwise fills *e, leaves
- * no process, and returns SPAWN_NOT_FOUND or SPAWN_CANNOT_RUN. */
+ * no process but one that hangs and has been sent SIGKILL, and returns SPAWN_NOT_FOUND or
+ * SPAWN_CANNOT_RUN. */
 int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e);
 
 /* Closes the lifeline without killing what is left of the process group. Sets pid to 0. */
