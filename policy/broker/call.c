@@ -126,8 +126,10 @@ static int64_t hear(struct hearing *h, int proc_fd)
 	CRASH_POINT("broker.copied");
 
 	h->outcome->verdict.fingerprint = fingerprint(h);
-	if (h->outcome->verdict.fingerprint == request->earlier.fingerprint)
+	if (h->outcome->verdict.fingerprint == request->earlier.fingerprint) {
+		h->outcome->verdict = request->earlier;
 		return request->earlier.value;
+	}
 
 	result = caller_join(&h->caller);
 	if (result < 0)

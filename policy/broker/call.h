@@ -21,6 +21,7 @@
 struct broker_verdict {
 	uint64_t fingerprint; /* of the call and its copied arguments; 0 for none */
 	int64_t value;        /* what the call returns, or minus an errno */
+	bool added_mount;
 };
 
 struct broker_request {
@@ -35,7 +36,6 @@ struct broker_request {
 
 struct broker_outcome {
 	struct broker_verdict verdict;
-	bool added_mount;
 	char refusal[sizeof((struct err *)0)->msg]; /* for the log; "" unless policy said no */
 	struct grants used;                         /* when learning */
 };

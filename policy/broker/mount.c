@@ -131,7 +131,7 @@ static int need_propagation(struct hearing *h, const char *path)
 	struct glance glance = { 0 };
 	char link[32];
 
-	h->outcome->added_mount = true;
+	h->outcome->verdict.added_mount = true;
 
 	AUTO_FD int made = caller_join(&h->caller) ?: open_real_path(path);
 	if (made < 0 || glance_at(made, &glance) < 0 || !glance.mount_root)
@@ -140,7 +140,7 @@ static int need_propagation(struct hearing *h, const char *path)
 	AUTO_FD int copy = open_copy_at_home(h, path, &glance);
 	if (copy >= 0)
 		return 0;
-	h->outcome->added_mount = false;
+	h->outcome->verdict.added_mount = false;
 	snprintf(link, sizeof link, "self/fd/%d", made);
 	if (caller_join(&h->caller) == 0 && fchdir(h->caller.proc_fd) == 0)
 		umount2(link, MNT_DETACH);

@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import signal
+import time
 
 import pytest
 
@@ -26,6 +27,27 @@ def launch(rig, runtime):
     container.add_hook(*container.config["hooks"]["createRuntime"][0]["args"][2:])
     container.write(*container.plugin_command()).launch()
     return container, Strict(rig, container.csi)
+
+
+def wait_stopped(pid):
+    wait_for(lambda: "State:\tT" in pathlib.Path(f"/proc/{pid}/status").read_text(), "a stop")
+
+
+def restart_call(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_stopped(pid)
+    os.kill(pid, signal.SIGCONT)
+
+
+def hold_program(rig, plugin, code):
+    """Runs Python in a process of the plugin's, up to the broker's judgement of its first call."""
+    program = f"import ctypes, os, signal; libc = ctypes.CDLL(None); {code}"
+    judged = rig.faults.hold("broker.judged")
+    result = plugin("import subprocess, sys; subprocess.check_output("
+                    f"[sys.executable, '-c', {program!r}, 'held'], text=True)", wait=False)
+    judged.wait()
+    caller, = (pid for pid, words in process.processes().items() if "held" in words)
+    return caller, judged, result
 
 
 @pytest.mark.parametrize("runtime", ["runc", "conda runc"])
@@ -62,13 +84,27 @@ def test_a_restarted_unmount_takes_one_layer(rig):
     result = plugin(f"sh('exec umount --no-canonicalize {site}/a')", wait=False)
     judged.wait()
     caller, = (pid for pid, words in process.processes().items() if words[0] == "umount")
-    os.kill(caller, signal.SIGSTOP)
-    wait_for(lambda: "State:\tT" in pathlib.Path(f"/proc/{caller}/status").read_text(), "a stop")
-    os.kill(caller, signal.SIGCONT)
+    restart_call(caller)
     judged.release()
     assert result() == [0, ""]
     assert rig.faults.names().count("broker.copied") == 2
     assert [entry.source for entry in mounts.at(container.on_host(site / "a"))] == ["lower"]
+    container.delete()
+
+
+def test_a_mount_that_was_repeated_once_is_recognised_again(rig):
+    assert rig.faults.points == []
+    container, plugin = launch(rig, "runc")
+    site = plugin.directory("a")
+    # The second call stands for a restart after an answer that the kernel took and lost.
+    caller, judged, result = hold_program(rig, plugin, (
+        f"print([libc.mount(b'none', b'{site}/a', b'tmpfs', None, None) for _ in 'ab'])"))
+    restart_call(caller)
+    start = time.monotonic()
+    judged.release()
+    assert result() == "[0, 0]\n"
+    too_late_to_be_a_repeat = time.monotonic() - start >= 1
+    assert len(mounts.at(container.on_host(site / "a"))) == 1 or too_late_to_be_a_repeat
     container.delete()
 
 

@@ -58,7 +58,7 @@ static void deliver(struct errand *errand, const struct broker_outcome *outcome)
 	errand->kept = outcome->verdict;
 	errand->delivered = delivered;
 	if (delivered)
-		errand->kept_until = outcome->added_mount ? clock_now_ms() + DELIVERED_MS : 0;
+		errand->kept_until = errand->kept.added_mount ? clock_now_ms() + DELIVERED_MS : 0;
 	else
 		errand->kept_until = clock_now_ms() + UNDELIVERED_MS;
 }
