@@ -271,9 +271,9 @@ def test_a_storm_of_signals_makes_no_call_happen_twice(strict):
     strict.start().weather_storm(build.tool("mount_race"))
 
 
-def test_a_hung_call_delays_no_other_and_has_a_deadline(rig, strict):
+def test_a_hung_call_delays_no_other(rig, strict):
     assert rig.faults.points == []
-    site = strict.start("--call-timeout", "6s").directory("a")
+    site = strict.start("--call-timeout", "10m").directory("a")
     volume = rig.csi.create("hung", kind="fuse")
     rig.csi.stage(volume)
     daemon, = rig.plugin.daemons(volume)
@@ -282,10 +282,17 @@ def test_a_hung_call_delays_no_other_and_has_a_deadline(rig, strict):
     hung = [strict(f"mount('none', '{volume.staged}/{n}', 'tmpfs')", wait=False) for n in range(6)]
     wait_for(lambda: rig.faults.names().count("broker.copied") == len(hung), "the calls")
     assert strict(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
-    assert " hangs" not in rig.server.log
-    assert {result() for result in hung} == {errno.errorcode[errno.ETIMEDOUT]}
     os.kill(daemon, signal.SIGCONT)
+    assert {result() for result in hung} == {"ENOENT"}
     rig.csi.unstage(volume)
+
+
+def test_a_hung_call_has_a_deadline(rig):
+    """Nothing else here has to be done within that deadline."""
+    rig.faults.hold("broker.copied")
+    server = rig.start("--profile", rig.profile(), "--call-timeout", "1s")
+    assert Strict(rig)(f"mount('none', '{rig.logs}', 'tmpfs')") == "ETIMEDOUT"
+    assert " hangs" in server.log
 
 
 @pytest.mark.parametrize("calls, named", [("landlock_create_ruleset", "Landlock"),
