@@ -326,6 +326,7 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 		return false;
 
 	const char *tags = mnt_fs_get_optional_fields(entry->fs);
+	place->id = entry->id;
 	place->point = entry->point;
 	place->root = mnt_fs_get_root(entry->fs);
 	place->peer_group = tagged_number(tags, "shared:");

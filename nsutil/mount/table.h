@@ -21,6 +21,7 @@ void mount_table_view(const struct mount_table *table, const char *path, struct 
 
 /* The mount that a path lies on. The strings belong to the table. */
 struct mount_place {
+	int id; /* as STATX_MNT_ID has it */
 	const char *point;
 	const char *root; /* the directory of the filesystem that is shown at `point` */
 	struct mount_layer layer;

@@ -118,7 +118,7 @@ static bool ask_site(void *arg, const char *path)
 	return hearing_is_site(arg, path);
 }
 
-static bool owns_filesystem(struct hearing *h, dev_t filesystem)
+bool hearing_owns_filesystem(struct hearing *h, dev_t filesystem)
 {
 	struct territory territory = { &h->request->grants, ask_site, h };
 	struct mount_table *table = hearing_read_table(h);
@@ -130,7 +130,7 @@ static bool owns_filesystem(struct hearing *h, dev_t filesystem)
 
 int need_own_filesystem(struct hearing *h, dev_t filesystem)
 {
-	if (owns_filesystem(h, filesystem))
+	if (hearing_owns_filesystem(h, filesystem))
 		return 0;
 	return hearing_refuse(h, "that filesystem is the host's, not one of its volumes");
 }
@@ -152,7 +152,7 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node)
 	snprintf(link, sizeof link, "self/fd/%d", fd);
 
 	int error = device_try_claim(h->caller.proc_fd, link);
-	if (!error || (error == EBUSY && owns_filesystem(h, node->st_rdev)))
+	if (!error || (error == EBUSY && hearing_owns_filesystem(h, node->st_rdev)))
 		return 0;
 	/* Another worker may have claimed it only for a look. */
 	for (int tries = 0; error == EBUSY && tries < CLAIM_RETRIES; tries++) {
@@ -180,6 +180,7 @@ int glance_at(int fd, struct glance *glance)
 		.status.st_dev = makedev(status.stx_dev_major, status.stx_dev_minor),
 		.status.st_rdev = makedev(status.stx_rdev_major, status.stx_rdev_minor),
 		.status.st_mode = status.stx_mask & STATX_TYPE ? status.stx_mode : 0,
+		.mount_id = (int)status.stx_mnt_id,
 		.mount_root = status.stx_attributes & STATX_ATTR_MOUNT_ROOT,
 	};
 	return 0;

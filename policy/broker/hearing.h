@@ -43,6 +43,7 @@ void hearing_describe(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3)
 int hearing_refuse(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
 bool hearing_is_site(struct hearing *h, const char *path);
+bool hearing_owns_filesystem(struct hearing *h, dev_t filesystem);
 /* Whether the profile has that grant. Refuses nothing. */
 bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thing);
 
@@ -59,6 +60,7 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node);
 /* What can be known of a file without a word to its filesystem. */
 struct glance {
 	struct stat status; /* st_dev; st_mode and st_rdev are 0 if they cannot be had */
+	int mount_id;
 	bool mount_root;
 };
 int glance_at(int fd, struct glance *glance);

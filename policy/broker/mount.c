@@ -97,19 +97,32 @@ static int bind_mount(struct hearing *h, int target, const char *real_target, un
 	return 0;
 }
 
-/* statvfs() would ask the filesystem, so the flags come from the table. */
-static int read_place(struct hearing *h, const char *path, bool *read_only, bool *no_devices)
+/* The MS_ flags that restrict a mount. statvfs() would ask the filesystem, so they come from the
+ * table; and by number, since its path may lead to another mount by now. */
+static int read_restrictions(struct hearing *h, const struct glance *mount)
 {
-	struct mount_place place;
+	static const struct {
+		unsigned attribute;
+		int flag;
+	} kinds[] = {
+		{ MOUNT_ATTR_RDONLY, MS_RDONLY },
+		{ MOUNT_ATTR_NOSUID, MS_NOSUID },
+		{ MOUNT_ATTR_NODEV, MS_NODEV },
+		{ MOUNT_ATTR_NOEXEC, MS_NOEXEC },
+		{ MOUNT_ATTR_NOSYMFOLLOW, MS_NOSYMFOLLOW },
+	};
 	struct mount_table *table = hearing_read_table(h);
-	bool found = table && mount_table_place(table, path, &place);
+	struct mount_place place;
+	bool found = false;
+	int flags = 0;
 
-	if (found) {
-		*read_only = place.layer.read_only;
-		*no_devices = place.no_devices;
-	}
+	for (size_t i = 0; table && !found && mount_table_entry(table, i, &place); i++)
+		found = place.id == mount->mount_id;
+	for (size_t i = 0; found && i < ARRAY_SIZE(kinds); i++)
+		if (place.layer.attributes & kinds[i].attribute)
+			flags |= kinds[i].flag;
 	mount_table_free(table);
-	return found ? 0 : -EIO;
+	return found ? flags : -EIO;
 }
 
 /* Moves this process home, and opens the mount at `path` there if it is a copy of `mount`. */
@@ -148,20 +161,36 @@ static int need_propagation(struct hearing *h, const char *path)
 				 "mount; give nssup a root that holds it");
 }
 
+/* What a remount must leave as it is, of the `restrictions` that the mount has. A dead node stays
+ * dead; whether a raw volume is read-only is the plugin's to say. */
+static unsigned long lasting(const struct glance *mount, bool own, int restrictions)
+{
+	if (S_ISBLK(mount->status.st_mode))
+		return restrictions & MS_NODEV;
+	return own ? 0 : restrictions;
+}
+
 /* A mount propagates, but a change of its flags does not. Without this, a volume that the plugin
- * has made read-only would be writable where the supervisor, and so the workload, sees it. */
-static int mirror_flags(struct hearing *h, const char *path, const struct glance *changed,
+ * has made read-only would be writable where the supervisor, and so the workload, sees it. What is
+ * at that path there may be another mount of the same filesystem, so it is judged by itself. */
+static int mirror_flags(struct hearing *h, const char *path, const struct glance *changed, bool own,
 			unsigned long flags)
 {
+	struct glance glance = { 0 };
 	AUTO_FD int copy = open_copy_at_home(h, path, changed);
 
-	return copy < 0 ? 0 : mount_on(h, copy, NULL, NULL, flags | MS_BIND);
+	if (copy < 0)
+		return 0;
+
+	int restrictions = glance_at(copy, &glance) ?: read_restrictions(h, &glance);
+	if (restrictions < 0)
+		return restrictions;
+	return mount_on(h, copy, NULL, NULL, flags | lasting(&glance, own, restrictions) | MS_BIND);
 }
 
 static int remount(struct hearing *h, int target, const char *real, unsigned long flags)
 {
 	struct glance glance = { 0 };
-	bool was_read_only = false, had_no_devices = true;
 
 	hearing_describe(h, "a remount of '%.300s'", real);
 	int result = need_site(h, real) ?: glance_at(target, &glance);
@@ -170,19 +199,22 @@ static int remount(struct hearing *h, int target, const char *real, unsigned lon
 	if (!glance.mount_root)
 		return -EINVAL;
 
-	bool block = S_ISBLK(glance.status.st_mode);
-	if ((block || !(flags & MS_RDONLY)) &&
-	    (result = read_place(h, real, &was_read_only, &had_no_devices)) < 0)
-		return result;
+	CRASH_POINT("broker.resolved");
+	int restrictions = read_restrictions(h, &glance);
+	if (restrictions < 0)
+		return restrictions;
+
+	bool own = hearing_owns_filesystem(h, glance.status.st_dev);
+	unsigned long kept = lasting(&glance, own, restrictions);
 
 	/* Without MS_BIND it changes the filesystem for everyone who has it mounted. */
-	bool unlocks = was_read_only && !(flags & MS_RDONLY) && !block;
-	if ((unlocks || !(flags & MS_BIND)) &&
-	    (result = need_own_filesystem(h, glance.status.st_dev) ?: need_safe_options(h)) < 0)
+	if ((kept & ~flags & MS_RDONLY) || !(flags & MS_BIND))
+		result = need_own_filesystem(h, glance.status.st_dev) ?: need_safe_options(h);
+	if (result < 0 || (result = need_caller(h)) < 0)
 		return result;
 
-	flags |= forced_flags(h) & ~(block && !had_no_devices ? MS_NODEV : 0UL);
-	return mount_on(h, target, NULL, NULL, flags) ?: mirror_flags(h, real, &glance, flags);
+	flags |= kept | (forced_flags(h) & ~(S_ISBLK(glance.status.st_mode) ? MS_NODEV : 0UL));
+	return mount_on(h, target, NULL, NULL, flags) ?: mirror_flags(h, real, &glance, own, flags);
 }
 
 int perform_mount(struct hearing *h)
