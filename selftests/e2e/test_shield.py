@@ -16,9 +16,9 @@ from selftests.rig.strict import Strict
 ATTEMPTS = {
     "mount at a path that a call to it has named": "mount('none', '{site}/a', 'tmpfs')",
     "read and write the ordinary files that it can see": "can_open('{pod}/file', os.O_RDWR)",
-    "mount anywhere else": "mount('none', '{pod}/dir', 'tmpfs')",
-    "bind another pod's files into a volume": "mount('{pod}', '{site}/b', flags=MS_BIND)",
-    "unmount what is not its own": "unmount('{foreign}')",
+    "ask for a mount anywhere else": "mount('none', '{pod}/dir', 'tmpfs')",
+    "ask to bind another pod's files into a volume": "mount('{pod}', '{site}/b', flags=MS_BIND)",
+    "ask to unmount what lies anywhere else": "unmount('{foreign}')",
     "make a mount on which set-user-ID programs work":
         "mount('none', '{site}/c', 'tmpfs'); os.statvfs('{site}/c').f_flag & os.ST_NOSUID or None",
     "mount a disk that the host has mounted": "mount('{disk}', '{site}/d', 'ext4')",
