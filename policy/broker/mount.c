@@ -271,6 +271,8 @@ int perform_unmount(struct hearing *h)
 	if (result < 0)
 		return result;
 
+	/* umount2() takes what is on top at that name, which may have been mounted since. It is in
+	 * a site all the same, but MNT_FORCE was not judged for it. */
 	*name++ = '\0';
 	AUTO_FD int parent = open_real_path(real[0] ? real : "/");
 	if (parent < 0)
