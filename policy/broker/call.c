@@ -92,8 +92,9 @@ static uint64_t fingerprint(const struct hearing *h)
 {
 	const struct seccomp_data *data = &h->request->data;
 	const char *texts[] = { h->source, h->target, h->type, h->options };
+	const char *paths[] = { h->source, h->target };
 	uint64_t hash = HASH_START;
-	char number[24];
+	char number[24], start[PATH_MAX];
 
 	for (size_t i = 0; i < (data->nr == SYS_mount ? 5 : data->nr == SYS_ioctl ? 3 : 2); i++) {
 		snprintf(number, sizeof number, "%" PRIx64 " ", (uint64_t)data->args[i]);
@@ -101,6 +102,13 @@ static uint64_t fingerprint(const struct hearing *h)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		hash = hash_text(hash_text(hash, texts[i]), "\n");
+	/* The same text leads elsewhere after chdir(), or when a descriptor's number is reused. To
+	 * resolve it could hang on the FUSE mount that the caller has made and does not serve yet.
+	 */
+	for (size_t i = 0; data->nr == SYS_mount && i < ARRAY_SIZE(paths); i++) {
+		caller_name_start(&h->caller, paths[i], start);
+		hash = hash_text(hash_text(hash, start), "\n");
+	}
 	return hash ?: 1;
 }
 

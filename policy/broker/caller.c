@@ -135,6 +135,15 @@ static const char *through_descriptor(const char *path)
 	return NULL;
 }
 
+/* Copies the "fd/N" of such a link, and returns the path that follows it. */
+static const char *name_descriptor(const char *link, char name[32])
+{
+	const char *rest = strchrnul(link + strlen("fd/"), '/');
+
+	snprintf(name, 32, "%.*s", (int)(rest - link), link);
+	return rest + strspn(rest, "/");
+}
+
 /* Any other magic link would be followed with our privileges, and "self" would mean us. */
 static int open_as_caller(const struct caller *caller, const char *path, int flags)
 {
@@ -144,14 +153,24 @@ static int open_as_caller(const struct caller *caller, const char *path, int fla
 	if (!link)
 		return open_path(caller->cwd, path, flags, RESOLVE_NO_MAGICLINKS);
 
-	const char *rest = strchrnul(link + strlen("fd/"), '/');
-	snprintf(name, sizeof name, "%.*s", (int)(rest - link), link);
-	rest += strspn(rest, "/");
-
+	const char *rest = name_descriptor(link, name);
 	AUTO_FD int start = open_path(caller->dir, name, 0, 0);
 	if (start < 0 || !*rest)
 		return fd_take(&start);
 	return open_path(start, rest, flags, RESOLVE_NO_MAGICLINKS);
+}
+
+void caller_name_start(const struct caller *caller, const char *path, char out[PATH_MAX])
+{
+	const char *link = through_descriptor(path);
+	char name[32] = "cwd";
+	ssize_t length = 0;
+
+	if (link)
+		name_descriptor(link, name);
+	if (link || path[0] != '/')
+		length = readlinkat(caller->dir, name, out, PATH_MAX - 1);
+	out[length < 0 ? 0 : length] = '\0';
 }
 
 int caller_resolve(const struct caller *caller, const char *path, int flags, char real[PATH_MAX])

@@ -41,3 +41,6 @@ int open_real_path(const char *path);
 
 /* A system call's result, with minus errno in place of -1. */
 long result_or_errno(long result);
+/* Describes the working directory or descriptor at which `path` starts; "" if it starts at the
+ * root. Asks no filesystem anything. */
+void caller_name_start(const struct caller *caller, const char *path, char out[PATH_MAX]);

@@ -108,6 +108,24 @@ def test_a_mount_that_was_repeated_once_is_recognised_again(rig):
     container.delete()
 
 
+def test_the_same_words_for_another_place_are_not_a_repeat(rig):
+    container, plugin = launch(rig, "runc")
+    site = plugin.directory(*"abcd")
+    assert plugin(f"""
+        import ctypes
+        call = ctypes.CDLL(None).mount
+        for name in 'ab':
+            os.chdir('{site}/' + name)
+            call(b'none', b'.', b'tmpfs', None, None)
+        for name in 'cd':
+            os.dup2(os.open('{site}/' + name, os.O_PATH), 200)
+            call(b'none', b'/proc/self/fd/200', b'tmpfs', None, None)
+        os.chdir('/')
+        """) == "ok"
+    assert [len(mounts.at(container.on_host(site / name))) for name in "abcd"] == [1] * 4
+    container.delete()
+
+
 def test_a_brokered_profile_needs_a_supervisor(rig):
     container = Plain(rig).write()
     done = rig.nssup("package", "oci", container.bundle, "--profile", "strict", status=2)
