@@ -46,8 +46,9 @@ enum broker_answer {
 	BROKER_ABANDON /* the caller has gone, so its number may be another process's by now */
 };
 
-/* Asks whether a clean path lies at or beneath a site (territory.h). The path is "" when only
- * BROKER_ABANDON matters. Nothing is changed before a question has had another answer. */
+/* Asks whether a clean path lies at or beneath a site (territory.h). With "", asks whether the
+ * caller still waits in this very call. Nothing is changed before a question has had another
+ * answer. */
 typedef enum broker_answer broker_question(const char *path);
 
 /* What the process that brokers must hold, one bit each. */

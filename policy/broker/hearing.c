@@ -71,9 +71,14 @@ bool hearing_is_site(struct hearing *h, const char *path)
 	return answer == BROKER_YES;
 }
 
+bool hearing_caller_waits(struct hearing *h)
+{
+	return hearing_is_site(h, "");
+}
+
 int need_caller(struct hearing *h)
 {
-	hearing_is_site(h, "");
+	hearing_caller_waits(h);
 	return h->abandoned ? -ESRCH : 0;
 }
 

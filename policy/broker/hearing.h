@@ -47,6 +47,8 @@ bool hearing_owns_filesystem(struct hearing *h, dev_t filesystem);
 /* Whether the profile has that grant. Refuses nothing. */
 bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thing);
 
+/* False also once a signal has taken the caller out of this call, which it may yet repeat. */
+bool hearing_caller_waits(struct hearing *h);
 /* Fails if the caller has gone. */
 int need_caller(struct hearing *h);
 int need_site(struct hearing *h, const char *path);

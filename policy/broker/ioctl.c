@@ -86,7 +86,8 @@ int perform_ioctl(struct hearing *h)
 	result = (int)result_or_errno(ioctl(fd, row->request, argument));
 	if (result >= 0 && row->subject == IOCTL_ON_LOOP_CONTROL)
 		offer_loop_node(h, result);
-	if (result >= 0 && row->writes_back)
+	/* A caller that has left may be using that memory for something else. */
+	if (result >= 0 && row->writes_back && hearing_caller_waits(h))
 		return caller_write(&h->caller, data->args[2], argument, row->size) ?: result;
 	return result;
 }

@@ -14,6 +14,7 @@ from selftests.rig.outside import ROOTS, Plain
 from selftests.rig.strict import Strict
 
 RACE = "/opt/mount_race"
+FITRIM = 0xC0185879
 
 
 def launch(rig, runtime):
@@ -123,6 +124,26 @@ def test_the_same_words_for_another_place_are_not_a_repeat(rig):
         os.chdir('/')
         """) == "ok"
     assert [len(mounts.at(container.on_host(site / name))) for name in "abcd"] == [1] * 4
+    container.delete()
+
+
+def test_nothing_is_written_to_a_caller_that_has_left(rig):
+    assert rig.faults.points == []
+    container, plugin = launch(rig, "runc")
+    volume = container.csi.up(container.csi.create("ext4", fs_type="ext4"))
+    rig.faults.clear()
+    done = rig.faults.at(lambda point: 0, "broker.done")
+    caller, judged, result = hold_program(rig, plugin, (
+        "signal.signal(signal.SIGUSR1, lambda *_: 0); span = (ctypes.c_uint64 * 3)(0, 1 << 40, 0); "
+        f"status = libc.ioctl(os.open('{volume.target}', 0), {FITRIM}, span); "
+        "os.kill(os.getpid(), signal.SIGSTOP); print(status, span[1])"))
+    os.kill(caller, signal.SIGUSR1)
+    wait_stopped(caller)
+    judged.release()
+    done.wait()
+    os.kill(caller, signal.SIGCONT)
+    assert result() == f"-1 {1 << 40}\n"
+    container.csi.down(volume)
     container.delete()
 
 

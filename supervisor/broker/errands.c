@@ -36,14 +36,15 @@ static void errand_free(struct errand *errand)
 static enum broker_answer answer_question(struct errand *errand, const char *path)
 {
 	const struct listener *listener = errand->listener;
+	bool waits = listener && listener_still_waits(listener, errand->current.id);
 
 	/* Where signals withdraw calls, work that has begun is finished, or none ever might be. */
-	if (!listener || (!(listener->interruptible && errand->confirmed) &&
-			  !listener_still_waits(listener, errand->current.id)))
+	if (!waits && !(listener && listener->interruptible && errand->confirmed))
 		return BROKER_ABANDON;
 	errand->confirmed = true;
-	return path[0] && ledger_site_around(errand->errands->ledger, path) ? BROKER_YES
-									    : BROKER_NO;
+	if (!path[0])
+		return waits ? BROKER_YES : BROKER_NO;
+	return ledger_site_around(errand->errands->ledger, path) ? BROKER_YES : BROKER_NO;
 }
 
 static void deliver(struct errand *errand, const struct broker_outcome *outcome)
