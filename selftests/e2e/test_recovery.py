@@ -265,7 +265,8 @@ def test_secrets_and_mount_flags_stay_where_they_belong(rig):
                              for part in memory_of(rig.server.pid)), "the secrets to be wiped")
 
 
-def test_mounts_that_kubelet_labelled_with_this_driver_are_adopted(rig):
+def start_among_labelled_mounts(rig, *options):
+    """Returns this driver's volume and another's."""
     mounts.replace_root()
     kubelet = mounts.tmpfs("/var/lib/kubelet", "shared")
     rig.start_plugin()
@@ -283,8 +284,23 @@ def test_mounts_that_kubelet_labelled_with_this_driver_are_adopted(rig):
         rig.csi.up(volume)
     rig.server.stop()
 
-    rig.start("--orchestrator", "kubernetes", roots=False)
-    ours = volumes["test.csi.nssup"]
+    rig.start("--orchestrator", "kubernetes", *options, roots=False)
+    return volumes.values()
+
+
+def test_a_brokered_plugin_gains_no_mount_by_labelling_it(rig):
+    profile = "--profile", rig.profile()
+    ours, other = start_among_labelled_mounts(rig, *profile)
+    assert [entry["id"] for entry in rig.status()["volumes"]] == [ours.id]
+    (other.target.parent / "vol_data.json").write_text(
+        json.dumps({"driverName": "test.csi.nssup", "volumeHandle": other.id}))
+    rig.server.stop()
+    rig.start("--orchestrator", "kubernetes", *profile, roots=False)
+    assert rig.plugin.attempt(rig.csi, f"unmount('{other.target}')") == "EPERM"
+
+
+def test_mounts_that_kubelet_labelled_with_this_driver_are_adopted(rig):
+    ours, _ = start_among_labelled_mounts(rig)
     entry, = rig.status()["volumes"]
     assert (entry["id"], entry["staging_paths"], entry["target_paths"]) == (
         ours.id, [str(ours.staging)], [str(ours.target)])

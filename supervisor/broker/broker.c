@@ -168,6 +168,7 @@ struct broker *broker_new(struct node *node, struct children *children,
 		(void)err_nomem(e);
 		return NULL;
 	}
+	node->brokered = profile->brokered;
 	broker->node = node;
 	broker->profile = profile;
 	broker->errands =

@@ -52,6 +52,7 @@ int checkpoint_load(struct ledger *ledger, const char *state_dir, struct err *e)
 			   : store_read(state_dir, record_apply, ledger, &report, e)) < 0)
 		return -1;
 	ledger->damaged = report.damaged;
+	ledger->unsearched = report.damaged || !*ledger->driver;
 	if (report.damaged)
 		log_warn(
 			"the checkpoint in '%s' is damaged: %zu bytes are lost and %zu records are "

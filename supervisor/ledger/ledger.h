@@ -152,6 +152,7 @@ struct ledger {
 
 	struct store *store; /* borrowed; NULL if the ledger is only read */
 	bool damaged;        /* records may be missing */
+	bool unsearched; /* new or damaged, and labelled mounts have not been looked for since */
 };
 
 void ledger_init(struct ledger *ledger);

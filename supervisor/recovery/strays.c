@@ -171,8 +171,13 @@ static void adopt_stray(struct search *search, const char *point, const struct m
 
 void strays_adopt(struct node *node, const struct mount_table *table)
 {
-	if (node->roots.preset->labels_mounts || node->ledger.damaged)
+	bool labels = node->roots.preset->labels_mounts;
+
+	/* A label is an ordinary file, which the plugin can write. */
+	if (labels ? !node->brokered || node->ledger.unsearched : node->ledger.damaged)
 		search_roots(&(struct search){ node, table, .found = adopt_stray, .arg = node });
+	if (*node->ledger.driver)
+		node->ledger.unsearched = false;
 }
 
 static void add_orphan(json_t *orphans, const char *kind, const char *path, const char *volume)

@@ -9,7 +9,8 @@
 #include "supervisor/volume/node.h"
 
 /* Adopts those that kubelet has labelled with this driver's name and, after damage to the
- * checkpoint, those that show just what one known volume's mounts show. */
+ * checkpoint, those that show just what one known volume's mounts show. With a broker,
+ * labels are read only once after the checkpoint was made or found damaged. */
 void strays_adopt(struct node *node, const struct mount_table *table);
 
 /* Appends this plugin's orphans to a JSON array: such mounts, and directories left behind. */

@@ -29,6 +29,7 @@ struct node {
 
 	struct mntns ns;
 	bool elsewhere; /* the ledger's paths are not this namespace's (vantage.h) */
+	bool brokered;  /* the plugin may mount only at the ledger's sites, so it must add none */
 	struct roots roots;
 	struct ledger ledger;
 	struct pool *pool;          /* NULL once the node is closing */
