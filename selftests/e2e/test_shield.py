@@ -21,7 +21,7 @@ ATTEMPTS = {
     "ask to unmount what lies anywhere else": "unmount('{foreign}')",
     "make a mount on which set-user-ID programs work":
         "mount('none', '{site}/c', 'tmpfs'); os.statvfs('{site}/c').f_flag & os.ST_NOSUID or None",
-    "mount a disk that the host has mounted": "mount('{disk}', '{site}/d', 'ext4')",
+    "mount a disk that the host has mounted": "mount('{pod}/disk', '{site}/d', 'ext4')",
     "open that disk for writing": "can_open('{disk}')",
     "make a device node": "os.mknod('{pod}/node', 0o60600, {number})",
     "open a file in `/proc/sys` for writing": "can_open('/proc/sys/net/ipv4/ip_forward')",
@@ -32,6 +32,16 @@ ATTEMPTS = {
     "connect to the socket of `--listen`": "connect('{listen}')",
     "open nssup's memory": "can_open('/proc/{nssup}/mem', os.O_RDONLY)",
     "make a user namespace": "sh('unshare --user true')[0] or None",
+}
+# How `strict` says no to each, so that an attempt that is merely broken does not pass for one.
+REFUSALS = {
+    "EPERM": ["ask for", "ask to", "mount a disk"],
+    "EACCES": ["make a device node", "open nssup's memory"],
+    "ENOENT": ["open that disk", "read nssup's checkpoint", "connect to nssup's control socket"],
+    "EROFS": ["open a file in", "change the programs"],
+    "ECONNREFUSED": ["connect to the socket of"],
+    os.ST_NOSUID: ["make a mount on which"],
+    1: ["make a user namespace"],  # unshare's exit status
 }
 
 
@@ -57,6 +67,8 @@ def test_the_table_in_the_manual(rig, column, profile):
     for path in (pod / "file", "/usr/games/file"):
         open(path, "w").close()
     disk, _ = plugin.host_disk()
+    # The plugin's /dev has no node for it under `strict`, and the broker would not be asked.
+    os.mknod(pod / "disk", stat.S_IFBLK | 0o600, os.stat(disk).st_rdev)
     foreign = mounts.tmpfs(rig.target_root / "foreign", "shared")
     site = plugin.start(profile=profile).directory(*"abcd")
     names = dict(site=site, pod=pod, foreign=foreign, disk=disk, number=os.stat(disk).st_rdev,
@@ -68,6 +80,10 @@ def test_the_table_in_the_manual(rig, column, profile):
     assert not any("Traceback" in str(result) for result in results.values())
     found = {row: "yes" if result == "ok" else "no" for row, result in results.items()}
     assert found == documented(column)
+    if not profile:
+        assert {row: result for row, result in results.items() if result != "ok"} == {
+            row: refusal for row in ATTEMPTS for refusal, starts in REFUSALS.items()
+            if row.startswith(tuple(starts))}
 
 
 @pytest.mark.parametrize("propagation", ["private", "shared"])

@@ -35,7 +35,8 @@ class Strict:
         self.volume = self.csi.create("site")
         self.csi.stage(self.volume)
         if names:
-            assert self(f"[os.mkdir('{self.volume.staging}/' + name) for name in {names}]")
+            made = self(f"[os.mkdir('{self.volume.staging}/' + name) for name in {names}]")
+            assert made == [None] * len(names), made
         return self.volume.staging
 
     def host_disk(self, name="host", mounted=True):
