@@ -69,7 +69,9 @@ static void log_missing(uint64_t missing)
 	}
 	for (char *c = names; *c; c++)
 		*c = toupper((unsigned char)*c);
-	log_warn("the plugin runs without %s, which its profile grants but nssup itself lacks",
+	/* Docker gives no plugin this one, and it serves only to grow a mounted ext4. */
+	log_line(missing == BIT(CAP_SYS_RESOURCE) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+		 "the plugin runs without %s, which its profile grants but nssup itself lacks",
 		 names);
 }
 

@@ -277,7 +277,7 @@ static void happen(struct model *m)
 static void test_any_history_keeps_the_rules_and_converges(void **state)
 {
 	(void)state;
-	for (unsigned short seed = 1; seed <= SEEDS; seed++) {
+	for (int seed = 1; seed <= SEEDS; seed++) {
 		struct model m = { .random = { seed, 0x330e, seed },
 				   .fault_percent = 30,
 				   .shareable = seed % 3 == 0,

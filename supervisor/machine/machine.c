@@ -92,7 +92,7 @@ static enum volume_state obstacle(const struct lane *lane, enum volume_state goa
 		if (rung->phase == PHASE_FALLING)
 			return states[level][PHASE_FALLING];
 	}
-	for (int level = 0; level < height; level++) {
+	for (int level = 0; level < height && level < LEVEL_COUNT; level++) {
 		const struct rung *rung = &lane->rungs[level];
 
 		if (rung->in_lane && believe_going_up(rung) != PHASE_UP)
