@@ -331,7 +331,6 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 	place->root = mnt_fs_get_root(entry->fs);
 	place->peer_group = tagged_number(tags, "shared:");
 	place->master = tagged_number(tags, "master:");
-	place->no_devices = strstr(mnt_fs_get_vfs_options(entry->fs) ?: "", "nodev");
 	describe(entry, &place->layer);
 	return true;
 }

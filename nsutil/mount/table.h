@@ -27,7 +27,6 @@ struct mount_place {
 	struct mount_layer layer;
 	unsigned peer_group; /* 0 unless it is shared */
 	unsigned master;     /* 0 unless it is a slave */
-	bool no_devices;
 };
 
 /* False in a chroot whose own mount the table does not list. */
