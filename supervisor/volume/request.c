@@ -1,5 +1,6 @@
 #include "supervisor/volume/request.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -52,7 +53,7 @@ static bool is_inline(const struct decoded *parts)
 	bool named_so = parts->id.len == 68 && memcmp(parts->id.data, "csi-", 4) == 0;
 
 	for (size_t i = 4; named_so && i < parts->id.len; i++)
-		named_so = memchr("0123456789abcdef", parts->id.data[i], 16);
+		named_so = isxdigit(parts->id.data[i]);
 	return named_so || (mark && csi_bytes_equal(*mark, "true"));
 }
 
