@@ -47,6 +47,7 @@ struct worker {
 	LIST_ENTRY(worker) entry;
 	struct pool *pool;
 	enum worker_state state;
+	enum job_class place; /* while it is busy */
 	pid_t pid;
 	int socket;
 	struct event *readable, *timer;
@@ -75,11 +76,11 @@ static void enter(struct worker *worker, enum worker_state state, int64_t timer_
 	struct timeval delay = clock_timeval(timer_ms > 0 ? timer_ms : 0);
 
 	if (worker->state == WORKER_BUSY) {
-		worker->pool->busy[class_of(worker->task)]--;
+		worker->pool->busy[worker->place]--;
 		event_active(worker->pool->dispatch, 0, 0);
 	}
 	if (state == WORKER_BUSY)
-		worker->pool->busy[class_of(worker->task)]++;
+		worker->pool->busy[worker->place]++;
 	worker->state = state;
 	if (state == WORKER_STUCK)
 		event_del(worker->timer);
@@ -297,6 +298,7 @@ static bool start(struct pool *pool, struct task *task)
 		return false;
 	}
 	worker->task = task;
+	worker->place = class_of(task);
 	task->worker = worker;
 	enter(worker, WORKER_BUSY, SLOW_MS);
 	set_deadline(task, task->job.kind == JOB_OWN ? pool->limits.stall_ms : pool->limits.job_ms);
