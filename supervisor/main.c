@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "nsutil/secret.h"
+#include "supervisor/bundle/bundle.h"
 #include "supervisor/cmd/arguments.h"
 #include "supervisor/cmd/help.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/spelling.h"
-#include "supervisor/package/bundle.h"
 #include "supervisor/worker/job.h"
 
 /* Otherwise the checkpoint could become descriptor 2, and have log lines written into it. */

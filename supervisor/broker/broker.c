@@ -9,7 +9,7 @@
 #include "nsutil/path.h"
 #include "policy/names.h"
 #include "supervisor/broker/errands.h"
-#include "supervisor/package/bundle.h"
+#include "supervisor/bundle/bundle.h"
 
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)

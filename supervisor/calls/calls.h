@@ -1,8 +1,8 @@
 /* calls.h: the orchestrator's calls that nssup does more with than relay. */
 #pragma once
 
+#include "supervisor/calls/router.h"
 #include "supervisor/recovery/recovery.h"
-#include "supervisor/serve/router.h"
 
 struct calls;
 

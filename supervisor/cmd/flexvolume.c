@@ -3,7 +3,8 @@
 #include <sys/statvfs.h>
 
 #include "nsutil/path.h"
-#include "supervisor/cmd/ask.h"
+#include "supervisor/client/ask.h"
+#include "supervisor/cmd/command.h"
 #include "supervisor/flexvolume/driver.h"
 #include "supervisor/flexvolume/layout.h"
 #include "supervisor/report/report.h"

@@ -2,8 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "supervisor/bundle/bundle.h"
+#include "supervisor/cmd/command.h"
 #include "supervisor/config/spelling.h"
-#include "supervisor/package/bundle.h"
 #include "supervisor/package/package.h"
 
 static int package_bundle(const struct settings *settings, const struct arguments *arguments,

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
-#include "supervisor/cmd/ask.h"
+#include "supervisor/client/ask.h"
+#include "supervisor/cmd/command.h"
 #include "supervisor/control/control.h"
 #include "supervisor/report/show.h"
 

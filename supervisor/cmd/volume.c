@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "nsutil/path.h"
-#include "supervisor/cmd/ask.h"
+#include "supervisor/client/ask.h"
+#include "supervisor/cmd/command.h"
 #include "supervisor/control/control.h"
 #include "supervisor/report/show.h"
 

@@ -11,7 +11,7 @@
 #include "nsutil/err.h"
 #include "nsutil/log.h"
 #include "nsutil/own/wish.h"
-#include "supervisor/orchestrator/preset.h"
+#include "supervisor/config/preset.h"
 
 /* One bit per command: the options that it takes. */
 enum option_scope {

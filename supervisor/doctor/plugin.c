@@ -5,7 +5,7 @@
 
 #include "proto/csi.h"
 #include "proto/grpc/channel.h"
-#include "supervisor/cmd/ask.h"
+#include "supervisor/client/ask.h"
 #include "supervisor/control/control.h"
 #include "supervisor/doctor/checks.h"
 #include "supervisor/enter/socket.h"

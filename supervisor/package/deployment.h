@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "supervisor/cmd/command.h"
+#include "supervisor/config/command_line.h"
 #include "supervisor/package/document.h"
 
 /* Of the volumes in a package. */

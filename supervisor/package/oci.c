@@ -9,10 +9,10 @@
 #include "nsutil/log.h"
 #include "policy/export.h"
 #include "supervisor/broker/handover.h"
+#include "supervisor/bundle/bundle.h"
 #include "supervisor/config/options.h"
 #include "supervisor/hook/hook.h"
 #include "supervisor/hook/oci.h"
-#include "supervisor/package/bundle.h"
 #include "supervisor/package/package.h"
 
 static bool is_for_hook(const struct option_spec *option)

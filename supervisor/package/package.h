@@ -4,7 +4,7 @@
  * for the target to pass on to the supervisor that it packages. */
 #pragma once
 
-#include "supervisor/cmd/command.h"
+#include "supervisor/config/command_line.h"
 
 command_fn package_kubernetes;
 command_fn package_nomad;

@@ -5,6 +5,6 @@
  * second socket beside that one, and registers it with kubelet. */
 #pragma once
 
-#include "supervisor/cmd/command.h"
+#include "supervisor/config/command_line.h"
 
 command_fn patch_write;

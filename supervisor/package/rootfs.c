@@ -6,7 +6,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/config/options.h"
-#include "supervisor/package/tool.h"
+#include "supervisor/plugin/tool.h"
 
 #define UNPACK(archive, dir) TOOL("tar", "-x", "-p", "--numeric-owner", "-f", archive, "-C", dir)
 

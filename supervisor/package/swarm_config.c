@@ -6,8 +6,8 @@
 #include <sys/capability.h>
 
 #include "nsutil/log.h"
+#include "supervisor/bundle/bundle.h"
 #include "supervisor/config/options.h"
-#include "supervisor/package/bundle.h"
 
 #define SOCKET_NAME "csi.sock"
 #define BIT(capability) (UINT64_C(1) << (capability))

@@ -13,6 +13,7 @@
 
 #include "supervisor/broker/handover.h"
 #include "supervisor/calls/calls.h"
+#include "supervisor/calls/router.h"
 #include "supervisor/config/settings.h"
 #include "supervisor/control/control.h"
 #include "supervisor/monitor/monitor.h"
@@ -20,8 +21,7 @@
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/link.h"
 #include "supervisor/plugin/process.h"
-#include "supervisor/serve/router.h"
-#include "supervisor/serve/stop.h"
+#include "supervisor/plugin/stop.h"
 
 struct supervisor_options {
 	/* The command to start. If NULL, the plugin is whatever serves --plugin-socket; if that is

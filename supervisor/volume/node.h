@@ -4,7 +4,7 @@
 
 #include "supervisor/ledger/ledger.h"
 #include "supervisor/plugin/link.h"
-#include "supervisor/serve/stop.h"
+#include "supervisor/plugin/stop.h"
 #include "supervisor/volume/roots.h"
 #include "supervisor/worker/pool.h"
 

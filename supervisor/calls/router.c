@@ -1,4 +1,4 @@
-#include "supervisor/serve/router.h"
+#include "supervisor/calls/router.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,4 +1,4 @@
-#include "supervisor/cmd/ask.h"
+#include "supervisor/client/ask.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "supervisor/serve/stop.h"
+#include "supervisor/plugin/stop.h"
 
 #include <signal.h>
 #include <sys/param.h>

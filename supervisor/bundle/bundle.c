@@ -1,4 +1,4 @@
-#include "supervisor/package/bundle.h"
+#include "supervisor/bundle/bundle.h"
 
 #include <dirent.h>
 #include <fcntl.h>

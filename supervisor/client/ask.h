@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "supervisor/cmd/command.h"
+#include "supervisor/config/command_line.h"
 
 enum ask_mode {
 	ASK_TO_LOOK, /* without a supervisor, nothing is locked, started or changed */

@@ -1,4 +1,4 @@
-#include "supervisor/orchestrator/preset.h"
+#include "supervisor/config/preset.h"
 
 #define KUBELET_CSI "/var/lib/kubelet/plugins/kubernetes.io/csi"
 

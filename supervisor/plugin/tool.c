@@ -1,4 +1,4 @@
-#include "supervisor/package/tool.h"
+#include "supervisor/plugin/tool.h"
 
 #include <fcntl.h>
 #include <spawn.h>
