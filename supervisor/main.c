@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "nsutil/advice.h"
 #include "nsutil/secret.h"
 #include "supervisor/bundle/bundle.h"
 #include "supervisor/cmd/arguments.h"
@@ -119,6 +120,7 @@ int main(int argc, char **argv)
 		status = err_sys(&e, "cannot write to standard output");
 	if (status >= 0)
 		return status;
+	advice_add(&e);
 	log_error("%s", e.msg);
 	return err_exit_status(&e);
 }

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
+#include "nsutil/advice.h"
 #include "nsutil/log.h"
 #include "nsutil/text.h"
 #include "selftests/unit/support.h"
@@ -41,6 +42,19 @@ static void test_long_error_keeps_its_cause_and_remedy(void **state)
 	err_append(&e, "try this");
 	assert_contains(e.msg, "; try this");
 	assert_contains(e.msg, "Input/output error");
+}
+
+static void test_advice_yields_to_a_remedy(void **state)
+{
+	(void)state;
+	err_fill(&e, ERR_STATE, EBUSY, "cannot unmount");
+	advice_add(&e);
+	advice_add(&e);
+	assert_string_equal(e.msg, "cannot unmount: Device or resource busy; end what uses it");
+	err_fill(&e, ERR_STATE, EBUSY, "cannot unmount");
+	err_append(&e, "wait");
+	advice_add(&e);
+	assert_string_equal(e.msg, "cannot unmount: Device or resource busy; wait");
 }
 
 static void test_escape(void **state)
@@ -168,6 +182,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_error_tells_a_story),
 		cmocka_unit_test(test_long_error_keeps_its_cause_and_remedy),
+		cmocka_unit_test(test_advice_yields_to_a_remedy),
 		cmocka_unit_test(test_escape),
 		scratch_test(test_log_limits_repeats),
 		scratch_test(test_json_log_is_json_whatever_it_holds),

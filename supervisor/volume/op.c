@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/advice.h"
 #include "nsutil/clock.h"
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
@@ -200,6 +201,7 @@ void op_discard_all(struct volume *volume)
 void op_fail(struct op *op)
 {
 	op->failed = true;
+	advice_add(&op->err);
 	op_later(op, 0, op->arrived);
 }
 
