@@ -35,6 +35,8 @@ class Cluster:
             "clusters": [{"name": "test", "cluster": {"server": f"https://{address}:{PORT}",
                                                       "insecure-skip-tls-verify": True}}],
         }))
+        self.kubectl = ["env", "NO_PROXY=*", "no_proxy=*", KUBECTL, "--kubeconfig", self.kubeconfig,
+                        "--cache-dir", self.dir / "cache"]
         (self.dir / "tokens").write_text("test,test,1,system:masters\n")
         key = self.dir / "key"
         process.run("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-noout", "-out", key)
@@ -54,8 +56,7 @@ class Cluster:
                           "the API server to be ready", timeout=240)
 
     def __call__(self, *words, **options):
-        return process.run(KUBECTL, "--kubeconfig", self.kubeconfig, "--cache-dir",
-                           self.dir / "cache", *words, env=DIRECT, **options)
+        return process.run(*self.kubectl, *words, **options)
 
     def apply(self, *objects):
         """Each is a manifest's text, or an object. An unknown field or a warning is an error."""

@@ -1,0 +1,110 @@
+"""Follows the docs for Swarm, Kubernetes and Nomad, with the real ones and the test plugin."""
+
+import pathlib
+
+import pytest
+
+from selftests.rig import build, images, wait_for
+from selftests.rig.cluster import Cluster, needs_kubernetes
+from selftests.rig.docker import Docker, needs_docker
+from selftests.rig.manual import Reader, shown
+from selftests.rig.nomad import NOMAD, Nomad, needs_nomad
+
+pytestmark = [pytest.mark.native, pytest.mark.timeout(600)]
+
+VENDOR = (pathlib.Path(__file__).parent / "data/daemonset.yaml").read_text()
+
+# The test plugin under another name, and with the other spelling of --node-id.
+ALIAS = """#!/usr/bin/python3
+import os, sys
+words = [word.replace("--nodeid", "--node-id") for word in sys.argv[1:]]
+os.execv("%s", ["plugin", "--kind", "dir", "--data-dir", "%s", *words])
+"""
+
+
+def import_driver(node, program, data_dir, *tags):
+    root = images.driver_root(node.rig.dir / "driver")
+    (root / program).write_text(ALIAS % (images.DRIVER, data_dir))
+    (root / program).chmod(0o755)
+    image = node.import_image(root)
+    for tag in tags:
+        node("tag", image, tag)
+
+
+def reader_on(node, **env):
+    """In a checkout where the build is done."""
+    reader = Reader(node.rig, node.enter, node.env | env)
+    (reader.home / "build").symlink_to(build.directory())
+    reader.provide("make", "test", "-x", "build/dist/nssup", "-a")
+    return reader
+
+
+@needs_docker
+def test_swarm(rig):
+    node = Docker(rig)
+    registry = {"example.com": node.start_registry()}
+    import_driver(node, "driver", "/data/published/.driver", "my/driver:1.0",
+                  "quay.io/cephcsi/cephcsi:v3.12.2")
+    reader = reader_on(node)
+    reader.provide("ceph", "echo", "key", "from")
+    reader.type(shown("swarm.md", "package swarm ceph-rbd"), {"sudo scripts/setup build && ": ""})
+    assert "cephcsi" in (reader.home / "rbd/config.json").read_text()
+
+    # Ceph needs a kernel module, so the other driver goes on in its place.
+    reader.type(shown("swarm.md", "--image my/driver"))
+    reader.type("rm -r rbd; mv mine rbd; docker plugin create example.com/rbd:2 rbd; "
+                "docker plugin push example.com/rbd:2; docker plugin rm example.com/rbd:2",
+                registry)
+    reader.type(shown("swarm.md", "docker plugin install"), registry)
+    node.init_swarm()
+    reader.type(shown("swarm.md", "docker service create"), {
+        "my/app": f"--name app --detach --network host --no-resolve-image --stop-grace-period 0s "
+                  f"{node.image} sleep 3600"})
+    first = node.wait_container("app")
+    node("exec", first, "touch", "/data/file")
+    assert "PUBLISHED" in reader.type(shown("swarm.md", "nssup logs")).stdout
+
+    drain, *upgrade = shown("swarm.md", "docker plugin upgrade").splitlines()
+    reader.type(drain, {"NODE": node.name})
+    wait_for(lambda: not node.volume_mounts(), "the volume to be released")
+    reader.type("\n".join(upgrade), {"NODE": node.name, **registry})
+    node("exec", node.wait_container("app", other_than=first), "stat", "/data/file")
+
+
+@needs_docker
+@needs_nomad
+def test_the_bundles_image_and_nomad(rig):
+    nomad = Nomad(rig)
+    node = Docker(rig)
+    registry = {"registry.example.com": node.start_registry()}
+    import_driver(node, "my-plugin", "/local/csi/data", "my-driver:1.0")
+    nomad.add_client(node)
+    reader = reader_on(node, **nomad.env)
+    reader.provide("nomad", NOMAD)
+    reader.type(shown("kubernetes.md", "docker push"), registry)
+
+    reader.type(shown("nomad.md", "nssup package nomad"), registry, timeout=300)
+    nomad.wait(lambda: [plugin for plugin in nomad.get("plugins?type=csi")
+                        if plugin["ControllersHealthy"]], "the plugin")
+    reader.type(shown("nomad.md", "nomad volume create"))
+    assert nomad.get("volume/csi/pg-data")["Context"]["nssup.owner"] == "999"
+    allocation, = nomad.get("allocations")
+    assert "test.csi" in reader.type(shown("nomad.md", "nomad alloc exec"),
+                                     {"ALLOCATION": allocation["ID"]}).stdout
+
+
+@needs_kubernetes
+def test_kubernetes(rig):
+    cluster = Cluster(rig)
+    reader = Reader(rig)
+    reader.provide("kubectl", *cluster.kubectl)
+    reader.type(shown("kubernetes.md", "--default-class"))
+    assert "my.csi.example.com" in cluster("get", "csidrivers").stdout
+    assert "csidriver-missing" not in reader.type(shown("doctor.md", "kubectl get")).stdout
+
+    cluster.apply(VENDOR.replace("vendor-node", "my-node"))
+    reader.type(shown("kubernetes.md", "kubectl patch"))
+    patched = cluster.get("daemonset", "my-node", "-n", "kube-system")
+    plugin, _ = patched["spec"]["template"]["spec"]["containers"]
+    # With no kubelet there is no pod to enter, so only the path is checked.
+    assert f" -- {plugin['command'][0]} status" in shown("kubernetes.md", "kubectl exec")
