@@ -7,6 +7,7 @@ import functools
 import os
 import signal
 import sys
+import types
 
 from . import controller, node
 from .control import Control
@@ -16,8 +17,9 @@ from .volumes import KINDS, Store
 
 # gRPC's fork handlers can deadlock when several threads start programs.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-# gRPC imports these if it can, which doubles the time to start.
+# gRPC imports these, which doubles the time to start. A server with threads uses none of them.
 sys.modules.update(dict.fromkeys(["grpc_tools", "grpc_health", "grpc_reflection"]))
+sys.modules.update({name: types.ModuleType(name) for name in ("asyncio", "grpc.aio")})
 
 import grpc  # noqa: E402
 

@@ -1,5 +1,6 @@
 """Where the programs under test are."""
 
+import compileall
 import fcntl
 import os
 import pathlib
@@ -27,6 +28,8 @@ def make(variant=None):
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run(["make", "-s", "-j2", f"VARIANT={variant or VARIANT}", "all", "tools"],
                        cwd=TOP, check=True)
+        # A confined plugin cannot cache its own byte code, and would compile it at each start.
+        compileall.compile_dir(TOP / "selftests/plugin", quiet=2)
 
 
 def nssup(variant=None):
