@@ -11,8 +11,11 @@ HOST_ADDRESS, GUEST_ADDRESS = "192.0.2.1", "192.0.2.2"
 TAP = "guest"
 # Emulation takes 10 to 30 times as long. This is the guest's wait.PATIENCE.
 PATIENCE = 300
-# A busy host must not set off the kernel's checks for hangs.
-KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check"
+KERNEL_ARGUMENTS = " ".join([
+    "console=ttyS0 quiet panic=-1",
+    "nowatchdog no_timer_check",  # a busy host must not set off the checks for hangs
+    "mitigations=off init_on_alloc=0 transparent_hugepage=never norandmaps",  # slow to emulate
+])
 
 
 def _host_directories():
