@@ -9,6 +9,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/path.h"
 
 bool pidfd_has_ended(int pid_fd, int ms)
@@ -63,6 +64,9 @@ static int open_parts(struct mntns *ns, struct err *e)
 
 int container_open(struct mntns *ns, pid_t pid, struct err *e)
 {
+	*ns = MNTNS_CLOSED;
+	if (kernel_require(KERNEL_PIDFD_OPEN | KERNEL_PIDFD_SEND_SIGNAL | KERNEL_OPENAT2, e) < 0)
+		return err_wrap(e, "cannot enter process %d", pid);
 	if (mntns_open_own(ns, e) < 0)
 		return -1;
 	ns->pid = pid;

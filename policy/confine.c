@@ -9,6 +9,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "policy/broker/call.h"
 #include "policy/capabilities.h"
 #include "policy/filter.h"
@@ -83,10 +84,10 @@ static int prepare_listener(struct confinement *confinement, const struct profil
 		return -1;
 	if (!kernel_takes(SECCOMP_FILTER_FLAG_NEW_LISTENER |
 			  SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV))
-		return err_set(
-			e, ERR_STATE, 0,
-			"it needs SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV of Linux 5.19, which "
-			"this kernel lacks");
+		return err_set(e, ERR_STATE, 0,
+			       "it needs seccomp with SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV of "
+			       "Linux 5.19, "
+			       "which this kernel lacks");
 	return profile->brokered ? shield_check(e) ?: broker_check(e) : 0;
 }
 
@@ -102,8 +103,9 @@ static int prepare(struct confinement *confinement, const struct profile *profil
 
 	enum filter_mode mode = confinement->listens ? FILTER_REPORTING : FILTER_SILENT;
 	if ((profile_filters_syscalls(profile) || learning) &&
-	    filter_compile(profile, seccomp_arch_native(), learning ? FILTER_LEARNING : mode,
-			   &confinement->program, e) < 0)
+	    (kernel_require(KERNEL_SECCOMP, e) < 0 ||
+	     filter_compile(profile, seccomp_arch_native(), learning ? FILTER_LEARNING : mode,
+			    &confinement->program, e) < 0))
 		return -1;
 	return capabilities_plan(profile_capability_mask(profile), &confinement->capabilities, e);
 }

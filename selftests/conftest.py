@@ -10,7 +10,7 @@ from _pytest.runner import runtestprotocol
 
 pytest.register_assert_rewrite("selftests.rig")
 
-from selftests.rig import Rig, build, isolation  # noqa: E402
+from selftests.rig import Rig, build, isolation, syscalls  # noqa: E402
 
 TEARDOWN_SECONDS = 120
 
@@ -18,12 +18,16 @@ TEARDOWN_SECONDS = 120
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput") and not session.config.option.collectonly:
         build.make()
+        syscalls.block_for_this_run()
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if os.geteuid() != 0 and ("rig" in item.fixturenames or item.get_closest_marker("root")):
             item.add_marker(pytest.mark.skip(reason="needs root"))
+        for marker in item.iter_markers("needs"):
+            if missing := syscalls.missing_for(*marker.args):
+                item.add_marker(pytest.mark.skip(reason=f"needs {', '.join(missing)}"))
 
 
 @pytest.hookimpl(tryfirst=True)

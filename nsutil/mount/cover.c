@@ -6,12 +6,16 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/mount/inspect.h"
 #include "nsutil/mount/peel.h"
 #include "nsutil/path.h"
 
 static int clone_with(int parent, const char *path, struct mount_attr *attr, struct err *e)
 {
+	if (kernel_require(KERNEL_ALTER_CLONES, e) < 0)
+		return err_wrap(e, "cannot clone the mount at '%s'", path);
+
 	AUTO_FD int tree = open_tree(parent, path_last_name(path),
 				     OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW);
 

@@ -8,6 +8,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/path.h"
 
 /* Changes the propagation of the mount `name` in `parent`, and perhaps detaches it. */
@@ -61,6 +62,8 @@ static int attach_tree(int tree, const char *path, struct err *e)
 
 int graft_clone(struct graft *graft, struct err *e)
 {
+	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
+		return err_wrap(e, "cannot share '%s'", graft->host_dir);
 	graft->tree = clone_tree(graft->host_dir, e);
 	return graft->tree < 0 ? -1 : 0;
 }

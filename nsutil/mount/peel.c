@@ -10,6 +10,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/mount/inspect.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
@@ -177,13 +178,14 @@ int mount_seal(const struct mntns *ns, const char *path, struct err *e)
 {
 	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 
+	if (kernel_require(KERNEL_ALTER_CLONES, e) < 0)
+		return err_wrap(e, "cannot make '%s' read-only", path);
+
 	AUTO_FD int top = hold_top(ns, path, e);
 	if (top < 0)
 		return -1;
-	if (mount_setattr(top, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0) {
-		err_fill(e, ERR_STATE, errno, "cannot make '%s' read-only", path);
-		return e->sys == ENOSYS ? err_hint(e, "that takes Linux 5.12") : -1;
-	}
+	if (mount_setattr(top, "", AT_EMPTY_PATH, &read_only, sizeof read_only) < 0)
+		return err_set(e, ERR_STATE, errno, "cannot make '%s' read-only", path);
 	if (unmount_top(ns, path, UNMOUNT_OR_DETACH, e) < 0)
 		return -1;
 	if (move_mount(top, "", AT_FDCWD, path_last_name(path), MOVE_MOUNT_F_EMPTY_PATH) < 0)
@@ -196,6 +198,9 @@ int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
 {
 	const char *name = path_last_name(path);
 	int status = 0;
+
+	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
+		return err_wrap(e, "cannot take the covered mounts off '%s'", path);
 
 	AUTO_FD int top = hold_top(ns, path, e);
 	if (top < 0)

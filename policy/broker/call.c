@@ -12,6 +12,7 @@
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/hash.h"
+#include "nsutil/kernel.h"
 #include "policy/broker/hearing.h"
 #include "policy/capabilities.h"
 #include "policy/ioctls.h"
@@ -28,10 +29,9 @@ static const struct need needed_capabilities[] = {
 	{ CAP_MKNOD, "CAP_MKNOD" },
 };
 
-static const struct need needed_calls[] = {
-	{ SYS_openat2, "openat2" },       { SYS_pidfd_getfd, "pidfd_getfd" },
-	{ SYS_open_tree, "open_tree" },   { SYS_mount_setattr, "mount_setattr" },
-	{ SYS_move_mount, "move_mount" }, { SYS_fsopen, "fsopen" },
+enum {
+	NEEDED_CALLS = KERNEL_ALTER_CLONES | KERNEL_FSOPEN | KERNEL_FSCONFIG | KERNEL_FSMOUNT |
+		       KERNEL_OPENAT2 | KERNEL_PIDFD_OPEN | KERNEL_PIDFD_GETFD
 };
 
 uint64_t broker_capabilities(void)
@@ -54,16 +54,7 @@ int broker_check(struct err *e)
 			return err_set(e, ERR_STATE, 0,
 				       "the mount broker needs %s, which nssup lacks",
 				       needed_capabilities[i].name);
-	/* With such arguments each of them fails at once. */
-	for (size_t i = 0; i < ARRAY_SIZE(needed_calls); i++)
-		if (syscall(needed_calls[i].number, -1L, -1L, -1L, -1L, -1L) < 0 &&
-		    (errno == ENOSYS || errno == EPERM))
-			return err_set(
-				e, ERR_STATE, 0,
-				"the mount broker needs the system call %s, which the kernel "
-				"lacks or a filter refuses",
-				needed_calls[i].name);
-	return 0;
+	return kernel_require(NEEDED_CALLS, e) < 0 ? err_wrap(e, "cannot run the mount broker") : 0;
 }
 
 bool broker_takes(const struct seccomp_data *data)

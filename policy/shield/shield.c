@@ -28,8 +28,8 @@ int shield_check(struct err *e)
 	if (landlock_version() < LANDLOCK_WITH_REFER)
 		return err_set(
 			e, ERR_STATE, 0,
-			"it needs Landlock of Linux 5.19 or later, which this kernel lacks or "
-			"has not enabled with lsm=");
+			"it needs Landlock (landlock_create_ruleset) of Linux 5.19 or later, which "
+			"this kernel lacks or has not enabled with lsm=");
 
 	AUTO_FD int sys = device_open_sysfs();
 	if (sys < 0)

@@ -3,7 +3,6 @@
 Every path, device and process that the plugin aims at is the test's own.
 """
 
-import errno
 import os
 import re
 import signal
@@ -12,7 +11,9 @@ import pytest
 
 from selftests.rig import build, mounts, process, run, wait_for
 from selftests.rig.strict import Strict
+from selftests.rig.syscalls import without
 
+pytestmark = pytest.mark.needs("broker")
 MIB = 1 << 20
 
 
@@ -299,8 +300,7 @@ def test_a_hung_call_has_a_deadline(rig):
                                           ("seccomp", "WAIT_KILLABLE_RECV"),
                                           ("pidfd_getfd", "pidfd_getfd"), (None, "CAP_SYS_PTRACE")])
 def test_it_does_not_start_without_what_it_needs(rig, calls, named):
-    prefix = ([build.tool("without-syscalls"), errno.ENOSYS, calls] if calls
-              else ["setpriv", "--bounding-set=-sys_ptrace"])
+    prefix = without(calls) or ["setpriv", "--bounding-set=-sys_ptrace"]
     done = run(*prefix, build.nssup(), "run", "--profile", "strict", "--listen", rig.socket,
                "--state-dir", rig.state_dir, "--", "touch", rig.dir / "ran", status=1,
                env={"ASAN_OPTIONS": "detect_leaks=0"})

@@ -13,6 +13,7 @@ from selftests.rig import build, mounts, process, wait_for
 from selftests.rig.outside import ROOTS, Plain
 from selftests.rig.strict import Strict
 
+pytestmark = pytest.mark.needs("broker", "enter")
 RACE = "/opt/mount_race"
 FITRIM = 0xC0185879
 

@@ -7,6 +7,7 @@ import pytest
 from selftests.rig import mounts
 from selftests.rig.strict import Strict
 
+pytestmark = pytest.mark.needs("broker")
 REMOUNT = "MS_REMOUNT | MS_BIND"
 
 

@@ -11,6 +11,7 @@ import pytest
 from selftests.rig import build, mounts, process
 from selftests.rig.kubernetes import empty_node, stand_in, write
 from selftests.rig.outside import ROOTS, STAGING, TARGETS, Plain
+from selftests.rig.syscalls import without
 from selftests.rig.wait import wait_for
 
 UUID = "0b9cbf3e-5a51-4c0c-9d0e-7f1d2a3b4c5d"
@@ -110,18 +111,20 @@ def test_a_plugin_that_never_answers(rig):
 
 
 @pytest.mark.parametrize("error, word", [(errno.ENOSYS, "missing"), (errno.EPERM, "refused")])
+@pytest.mark.needs("alter", "enter")
 def test_kernel_features(rig, error, word):
-    calls = ["seccomp", "open_tree", "pidfd_open", "openat2"]
-    report = doctor(rig, prefix=[build.tool("without-syscalls"), error, ",".join(calls)])
+    calls = ["seccomp", "open_tree", "move_mount", "pidfd_open", "openat2", "mount_setattr"]
+    report = doctor(rig, prefix=without(",".join(calls), error))
     assert all(word in report.one("kernel-feature", call)["problem"] for call in calls)
     assert not report.healthy
     assert not doctor(rig).has("kernel-feature")
 
 
 @pytest.mark.parametrize("call, word", [("landlock_create_ruleset", "Landlock"),
-                                        ("mount_setattr", "mount_setattr")])
+                                        ("pidfd_getfd", "pidfd_getfd")])
+@pytest.mark.needs("broker")
 def test_what_the_broker_needs_of_the_kernel(rig, call, word):
-    prefix = [build.tool("without-syscalls"), errno.ENOSYS, call]
+    prefix = without(call)
     report = doctor(rig, "--profile", "strict", prefix=prefix)
     assert word in report.one("kernel-feature", "strict")["problem"] and not report.healthy
     assert not doctor(rig, prefix=prefix).has("kernel-feature")
@@ -174,6 +177,7 @@ def test_propagation_in_a_container(rig):
     assert mounts.table() == before and not os.path.exists("/local")
 
 
+@pytest.mark.needs("enter", "clone")
 def test_a_container_from_its_host(rig):
     container = Plain(rig).write()
     container.launch()

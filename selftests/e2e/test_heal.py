@@ -70,6 +70,7 @@ def parameters(request, rig):
     return {"webdav": "http://127.0.0.1:8080"}
 
 
+@pytest.mark.needs("alter")
 def test_workloads_work_again_after_their_daemon_is_killed(rig, parameters):
     rig.start("--heal", "workloads")
     volume = with_canary(rig, kind="fuse", parameters=parameters)
@@ -80,6 +81,7 @@ def test_workloads_work_again_after_their_daemon_is_killed(rig, parameters):
         assert wait_idle(rig)["healthy"]
 
 
+@pytest.mark.needs("alter")
 def test_workloads_work_again_after_the_plugins_container_is_replaced(rig, parameters):
     def start_plugin(name):
         container = Container(rig, name)
@@ -106,6 +108,7 @@ def test_workloads_work_again_after_the_plugins_container_is_replaced(rig, param
     assert_all_work(workloads)
 
 
+@pytest.mark.needs("alter")
 def test_a_node_heal_reaches_slaves_and_lists_the_rest(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
@@ -127,6 +130,7 @@ def test_a_node_heal_reaches_slaves_and_lists_the_rest(rig):
     assert_all_work(workloads)
 
 
+@pytest.mark.needs("alter")
 def test_no_other_mount_of_a_workload_is_touched(rig):
     rig.start("--heal", "workloads")
     volume, other = (with_canary(rig, name, kind="fuse") for name in ("healed", "other"))
@@ -145,6 +149,7 @@ def test_no_other_mount_of_a_workload_is_touched(rig):
 
 
 @pytest.mark.parametrize("plugin", [[], UNSTAGED], ids=["staged", "unstaged"])
+@pytest.mark.needs("alter")
 def test_a_hundred_rounds_leave_the_tables_flat_and_the_data_whole(rig, plugin):
     rig.start("--heal", "workloads", plugin=plugin)
     volume = rig.csi.create(kind="fuse")
@@ -165,6 +170,7 @@ def test_a_hundred_rounds_leave_the_tables_flat_and_the_data_whole(rig, plugin):
     assert all((volume.target / str(n)).read_text() == str(n) for n in range(100))
 
 
+@pytest.mark.needs("alter")
 def test_nobody_can_write_to_the_directory_beneath_in_between(rig):
     faults = rig.faults
     rig.start()
@@ -222,6 +228,7 @@ def test_a_plugin_that_heals_itself_is_left_to_do_so(rig):
     assert (rig.mounts(), rig.plugin.methods(volume)) == before
 
 
+@pytest.mark.needs("alter")
 def test_a_plugin_that_refuses_a_second_target_gets_its_own_again(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
@@ -316,6 +323,7 @@ def heal(rig, volume):
     return wait_idle(rig)
 
 
+@pytest.mark.needs("alter")
 def test_a_workload_that_started_after_one_heal_gets_the_next(rig):
     rig.start("--heal", "workloads")
     volume = with_canary(rig, kind="fuse")
@@ -325,6 +333,7 @@ def test_a_workload_that_started_after_one_heal_gets_the_next(rig):
     assert late.reads()
 
 
+@pytest.mark.needs("alter")
 def test_the_number_of_a_dead_device_is_kept_until_its_workloads_have_been_seen_to(rig):
     rig.start("--heal", "off")
     volume = with_canary(rig, kind="fuse")
@@ -336,6 +345,7 @@ def test_the_number_of_a_dead_device_is_kept_until_its_workloads_have_been_seen_
     assert number not in [mounts.tmpfs(rig.dir / f"new-{i}").stat().st_dev for i in range(40)]
 
 
+@pytest.mark.needs("alter")
 def test_a_workload_keeps_the_restrictions_and_the_cover_of_all_its_layers(rig):
     rig.start("--heal", "workloads")
     volume = with_canary(rig, kind="fuse")
@@ -349,6 +359,7 @@ def test_a_workload_keeps_the_restrictions_and_the_cover_of_all_its_layers(rig):
 
 
 @pytest.mark.parametrize("mishap", ["crash", "writer"])
+@pytest.mark.needs("alter")
 def test_a_read_only_slave_does_not_stay_writable(rig, mishap):
     faults = rig.faults
     rig.start("--heal", "workloads")
@@ -364,6 +375,7 @@ def test_a_read_only_slave_does_not_stay_writable(rig, mishap):
     assert slave.reads() and not slave.writes() and private.reads()
 
 
+@pytest.mark.needs("alter")
 def test_a_publish_whose_mount_is_lost_while_it_is_set_apart_fails(rig):
     rig.faults.kill("attach.before")
     rig.start()
@@ -375,6 +387,7 @@ def test_a_publish_whose_mount_is_lost_while_it_is_set_apart_fails(rig):
     assert len(mounts.at(volume.target)) == 1
 
 
+@pytest.mark.needs("alter")
 def test_the_anchor_stays_while_the_plugin_refuses_to_publish(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
@@ -385,6 +398,7 @@ def test_the_anchor_stays_while_the_plugin_refuses_to_publish(rig):
     wait_for(lambda: canary_lives(volume.target))
 
 
+@pytest.mark.needs("alter")
 def test_a_healed_target_that_is_unmounted_by_hand_stays_so(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")

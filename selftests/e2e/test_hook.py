@@ -11,6 +11,8 @@ from selftests.rig.outside import (ROOTS, RUNTIMES, SHIFT, STAGING, TARGETS, Pla
                                    nssup_processes)
 from selftests.rig.wait import wait_for
 
+pytestmark = pytest.mark.needs("enter", "clone")
+
 
 def supervised(rig, name, runtime="runc", **more):
     container = Plain(rig, name, runtime)

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from selftests.rig import mounts, trees, wait_for
+from selftests.rig.syscalls import without
 from selftests.rig.trees import GROUP, entry, own
 
 pytestmark = pytest.mark.root
@@ -26,7 +27,7 @@ def frozen_at(rig, root, call, nth, missing=""):
     """Starts a walk of one thread, and returns it stopped after that thread's nth such call.
     The main thread, which makes up to two calls to fchownat, must not get that far."""
     trace = rig.dir / "trace"
-    prefix = [*trees.traced(f"{call}:signal=STOP:when={nth}", log=trace), *trees.without(missing),
+    prefix = [*trees.traced(f"{call}:signal=STOP:when={nth}", log=trace), *without(missing),
               *trees.with_few_descriptors(14)]
     walk = rig.spawn(*trees.command(root, prefix=prefix))
     wait_for(lambda: trace.exists() and trace.read_text().count("stopped by SIGSTOP") >= 2)
@@ -47,7 +48,7 @@ def test_links_and_mounts_are_not_followed(tmp_path, outside, missing):
     mounts.bind(outside, trees.directory(root / "bound"))
     mounts.bind(outside / "f1", trees.make(root / "bound-file"))
 
-    summary = own(root, prefix=trees.without(missing))
+    summary = own(root, prefix=without(missing))
     assert (summary["changed"], summary["failed"]) == (3, 0)
     assert entry(root / "to-file").gid == entry(root / "to-directory").gid == GROUP
     assert trees.snapshot(nested) == {".": (0, 0, 0o755), "file": (0, 0, 0o644)}

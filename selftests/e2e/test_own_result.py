@@ -6,6 +6,7 @@ import os
 import pytest
 
 from selftests.rig import build, mounts, run, trees
+from selftests.rig.syscalls import without
 from selftests.rig.trees import GROUP, entry, own, snapshot
 
 pytestmark = pytest.mark.root
@@ -47,7 +48,7 @@ def test_random_trees_agree_with_kubelet_itself(tmp_path):
     ("fchmodat2,openat2,statx", errno.ENOSYS), ("fchmodat2,openat2,statx", errno.EPERM)])
 def test_older_kernels_give_the_same_result(tmp_path, calls, error):
     agree_on_random_trees(tmp_path, range(4), build.tool("fsgroup-reference"),
-                          trees.without(calls, error))
+                          without(calls, error))
 
 
 def test_few_descriptors_give_the_same_result(tmp_path):
@@ -158,7 +159,7 @@ def test_too_few_descriptors_are_refused_before_any_change(tmp_path):
 def test_an_old_kernel_without_proc_is_refused(tmp_path):
     root = trees.directory(tmp_path / "tree", files=1)
     mounts.tmpfs("/proc")
-    done = run(*trees.command(root, prefix=trees.without("fchmodat2")), status=1,
+    done = run(*trees.command(root, prefix=without("fchmodat2")), status=1,
                env={"ASAN_OPTIONS": "detect_leaks=0"})
     mounts.unmount("/proc")
     assert "mount /proc" in done.stderr

@@ -14,6 +14,7 @@ def package(bundle, *options, **more):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.needs("enter", "clone")
 def test_the_bundle_runs_confined_and_supervised(rig, runtime):
     container = Plain(rig, runtime=runtime)
     container.write(*container.plugin_command())

@@ -131,6 +131,7 @@ def test_refusals_hold_where_the_kernel_gives_no_second_listener(rig):
     assert "Operation not permitted" in done.stderr and "refused" not in done.stderr
 
 
+@pytest.mark.needs("broker")
 def test_learn_writes_what_the_plugin_needs_and_no_more(rig):
     def work():
         volumes = [rig.csi.create("one"), rig.csi.create("two"), rig.csi.create(fs_type="ext4")]
@@ -157,6 +158,7 @@ def test_learn_writes_what_the_plugin_needs_and_no_more(rig):
     assert plugin("libc('inotify_init1', 0)") == "ENOSYS"
 
 
+@pytest.mark.needs("broker")
 def test_learn_gives_a_brokered_plugin_no_user_namespace(rig):
     learnt = rig.dir / "learnt.yaml"
     rig.nssup("policy", "learn", learnt, "--profile", "strict", "--restart", "never", "--listen",

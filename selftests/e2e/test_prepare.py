@@ -12,6 +12,8 @@ from selftests.rig import build, mounts, process
 from selftests.rig.outside import ROOTS, SHIFT, TARGETS, Plain
 from selftests.rig.wait import wait_for
 
+pytestmark = pytest.mark.needs("enter", "clone")
+
 
 def running(rig, *command, name="plugin"):
     container = Plain(rig, name).write(*command)

@@ -288,6 +288,7 @@ def start_among_labelled_mounts(rig, *options):
     return volumes.values()
 
 
+@pytest.mark.needs("broker")
 def test_a_brokered_plugin_gains_no_mount_by_labelling_it(rig):
     profile = "--profile", rig.profile()
     ours, other = start_among_labelled_mounts(rig, *profile)

@@ -13,6 +13,7 @@ import pytest
 from selftests.rig import build, mounts
 from selftests.rig.strict import Strict
 
+pytestmark = pytest.mark.needs("broker")
 ATTEMPTS = {
     "mount at a path that a call to it has named": "mount('none', '{site}/a', 'tmpfs')",
     "read and write the ordinary files that it can see": "can_open('{pod}/file', os.O_RDWR)",

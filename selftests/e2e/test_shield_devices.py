@@ -4,8 +4,12 @@ import os
 import pathlib
 import stat
 
+import pytest
+
 from selftests.rig import mounts, run
 from selftests.rig.strict import Strict
+
+pytestmark = pytest.mark.needs("broker")
 
 
 def test_a_partition_is_withheld_if_its_disk_is_in_use(rig):

@@ -11,7 +11,7 @@ import pytest
 from selftests.rig import build, process, run, wait_for
 from selftests.rig.docker import Docker, busybox_root, needs_docker
 
-pytestmark = [needs_docker, pytest.mark.native]
+pytestmark = [pytest.mark.needs("clone"), needs_docker, pytest.mark.native]
 
 DRIVER = "driver:latest"
 STAY = "exec sleep 3600"
@@ -213,6 +213,7 @@ def test_upgrade_rollback_and_removal(rig):
     assert not home.exists() and list(rig.plugin.data_dir.glob("volumes/*/*.img"))
 
 
+@pytest.mark.needs("broker")
 def test_a_plugin_without_cap_sys_admin(rig):
     node = Docker(rig)
     node.install(DRIVER, package(node, "--profile", "strict"))

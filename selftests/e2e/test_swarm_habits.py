@@ -144,6 +144,7 @@ def test_recovery_finishes_an_unstage_that_is_owed(rig):
 
 
 @pytest.mark.parametrize("kind", ["dir", "fuse"])
+@pytest.mark.needs("alter")
 def test_a_reader_cannot_write_from_the_host(rig, kind):
     rig.start(*SWARM, prefix=CONTAINED)
     reader = rig.csi.up(rig.csi.create("reader", kind, mode=READER))
@@ -177,6 +178,7 @@ def test_a_target_that_cannot_be_made_read_only_is_not_published(rig):
 
 
 @pytest.mark.parametrize("secrets", [{}, {"key": "lost in the crash"}], ids=["plain", "secrets"])
+@pytest.mark.needs("alter")
 def test_no_crash_leaves_a_reader_able_to_write(rig, secrets):
     def staged(name):
         volume = rig.csi.create(name, mode=READER, secrets=secrets)
@@ -193,6 +195,7 @@ def test_no_crash_leaves_a_reader_able_to_write(rig, secrets):
         assert rig.mounts() == []
 
 
+@pytest.mark.needs("alter")
 def test_a_target_that_recovery_publishes_again_is_read_only(rig):
     rig.start(*SWARM, prefix=CONTAINED)
     volume = rig.csi.up(rig.csi.create(mode=READER))
@@ -251,6 +254,7 @@ def test_a_caller_whose_staging_is_off_is_staged_for(rig):
     assert rig.plugin.calls("NodeStageVolume")[-1].request.volume_context["pool"] == "fast"
 
 
+@pytest.mark.needs("clone")
 def test_staging_mounts_outlive_the_container_and_never_multiply(rig):
     def start():
         container.start(container.NSSUP, "run", *SWARM, "--state-dir",

@@ -1,7 +1,6 @@
 """Directory trees for the ownership tests, and `nssup own` to run on them."""
 
 import collections
-import errno
 import json
 import os
 import random
@@ -111,10 +110,6 @@ def filesystem(path, kind):
         run(f"mkfs.{kind}", "-q", *(["-N", 100_000] if kind == "ext4" else []), image)
         run("mount", "-o", "loop", image, path)
     return path
-
-
-def without(calls, error=errno.ENOSYS):
-    return [build.tool("without-syscalls"), error, calls] if calls else []
 
 
 def with_few_descriptors(limit=16):

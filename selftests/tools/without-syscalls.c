@@ -4,15 +4,9 @@
 #include <seccomp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-static int resolve(const char *name)
-{
-	if (strcmp(name, "fchmodat2") == 0) /* newer than some libseccomp */
-		return SYS_openat2 + 15;
-	return seccomp_syscall_resolve_name(name);
-}
+#include "policy/names.h"
 
 int main(int argc, char **argv)
 {
@@ -22,8 +16,12 @@ int main(int argc, char **argv)
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 	uint32_t action = SCMP_ACT_ERRNO(strtoul(argv[1], NULL, 10));
 
+	/* Root can leave no_new_privs unset, as it is on an older kernel. */
+	seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, geteuid() != 0);
 	for (char *name; (name = strsep(&argv[2], ","));) {
-		if (seccomp_rule_add(filter, action, resolve(name), 0) < 0)
+		int number = names_syscall_number(seccomp_arch_native(), name);
+
+		if (number < 0 || seccomp_rule_add(filter, action, number, 0) < 0)
 			errx(2, "cannot block '%s'", name);
 	}
 	if (seccomp_load(filter) < 0)

@@ -1,6 +1,7 @@
 #include "supervisor/control/control.h"
 #include "supervisor/recovery/pass.h"
 #include "supervisor/recovery/strays.h"
+#include "supervisor/recovery/workloads.h"
 #include "supervisor/report/report.h"
 #include "supervisor/volume/vantage.h"
 
@@ -69,6 +70,7 @@ void handle_recover(struct inquiry *inquiry)
 	};
 	struct err e;
 
-	if (vantage_require(node, &e) < 0 || pass_start(node, &options, on_done, inquiry, &e) < 0)
+	if (workloads_check(options.heal, &e) < 0 || vantage_require(node, &e) < 0 ||
+	    pass_start(node, &options, on_done, inquiry, &e) < 0)
 		inquiry_fail(inquiry, &e);
 }

@@ -1,38 +1,34 @@
 /* The kernel, capabilities and /dev. */
 #include <ctype.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/capability.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "nsutil/kernel.h"
 #include "policy/broker/call.h"
 #include "policy/capabilities.h"
 #include "policy/confine.h"
 #include "policy/profile.h"
 #include "supervisor/doctor/checks.h"
 
-/* Each call is made with a bad descriptor or address, so that it can only fail. */
 static const struct feature {
-	const char *name;
-	long number, first_argument;
-	bool privileged; /* so EPERM says nothing about a filter */
+	enum kernel_call call;
 	enum severity severity;
-	const char *since, *use;
+	const char *use;
 } features[] = {
-	{ "statx", SYS_statx, -1, false, SEVERITY_ERROR, "4.11",
-	  "tell mount points and apply ownership" },
-	{ "seccomp", SYS_seccomp, SECCOMP_SET_MODE_FILTER, false, SEVERITY_ERROR, "3.17",
-	  "confine the plugin" },
-	{ "open_tree", SYS_open_tree, -1, false, SEVERITY_WARNING, "5.2",
-	  "share a directory with a container, or replace a dead FUSE mount" },
-	{ "move_mount", SYS_move_mount, -1, true, SEVERITY_WARNING, "5.2",
-	  "share a directory with a container, or replace a dead FUSE mount" },
-	{ "pidfd_open", SYS_pidfd_open, -1, false, SEVERITY_WARNING, "5.3",
-	  "enter a container from outside" },
-	{ "openat2", SYS_openat2, -1, false, SEVERITY_WARNING, "5.6",
+	{ KERNEL_STATX, SEVERITY_ERROR, "tell mount points" },
+	{ KERNEL_SECCOMP, SEVERITY_ERROR, "confine the plugin" },
+	{ KERNEL_OPEN_TREE, SEVERITY_WARNING,
+	  "serve Swarm, or share a directory with a container" },
+	{ KERNEL_MOVE_MOUNT, SEVERITY_WARNING,
+	  "serve Swarm, or share a directory with a container" },
+	{ KERNEL_PIDFD_OPEN, SEVERITY_WARNING, "enter a container from outside" },
+	{ KERNEL_PIDFD_SEND_SIGNAL, SEVERITY_WARNING, "enter a container from outside" },
+	{ KERNEL_OPENAT2, SEVERITY_WARNING,
 	  "enter a container from outside, or apply ownership at full speed" },
+	{ KERNEL_MOUNT_SETATTR, SEVERITY_WARNING,
+	  "heal a dead FUSE mount for running workloads, or enforce Swarm's read-only mode" },
 };
 
 /* It tries what `run` would. Without the capabilities that fails anyway, and is reported as that.
@@ -62,18 +58,18 @@ int check_kernel(struct patient *patient, struct err *e)
 {
 	(void)e;
 	for (const struct feature *f = features; f < features + ARRAY_SIZE(features); f++) {
-		int error = syscall(f->number, f->first_argument, 0L, 0L, 0L, 0L) < 0 ? errno : 0;
+		struct kernel_lack lack;
 
-		if (error != ENOSYS && (error != EPERM || f->privileged))
+		if (!kernel_lacks(f->call, &lack))
 			continue;
-		finding_add(patient->findings, f->severity, "kernel-feature", f->name,
-			    "the system call %s is %s, so nssup cannot %s", f->name,
-			    error == ENOSYS ? "missing" : "refused", f->use);
+		finding_add(patient->findings, f->severity, "kernel-feature", lack.name,
+			    "the system call %s is %s, so nssup cannot %s", lack.name,
+			    lack.refused ? "refused" : "missing", f->use);
 		finding_remedy(
 			patient->findings,
 			"use Linux %s or later, and allow the call in the container's seccomp "
 			"profile",
-			f->since);
+			lack.since);
 	}
 	check_broker(patient);
 	return 0;

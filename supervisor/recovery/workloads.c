@@ -1,5 +1,6 @@
 #include "supervisor/recovery/workloads.h"
 
+#include "nsutil/kernel.h"
 #include "nsutil/log.h"
 #include "supervisor/volume/look.h"
 
@@ -107,6 +108,13 @@ static void visit_next(struct op *op)
 		if (is_source(site) && same_search(site, source, op))
 			site->visit = VISIT_UNDER_WAY;
 	op_job(op, &job, source->path, "", visited);
+}
+
+int workloads_check(enum heal_mode mode, struct err *e)
+{
+	if (mode == HEAL_WORKLOADS && kernel_require(KERNEL_ALTER_CLONES, e) < 0)
+		return err_wrap(e, "cannot use '--heal workloads'");
+	return 0;
 }
 
 void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)

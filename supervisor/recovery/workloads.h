@@ -7,3 +7,6 @@
  * With `again` it also looks for those that an earlier heal left. Takes control, and goes on at
  * `next`. */
 void workloads_visit(struct op *op, bool repair, bool again, op_fn *next);
+
+/* Fails if the kernel cannot do what the mode asks for. */
+int workloads_check(enum heal_mode mode, struct err *e);

@@ -10,6 +10,7 @@
 #include "supervisor/heal/watch.h"
 #include "supervisor/orchestrator/false_start.h"
 #include "supervisor/plugin/signals.h"
+#include "supervisor/recovery/workloads.h"
 #include "supervisor/serve/self.h"
 
 static void on_drained(void *arg)
@@ -266,6 +267,8 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 		return err_set(e, ERR_INVALID, 0,
 			       "with --pid the plugin is the container's, and nssup starts none; "
 			       "give --plugin-socket in place of a command");
+	if (options->serve && workloads_check(s->settings->heal, e) < 0)
+		return -1;
 	if (options->serve)
 		log_allow_loss();
 	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)

@@ -7,6 +7,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 
@@ -67,7 +68,8 @@ int haven_shelter(const struct roots *roots, const struct root *root,
 			 root->name);
 		return 0;
 	}
-	if (path_make_dirs(shelter, strlen(shelter), 0, 0755, e) < 0 ||
+	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0 ||
+	    path_make_dirs(shelter, strlen(shelter), 0, 0755, e) < 0 ||
 	    bind_tree(shelter, root->path, e) < 0)
 		return err_wrap(e, "cannot keep staging mounts in the propagated mount");
 	return 1;

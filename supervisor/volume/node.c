@@ -6,6 +6,7 @@
 #include "nsutil/container.h"
 #include "nsutil/fd.h"
 #include "nsutil/hash.h"
+#include "nsutil/kernel.h"
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/ledger/sight.h"
@@ -130,6 +131,8 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 	const struct settings *settings = node->settings;
 	struct pool_limits limits = { settings->worker_timeout_ms, settings->call_timeout_ms };
 
+	if (kernel_require(KERNEL_STATX, e) < 0)
+		return err_wrap(e, "cannot tell mount points");
 	if (mode == NODE_SERVING && settings->secrets &&
 	    entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
 		return -1;
