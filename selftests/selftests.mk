@@ -1,5 +1,6 @@
 # `make unit` runs the unit tests (UNIT=name for one), `make selftests` only builds them and the
-# helper programs, and `make bench` runs the benchmarks (BENCH=name for one).
+# helper programs, and `make bench` runs the benchmarks (BENCH=name for one). `make soak` takes
+# options in SOAK, and `make old-kernels` the names of system calls in WITHOUT.
 
 PYTHON ?= /usr/bin/python3
 
@@ -23,4 +24,10 @@ unit: $(UNIT_PROGRAMS)
 bench: all tools
 	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.bench $(BENCH)
 
-.PHONY: selftests tools unit bench
+soak: all tools
+	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.soak $(SOAK)
+
+old-kernels:
+	@$(PYTHON) -m selftests.old_kernels $(WITHOUT)
+
+.PHONY: selftests tools unit bench soak old-kernels

@@ -1,0 +1,52 @@
+"""Whom the soak kills, and when."""
+
+import collections
+import random
+import signal
+import time
+
+from selftests.rig import process
+
+CALLS_PER_KILL = {"daemon": 200, "plugin": 1500, "supervisor": 600}
+
+
+class Killer:
+    def __init__(self, rig, claims, seed):
+        self.rig = rig
+        self.fuse_claims = [claim for claim in claims if claim.may_die]
+        self.random = random.Random(seed)
+        self.kills = collections.Counter()
+
+    def plan(self, calls, spare_supervisor):
+        """The victims of a round, in order, each with the number of calls before it."""
+        return sorted((self.random.randrange(calls), victim)
+                      for victim, period in CALLS_PER_KILL.items()
+                      if victim != "supervisor" or not spare_supervisor
+                      for _ in range(max(1, calls // period)))
+
+    def kill(self, victim):
+        self.kills[victim] += getattr(self, f"_kill_{victim}")()
+
+    def _kill_daemon(self):
+        order = self.random.sample(self.fuse_claims, len(self.fuse_claims))
+        running = {arguments[1]: pid for pid, arguments in process.processes().items()
+                   if arguments[0] == "bindfs"}
+        for claim in order:
+            if pid := running.get(str(self.rig.plugin.files(claim.volume))):
+                process.kill(pid)
+                return 1
+        return 0
+
+    def _kill_plugin(self):
+        if pid := self.rig.status()["plugin"]["pid"]:
+            process.kill(pid)
+        return bool(pid)
+
+    def _kill_supervisor(self):
+        """Now and then it is killed again, while it starts or recovers."""
+        server, again = self.rig.server, self.random.random() < 0.25
+        assert server.kill() == -signal.SIGKILL, f"nssup had ended by itself:\n{server.log[-4000:]}"
+        server.start(wait="listening")
+        if again:
+            time.sleep(self.random.uniform(0, 1))
+        return 1 + (self._kill_supervisor() if again else 0)
