@@ -18,21 +18,22 @@ FAULTS = ["supervisor", "plugin", "EIO", "ENOSPC"]
 
 
 class Sweep:
-    """Each round arms the next point. It ends with the first round that never reaches its own."""
+    """Each round strikes at a point that none has yet. It ends with the first to find none."""
 
     def __init__(self, rig, fault):
         self.rig, self.fault = rig, fault
         self.faults = rig.faults
-        self.reached = set()
+        self.tried = set()
         self.trigger = None
         self.mended = False
 
     def __iter__(self):
-        for self.nth in itertools.count(1):
-            yield self.nth
-            if not self.trigger.fired:
-                return
-            self.reached.add(self.trigger.fired.name)
+        while not self.trigger or self.trigger.fired:
+            yield
+
+    @property
+    def reached(self):
+        return {name for name, _ in self.tried}
 
     def kill(self, point):
         process.kill(self.rig.server.pid if self.fault == "supervisor" else self.rig.plugin.pid)
@@ -40,9 +41,10 @@ class Sweep:
     def arm(self):
         self.mended = False
         if self.fault.startswith("E"):
-            self.trigger = self.faults.inject(getattr(errno, self.fault), nth=self.nth)
+            self.trigger = self.faults.at_untried(lambda _: getattr(errno, self.fault), self.tried,
+                                                  "error")
         else:
-            self.trigger = self.faults.at(self.kill, nth=self.nth)
+            self.trigger = self.faults.at_untried(self.kill, self.tried, "crash")
 
     def settle(self):
         """With no help from a caller, nothing stays half done after a crash."""

@@ -35,6 +35,25 @@ class Trigger:
         self.released.set()
 
 
+class UntriedTrigger(Trigger):
+    """Acts once, at the first (name, occurrence) that is not in `tried`, and adds it."""
+
+    def __init__(self, action, kind, tried):
+        super().__init__(action, "*", kind, 1, 1)
+        self.tried = tried
+        self.passed = collections.Counter()
+        self.spent = False
+
+    def claims(self, point):
+        if self.spent or point.kind != self.kind:
+            return False
+        self.passed[point.name] += 1
+        place = point.name, self.passed[point.name]
+        self.spent = place not in self.tried
+        self.tried.add(place)
+        return self.spent
+
+
 class FaultServer:
     """`points` lists what was passed. A trigger counts matches from the moment it is made.
 
@@ -83,7 +102,13 @@ class FaultServer:
 
     def at(self, action, name="*", nth=1, times=1, kind="crash"):
         """Calls action(point), which may return an errno to inject."""
-        trigger = Trigger(action, name, kind, nth, times)
+        return self._add(Trigger(action, name, kind, nth, times))
+
+    def at_untried(self, action, tried, kind):
+        """For a sweep. A count of all points would skip some when a background probe adds one."""
+        return self._add(UntriedTrigger(action, kind, tried))
+
+    def _add(self, trigger):
         with self.lock:
             self.triggers.append(trigger)
         return trigger
@@ -101,9 +126,7 @@ class FaultServer:
             trigger.released.wait()
 
         trigger = Trigger(stay, name, kind, nth, 1)
-        with self.lock:
-            self.triggers.append(trigger)
-        return trigger
+        return self._add(trigger)
 
     def clear(self):
         """Forgets all points and triggers."""

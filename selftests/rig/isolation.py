@@ -110,7 +110,11 @@ def _supervise(function, limit):
     stops = {signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
     def child():
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
+        # nohup and a shell's & ignore these, and every program of a test would inherit that.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         return function()
 
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
