@@ -238,7 +238,12 @@ def test_added_to_a_live_plugin_and_taken_off(start_node, tmp_path):
     node.remove(early)
     node.assert_writing(kept, late)
 
-    node.kubectl.apply(vendor)
+    # The manual gives two ways to take it off, which must lead to the same pod.
+    unpatched = json.loads(node.kubectl("apply", "--dry-run=server", "-o", "json", "-f",
+                                        tmp_path / "vendor.json").stdout)
+    node.kubectl("rollout", "undo", "-n", "kube-system", "daemonset/vendor")
+    undone = node.kubectl.get("-n", "kube-system", "daemonset/vendor")
+    assert undone["spec"]["template"] == unpatched["spec"]["template"]
     plugin = node.wait_plugin(other_than=plugin)
     assert "initContainers" not in plugin["spec"]
     node.assert_writing(kept, late)
