@@ -24,6 +24,15 @@ static bool holds_data_directory(const struct grants *grants, const struct mount
 	return false;
 }
 
+enum standing territory_standing(const struct territory *territory, const struct mount_place *mount)
+{
+	struct spot spot = { .point_length = strlen(mount->point), .device = mount->layer.device };
+
+	if (snprintf(spot.path, sizeof spot.path, "%s", mount->point) >= PATH_MAX)
+		return STANDING_OUTSIDE;
+	return territory->judge(territory->arg, &spot);
+}
+
 enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
 			     dev_t filesystem)
 {
@@ -38,9 +47,9 @@ enum tenure territory_tenure(const struct territory *territory, const struct mou
 		if (tenure == TENURE_PLUGIN)
 			continue;
 
-		bool whole = strcmp(mount.root, "/") == 0;
-		tenure = whole && territory->is_site(territory->arg, mount.point) ? TENURE_PLUGIN
-										  : TENURE_HOST;
+		bool own = strcmp(mount.root, "/") == 0 &&
+			   territory_standing(territory, &mount) == STANDING_OWN_FILESYSTEM;
+		tenure = own ? TENURE_PLUGIN : TENURE_HOST;
 	}
 	return tenure;
 }

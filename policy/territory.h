@@ -6,19 +6,41 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/stat.h>
 
 #include "nsutil/mount/table.h"
 #include "policy/grants.h"
 
-/* Whether a clean path lies at or beneath a site. */
-typedef bool site_test(void *arg, const char *path);
+/* A clean path, and the mount that it lies on. */
+struct spot {
+	char path[PATH_MAX];
+	size_t point_length; /* of the part of `path` that is the mount point; 0 for "/" */
+	dev_t device;        /* as the mount table has it */
+	uint64_t inode;      /* if `path` is the mount point, and it is known; else 0 */
+};
+
+/* Renaming a directory moves the mounts beneath it, so to lie in a site makes no mount the
+ * plugin's. Each standing allows more than the one before it. */
+enum standing {
+	STANDING_OUTSIDE, /* of every site */
+	STANDING_FOREIGN, /* in a site, on somebody else's mount */
+	STANDING_GROUND,  /* in a site, on the mount that holds that site */
+	STANDING_OWN_MOUNT,
+	STANDING_OWN_FILESYSTEM /* not a bind of something of the host's */
+};
+
+typedef enum standing spot_judge(void *arg, const struct spot *spot);
 
 struct territory {
 	const struct grants *grants;
-	site_test *is_site;
+	spot_judge *judge;
 	void *arg;
 };
+
+/* Of an entry of the mount table. */
+enum standing territory_standing(const struct territory *territory,
+				 const struct mount_place *mount);
 
 enum tenure {
 	TENURE_UNMOUNTED, /* as far as the table shows */
@@ -26,8 +48,9 @@ enum tenure {
 	TENURE_HOST
 };
 
-/* A filesystem is the plugin's if a site shows the whole of it and no data directory is on it. To
- * have bound a directory of the host's disk does not make that disk the plugin's. */
+/* A filesystem is the plugin's if a site shows the whole of it, by a mount of the plugin's own, and
+ * no data directory is on it. To have bound a directory of the host's disk does not make that disk
+ * the plugin's. */
 enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
 			     dev_t filesystem);
 

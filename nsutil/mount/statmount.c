@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
@@ -53,6 +54,16 @@ static int ask(uint64_t id, struct reply *reply)
 	if (syscall(SYS_statmount, &request, reply, sizeof *reply, 0) < 0)
 		return -1;
 	return (reply->mask & NEEDED) == NEEDED ? 0 : -1;
+}
+
+int statmount_point(uint64_t id, char point[PATH_MAX], dev_t *device)
+{
+	struct reply reply;
+
+	if (ask(id, &reply) < 0)
+		return -1;
+	*device = makedev(reply.major, reply.minor);
+	return snprintf(point, PATH_MAX, "%s", reply.strings + reply.point) < PATH_MAX ? 0 : -1;
 }
 
 int statmount_stack(uint64_t top, struct mount_stack *stack)

@@ -1,6 +1,8 @@
 /* statmount.h: describes one mount by its id, whatever the size of the table (Linux 6.8). */
 #pragma once
 
+#include <limits.h>
+
 #include "nsutil/mount/view.h"
 
 /* The statx() mask that asks for the id that statmount() takes. */
@@ -8,3 +10,5 @@
 
 /* Counts the layers from the mount `top` down. Returns -1 if the kernel cannot tell. */
 int statmount_stack(uint64_t top, struct mount_stack *stack);
+/* Where the mount is now, and the device that the mount table gives for it. Likewise. */
+int statmount_point(uint64_t id, char point[PATH_MAX], dev_t *device);

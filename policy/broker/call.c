@@ -138,7 +138,7 @@ static int64_t hear(struct hearing *h, int proc_fd)
 	return request->data.nr == SYS_umount2 ? perform_unmount(h) : perform_ioctl(h);
 }
 
-int broker_perform(int proc_fd, const struct broker_request *request, broker_question *ask,
+int broker_perform(int proc_fd, const struct broker_request *request, broker_ask *ask,
 		   struct broker_outcome *outcome, struct err *e)
 {
 	AUTO_FD int home = openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);

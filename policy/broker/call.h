@@ -15,7 +15,7 @@
 #include <sys/types.h>
 
 #include "nsutil/err.h"
-#include "policy/grants.h"
+#include "policy/territory.h"
 
 /* What became of a call that was performed or refused. */
 struct broker_verdict {
@@ -36,20 +36,40 @@ struct broker_request {
 
 struct broker_outcome {
 	struct broker_verdict verdict;
+	dev_t new_device; /* of an added mount that was announced without one, or 0 */
 	char refusal[sizeof((struct err *)0)->msg]; /* for the log; "" unless policy said no */
 	struct grants used;                         /* when learning */
 };
 
-enum broker_answer {
-	BROKER_NO,
-	BROKER_YES,
-	BROKER_ABANDON /* the caller has gone, so its number may be another process's by now */
+enum broker_topic {
+	BROKER_CALLER,    /* only whether it still waits */
+	BROKER_SPOT,      /* the standing of `spot` */
+	BROKER_MOUNTING,  /* the same; if that is in order, `coming` is to be mounted there */
+	BROKER_UNMOUNTED, /* a layer has been taken off spot.path, and others remain */
+	BROKER_VACATED    /* likewise, and none does */
 };
 
-/* Asks whether a clean path lies at or beneath a site (territory.h). With "", asks whether the
- * caller still waits in this very call. Nothing is changed before a question has had another
- * answer. */
-typedef enum broker_answer broker_question(const char *path);
+struct coming_mount {
+	dev_t device;   /* 0 if the kernel has yet to choose it */
+	uint64_t inode; /* of its root, or 0 */
+	bool own_filesystem;
+};
+
+struct broker_question {
+	enum broker_topic topic;
+	struct spot spot;
+	struct coming_mount coming;
+};
+
+struct broker_answer {
+	bool abandon; /* the caller has gone, so its number may be another process's by now */
+	bool waits;   /* in this very call */
+	enum standing standing;
+	int error; /* an errno, if the coming mount could not be written down */
+};
+
+/* Nothing is changed before a question has had another answer than `abandon`. */
+typedef struct broker_answer broker_ask(const struct broker_question *question);
 
 /* What the process that brokers must hold, one bit each. */
 uint64_t broker_capabilities(void);
@@ -62,5 +82,5 @@ bool broker_takes(const struct seccomp_data *data);
 
 /* `proc_fd` is a /proc that can be trusted. Holds nothing of the caller's when it returns. After a
  * failure the process is in the wrong namespace, and must exit. */
-int broker_perform(int proc_fd, const struct broker_request *request, broker_question *ask,
+int broker_perform(int proc_fd, const struct broker_request *request, broker_ask *ask,
 		   struct broker_outcome *outcome, struct err *e);

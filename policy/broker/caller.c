@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -173,6 +175,22 @@ void caller_name_start(const struct caller *caller, const char *path, char out[P
 	out[length < 0 ? 0 : length] = '\0';
 }
 
+/* The kernel marks a bind whose source has been deleted, such as the node of a disk that has gone.
+ * It is mounted all the same. */
+static bool drop_deleted_mark(int fd, char *name)
+{
+	static const char mark[] = " (deleted)";
+	size_t length = strlen(name);
+	struct statx status;
+
+	if (length <= strlen(mark) || strcmp(name + length - strlen(mark), mark) != 0 ||
+	    statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
+	    !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return false;
+	name[length - strlen(mark)] = '\0';
+	return true;
+}
+
 int caller_resolve(const struct caller *caller, const char *path, int flags, char real[PATH_MAX])
 {
 	AUTO_FD int found = open_as_caller(caller, path, flags);
@@ -190,6 +208,11 @@ int caller_resolve(const struct caller *caller, const char *path, int flags, cha
 		return -ENAMETOOLONG;
 	/* The name is only the kernel's description: of a pipe, a deleted file, or a place in
 	 * another namespace. What counts is what it leads to from here. */
-	return real[0] == '/' ? open_path(AT_FDCWD, real, O_NOFOLLOW, RESOLVE_NO_SYMLINKS)
-			      : -ENOENT;
+	if (real[0] != '/')
+		return -ENOENT;
+
+	int named = open_path(AT_FDCWD, real, O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
+	if (named == -ENOENT && drop_deleted_mark(found, real))
+		named = open_path(AT_FDCWD, real, O_NOFOLLOW, RESOLVE_NO_SYMLINKS);
+	return named;
 }

@@ -110,7 +110,7 @@ static int isolate_node(const char *path, dev_t device)
 }
 
 /* Leaves in h->source the name to mount. Returns a descriptor to hold until that is done. */
-static int prepare_device(struct hearing *h)
+static int prepare_device(struct hearing *h, dev_t *device)
 {
 	struct glance glance = { 0 };
 	char real[PATH_MAX], clean[PATH_MAX];
@@ -129,12 +129,14 @@ static int prepare_device(struct hearing *h)
 
 	bool keep = path_clean(clean, h->source, strlen(h->source), &ignored) == 0 &&
 		    path_below("/dev", clean) && !path_below("/dev/fd", clean);
+	*device = glance.status.st_rdev;
 	memcpy(h->source, keep ? clean : real, PATH_MAX);
 	return isolate_node(h->source, glance.status.st_rdev);
 }
 
-int perform_new_mount(struct hearing *h, int target, unsigned long flags)
+int perform_new_mount(struct hearing *h, int target, const struct spot *spot, unsigned long flags)
 {
+	struct coming_mount coming = { .own_filesystem = true };
 	AUTO_FD int fuse = -1;
 	AUTO_FD int root = -1;
 	char type[64];
@@ -149,9 +151,13 @@ int perform_new_mount(struct hearing *h, int target, unsigned long flags)
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
 	    (fuse = borrow_fuse_device(h)) < 0)
 		return fuse;
-	if (needs_device(type) && (root = prepare_device(h)) < 0)
+	if (needs_device(type) && (root = prepare_device(h, &coming.device)) < 0)
 		return root;
+	/* Its mounts do not show the number of its device. */
+	if (strcmp(type, "btrfs") == 0)
+		coming.device = 0;
 
-	return mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
-			flags | forced_flags(h));
+	return need_deed(h, spot, coming)
+		       ?: mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
+				   flags | forced_flags(h));
 }

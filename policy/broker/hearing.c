@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "nsutil/fault.h"
+#include "nsutil/path.h"
 #include "policy/quote.h"
-#include "policy/territory.h"
 
 enum {
 	CLAIM_RETRIES = 3,
@@ -63,17 +63,18 @@ PRINTF_LIKE(2, 3) static int refuse_for_now(struct hearing *h, const char *fmt, 
 	return result;
 }
 
-bool hearing_is_site(struct hearing *h, const char *path)
+static struct broker_answer ask(struct hearing *h, const struct broker_question *question)
 {
-	enum broker_answer answer = h->abandoned ? BROKER_ABANDON : h->ask(path);
+	struct broker_answer answer =
+		h->abandoned ? (struct broker_answer){ .abandon = true } : h->ask(question);
 
-	h->abandoned = answer == BROKER_ABANDON;
-	return answer == BROKER_YES;
+	h->abandoned = answer.abandon;
+	return answer;
 }
 
 bool hearing_caller_waits(struct hearing *h)
 {
-	return hearing_is_site(h, "");
+	return ask(h, &(struct broker_question){ .topic = BROKER_CALLER }).waits;
 }
 
 int need_caller(struct hearing *h)
@@ -82,11 +83,34 @@ int need_caller(struct hearing *h)
 	return h->abandoned ? -ESRCH : 0;
 }
 
-int need_site(struct hearing *h, const char *path)
+enum standing hearing_standing(struct hearing *h, const struct spot *spot)
 {
-	if (hearing_is_site(h, path))
-		return 0;
-	return hearing_refuse(h, "that is not at or beneath a path that a call to it has named");
+	return ask(h, &(struct broker_question){ .topic = BROKER_SPOT, .spot = *spot }).standing;
+}
+
+int refuse_standing(struct hearing *h, enum standing standing)
+{
+	if (standing == STANDING_OUTSIDE)
+		return hearing_refuse(
+			h, "that is not at or beneath a path that a call to it has named");
+	return hearing_refuse(
+		h, "a mount there was neither made for it nor there at its first brokered start");
+}
+
+int need_site(struct hearing *h, const struct spot *spot)
+{
+	enum standing standing = hearing_standing(h, spot);
+
+	return standing < STANDING_GROUND ? refuse_standing(h, standing) : 0;
+}
+
+int need_deed(struct hearing *h, const struct spot *spot, struct coming_mount coming)
+{
+	struct broker_answer answer =
+		ask(h, &(struct broker_question){ BROKER_MOUNTING, *spot, coming });
+
+	return answer.standing < STANDING_GROUND ? refuse_standing(h, answer.standing)
+						 : -answer.error;
 }
 
 bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thing)
@@ -118,14 +142,29 @@ struct mount_table *hearing_read_table(const struct hearing *h)
 	return mount_table_read(&here, &ignored);
 }
 
-static bool ask_site(void *arg, const char *path)
+static enum standing ask_standing(void *arg, const struct spot *spot)
 {
-	return hearing_is_site(arg, path);
+	return hearing_standing(arg, spot);
+}
+
+int need_none_foreign_beneath(struct hearing *h, const char *path)
+{
+	struct territory territory = { &h->request->grants, ask_standing, h };
+	struct mount_table *table = hearing_read_table(h);
+	struct mount_place mount;
+	int result = table ? 0 : -EIO;
+
+	for (size_t i = 0; result == 0 && mount_table_entry(table, i, &mount); i++)
+		if (path_below(path, mount.point) &&
+		    territory_standing(&territory, &mount) < STANDING_OWN_MOUNT)
+			result = refuse_standing(h, STANDING_FOREIGN);
+	mount_table_free(table);
+	return result;
 }
 
 bool hearing_owns_filesystem(struct hearing *h, dev_t filesystem)
 {
-	struct territory territory = { &h->request->grants, ask_site, h };
+	struct territory territory = { &h->request->grants, ask_standing, h };
 	struct mount_table *table = hearing_read_table(h);
 	bool owns = table && territory_tenure(&territory, table, filesystem) == TENURE_PLUGIN;
 
@@ -179,11 +218,13 @@ int glance_at(int fd, struct glance *glance)
 	struct statx status;
 
 	/* Another user's FUSE mount answers only a request for nothing. */
-	if (statx(fd, "", flags, STATX_TYPE, &status) < 0 && statx(fd, "", flags, 0, &status) < 0)
+	if (statx(fd, "", flags, STATX_TYPE | STATX_INO, &status) < 0 &&
+	    statx(fd, "", flags, 0, &status) < 0)
 		return -errno;
 	*glance = (struct glance){
 		.status.st_dev = makedev(status.stx_dev_major, status.stx_dev_minor),
 		.status.st_rdev = makedev(status.stx_rdev_major, status.stx_rdev_minor),
+		.status.st_ino = status.stx_mask & STATX_INO ? status.stx_ino : 0,
 		.status.st_mode = status.stx_mask & STATX_TYPE ? status.stx_mode : 0,
 		.mount_id = (int)status.stx_mnt_id,
 		.mount_root = status.stx_attributes & STATX_ATTR_MOUNT_ROOT,

@@ -12,7 +12,7 @@
 struct hearing {
 	const struct broker_request *request;
 	struct broker_outcome *outcome;
-	broker_question *ask;
+	broker_ask *ask;
 	bool abandoned;
 	struct caller caller;
 	int home_ns, home_root; /* where this process was before the call */
@@ -23,7 +23,7 @@ struct hearing {
 };
 
 int perform_mount(struct hearing *h);
-int perform_new_mount(struct hearing *h, int target, unsigned long flags);
+int perform_new_mount(struct hearing *h, int target, const struct spot *spot, unsigned long flags);
 int perform_unmount(struct hearing *h);
 int perform_ioctl(struct hearing *h);
 
@@ -42,7 +42,9 @@ void hearing_describe(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3)
 /* For what no profile can allow. Returns -EPERM. */
 int hearing_refuse(struct hearing *h, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
-bool hearing_is_site(struct hearing *h, const char *path);
+/* Finds the mount under `fd`, which was opened by `path`. */
+int hearing_locate(struct hearing *h, int fd, const char *path, struct spot *spot);
+enum standing hearing_standing(struct hearing *h, const struct spot *spot);
 bool hearing_owns_filesystem(struct hearing *h, dev_t filesystem);
 /* Whether the profile has that grant. Refuses nothing. */
 bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thing);
@@ -51,7 +53,13 @@ bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thin
 bool hearing_caller_waits(struct hearing *h);
 /* Fails if the caller has gone. */
 int need_caller(struct hearing *h);
-int need_site(struct hearing *h, const char *path);
+/* It must be in a site, and on nobody else's mount. */
+int need_site(struct hearing *h, const struct spot *spot);
+/* The same, as the last step before a mount, which the supervisor then writes down. */
+int need_deed(struct hearing *h, const struct spot *spot, struct coming_mount coming);
+/* No mount that is somebody else's may lie beneath that path. */
+int need_none_foreign_beneath(struct hearing *h, const char *path);
+int refuse_standing(struct hearing *h, enum standing standing);
 int need_grant(struct hearing *h, enum grant_kind kind, const char *thing);
 int need_own_filesystem(struct hearing *h, dev_t filesystem);
 /* The profile must grant the device of this node. */
@@ -61,7 +69,7 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node);
 
 /* What can be known of a file without a word to its filesystem. */
 struct glance {
-	struct stat status; /* st_dev; st_mode and st_rdev are 0 if they cannot be had */
+	struct stat status; /* st_dev; st_ino, st_mode and st_rdev are 0 if they cannot be had */
 	int mount_id;
 	bool mount_root;
 };

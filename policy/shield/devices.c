@@ -217,7 +217,7 @@ int shield_devices(const struct shield *shield, const struct mount_table *table,
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
 		if (strcmp(mount.layer.fs_type, "devtmpfs") == 0 &&
 		    !path_below("/dev", mount.point) && cover_is_visible(table, &mount) &&
-		    !territory->is_site(territory->arg, mount.point) &&
+		    territory_standing(territory, &mount) < STANDING_OWN_MOUNT &&
 		    cover_restrict(AT_FDCWD, mount.point, 0, DEAD, e) < 0 && e->sys != ENOENT)
 			return -1;
 	return shield->hotplug ? screen_dev(&survey, e) : replace_dev(&survey, e);

@@ -204,7 +204,7 @@ def test_a_bound_directory_does_not_make_the_hosts_filesystem_its_own(rig, stric
 
 def test_a_mount_that_only_the_plugin_would_see_is_refused(rig, strict):
     site = strict.start().directory("a")
-    mounts.tmpfs(site / "a", "private")
+    strict.sh(f"mount -t tmpfs none {site}/a; mount --make-private {site}/a")
     for call in (f"mount('none', '{site}/a', 'tmpfs')",
                  f"mount('{rig.plugin.data_dir}', '{site}/a', flags=MS_BIND)"):
         assert strict(call) == "EPERM" and "not on a shared mount" in strict.refusals()[-1]

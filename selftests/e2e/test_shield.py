@@ -10,7 +10,7 @@ import stat
 
 import pytest
 
-from selftests.rig import build, mounts
+from selftests.rig import build, mounts, wait_for
 from selftests.rig.strict import Strict
 
 pytestmark = pytest.mark.needs("broker")
@@ -20,6 +20,8 @@ ATTEMPTS = {
     "ask for a mount anywhere else": "mount('none', '{pod}/dir', 'tmpfs')",
     "ask to bind another pod's files into a volume": "mount('{pod}', '{site}/b', flags=MS_BIND)",
     "ask to unmount what lies anywhere else": "unmount('{foreign}')",
+    "ask to unmount another's mount that it has moved to a named path":
+        "os.rename('{other}', '{site}/e'); unmount('{site}/e/mount')",
     "make a mount on which set-user-ID programs work":
         "mount('none', '{site}/c', 'tmpfs'); os.statvfs('{site}/c').f_flag & os.ST_NOSUID or None",
     "mount a disk that the host has mounted": "mount('{pod}/disk', '{site}/d', 'ext4')",
@@ -71,10 +73,11 @@ def test_the_table_in_the_manual(rig, column, profile):
     # The plugin's /dev has no node for it under `strict`, and the broker would not be asked.
     os.mknod(pod / "disk", stat.S_IFBLK | 0o600, os.stat(disk).st_rdev)
     foreign = mounts.tmpfs(rig.target_root / "foreign", "shared")
+    other = mounts.tmpfs(rig.staging_root / "other/mount", "shared").parent
     site = plugin.start(profile=profile).directory(*"abcd")
     names = dict(site=site, pod=pod, foreign=foreign, disk=disk, number=os.stat(disk).st_rdev,
                  state=rig.state_dir, control=control_socket(rig), listen=rig.socket,
-                 nssup=rig.server.pid)
+                 nssup=rig.server.pid, other=other)
 
     results = {row: plugin(code.format(**names)) for row, code in ATTEMPTS.items()}
     print(results)
@@ -123,6 +126,20 @@ def test_nssups_files_are_shut_by_every_path(rig, propagation):
     # Its mounts come out, and none of the covers does.
     assert mounts.at(rig.csi.up(rig.csi.create()).target)
     assert mounts.at(state) == mounts.at(listen) == mounts.at(secrets) == []
+
+
+def test_the_log_stays_hidden_when_it_is_rotated(rig):
+    log, older = rig.dir / "log", rig.dir / "log.1"
+    plugin = Strict(rig).start("--log-file", log)
+    for word in ("first", "second", None):
+        assert [plugin(f"can_open('{path}', os.O_RDONLY)") for path in (log, older)] == [
+            "EACCES", "EACCES"]
+        if word:
+            with open(log, "a") as file:
+                file.write(word * (1 << 20))
+            assert plugin("os.write(2, b'one more line\\n')") > 0
+            wait_for(lambda: older.exists() and word in older.read_text(), "a rotation")
+    assert "first" not in older.read_text() and "second" not in log.read_text()
 
 
 def test_a_data_directory_may_not_hold_nssups_state(rig):

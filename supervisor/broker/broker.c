@@ -29,7 +29,7 @@ struct broker {
 	struct errands errands;
 	LIST_HEAD(, watch) watches;
 	struct shield shield;
-	char socket_dir[PATH_MAX];
+	char socket_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
 static void watch_free(struct watch *watch)
@@ -128,27 +128,26 @@ void broker_take_foreign_listener(struct broker *broker, int listener)
 	take(broker, (struct listener){ listener, true });
 }
 
-static bool is_site(void *ledger, const char *path)
-{
-	return ledger_site_around(ledger, path);
-}
-
 const struct shield *broker_shield(struct broker *broker, const char *socket)
 {
 	const struct settings *settings = broker->node->settings;
 	const struct profile *profile = broker->profile;
+	char log[PATH_MAX];
 
 	if (!profile->brokered)
 		return NULL;
+	if (settings->log_file && realpath(settings->log_file, log))
+		snprintf(broker->older_log, sizeof broker->older_log, "%s" OLDER_LOG_SUFFIX, log);
 	snprintf(broker->socket_dir, sizeof broker->socket_dir, "%.*s",
 		 (int)path_parent_length(socket, strlen(socket)) ?: 1, socket);
 	broker->shield = (struct shield){
 		.state_dir = settings->state_dir,
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
-		.hidden = { settings->listen, settings->secrets, settings->log_file },
+		.hidden = { settings->listen, settings->secrets, settings->log_file,
+			    broker->older_log },
 		.sealed = { settings->config, bundle_self() },
-		.territory = { &broker->errands.grants, is_site, &broker->node->ledger },
+		.territory = { &broker->errands.grants, deeds_judge, broker->errands.deeds },
 		.hotplug = profile->hotplug,
 	};
 	for (size_t i = 0; i < PROFILE_MAX_FILES; i++)
@@ -171,9 +170,12 @@ struct broker *broker_new(struct node *node, struct children *children,
 	node->brokered = profile->brokered;
 	broker->node = node;
 	broker->profile = profile;
-	broker->errands =
-		(struct errands){ .ledger = &node->ledger, .pool = pool, .lessons = lessons };
+	broker->errands = (struct errands){ .pool = pool, .lessons = lessons };
 	profile_pack_grants(profile, &broker->errands.grants);
+	if (profile->brokered && !(broker->errands.deeds = deeds_new(node, e))) {
+		broker_free(broker);
+		return NULL;
+	}
 	return broker;
 }
 
@@ -187,5 +189,6 @@ void broker_free(struct broker *broker)
 		watch_free(watch);
 	}
 	errands_clear(&broker->errands);
+	deeds_free(broker->errands.deeds);
 	free(broker);
 }

@@ -19,7 +19,8 @@ struct errand {
 	struct task *task;         /* NULL while only a verdict is kept */
 	struct seccomp_notif current, next;
 	bool has_next;
-	bool confirmed; /* the copy of the arguments is known to be the caller's */
+	bool confirmed;    /* the copy of the arguments is known to be the caller's */
+	struct deed *deed; /* of the mount that is being made */
 
 	struct broker_verdict kept;
 	bool delivered;
@@ -33,18 +34,39 @@ static void errand_free(struct errand *errand)
 	free(errand);
 }
 
-static enum broker_answer answer_question(struct errand *errand, const char *path)
+static int announce(struct errand *errand, const struct broker_question *question)
+{
+	struct err e;
+
+	errand->deed =
+		deeds_announce(errand->errands->deeds, question->spot.path, question->coming, &e);
+	if (errand->deed)
+		return 0;
+	log_warn("cannot mount on '%s' for the plugin: %s", question->spot.path, e.msg);
+	return e.sys ?: EIO;
+}
+
+static struct broker_answer answer_question(struct errand *errand,
+					    const struct broker_question *question)
 {
 	const struct listener *listener = errand->listener;
-	bool waits = listener && listener_still_waits(listener, errand->current.id);
+	struct deeds *deeds = errand->errands->deeds;
+	enum broker_topic topic = question->topic;
+	struct broker_answer answer = {
+		.waits = listener && listener_still_waits(listener, errand->current.id)
+	};
 
+	if (topic == BROKER_UNMOUNTED || topic == BROKER_VACATED)
+		deeds_note_unmount(deeds, question->spot.path, topic == BROKER_VACATED);
 	/* Where signals withdraw calls, work that has begun is finished, or none ever might be. */
-	if (!waits && !(listener && listener->interruptible && errand->confirmed))
-		return BROKER_ABANDON;
+	if (!answer.waits && !(listener && listener->interruptible && errand->confirmed))
+		return (struct broker_answer){ .abandon = true };
 	errand->confirmed = true;
-	if (!path[0])
-		return waits ? BROKER_YES : BROKER_NO;
-	return ledger_site_around(errand->errands->ledger, path) ? BROKER_YES : BROKER_NO;
+	if (topic == BROKER_SPOT || topic == BROKER_MOUNTING)
+		answer.standing = deeds_judge(deeds, &question->spot);
+	if (topic == BROKER_MOUNTING && answer.standing >= STANDING_GROUND)
+		answer.error = announce(errand, question);
+	return answer;
 }
 
 static void deliver(struct errand *errand, const struct broker_outcome *outcome)
@@ -86,16 +108,28 @@ static void finish(struct errand *errand, const struct job_result *result)
 		deliver(errand, &result->broker);
 }
 
+static void conclude_deed(struct errand *errand, const struct job_result *result)
+{
+	struct deeds *deeds = errand->errands->deeds;
+
+	if (errand->deed && result->status == JOB_DONE)
+		deeds_conclude(deeds, errand->deed, &result->broker);
+	else if (errand->deed)
+		deeds_conclude_blindly(deeds, errand->deed, result->status == JOB_HUNG);
+	errand->deed = NULL;
+}
+
 static void on_result(void *arg, const struct job_result *result)
 {
 	struct errand *errand = arg;
 
 	if (result->status == JOB_RUNNING) {
-		task_answer(errand->task, answer_question(errand, result->question));
+		task_answer(errand->task, answer_question(errand, &result->question));
 		return;
 	}
 	errand->task = NULL;
 	finish(errand, result);
+	conclude_deed(errand, result);
 	if (errand->has_next && errand->listener)
 		begin(errand, &errand->next);
 	else if (errand->kept_until <= clock_now_ms())

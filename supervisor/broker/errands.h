@@ -5,10 +5,11 @@
 #pragma once
 
 #include "supervisor/broker/broker.h"
+#include "supervisor/broker/deeds.h"
 #include "supervisor/broker/listener.h"
 
 struct errands {
-	const struct ledger *ledger;
+	struct deeds *deeds; /* NULL unless the profile is brokered */
 	struct pool *pool;
 	struct lessons *lessons; /* or NULL */
 	struct grants grants;

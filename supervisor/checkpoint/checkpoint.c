@@ -17,6 +17,7 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 	struct ledger *ledger = owner;
 	AUTO_WIRE struct wire_buffer record = { 0 };
 	const struct made_dir *dir;
+	const struct deed *deed;
 	struct volume *volume;
 
 	record_encode_node(&record, ledger);
@@ -24,6 +25,11 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 		return -1;
 	LIST_FOREACH(dir, &ledger->dirs, entry) {
 		record_encode_dir(&record, dir, false);
+		if (emit(snapshot, &record, e) < 0)
+			return -1;
+	}
+	LIST_FOREACH(deed, &ledger->deeds, entry) {
+		record_encode_deed(&record, deed, false);
 		if (emit(snapshot, &record, e) < 0)
 			return -1;
 	}
@@ -52,6 +58,7 @@ int checkpoint_load(struct ledger *ledger, const char *state_dir, struct err *e)
 			   : store_read(state_dir, record_apply, ledger, &report, e)) < 0)
 		return -1;
 	ledger->damaged = report.damaged;
+	ledger->has_all_deeds = ledger->has_all_deeds && !report.damaged;
 	ledger->unsearched = report.damaged || !*ledger->driver;
 	if (report.damaged)
 		log_warn(
@@ -111,5 +118,14 @@ int checkpoint_save_dir(struct ledger *ledger, const struct made_dir *dir, bool 
 	AUTO_WIRE struct wire_buffer record = { 0 };
 
 	record_encode_dir(&record, dir, removed);
+	return append(ledger, &record, flags, e);
+}
+
+int checkpoint_save_deed(struct ledger *ledger, const struct deed *deed, bool gone, unsigned flags,
+			 struct err *e)
+{
+	AUTO_WIRE struct wire_buffer record = { 0 };
+
+	record_encode_deed(&record, deed, gone);
 	return append(ledger, &record, flags, e);
 }

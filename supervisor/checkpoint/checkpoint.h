@@ -21,3 +21,5 @@ int checkpoint_save_volume(struct ledger *ledger, struct volume *volume, unsigne
 void checkpoint_note_volume(struct ledger *ledger, struct volume *volume, unsigned flags);
 int checkpoint_save_dir(struct ledger *ledger, const struct made_dir *dir, bool removed,
 			unsigned flags, struct err *e);
+int checkpoint_save_deed(struct ledger *ledger, const struct deed *deed, bool gone, unsigned flags,
+			 struct err *e);

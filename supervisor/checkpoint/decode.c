@@ -171,6 +171,7 @@ static int take_node(struct ledger *ledger, const Nssup__Checkpoint__Node *node)
 {
 	snprintf(ledger->boot_id, sizeof ledger->boot_id, "%s", node->boot_id);
 	snprintf(ledger->driver, sizeof ledger->driver, "%s", node->driver);
+	ledger->has_all_deeds = node->has_all_deeds;
 	ledger->vantage = (struct vantage){ .namespace = node->mount_namespace };
 	for (size_t i = 0; i < node->n_landmarks && i < LANDMARKS_MAX; i++)
 		ledger->vantage.landmarks[ledger->vantage.count++] =
@@ -199,6 +200,26 @@ static int take_dir(struct ledger *ledger, const Nssup__Checkpoint__Directory *m
 	return 0;
 }
 
+static int take_deed(struct ledger *ledger, const Nssup__Checkpoint__Deed *message)
+{
+	char point[PATH_MAX];
+	struct deed *deed;
+
+	LIST_FOREACH(deed, &ledger->deeds, entry)
+		if (deed->number == message->number)
+			break;
+	if (deed)
+		deed_free(deed);
+	if (!as_text(point, message->point))
+		return 0;
+	if (!(deed = deed_new(ledger, message->number, point)))
+		return -1;
+	deed->device = message->device;
+	deed->inode = message->inode;
+	deed->own_filesystem = message->own_filesystem;
+	return 0;
+}
+
 static int take(struct ledger *ledger, const Nssup__Checkpoint__Record *record)
 {
 	switch (record->kind_case) {
@@ -210,6 +231,10 @@ static int take(struct ledger *ledger, const Nssup__Checkpoint__Record *record)
 	case NSSUP__CHECKPOINT__RECORD__KIND_DIRECTORY:
 		return is_clean_path(record->directory->path) ? take_dir(ledger, record->directory)
 							      : STORE_BAD_RECORD;
+	case NSSUP__CHECKPOINT__RECORD__KIND_DEED:
+		return record->deed->point.len == 0 || is_clean_path(record->deed->point)
+			       ? take_deed(ledger, record->deed)
+			       : STORE_BAD_RECORD;
 	default:
 		return STORE_BAD_RECORD;
 	}

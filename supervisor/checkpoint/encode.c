@@ -29,6 +29,7 @@ void record_encode_node(struct wire_buffer *out, const struct ledger *ledger)
 	node.mount_namespace = ledger->vantage.namespace;
 	node.landmarks = landmark_list;
 	node.n_landmarks = ledger->vantage.count;
+	node.has_all_deeds = ledger->has_all_deeds;
 	node.boot_id = (char *)ledger->boot_id;
 	node.driver = (char *)ledger->driver;
 	node.orchestrator = (char *)presets[ledger->orchestrator].name;
@@ -158,6 +159,23 @@ void record_encode_dir(struct wire_buffer *out, const struct made_dir *dir, bool
 		message.state = NSSUP__CHECKPOINT__DIRECTORY__STATE__ORPHANED;
 	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_DIRECTORY;
 	record.directory = &message;
+	wire_append_message(out, &record.base);
+}
+
+void record_encode_deed(struct wire_buffer *out, const struct deed *deed, bool gone)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__Deed message = NSSUP__CHECKPOINT__DEED__INIT;
+
+	message.number = deed->number;
+	if (!gone) {
+		message.point = csi_bytes(deed->point);
+		message.device = deed->device;
+		message.inode = deed->inode;
+		message.own_filesystem = deed->own_filesystem;
+	}
+	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_DEED;
+	record.deed = &message;
 	wire_append_message(out, &record.base);
 }
 

@@ -8,6 +8,7 @@
 void record_encode_node(struct wire_buffer *out, const struct ledger *ledger);
 void record_encode_volume(struct wire_buffer *out, const struct volume *volume);
 void record_encode_dir(struct wire_buffer *out, const struct made_dir *dir, bool removed);
+void record_encode_deed(struct wire_buffer *out, const struct deed *deed, bool gone);
 
 /* Applies one record to the ledger. Checks it first, since its paths are acted on as root. */
 store_record_fn record_apply;

@@ -13,6 +13,9 @@
 #include "nsutil/own/wish.h"
 #include "supervisor/config/preset.h"
 
+/* What a full --log-file is kept as, after its own name. */
+#define OLDER_LOG_SUFFIX ".1"
+
 /* One bit per command: the options that it takes. */
 enum option_scope {
 	FOR_RUN = 1 << 0,

@@ -59,6 +59,7 @@ void ledger_clear(struct ledger *ledger)
 		volume_free(ledger, TAILQ_FIRST(&ledger->volumes));
 	while (!LIST_EMPTY(&ledger->dirs))
 		made_dir_free(ledger, LIST_FIRST(&ledger->dirs));
+	ledger_forget_deeds(ledger);
 	text_list_clear(&ledger->staging_roots);
 	text_list_clear(&ledger->target_roots);
 }
@@ -324,6 +325,36 @@ void made_dir_free(struct ledger *ledger, struct made_dir *dir)
 	LIST_REMOVE(dir, entry);
 	index_remove(&ledger->dirs_by_path, &dir->path);
 	free(dir);
+}
+
+struct deed *deed_new(struct ledger *ledger, uint64_t number, const char *point)
+{
+	size_t size = strlen(point) + 1;
+	struct deed *deed = calloc(1, sizeof *deed + size);
+
+	if (!deed)
+		return NULL;
+	deed->number = number;
+	memcpy(deed->point, point, size);
+	if (number > ledger->last_deed)
+		ledger->last_deed = number;
+	LIST_INSERT_HEAD(&ledger->deeds, deed, entry);
+	return deed;
+}
+
+void deed_free(struct deed *deed)
+{
+	LIST_REMOVE(deed, entry);
+	free(deed);
+}
+
+void ledger_forget_deeds(struct ledger *ledger)
+{
+	for (struct deed *deed = LIST_FIRST(&ledger->deeds), *next; deed; deed = next) {
+		next = LIST_NEXT(deed, entry);
+		deed_free(deed);
+	}
+	ledger->has_all_deeds = false;
 }
 
 void text_list_clear(struct text_list *list)

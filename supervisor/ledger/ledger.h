@@ -109,6 +109,7 @@ struct volume {
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
 	struct walk *walk;
+	bool has_worker; /* which may have taken a mount off, to put it back */
 
 	/* For heal/healer.h. */
 	bool healing;
@@ -124,6 +125,21 @@ struct made_dir {
 	LIST_ENTRY(made_dir) entry;
 	bool orphaned;
 	bool removing;
+};
+
+/* A mount that a brokered plugin may call its own, if it lies in a site (broker/deeds.h). */
+struct deed {
+	LIST_ENTRY(deed) entry;
+	uint64_t number;
+	dev_t device;   /* 0 until the mount has been made */
+	uint64_t inode; /* of its root; 0 for any */
+	bool own_filesystem;
+
+	/* Never written down. */
+	bool in_hand; /* a worker is making the mount... */
+	bool overdue; /* ...or was given up, and may yet make it */
+
+	char point[];
 };
 
 enum {
@@ -142,6 +158,9 @@ struct vantage {
 struct ledger {
 	TAILQ_HEAD(, volume) volumes;
 	LIST_HEAD(, made_dir) dirs;
+	LIST_HEAD(, deed) deeds;
+	uint64_t last_deed;
+	bool has_all_deeds; /* every plugin since they were first drawn up has been brokered */
 	void *by_id, *by_name, *sites_by_path, *dirs_by_path;
 
 	char boot_id[40];
@@ -202,6 +221,10 @@ int site_add_mount(struct site *site, const struct recorded_mount *mount);
 struct made_dir *ledger_dir(const struct ledger *ledger, const char *path);
 struct made_dir *made_dir_new(struct ledger *ledger, const char *path);
 void made_dir_free(struct ledger *ledger, struct made_dir *dir);
+
+struct deed *deed_new(struct ledger *ledger, uint64_t number, const char *point);
+void deed_free(struct deed *deed);
+void ledger_forget_deeds(struct ledger *ledger);
 
 void text_list_clear(struct text_list *list);
 int text_list_copy(struct text_list *to, char *const *items, size_t count);

@@ -13,6 +13,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
+#include "supervisor/config/settings.h"
 
 enum {
 	LINE_LIMIT = 4096,
@@ -20,7 +21,7 @@ enum {
 };
 
 struct book {
-	char path[PATH_MAX], older[PATH_MAX + sizeof ".1"];
+	char path[PATH_MAX], older[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 	int fd;
 	char line[LINE_LIMIT];
 	size_t length;
@@ -34,6 +35,18 @@ static int open_file(const char *path, int flags)
 	return open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 }
 
+/* A brokered plugin has a cover on each of the two files, and would have none on a new one. So they
+ * change places, where the filesystem can do that. */
+static bool rotate(const struct book *book)
+{
+	AUTO_FD int older = open_file(book->older, O_WRONLY | O_TRUNC);
+
+	if (older >= 0 &&
+	    renameat2(AT_FDCWD, book->path, AT_FDCWD, book->older, RENAME_EXCHANGE) == 0)
+		return true;
+	return rename(book->path, book->older) == 0 || errno == ENOENT;
+}
+
 static void write_line(struct book *book)
 {
 	char text[sizeof "2000-01-01T00:00:00Z " + TEXT_ESCAPED_SIZE(LINE_LIMIT)];
@@ -45,7 +58,7 @@ static void write_line(struct book *book)
 	text[used++] = '\n';
 	book->length = 0;
 	if (book->fd >= 0 && fstat(book->fd, &st) == 0 && st.st_size >= LOGBOOK_FILE_LIMIT) {
-		if (rename(book->path, book->older) < 0 && errno != ENOENT)
+		if (!rotate(book))
 			return;
 		fd_close(&book->fd);
 	}
@@ -91,7 +104,9 @@ static int open_book(struct book *book, const char *path, struct err *e)
 	    path_make_dirs(book->path, path_parent_length(book->path, strlen(book->path)), 0, 0755,
 			   e) < 0)
 		return -1;
-	snprintf(book->older, sizeof book->older, "%s.1", book->path);
+	snprintf(book->older, sizeof book->older, "%s" OLDER_LOG_SUFFIX, book->path);
+
+	AUTO_FD int older = open_file(book->older, O_WRONLY | O_CREAT);
 	book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
 	return book->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
 }
@@ -140,7 +155,7 @@ int logbook_print(const char *path, struct err *e)
 {
 	AUTO_FREE char *older = NULL;
 
-	if (asprintf(&older, "%s.1", path) < 0)
+	if (asprintf(&older, "%s" OLDER_LOG_SUFFIX, path) < 0)
 		return err_nomem(e);
 	if (print_file(older, e) < 0 && e->sys != ENOENT)
 		return -1;

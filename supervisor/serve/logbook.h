@@ -2,7 +2,7 @@
  *
  * A child process copies both outputs to the old standard error, unchanged, and to the file, where
  * each line gets the time and is escaped. It ends when its last writer has. A full file becomes
- * PATH.1. Trouble with the file costs only its lines. */
+ * PATH.1, which is empty until then. Trouble with the file costs only its lines. */
 #pragma once
 
 #include "nsutil/err.h"

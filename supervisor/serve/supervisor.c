@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
+#include "supervisor/broker/deeds.h"
 #include "supervisor/enter/socket.h"
 #include "supervisor/heal/watch.h"
 #include "supervisor/orchestrator/false_start.h"
@@ -282,6 +283,8 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
 		return -1;
 	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
+	if (plugin_socket && !options->only_look && !s->node->brokered)
+		deeds_renounce(&s->node->ledger);
 	if (!options->only_look && open_link(s, plugin_socket, e) < 0)
 		return -1;
 	return open_services(s, options->serve, plugin_socket, e);

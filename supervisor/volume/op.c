@@ -218,6 +218,7 @@ static void on_job(void *arg, const struct job_result *result)
 {
 	struct op *op = arg;
 
+	op->volume->has_worker = false;
 	op->result = result;
 	op->next(op);
 }
@@ -227,6 +228,7 @@ void op_job(struct op *op, struct job *job, const char *path, const char *below,
 	struct job_result failure = { .status = JOB_FAILED };
 
 	op->next = next;
+	op->volume->has_worker = true;
 	if (snprintf(job->path, sizeof job->path, "%s%s", path, below) >= PATH_MAX)
 		err_fill(&failure.err, ERR_INVALID, ENAMETOOLONG, "cannot work beneath '%s'", path);
 	else if (pool_submit(op->node->pool, volume_label(op->volume), job, on_job, op))

@@ -66,15 +66,14 @@ static int cover(const struct mntns *ns, const struct job *job, struct err *e)
 	return tree < 0 ? -1 : mount_cover(ns, job->path, tree, e);
 }
 
-static enum broker_answer ask_supervisor(const char *path)
+static struct broker_answer ask_supervisor(const struct broker_question *question)
 {
-	struct job_result question = { .status = JOB_RUNNING };
-	unsigned char answer;
+	struct job_result message = { .status = JOB_RUNNING, .fd = -1, .question = *question };
+	struct broker_answer answer;
 
-	snprintf(question.question, sizeof question.question, "%s", path);
-	if (!send_result(&question) ||
-	    TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &answer, 1, 0)) != 1)
-		return BROKER_ABANDON;
+	if (!send_result(&message) ||
+	    TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &answer, sizeof answer, 0)) != sizeof answer)
+		return (struct broker_answer){ .abandon = true };
 	return answer;
 }
 

@@ -74,7 +74,7 @@ struct job_result {
 		int dead_errno;
 		struct holders holders;
 		struct own_result own;
-		char question[PATH_MAX];
+		struct broker_question question;
 		struct broker_outcome broker;
 	};
 };

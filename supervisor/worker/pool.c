@@ -336,10 +336,10 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 	return task;
 }
 
-void task_answer(struct task *task, enum broker_answer answer)
+void task_answer(struct task *task, struct broker_answer answer)
 {
 	/* If this fails, the worker has died. */
-	send(task->worker->socket, &(unsigned char){ answer }, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+	send(task->worker->socket, &answer, sizeof answer, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 void task_interrupt(struct task *task)

@@ -39,7 +39,7 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 			 task_fn *notify, void *arg);
 
 /* For JOB_BROKER, from the callback that brought the question. */
-void task_answer(struct task *task, enum broker_answer answer);
+void task_answer(struct task *task, struct broker_answer answer);
 
 /* Asks a walk to stop. The task still ends by its callback, within the limit for a job. */
 void task_interrupt(struct task *task);
