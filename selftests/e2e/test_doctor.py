@@ -127,7 +127,7 @@ def test_what_the_broker_needs_of_the_kernel(rig, call, word):
     prefix = without(call)
     report = doctor(rig, "--profile", "strict", prefix=prefix)
     assert word in report.one("kernel-feature", "strict")["problem"] and not report.healthy
-    assert not doctor(rig, prefix=prefix).has("kernel-feature")
+    assert not doctor(rig, "--profile", "default", prefix=prefix).has("kernel-feature")
     assert not doctor(rig, "--profile", "strict").has("kernel-feature")
 
 
@@ -199,7 +199,8 @@ def test_a_container_from_its_host(rig):
     weak = rig.spawn("unshare", "--mount", "setpriv", "--bounding-set=-sys_admin",
                      "--inh-caps=-all", "sh", "-c", "echo ready; exec sleep 600")
     weak.wait_log("ready")
-    found = doctor(rig, "--pid", weak.pid).one("capability-missing", "CAP_SYS_ADMIN")
+    report = doctor(rig, "--pid", weak.pid, "--profile", "default")
+    found = report.one("capability-missing", "CAP_SYS_ADMIN")
     assert found["problem"].startswith("the plugin lacks")
     weak.kill()
     assert str(weak.pid) in rig.nssup("doctor", "--pid", weak.pid, status=None).stderr

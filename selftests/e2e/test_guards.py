@@ -143,9 +143,8 @@ def test_peeling_one_target_does_not_uncover_an_old_mount_in_another(rig):
     rig.start()
     volume = with_canary(rig)
     other = second_target(rig, volume)
-    newer = mounts.tmpfs(rig.dir / "newer")
-    (newer / "newer").write_text("kept")
-    mounts.bind(newer, volume.target)
+    assert rig.plugin.attempt(rig.csi, f"mount('newer', '{volume.target}', 'tmpfs')") == "ok"
+    (volume.target / "newer").write_text("kept")
     assert os.listdir(other.target) == ["newer"]
     rig.csi.unpublish(volume)
     assert mounts.at(volume.target) == []
@@ -406,10 +405,11 @@ def test_xfs_grows(rig):
 
 def test_a_publish_over_a_leftover_mount_shows_the_volume(rig):
     rig.plugin.quirk("stack")
+    leftover = mounts.tmpfs(rig.target_root / "vol", "shared")
     rig.start()
     volume = rig.csi.create(fs_type="ext4")
+    assert volume.target == leftover
     rig.csi.stage(volume)
-    mounts.tmpfs(volume.target, "shared")
     rig.csi.publish(volume)
     assert (volume.target / "lost+found").exists()
 
