@@ -1,13 +1,17 @@
-/* Prints the nanoseconds that getppid() and an ioctl() take, each at its best over many batches. */
+/* For each line of input, prints the nanoseconds that getppid() and an ioctl() take, each at its
+ * best over a few batches. So several of these can take turns, on the processor that the
+ * line names. */
+#include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
-	BATCHES = 100,
-	CALLS = 5000
+	BATCHES = 4,
+	CALLS = 1000
 };
 
 static double now_ns(void)
@@ -36,6 +40,16 @@ static double best_ns(long number)
 
 int main(void)
 {
-	printf("%f %f\n", best_ns(SYS_getppid), best_ns(SYS_ioctl));
+	char line[32];
+	cpu_set_t processors;
+
+	while (fgets(line, sizeof line, stdin)) {
+		CPU_ZERO(&processors);
+		CPU_SET(strtoul(line, NULL, 10), &processors);
+		if (sched_setaffinity(0, sizeof processors, &processors) < 0)
+			return 1;
+		printf("%f %f\n", best_ns(SYS_getppid), best_ns(SYS_ioctl));
+		fflush(stdout);
+	}
 	return 0;
 }
