@@ -7,6 +7,8 @@ import pytest
 from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.strict import Strict
 
+pytestmark = pytest.mark.needs("broker")
+
 NOT_ITS_OWN = "neither made for it"
 
 
