@@ -72,8 +72,12 @@ class Guest:
                 "NSSUP_PEERS": os.path.realpath(peers) if peers else "", "SHARED": self.shared,
                 "HOST_ADDRESS": HOST_ADDRESS, "GUEST_ADDRESS": GUEST_ADDRESS}
 
-    def boot(self, memory="3G"):
-        """Returns once the guest takes calls."""
+    def boot(self, memory="3G", own_time=False):
+        """Returns once the guest takes calls.
+
+        With `own_time`, the clock of a busy guest counts instructions, and falls behind the host's.
+        Its programs' deadlines then hold however slow the emulation is.
+        """
         assert not (self.qemu and self.qemu.running), "the guest is running"
         exports = [word for share in self._shares.items()
                    for word in _export(*share, "readonly=on")]
@@ -81,6 +85,7 @@ class Guest:
         with port:
             self.qemu = self.rig.spawn(
                 "qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,+rdrand", "-m", memory,
+                *["-icount", "shift=1"] * own_time,
                 "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
                 "-serial", "stdio", "-kernel", image.kernel(), "-initrd", self.dir / "initramfs",
                 "-append", KERNEL_ARGUMENTS, *exports, *_export("shared", self.shared),
