@@ -27,13 +27,15 @@ def test_the_soak_notices_leaks_and_damage(rig):
     soak.rest()
     soak.gauges.calibrate()
     soak.gauges.check()
+    soak.gauges.assert_flat()
 
     for number in range(10):
         mounts.tmpfs(rig.target_root / f"leak-{number}")
         rig.spawn("sleep", "infinity")
         rig.client(persistent=True).probe()
+    soak.gauges.check(timeout=0)
     with pytest.raises(AssertionError, match="mounts from.*directories.*processes.*descriptors"):
-        soak.gauges.check(timeout=0)
+        soak.gauges.assert_flat()
 
     pod = next(pod for pod in soak.pods if pod.resident and pod.claim.kind == "dir")
     file = pod.volume.target / next(iter(pod.claim.data.checksums))

@@ -32,6 +32,8 @@ class Tally:
 class Caller:
     def __init__(self, rig, tally, seed, persistent):
         self.csi = rig.client(persistent=persistent, options=RECONNECT)
+        # gRPC never closes a connection whose channel was closed while it connected.
+        self.may_hurry = persistent
         self.tally = tally
         self.random = random.Random(seed)
 
@@ -62,7 +64,7 @@ class Caller:
 
     def ask(self, verb, *arguments, **more):
         """Whether a call has succeeded. Now and then it is made once, in a hurry, and given up."""
-        if self.random.random() < 0.05:
+        if self.may_hurry and self.random.random() < 0.05:
             reply = self.attempt(verb, *arguments, timeout=self.random.uniform(0.05, 0.3), **more)
             return not isinstance(reply, grpc.RpcError)
         self.insist(verb, *arguments, **more)

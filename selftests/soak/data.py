@@ -8,6 +8,7 @@ import threading
 from selftests.rig import wait_for
 
 FILES = 3
+GROUP = 999  # which nssup is to give every volume
 
 
 class Data:
@@ -48,6 +49,7 @@ class Data:
 
     def check(self, target):
         def read(root):
+            assert os.fstat(root).st_gid == GROUP, f"{target} was published without its ownership"
             for name, checksum in self.checksums.items():
                 with self._open(root, name, "rb") as file:
                     found = hashlib.sha256(file.read()).digest()

@@ -1,4 +1,4 @@
-"""What must not grow. It is read between rounds, when only the resident pods run."""
+"""What must not grow. It is read between rounds, when only resident pods run. Sizes are in KiB."""
 
 import contextlib
 import os
@@ -10,7 +10,6 @@ from selftests.rig import mounts, process, wait_for
 from selftests.rig.wait import PATIENCE
 
 POOL = 8  # workers that may be kept
-UNITS = {"memory": "KiB", "worker memory": "KiB", "checkpoint": "KiB"}
 
 
 def _descriptors(pid):
@@ -39,6 +38,7 @@ class Gauges:
         self.rig = rig
         self.checkpoint = 0
         self.baseline = {}
+        self.leaks = {}
         # A first heal adds a layer and a scratch target, with its directory; later ones add none.
         # The allocator, and the checkpoint between compactions, wander within theirs.
         self.slack = {"mounts": 2 * healable, "directories": healable + 1, "memory": 512,
@@ -79,17 +79,22 @@ class Gauges:
         return self.baseline
 
     def _grown(self, readings):
-        return [f"{name} from {self.baseline[name]} to {value} {UNITS.get(name, '')}".rstrip()
-                for name, value in readings.items()
-                if value > self.baseline[name] + self.slack.get(name, 0)]
+        return {name: value for name, value in readings.items()
+                if value > self.baseline[name] + self.slack.get(name, 0)}
 
     def check(self, timeout=PATIENCE):
-        """Returns the readings once what the round left has ended; a leak never does."""
+        """Returns the readings once what the round left has ended; a leak never does.
+
+        That is noted in `leaks`, and the run goes on, so that its table shows the trend.
+        """
         readings = {}
         with contextlib.suppress(AssertionError):
-            wait_for(lambda: readings.update(self.read()) or not self._grown(readings), "", timeout)
-        assert not self._grown(readings), (
-            f"these grew: {', '.join(self._grown(readings))}\n"
-            + process.run("ls", "-l", f"/proc/{self.rig.server.pid}/fd", status=None).stdout)
+            wait_for(lambda: readings.update(self.read()) or not self._grown(readings),
+                     timeout=0 if self.leaks else timeout)
+        self.leaks |= self._grown(readings)
         self.checkpoint = 0
         return readings
+
+    def assert_flat(self):
+        assert not self.leaks, "these grew: " + ", ".join(
+            f"{name} from {self.baseline[name]} to {value}" for name, value in self.leaks.items())

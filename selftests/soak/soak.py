@@ -8,6 +8,7 @@ import time
 from selftests.rig import wait_for
 
 from .caller import Caller, Tally
+from .data import GROUP
 from .gauges import Gauges
 from .kills import Killer
 from .load import Claim, Pod, kinds
@@ -23,7 +24,7 @@ class Soak:
         self.killer = Killer(rig, self.claims, f"{seed}/kills")
         self.gauges = Gauges(rig, sum(pod.resident and pod.claim.may_die for pod in self.pods))
         self.threads = concurrent.futures.ThreadPoolExecutor(clients)
-        rig.start("--fs-group", "999", "--probe-interval", "2s")
+        rig.start("--fs-group", GROUP, "--probe-interval", "2s")
         # A quarter connect anew for each call, like kubelet.
         self.callers = [Caller(rig, self.tally, f"{seed}/{number}", persistent=number % 4 != 3)
                         for number in range(clients)]
@@ -131,3 +132,4 @@ class Soak:
         self.end()
         for name, counts in ("answers", self.tally.codes), ("kills", self.killer.kills):
             print(f"{name}:", ", ".join(f"{count} {what}" for what, count in counts.most_common()))
+        self.gauges.assert_flat()
