@@ -9,7 +9,7 @@ import pytest
 
 from selftests.rig import refused, run_as, wait_for
 from selftests.rig.client import capability
-from selftests.rig.volumes import restart_and_recover, second_target, wait_idle
+from selftests.rig.volumes import kill_daemons, restart_and_recover, second_target, wait_idle
 
 OWN_CAPABILITY = ["--node-caps", "STAGE_UNSTAGE_VOLUME,VOLUME_MOUNT_GROUP"]
 UNTOUCHED = (0, 0, 0o600)
@@ -234,6 +234,22 @@ def test_recovery_finishes_a_walk_that_a_crash_interrupted(rig):
     assert rig.volume_status(volume)["needs_attention"]
     assert restart_and_recover(rig)["healthy"]
     assert facts(volume.target)[1] == 9
+
+
+@pytest.mark.parametrize("point", ["own.probe", "own.mark.after", "own.root.before"])
+def test_a_walk_whose_daemon_dies_is_repeated(rig, point):
+    hold = rig.faults.hold(point)
+    rig.start("--fs-group", "9")
+    volume, file = create(rig, kind="fuse")
+    rig.csi.stage(volume)
+    answer = rig.csi.publish(volume, wait=False)
+    hold.wait()
+    kill_daemons(rig, volume)
+    hold.release()
+    with refused("UNAVAILABLE", "ownership is not applied"):
+        answer.result()
+    rig.csi.publish(volume)
+    assert facts(volume.target)[1] == facts(file)[1] == 9
 
 
 @pytest.mark.parametrize("habit", ["--chgrp-deny", "--chgrp-ignore"])

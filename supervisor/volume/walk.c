@@ -49,6 +49,10 @@ static int judge(const struct walk *walk, const struct job_result *result, struc
 
 	bool unfinished =
 		done ? own->outcome == OWN_CANCELLED : walk->interrupted || e->kind == ERR_PENDING;
+	/* The daemon has died, and the mount that replaces this one can have its ownership. */
+	if (e->sys == ENOTCONN || e->sys == ECONNABORTED)
+		unfinished = true;
+
 	bool error = !done || own_outcome_is_error(own->outcome);
 	log_line(error || unfinished ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 		 "volume '%s': ownership is not applied at '%s': %s", label, walk->path, e->msg);
