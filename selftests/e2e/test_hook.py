@@ -6,7 +6,7 @@ import pathlib
 
 import pytest
 
-from selftests.rig import build, mounts, process
+from selftests.rig import build, installed, mounts, process
 from selftests.rig.outside import (ROOTS, RUNTIMES, SHIFT, STAGING, TARGETS, Plain,
                                    nssup_processes)
 from selftests.rig.wait import wait_for
@@ -59,8 +59,9 @@ def test_podman(rig):
     container = Plain(rig)
     for path in "/dev/shm", "/var/lib", "/var/cache":
         mounts.tmpfs(path)
-    shipped = json.loads((build.TOP / "scripts/nssup-hook.json").read_text())
-    shipped["hook"]["path"] = str(build.nssup())
+    prefix = installed.install(rig.dir / "prefix")
+    shipped = json.loads((prefix / "share/nssup/nssup-hook.json").read_text())
+    assert shipped["hook"]["path"] == f"{prefix}/bin/nssup"
     shipped["hook"]["args"] += ["--allow-host-dir", str(rig.dir)]
     shipped["hook"]["env"] = [f"NSSUP_STATE_DIR={rig.state_dir}"]
     hooks = rig.dir / "hooks.d"

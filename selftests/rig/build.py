@@ -20,14 +20,17 @@ def directory(variant=None):
     return TOP / "build" / ("" if variant == "release" else variant)
 
 
-def make(variant=None):
-    """Brings a variant up to date, unless NSSUP_BUILD names a finished build."""
+def make(variant=None, *words):
+    """Brings a variant up to date, unless NSSUP_BUILD names a finished build.
+
+    `words` are other goals than the usual, and variables.
+    """
     if not variant and "NSSUP_BUILD" in os.environ:
         return
     with open(TOP / "Makefile") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.run(["make", "-s", "-j2", f"VARIANT={variant or VARIANT}", "all", "tools"],
-                       cwd=TOP, check=True)
+        subprocess.run(["make", "-s", "-j2", f"VARIANT={variant or VARIANT}",
+                        *(words or ("all", "tools"))], cwd=TOP, check=True)
         # A confined plugin cannot cache its own byte code, and would compile it at each start.
         compileall.compile_dir(TOP / "selftests/plugin", quiet=2)
 

@@ -8,8 +8,8 @@ from ..plugin import kernel
 from ..plugin.kernel import mount, mount_table as table
 from .wait import wait_for
 
-__all__ = ["at", "below", "bind", "mount", "propagation", "replace_root", "set_propagation",
-           "table", "tmpfs", "unmount", "unmount_below"]
+__all__ = ["at", "below", "bind", "mount", "overlay", "propagation", "replace_root",
+           "set_propagation", "table", "tmpfs", "unmount", "unmount_below"]
 
 _PROPAGATION = {"private": kernel.MS_PRIVATE, "slave": kernel.MS_SLAVE, "shared": kernel.MS_SHARED}
 
@@ -42,6 +42,14 @@ def tmpfs(path, kind="private", options="mode=755"):
 
 def bind(source, target, recursive=False):
     mount(source, target, flags=kernel.MS_BIND | (kernel.MS_REC if recursive else 0))
+
+
+def overlay(path, layers):
+    """What is written under `path` goes to the new directory `layers` instead."""
+    for name in ("upper", "work"):
+        (layers / name).mkdir(parents=True)
+    mount("overlay", path, "overlay",
+          data=f"lowerdir={path},upperdir={layers}/upper,workdir={layers}/work")
 
 
 def unmount(path, lazy=False):

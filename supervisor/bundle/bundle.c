@@ -39,8 +39,17 @@ int bundle_find(char dir[PATH_MAX], struct err *e)
 
 	char *name = strrchr(dir, '/');
 	snprintf(name, dir + PATH_MAX - name, "%s", launcher ? "/" : "/dist");
+	if (access(dir, F_OK) == 0)
+		return 0;
+
+	char *parent = memrchr(dir, '/', name - dir);
+	if (parent && strncmp(parent, "/bin/", strlen("/bin/")) == 0)
+		snprintf(parent, dir + PATH_MAX - parent, "/lib/nssup");
 	if (access(dir, F_OK) < 0)
-		return err_set(e, ERR_STATE, 0, "there is no bundle at '%s'; run 'make dist'", dir);
+		return err_set(e, ERR_STATE, 0,
+			       "there is no bundle at '%s'; run 'make dist', and use the nssup in "
+			       "build/dist or in the tarball",
+			       dir);
 	return 0;
 }
 

@@ -35,7 +35,8 @@ void bundle_settle(void);
 /* What to execute for another nssup. In a bundle /proc/self/exe is only the loader. */
 const char *bundle_self(void);
 
-/* Finds the bundle that is running, or else the one that `make dist` put beside the program. */
+/* Finds the bundle that is running, or else the one that `make dist` put beside the program, or
+ * the one in PREFIX/lib/nssup if the program is in PREFIX/bin. */
 int bundle_find(char dir[PATH_MAX], struct err *e);
 
 /* Copies that bundle to `path`, which is made if need be. Each file is replaced at once, so it

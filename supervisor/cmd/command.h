@@ -13,10 +13,14 @@ enum plugin_use {
 	PLUGIN_OPTIONAL
 };
 
+/* The command's verb at that index, or NULL after the last. */
+typedef const char *verb_name_fn(size_t index);
+
 struct command {
 	const char *name;
 	command_fn *run;
 	void (*failed)(const struct err *e); /* hears of an error before the log; may be NULL */
+	verb_name_fn *verb;                  /* what its first operand may be; NULL for anything */
 	enum option_scope scope;
 	int min_operands, max_operands; /* INT_MAX for any number */
 	enum plugin_use plugin;
@@ -41,3 +45,8 @@ command_fn command_recover;
 command_fn command_run;
 command_fn command_status;
 command_fn command_volume;
+
+verb_name_fn command_flexvolume_verb;
+verb_name_fn command_package_verb;
+verb_name_fn command_policy_verb;
+verb_name_fn command_volume_verb;

@@ -162,6 +162,11 @@ static const struct verb {
 	      { "list", "", 0, list },
 	      { "remove", " VENDOR/DRIVER", 1, remove_driver } };
 
+const char *command_flexvolume_verb(size_t index)
+{
+	return index < ARRAY_SIZE(verbs) ? verbs[index].name : NULL;
+}
+
 static int choose_dir(struct request *request, struct err *e)
 {
 	const char *option = request->settings->dir;

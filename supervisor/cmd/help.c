@@ -2,11 +2,20 @@
 
 #include <string.h>
 
-#include "supervisor/config/options.h"
-
 enum {
 	WIDTH = 80,
 	HELP_COLUMN = 28
+};
+
+const struct exit_status exit_statuses[] = {
+	{ "0", "done, or healthy" },
+	{ "1", "failed, or in need of attention" },
+	{ "2", "wrong usage or configuration" },
+	{ "126", "run: the plugin cannot be started" },
+	{ "127", "run: the plugin's command was not found" },
+	{ "128+N", "run: signal N killed the plugin" },
+	{ "any", "run: the plugin ended with that status" },
+	{ NULL, NULL },
 };
 
 /* Prints from HELP_COLUMN, breaking lines after a space or a '|'. */
@@ -28,19 +37,31 @@ static void print_wrapped(FILE *out, int column, const char *text)
 	fputc('\n', out);
 }
 
+const char *help_option_value(const struct option_spec *option)
+{
+	return option_is_choice(option) ? "WORD" : option->value;
+}
+
+char *help_option_text(char text[HELP_TEXT_SIZE], const struct option_spec *option,
+		       enum option_scope scope)
+{
+	bool choice = option_is_choice(option);
+	const char *fallback = option_fallback(option, scope);
+
+	snprintf(text, HELP_TEXT_SIZE, "%s%s%s%s%s%s%s", option->help, choice ? ": " : "",
+		 choice ? option->value : "", option_is_repeatable(option) ? "; repeatable" : "",
+		 fallback ? " (default: " : "", fallback ? fallback : "", fallback ? ")" : "");
+	return text;
+}
+
 static void print_option(FILE *out, const struct option_spec *option, enum option_scope scope)
 {
-	bool choice = option->type == OPTION_CHOICE || option->type == OPTION_CHANGE;
-	const char *fallback = option_fallback(option, scope);
-	char text[512];
+	char text[HELP_TEXT_SIZE];
 	int column = fprintf(out, "  --%s", option->name);
 
 	if (option->value)
-		column += fprintf(out, " %s", choice ? "WORD" : option->value);
-	snprintf(text, sizeof text, "%s%s%s%s%s%s%s", option->help, choice ? ": " : "",
-		 choice ? option->value : "", option_is_repeatable(option) ? "; repeatable" : "",
-		 fallback ? " (default: " : "", fallback ? fallback : "", fallback ? ")" : "");
-	print_wrapped(out, column, text);
+		column += fprintf(out, " %s", help_option_value(option));
+	print_wrapped(out, column, help_option_text(text, option, scope));
 }
 
 void help_command(FILE *out, const struct command *command)
@@ -54,26 +75,19 @@ void help_command(FILE *out, const struct command *command)
 		if (option->scopes & command->scope)
 			print_option(out, option, command->scope);
 	print_wrapped(out, fprintf(out, "  --help, --version"), "print this, or the version");
-	fprintf(out,
-		"\nAn option is also a variable (--log-level is NSSUP_LOG_LEVEL) and a key in the\n"
-		"--config file. Option beats variable beats file.\n\n"
-		"Example:\n  %s\n",
-		command->example);
+	fprintf(out, "\n" HELP_SOURCES "\nExample:\n  %s\n", command->example);
 }
 
 void help_overview(FILE *out)
 {
-	fputs("nssup runs a CSI node plugin with less privilege, and brings its mounts back\n"
-	      "after a crash.\n\n"
-	      "Usage: nssup COMMAND [options] [ARG...]\n\n"
-	      "Commands:\n",
-	      out);
+	fputs("nssup " HELP_PURPOSE ".\n\nUsage: nssup " HELP_USAGE "\n\nCommands:\n", out);
 	for (const struct command *command = commands; command->name; command++)
 		fprintf(out, "  %-12s%s\n", command->name, command->summary);
 	fputs("\n'nssup COMMAND --help' lists a command's options; 'nssup --version' prints the\n"
-	      "version. Exit status: 0 done or healthy, 1 failed or in need of attention,\n"
-	      "2 wrong usage or configuration.\n",
+	      "version.\n\nExit status:\n",
 	      out);
+	for (const struct exit_status *row = exit_statuses; row->status; row++)
+		fprintf(out, "  %-12s%s\n", row->status, row->meaning);
 	if (commands[0].name)
 		fprintf(out, "\nExample:\n  %s\n", commands[0].example);
 }

@@ -30,6 +30,11 @@ static const struct package_target {
 	/* clang-format on */
 };
 
+const char *command_package_verb(size_t index)
+{
+	return index < ARRAY_SIZE(targets) ? targets[index].name : NULL;
+}
+
 static const struct package_target *find_target(const char *name, struct err *e)
 {
 	char known[128] = "";

@@ -115,13 +115,23 @@ static int learn(const struct settings *settings, const char *path, char **plugi
 	return result;
 }
 
+static const struct {
+	const char *name;
+	profile_verb *run; /* NULL if it does not work on one profile */
+} verbs[] = { { "list", NULL },
+	      { "show", show },
+	      { "check", check },
+	      { "export", export },
+	      { "learn", NULL } };
+
+const char *command_policy_verb(size_t index)
+{
+	return index < ARRAY_SIZE(verbs) ? verbs[index].name : NULL;
+}
+
 int command_policy(const struct settings *settings, const struct arguments *arguments,
 		   struct err *e)
 {
-	static const struct {
-		const char *name;
-		profile_verb *run;
-	} verbs[] = { { "show", show }, { "check", check }, { "export", export } };
 	const char *verb = arguments->operands[0], *operand = arguments->operands[1];
 
 	if (strcmp(verb, "learn") == 0)

@@ -19,7 +19,9 @@ static void warn_of_shared_socket(char *const *plugin, const char *listen)
 
 int command_run(const struct settings *settings, const struct arguments *arguments, struct err *e)
 {
-	struct supervisor_options options = { .plugin = arguments->plugin, .serve = true };
+	struct supervisor_options options = { .plugin = arguments->plugin,
+					      .serve = true,
+					      .is_service = true };
 
 	if (!arguments->plugin && !(settings->pid && settings->plugin_socket))
 		return err_set(e, ERR_INVALID, 0,

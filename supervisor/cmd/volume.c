@@ -7,6 +7,15 @@
 #include "supervisor/control/control.h"
 #include "supervisor/report/show.h"
 
+static const char *const verbs[] = {
+	"create", "attach", "publish", "unpublish", "detach", "delete"
+};
+
+const char *command_volume_verb(size_t index)
+{
+	return index < ARRAY_SIZE(verbs) ? verbs[index] : NULL;
+}
+
 static int add_pairs(json_t *object, const struct pair_list *pairs, struct err *e)
 {
 	for (size_t i = 0; i < pairs->count; i++)
@@ -56,8 +65,6 @@ static int add_target(json_t *request, const struct settings *settings, struct e
 static int fill_request(json_t *request, const struct settings *settings, char **operands,
 			struct err *e)
 {
-	static const char *const verbs[] = { "create",    "attach", "publish",
-					     "unpublish", "detach", "delete" };
 	json_t *context = json_object_get(request, "context");
 	size_t verb = 0;
 

@@ -240,6 +240,11 @@ const char *option_fallback(const struct option_spec *option, enum option_scope 
 	return option->fallback;
 }
 
+bool option_is_choice(const struct option_spec *option)
+{
+	return option->type == OPTION_CHOICE || option->type == OPTION_CHANGE;
+}
+
 bool option_is_repeatable(const struct option_spec *option)
 {
 	return option->type == OPTION_DIRS || option->type == OPTION_TEXTS ||

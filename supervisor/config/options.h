@@ -1,7 +1,8 @@
 /* options.h: the one table of options.
  *
  * To add one: a field in struct settings, a row in options.c, and a row in docs/configuration.md.
- * The command line, its variable, its key in the file and --help all follow from the row. */
+ * The command line, its variable, its key in the file, --help, the man pages and the shells'
+ * completion all follow from the row. */
 #pragma once
 
 #include "supervisor/config/settings.h"
@@ -60,5 +61,8 @@ char *option_label(char label[OPTION_LABEL_SIZE], const struct option_spec *opti
 
 /* The default for one command, or NULL. */
 const char *option_fallback(const struct option_spec *option, enum option_scope scope);
+
+/* Whether its `value` lists the words that it takes. */
+bool option_is_choice(const struct option_spec *option);
 
 bool option_is_repeatable(const struct option_spec *option);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "nsutil/log.h"
+#include "nsutil/notify.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
 #include "supervisor/broker/deeds.h"
@@ -301,6 +302,7 @@ struct supervisor *supervisor_open(const struct settings *settings,
 	}
 	s->settings = settings;
 	s->connect_later = options->connect_later;
+	s->is_service = options->is_service;
 	if (open_parts(s, options, e) < 0) {
 		supervisor_close(s);
 		return NULL;
@@ -318,6 +320,8 @@ int supervisor_run(struct supervisor *s)
 	}
 	if (s->link && !s->process && !s->connect_later)
 		link_connect(s->link);
+	if (s->is_service && notify_ready(&e) < 0)
+		log_warn("%s", e.msg);
 	if (event_base_dispatch(s->base) < 0) {
 		log_error("the event loop failed: %s", strerror(errno));
 		return 1;

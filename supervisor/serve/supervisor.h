@@ -31,6 +31,7 @@ struct supervisor_options {
 	bool only_look;          /* take no lock, change nothing and use no plugin */
 	struct mntns *container; /* a handle to take over, in place of --pid's; may be NULL */
 	bool connect_later;      /* the caller will call link_connect() */
+	bool is_service;         /* tell a service manager when the start has succeeded */
 	struct lessons *lessons; /* to learn a profile in; may be NULL */
 };
 
@@ -60,7 +61,7 @@ struct supervisor {
 	struct endpoint endpoint;
 	struct event *container_ended;
 	char container_socket[PATH_MAX];
-	bool on_terminal, connect_later;
+	bool on_terminal, connect_later, is_service;
 };
 
 /* Does everything short of starting the plugin. Borrows `settings` and the command. While another

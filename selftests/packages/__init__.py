@@ -1,0 +1,1 @@
+"""Checks of the packages that need more tools or time than CI has: scripts/check-packages."""
