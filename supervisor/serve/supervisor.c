@@ -284,7 +284,7 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
 		return -1;
 	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
-	if (plugin_socket && !options->only_look && !s->node->brokered)
+	if ((options->plugin || options->serve) && !s->node->brokered)
 		deeds_renounce(&s->node->ledger);
 	if (!options->only_look && open_link(s, plugin_socket, e) < 0)
 		return -1;
