@@ -5,7 +5,8 @@ has a worker. The filter's peer is Docker's default profile, in a real container
 both filters for getppid; `strict` has to read the request of an ioctl.
 
 The contenders take short turns, in a shuffled order, and a ratio is the median over those rounds. A
-second container, compared with the first, shows how much of a difference is noise.
+second container, compared with the first, shows how much of a difference is noise. A brokered
+mount waits six times for a processor, so on a busy machine only its fastest rounds show its cost.
 """
 
 import contextlib
@@ -76,6 +77,9 @@ def mounting(rig):
                              for name, plugin in plugins.items()}, MOUNT_ROUNDS)
         report(f"mount(8), {kind}", rounds, "ms")
         compare(f"mount(8), {kind}", rounds, "brokered", "direct", at_most=1.2)
+        bench.ratio(f"mount(8), {kind}: the same, in the fastest tenth",
+                    *(statistics.quantiles((row[name] for row in rounds), n=10)[0]
+                      for name in ("brokered", "direct")))
 
 
 def time_calls(program):
