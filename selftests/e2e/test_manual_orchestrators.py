@@ -41,6 +41,7 @@ def reader_on(node, **env):
 
 @needs_docker
 def test_swarm(rig):
+    rig.adapt_test_profile(directories=["/data/published/.driver"])
     node = Docker(rig)
     registry = {"example.com": node.start_registry()}
     import_driver(node, "driver", "/data/published/.driver", "my/driver:1.0",
@@ -74,6 +75,7 @@ def test_swarm(rig):
 @needs_docker
 @needs_nomad
 def test_the_bundles_image_and_nomad(rig):
+    rig.adapt_test_profile(stock=True)
     nomad = Nomad(rig)
     node = Docker(rig)
     registry = {"registry.example.com": node.start_registry()}

@@ -101,6 +101,7 @@ def run_plugin(nomad, job):
 @pytest.mark.native
 @pytest.mark.timeout(900)
 def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
+    rig.adapt_test_profile(stock=True)
     nomad = Nomad(rig)
     node = docker_with_images(rig)
     state_dir = nomad.add_client(node) / "csi/monolith/test.csi/nssup"

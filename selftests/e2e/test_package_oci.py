@@ -16,6 +16,7 @@ def package(bundle, *options, **more):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.needs("enter", "clone")
 def test_the_bundle_runs_confined_and_supervised(rig, runtime):
+    rig.use_default_profile()  # it checks what that grants; test_broker_hook.py has the broker
     container = Plain(rig, runtime=runtime)
     container.write(*container.plugin_command())
     package(container.bundle, *container.share, *ROOTS, *container.supervision)

@@ -54,8 +54,7 @@ class Rig:
         self.server = None  # the latest start() or start_plugin()
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             os.environ[name] = f"{os.environ.get(name, '')}:log_path={self.logs}/sanitizer"
-        if "NSSUP_TEST_PROFILE" in os.environ:
-            os.environ["NSSUP_PROFILE"] = str(self.profile(os.environ["NSSUP_TEST_PROFILE"]))
+        self.adapt_test_profile()
 
     def __enter__(self):
         return self
@@ -96,6 +95,12 @@ class Rig:
         path = self.dir / f"profile-{uuid.uuid4().hex[:8]}.yaml"
         path.write_text(json.dumps({"version": 1, "extends": extends, "broker": lists}))
         return path
+
+    def adapt_test_profile(self, stock=False, **grants):
+        """Adds grants to NSSUP_TEST_PROFILE, if that is set. With `stock` it gets none at all, for
+        a container that cannot see the rig's files."""
+        if name := os.environ.get("NSSUP_TEST_PROFILE"):
+            os.environ["NSSUP_PROFILE"] = name if stock else str(self.profile(name, **grants))
 
     def use_default_profile(self):
         """For a test to which NSSUP_TEST_PROFILE must not apply."""
