@@ -43,11 +43,12 @@ def test_same_results_behind_nssup_as_direct(rig, options):
     assert rig.mounts() == []
 
 
-def test_same_results_under_strict_as_unconfined(rig):
+@pytest.mark.parametrize("options", [[], ["--enable-attach"]], ids=["plain", "attach"])
+def test_same_results_under_strict_as_unconfined(rig, options):
     found = {}
     for name, profile in (("unconfined", "unconfined"),
                           ("strict", rig.profile(directories=[rig.dir / "strict"]))):
-        rig.start("--profile", profile, command=host_path(rig, name, "{endpoint}", []))
+        rig.start("--profile", profile, command=host_path(rig, name, "{endpoint}", options))
         found[name] = results(rig, name)
         assert "refused the plugin" not in rig.server.log
         rig.server.stop()
