@@ -180,15 +180,22 @@ def test_a_stop_reaches_and_awaits_the_plugin_behind_a_wrapper(rig):
 
 @pytest.mark.parametrize("ending", ['exec "$@"', '"$@"; exit $?'], ids=["plain", "wrapper"])
 def test_a_stop_does_not_make_a_foreground_fuse_daemon_unmount(rig, ending):
-    for name in "source", "fuse":
-        (rig.dir / name).mkdir()
+    (rig.dir / "source").mkdir()
     (rig.dir / "source" / "canary").write_text("alive")
+    os.mkfifo(rig.dir / "where")
     server = rig.start("--stop-timeout", "10m", cwd=rig.dir, command=[
-        "sh", "-c", "bindfs -f source fuse & " + ending, "wrapper", *rig.plugin.command()])
-    wait_for(lambda: mounts.at(rig.dir / "fuse"), "the FUSE mount")
+        "sh", "-c", '{ read -r point <where; exec bindfs -f source "$point"; } & ' + ending,
+        "wrapper", *rig.plugin.command()])
+    # In a staging path, where a broker would allow it too.
+    volume = rig.csi.create()
+    rig.csi.stage(volume)
+    point = volume.staging / "fuse"
+    point.mkdir()
+    (rig.dir / "where").write_text(f"{point}\n")
+    wait_for(lambda: mounts.at(point), "the FUSE mount")
     server.stop()
     assert not process.is_alive(rig.plugin.pid)
-    assert (rig.dir / "fuse" / "canary").read_text() == "alive"
+    assert (point / "canary").read_text() == "alive"
 
 
 def test_the_plugin_starts_clean_and_confined(rig):
