@@ -32,6 +32,21 @@ def test_help_and_version_work_everywhere():
         assert re.fullmatch(r"nssup \d+\.\d+\.\d+\n", nssup(*words, "--version").stdout)
 
 
+def test_each_command_takes_the_options_that_the_manual_gives_it():
+    page = (build.TOP / "docs/configuration.md").read_text().split("## Values")[0]
+    documented = {command: set() for command in commands()}
+    for option, cell in re.findall(r"^\| `--([a-z-]+)[^|]*\| ([^|]+) \|", page, re.M):
+        cell = cell.replace("node", "`run`, `recover`, `volume`")
+        for command in documented if cell == "all" else re.findall(r"`([a-z]+)", cell):
+            documented[command].add(option)
+    documented["package"] |= documented["run"] | documented["hook"]
+    documented["hook"] |= documented["run"] | documented["prepare"]
+    documented["policy"] |= documented["run"]
+    assert documented == {
+        command: set(re.findall(r"^  --([a-z-]+)[ \n]", nssup(command, "--help").stdout, re.M))
+        for command in documented}
+
+
 def test_examples_get_past_the_parser():
     for command in commands():
         example = shlex.split(nssup(command, "--help").stdout.split("Example:\n")[1])

@@ -20,7 +20,7 @@
 enum option_scope {
 	FOR_RUN = 1 << 0,
 	FOR_STATUS = 1 << 1,
-	FOR_POLICY = 1 << 12,
+	FOR_POLICY = 1 << 11,
 	FOR_RECOVER = 1 << 2,
 	FOR_VOLUME = 1 << 3,
 	FOR_OWN = 1 << 4,
