@@ -72,6 +72,8 @@ def test_a_healthy_node_and_its_troubles(rig):
     private = str(rig.state_dir / "plugin/csi.sock")
     with rig.plugin.quirk("not_ready"):
         assert doctor(rig).summary == {("plugin-not-ready", private)}
+    with rig.plugin.fail("Probe", "UNIMPLEMENTED", times=None):
+        assert doctor(rig, "--listen", rig.socket).summary == set()
     with rig.plugin.gate("Probe", times=None):
         assert ("plugin-silent", private) in doctor(rig, "--worker-timeout", "300ms").summary
 

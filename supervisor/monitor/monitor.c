@@ -78,13 +78,11 @@ static void on_probed(struct grpc_reply *reply, void *arg)
 	struct err e;
 
 	monitor->probe = NULL;
-	if (reply->code == GRPC_OK)
-		answer_probes(monitor, facts_probe_is_ready(wire_buffer_span(&reply->message))
-					       ? NULL
-					       : "the plugin says that it is not ready");
-	else if (reply->code == GRPC_UNIMPLEMENTED)
+	if (facts_probe_is_ready(reply)) {
 		answer_probes(monitor, NULL);
-	else {
+	} else if (reply->code == GRPC_OK) {
+		answer_probes(monitor, "the plugin says that it is not ready");
+	} else {
 		/* The plugin's own words are for the log, which has fewer readers. */
 		err_fill(&e, ERR_PLUGIN_DOWN, 0, "the plugin's Probe has ended with %s",
 			 grpc_code_name(reply->code));

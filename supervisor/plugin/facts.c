@@ -89,8 +89,13 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 	return 0;
 }
 
-bool facts_probe_is_ready(struct wire_span answer)
+bool facts_probe_is_ready(const struct grpc_reply *reply)
 {
+	struct wire_span answer = wire_buffer_span(&reply->message);
+
+	if (reply->code != GRPC_OK)
+		return reply->code == GRPC_UNIMPLEMENTED;
+
 	Csi__V1__ProbeResponse *probe =
 		csi__v1__probe_response__unpack(NULL, answer.size, answer.data);
 	bool ready = probe && (!probe->ready || probe->ready->value);

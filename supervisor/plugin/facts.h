@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "proto/grpc/reply.h"
 #include "proto/wire.h"
 
 /* In the order in which they are asked. */
@@ -38,5 +39,5 @@ const char *facts_method(const struct plugin_facts *facts, enum plugin_question 
 int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 		const struct wire_span *answer);
 
-/* Whether an answer to Probe means ready. Saying nothing does. */
-bool facts_probe_is_ready(struct wire_span answer);
+/* Whether the end of a Probe means ready. Saying nothing does, and so does lacking the method. */
+bool facts_probe_is_ready(const struct grpc_reply *reply);

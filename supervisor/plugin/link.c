@@ -220,12 +220,12 @@ static void on_answer(struct grpc_reply *reply, void *arg)
 
 static bool probe_succeeded(struct plugin_link *link, const struct grpc_reply *reply)
 {
-	if (reply->code == GRPC_OK) {
+	if (reply->code == GRPC_OK)
 		set_obstacle(link, "it answers Probe with 'not ready'");
-		return facts_probe_is_ready(wire_buffer_span(&reply->message));
-	}
-	set_obstacle(link, "Probe ends with %s: %s", grpc_code_name(reply->code), reply->text);
-	return reply->code == GRPC_UNIMPLEMENTED;
+	else
+		set_obstacle(link, "Probe ends with %s: %s", grpc_code_name(reply->code),
+			     reply->text);
+	return facts_probe_is_ready(reply);
 }
 
 static void on_probed(struct grpc_reply *reply, void *arg)
