@@ -49,6 +49,10 @@ def test_the_package_holds_the_driver_the_bundle_and_every_setting(package, tmp_
     assert variables["NSSUP_STATE_DIR"].startswith(written["propagatedMount"] + "/")
 
 
+def test_a_file_of_secrets_is_said_to_stay_behind(package):
+    assert "'keys.yaml' is not packaged" in package("nfs", "--secrets", "keys.yaml").stderr
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_gives_a_package(package, tmp_path, recipe):
     package(recipe.upper())
@@ -103,6 +107,8 @@ tmpfs: [/tmp]
     ("nfs --output root/out", "", "must lie outside --rootfs"),
     ("nfs --output root", "", "'root' is not empty"),
     ("nfs --profile absent", "", "absent"),
+    ("nfs --parameter a=b", "", "'nssup package swarm' does not take --parameter"),
+    ("nfs --http-endpoint node:80", "", "--http-endpoint: 'node:80' is not a port"),
     ("nfs --profile f.yaml", "version: 1\nextends: ./base.yaml", "only a built-in one"),
     ("f.yaml", "comand: []", "f.yaml:1: unknown key 'comand'"),
     ("f.yaml", "command: driver -v", "f.yaml:1: 'command' must be a list"),

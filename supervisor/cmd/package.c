@@ -4,7 +4,9 @@
 
 #include "supervisor/bundle/bundle.h"
 #include "supervisor/cmd/command.h"
+#include "supervisor/config/options.h"
 #include "supervisor/config/spelling.h"
+#include "supervisor/package/given.h"
 #include "supervisor/package/package.h"
 
 static int package_bundle(const struct settings *settings, const struct arguments *arguments,
@@ -18,14 +20,15 @@ static int package_bundle(const struct settings *settings, const struct argument
 static const struct package_target {
 	const char *name;
 	command_fn *write;
-	int max_operands; /* after the target's name */
+	int max_operands;  /* after the target's name */
+	const char *takes; /* of the options of `package`; NULL if deployment.h checks them */
 } targets[] = {
 	/* clang-format off */
-	{ "swarm", package_swarm, 1 },
-	{ "kubernetes", package_kubernetes, 0 },
-	{ "nomad", package_nomad, 0 },
-	{ "bundle", package_bundle, 0 },
-	{ "oci", package_oci, 1 },
+	{ "swarm", package_swarm, 1, "output name image rootfs" },
+	{ "kubernetes", package_kubernetes, 0, NULL },
+	{ "nomad", package_nomad, 0, NULL },
+	{ "bundle", package_bundle, 0, "output" },
+	{ "oci", package_oci, 1, "" },
 	{ .name = NULL },
 	/* clang-format on */
 };
@@ -50,6 +53,19 @@ static const struct package_target *find_target(const char *name, struct err *e)
 	return NULL;
 }
 
+/* A file or an environment may serve other targets too, so only the command line counts. */
+static int check_options(const struct package_target *target, const struct settings *settings,
+			 struct err *e)
+{
+	for (const struct option_spec *option = options; target->takes && option->name; option++)
+		if (!(option->scopes & (FOR_RUN | FOR_HOOK)) &&
+		    settings_source(settings, option->name) == SOURCE_OPTION &&
+		    !given_is_among(option->name, target->takes))
+			return err_set(e, ERR_INVALID, 0, "'nssup package %s' does not take --%s",
+				       target->name, option->name);
+	return 0;
+}
+
 int command_package(const struct settings *settings, const struct arguments *arguments,
 		    struct err *e)
 {
@@ -72,5 +88,5 @@ int command_package(const struct settings *settings, const struct arguments *arg
 	    (settings->shares.count || settings->allowed_host_dirs.count))
 		return err_set(e, ERR_INVALID, 0,
 			       "--share and --allow-host-dir are only for 'nssup package oci'");
-	return target->write(settings, &rest, e);
+	return check_options(target, settings, e) < 0 ? -1 : target->write(settings, &rest, e);
 }

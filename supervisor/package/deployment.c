@@ -6,7 +6,6 @@
 #include "nsutil/log.h"
 #include "policy/profile.h"
 #include "supervisor/config/options.h"
-#include "supervisor/monitor/address.h"
 #include "supervisor/package/given.h"
 
 #define ALWAYS_FIXED                                                                               \
@@ -16,30 +15,20 @@ enum {
 	GRACE_MARGIN_S = 5
 };
 
-static bool is_among(const char *name, const char *names)
-{
-	for (size_t length; *names; names += length + (names[length] == ' ')) {
-		length = strcspn(names, " ");
-		if (strncmp(names, name, length) == 0 && !name[length])
-			return true;
-	}
-	return false;
-}
-
 static int check_option(const struct deployment_terms *terms, const struct settings *settings,
 			const struct option_spec *option, json_t *given, struct err *e)
 {
 	const char *name = option->name;
 	enum setting_source source = settings->sources[option - options];
 
-	if (is_among(name, terms->needs))
+	if (given_is_among(name, terms->needs))
 		return source != SOURCE_DEFAULT
 			       ? 0
 			       : err_set(e, ERR_INVALID, 0, "'nssup %s' needs --%s %s: %s",
 					 terms->target, name, option->value, option->help);
-	if (is_among(name, ALWAYS_FIXED) || is_among(name, terms->fixes))
+	if (given_is_among(name, ALWAYS_FIXED) || given_is_among(name, terms->fixes))
 		json_object_del(given, name);
-	else if ((option->scopes & FOR_RUN) || is_among(name, terms->takes))
+	else if ((option->scopes & FOR_RUN) || given_is_among(name, terms->takes))
 		return 0;
 	/* A file or an environment may serve other commands too. */
 	if (source == SOURCE_OPTION)
@@ -48,17 +37,8 @@ static int check_option(const struct deployment_terms *terms, const struct setti
 	return 0;
 }
 
-/* What would otherwise be found only when the container starts. */
-static int check_values(const struct settings *settings, struct err *e)
+static int check_profile(const struct settings *settings, struct err *e)
 {
-	struct http_address address;
-
-	if (settings->http_endpoint && http_address_parse(settings->http_endpoint, &address, e) < 0)
-		return -1;
-	if (settings->secrets)
-		log_warn(
-			"--secrets '%s' is not packaged: put that file into the plugin's container",
-			settings->secrets);
 	if (profile_name_is_file(settings->profile)) {
 		log_warn(
 			"--profile '%s' is not packaged: put that file into the plugin's container",
@@ -91,7 +71,9 @@ json_t *deployment_options(const struct deployment_terms *terms, const struct se
 		err_fill(e, ERR_INVALID, 0, "no plugin to start; give its command after '--'");
 		return NULL;
 	}
-	return check_values(settings, e) < 0 ? NULL : json_incref(given);
+	if (given_check(settings, e) < 0 || check_profile(settings, e) < 0)
+		return NULL;
+	return json_incref(given);
 }
 
 void deployment_add_variables(struct document *document, const char *template, json_t *given)

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "nsutil/log.h"
 #include "supervisor/config/options.h"
+#include "supervisor/monitor/address.h"
 
 static json_t *choice_text(const struct option_spec *option, int number)
 {
@@ -65,4 +67,27 @@ int given_options(json_t *object, const struct settings *settings, struct err *e
 		    json_object_set_new(object, option->name, value_text(settings, option)) < 0)
 			return err_set(e, ERR_INVALID, 0, "--%s is not UTF-8 text", option->name);
 	return 0;
+}
+
+int given_check(const struct settings *settings, struct err *e)
+{
+	struct http_address address;
+
+	if (settings->http_endpoint && http_address_parse(settings->http_endpoint, &address, e) < 0)
+		return -1;
+	if (settings->secrets)
+		log_warn(
+			"--secrets '%s' is not packaged: put that file into the plugin's container",
+			settings->secrets);
+	return 0;
+}
+
+bool given_is_among(const char *name, const char *names)
+{
+	for (size_t length; *names; names += length + (names[length] == ' ')) {
+		length = strcspn(names, " ");
+		if (strncmp(names, name, length) == 0 && !name[length])
+			return true;
+	}
+	return false;
 }

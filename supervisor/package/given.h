@@ -8,3 +8,9 @@
 /* Sets each in `object` as a --config file would have it: the option's name, and its value as text
  * or a list of texts. --config itself is left out, since its keys are among them. */
 int given_options(json_t *object, const struct settings *settings, struct err *e);
+
+/* Finds what would otherwise show only when the plugin's container starts. */
+int given_check(const struct settings *settings, struct err *e);
+
+/* Whether an option's name is one of `names`, which have spaces between. */
+bool given_is_among(const char *name, const char *names);

@@ -32,7 +32,7 @@ static int plan_options(struct plan *plan, const struct settings *settings, stru
 	const char *name;
 	void *next;
 
-	if (given_options(options, settings, e) < 0)
+	if (given_check(settings, e) < 0 || given_options(options, settings, e) < 0)
 		return -1;
 	json_object_foreach_safe(options, next, name, value)
 	{
