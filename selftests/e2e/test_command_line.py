@@ -65,6 +65,7 @@ def test_examples_get_past_the_parser():
     ("own /absent --listen x", "'nssup own' does not take --listen"),
     ("own /absent --owner 1", "No such file or directory; check the path"),
     ("package oci /absent --size 1G", "'nssup package oci' does not take --size"),
+    ("volume create v --mount-flag password=\udcff", "error: --mount-flag: value 1 is not UTF-8"),
     ("run", "no plugin to start"),
     ("run plugin --flag", "the plugin's command line goes after '--'"),
     ("run --restart maybe -- x --help", "--restart: 'maybe' is not one of always|on-failure|never"),

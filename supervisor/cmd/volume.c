@@ -87,7 +87,9 @@ static int fill_request(json_t *request, const struct settings *settings, char *
 	for (size_t i = 0; i < settings->mount_flags.count; i++)
 		if (ask_add_text(json_object_get(request, "mount_flags"), NULL,
 				 settings->mount_flags.items[i], e) < 0)
-			return -1;
+			/* It may hold a password, so it is not quoted. */
+			return err_set(e, ERR_INVALID, 0,
+				       "--mount-flag: value %zu is not UTF-8 text", i + 1);
 	if (ask_add_text(request, "verb", operands[0], e) < 0 ||
 	    ask_add_text(request, "name", operands[1], e) < 0 ||
 	    ask_add_text(request, "volume_id", settings->volume_id, e) < 0 ||
