@@ -25,13 +25,13 @@ static const struct call {
 	{ KERNEL_SECCOMP, false, SYS_seccomp, "seccomp", "3.17" },
 };
 
-static bool may_mount(void)
+bool kernel_grants(int capability)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
 	return syscall(SYS_capget, &header, held) == 0 &&
-	       (held[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+	       (held[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
 }
 
 bool kernel_lacks(unsigned calls, struct kernel_lack *lack)
@@ -41,7 +41,8 @@ bool kernel_lacks(unsigned calls, struct kernel_lack *lack)
 		if (!(calls & call->bit) || syscall(call->number, -1L, -1L, -1L, -1L, -1L) >= 0)
 			continue;
 		*lack = (struct kernel_lack){ call->name, call->since, errno == EPERM };
-		if (errno == ENOSYS || (lack->refused && (!call->privileged || may_mount())))
+		if (errno == ENOSYS ||
+		    (lack->refused && (!call->privileged || kernel_grants(CAP_SYS_ADMIN))))
 			return true;
 	}
 	return false;

@@ -37,3 +37,6 @@ bool kernel_lacks(unsigned calls, struct kernel_lack *lack);
 
 /* Fails with "it needs the system call ...", to which the caller adds what "it" is. */
 int kernel_require(unsigned calls, struct err *e);
+
+/* Whether this thread has that CAP_* in its effective set. */
+bool kernel_grants(int capability);

@@ -1,6 +1,5 @@
 #include "policy/capabilities.h"
 
-#include <ctype.h>
 #include <linux/securebits.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "nsutil/log.h"
+#include "policy/names.h"
 
 #define BIT(number) (UINT64_C(1) << (number))
 
@@ -55,20 +55,16 @@ int capabilities_held(uint64_t *permitted, struct err *e)
 
 static void log_missing(uint64_t missing)
 {
-	char names[1024] = "";
+	char names[1024] = "", name[NAMES_CAPABILITY_SIZE];
 	size_t used = 0;
 
 	for (int number = 0; number < MASK_BITS && used < sizeof(names); number++) {
 		if (!(missing & BIT(number)))
 			continue;
 
-		char *name = cap_to_name(number);
 		used += snprintf(names + used, sizeof(names) - used, "%s%s", used ? ", " : "",
-				 name ?: "?");
-		cap_free(name);
+				 names_capability_name(number, name));
 	}
-	for (char *c = names; *c; c++)
-		*c = toupper((unsigned char)*c);
 	/* Docker gives no plugin this one, and it serves only to grow a mounted ext4. */
 	log_line(missing == BIT(CAP_SYS_RESOURCE) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
 		 "the plugin runs without %s, which its profile grants but nssup itself lacks",

@@ -5,25 +5,18 @@
 #include <sys/capability.h>
 
 #include "policy/ioctls.h"
+#include "policy/names.h"
 
 json_t *export_capabilities(uint64_t mask)
 {
 	json_auto_t *names = json_array();
 
 	for (cap_value_t number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
-		if (!(mask >> number & 1))
-			continue;
+		char name[NAMES_CAPABILITY_SIZE];
 
-		char *name = cap_to_name(number);
-		if (!name)
-			return NULL;
-		for (char *c = name; *c; c++)
-			*c = (char)toupper((unsigned char)*c);
-		/* One that has no name yet comes back as its number. */
-		bool failed = !isdigit((unsigned char)*name) &&
-			      json_array_append_new(names, json_string(name)) < 0;
-		cap_free(name);
-		if (failed)
+		if ((mask >> number & 1) &&
+		    !isdigit((unsigned char)*names_capability_name(number, name)) &&
+		    json_array_append_new(names, json_string(name)) < 0)
 			return NULL;
 	}
 	return json_incref(names);

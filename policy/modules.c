@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/kernel.h"
 #include "nsutil/log.h"
 
 enum {
@@ -52,17 +53,6 @@ static bool is_present(const char *name)
 	return file_holds(path, wanted);
 }
 
-static bool may_load(void)
-{
-	cap_t held = cap_get_proc();
-	cap_flag_value_t value = CAP_CLEAR;
-
-	if (held)
-		cap_get_flag(held, CAP_SYS_MODULE, CAP_EFFECTIVE, &value);
-	cap_free(held);
-	return value == CAP_SET;
-}
-
 /* Asked about a network interface that does not exist, the kernel loads the module of that name
  * (dev_load() in net/core/dev_ioctl.c). It never says how that went. */
 static int ask_kernel(const char *name, struct err *e)
@@ -72,7 +62,7 @@ static int ask_kernel(const char *name, struct err *e)
 	if (snprintf(request.ifr_name, IFNAMSIZ, "%s", name) >= IFNAMSIZ)
 		return err_set(e, ERR_STATE, 0, "nssup can load only names of up to %d characters",
 			       IFNAMSIZ - 1);
-	if (!may_load())
+	if (!kernel_grants(CAP_SYS_MODULE))
 		return err_set(e, ERR_STATE, 0, "nssup lacks CAP_SYS_MODULE");
 
 	pid_t child = fork();

@@ -84,7 +84,7 @@ bool names_syscall_name(int number, char *name, size_t size)
 
 int names_capability_number(const char *name)
 {
-	char full[40];
+	char full[NAMES_CAPABILITY_SIZE];
 	cap_value_t number;
 
 	if (strncasecmp(name, "cap_", 4) == 0)
@@ -95,6 +95,17 @@ int names_capability_number(const char *name)
 			return -1;
 	snprintf(full, sizeof(full), "cap_%s", name);
 	return cap_from_name(full, &number) == 0 ? number : -1;
+}
+
+char *names_capability_name(int number, char name[NAMES_CAPABILITY_SIZE])
+{
+	char *lower = cap_to_name(number);
+
+	snprintf(name, NAMES_CAPABILITY_SIZE, "%s", lower ?: "?");
+	cap_free(lower);
+	for (char *c = name; *c; c++)
+		*c = (char)toupper((unsigned char)*c);
+	return name;
 }
 
 const char names_errno_choices[] = "EPERM, ENOSYS, EACCES, EINVAL or EOPNOTSUPP";

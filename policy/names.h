@@ -15,6 +15,13 @@ bool names_syscall_name(int number, char *name, size_t size);
 /* The number of "CAP_CHOWN" or "CHOWN", in either letter case, or -1. */
 int names_capability_number(const char *name);
 
+enum {
+	NAMES_CAPABILITY_SIZE = 40
+};
+
+/* Writes "CAP_CHOWN", or the number if it has no name yet. Returns `name`. */
+char *names_capability_name(int number, char name[NAMES_CAPABILITY_SIZE]);
+
 /* The value of "EPERM" or another error that a profile may answer with, in either case, or -1. */
 int names_errno_number(const char *name);
 /* Those errors' names, for a message. */

@@ -1,5 +1,4 @@
 /* The kernel, capabilities and /dev. */
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/capability.h>
@@ -9,6 +8,7 @@
 #include "policy/broker/call.h"
 #include "policy/capabilities.h"
 #include "policy/confine.h"
+#include "policy/names.h"
 #include "policy/profile.h"
 #include "supervisor/doctor/checks.h"
 
@@ -84,12 +84,9 @@ static bool holds(cap_t held, int number)
 
 static void note_missing(struct patient *patient, const char *who, int number, const char *use)
 {
-	char *lower = cap_to_name(number), name[64];
+	char name[NAMES_CAPABILITY_SIZE];
 
-	snprintf(name, sizeof name, "%s", lower ?: "?");
-	cap_free(lower);
-	for (char *c = name; *c; c++)
-		*c = toupper((unsigned char)*c);
+	names_capability_name(number, name);
 	finding_add(patient->findings, number == CAP_SYS_ADMIN ? SEVERITY_ERROR : SEVERITY_WARNING,
 		    "capability-missing", name, "%s lacks %s, which is needed to %s", who, name,
 		    use);

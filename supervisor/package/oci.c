@@ -8,6 +8,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "policy/export.h"
+#include "policy/names.h"
 #include "supervisor/broker/handover.h"
 #include "supervisor/bundle/bundle.h"
 #include "supervisor/config/options.h"
@@ -150,18 +151,17 @@ static int set_hooks(json_t *config, json_t *hook, bool poststop, struct err *e)
 /* runc refuses to start a container with a capability that it does not hold itself. */
 static uint64_t grantable(uint64_t mask)
 {
+	char name[NAMES_CAPABILITY_SIZE];
+
 	for (cap_value_t number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
 		int bound = cap_get_bound(number);
 
 		if (!(mask >> number & 1) || bound > 0)
 			continue;
 		mask &= ~(UINT64_C(1) << number);
-		if (bound == 0) {
-			char *name = cap_to_name(number);
-
-			log_warn("leaving out %s, which this machine cannot grant", name);
-			cap_free(name);
-		}
+		if (bound == 0)
+			log_warn("leaving out %s, which this machine cannot grant",
+				 names_capability_name(number, name));
 	}
 	return mask;
 }

@@ -1,11 +1,11 @@
 #include "supervisor/package/swarm_config.h"
-#include "policy/broker/call.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <sys/capability.h>
 
 #include "nsutil/log.h"
+#include "policy/broker/call.h"
+#include "policy/names.h"
 #include "supervisor/bundle/bundle.h"
 #include "supervisor/config/options.h"
 
@@ -77,23 +77,17 @@ static json_t *capabilities(const struct profile *profile)
 		       (profile->brokered ? broker_capabilities() : 0);
 	uint64_t wanted = own | profile_capability_mask(profile);
 	json_auto_t *list = json_array();
+	char name[NAMES_CAPABILITY_SIZE];
 
 	for (int number = 0; number <= CAP_CHECKPOINT_RESTORE; number++) {
 		if (!(wanted & BIT(number)))
 			continue;
 
-		char *name = cap_to_name(number);
-		for (char *c = name; c && *c; c++)
-			*c = toupper((unsigned char)*c);
-
-		int result = 0;
-		if (name && !(own & BIT(number)) && machine_withholds(number))
+		names_capability_name(number, name);
+		if (!(own & BIT(number)) && machine_withholds(number))
 			log_warn("leaving out %s, which Docker could not grant on this machine",
 				 name);
-		else
-			result = json_array_append_new(list, json_string(name));
-		cap_free(name);
-		if (result < 0)
+		else if (json_array_append_new(list, json_string(name)) < 0)
 			return NULL;
 	}
 	return json_incref(list);
