@@ -61,12 +61,26 @@ void yaml_tree_free(struct yaml_node *root)
 
 const struct yaml_node *yaml_member(const struct yaml_node *map, const char *key)
 {
-	if (map->kind != YAML_KIND_MAP)
+	if (!map || map->kind != YAML_KIND_MAP)
 		return NULL;
 	for (const struct yaml_node *member = map->first; member; member = member->next)
 		if (strcmp(member->key, key) == 0)
 			return member;
 	return NULL;
+}
+
+const char *yaml_text_of(const struct yaml_node *map, const char *key)
+{
+	const struct yaml_node *node = yaml_member(map, key);
+
+	return node && node->kind == YAML_KIND_TEXT ? node->text : "";
+}
+
+const struct yaml_node *yaml_items_of(const struct yaml_node *map, const char *key)
+{
+	const struct yaml_node *node = yaml_member(map, key);
+
+	return node && node->kind == YAML_KIND_LIST ? node->first : NULL;
 }
 
 int yaml_expect(const struct yaml_node *node, enum yaml_kind kind, struct err *e)

@@ -51,8 +51,16 @@ static inline void yaml_tree_free_indirect(struct yaml_node **root)
 /* Frees the tree when the variable leaves scope. */
 #define AUTO_YAML __attribute__((cleanup(yaml_tree_free_indirect)))
 
-/* The member of `map` with this key, or NULL. */
+/* The member of `map` with this key, or NULL. `map` may be NULL, or of any kind. */
 const struct yaml_node *yaml_member(const struct yaml_node *map, const char *key);
+
+/* That member's text, or "" if it is not text; its first item, or NULL if it is no list. */
+const char *yaml_text_of(const struct yaml_node *map, const char *key);
+const struct yaml_node *yaml_items_of(const struct yaml_node *map, const char *key);
+
+#define YAML_FOREACH(item, map, key)                                                               \
+	for (const struct yaml_node *(item) = yaml_items_of(map, key); (item);                     \
+	     (item) = (item)->next)
 
 /* Fails with "FILE:LINE: 'KEY' must be a list" or the like, unless the node is of this kind. */
 int yaml_expect(const struct yaml_node *node, enum yaml_kind kind, struct err *e);

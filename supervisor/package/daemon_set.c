@@ -9,32 +9,9 @@
 #define REMEDY "give the output of: kubectl get daemonset NAME --namespace NAMESPACE -o yaml"
 #define REGISTRATION_FLAG "kubelet-registration-path"
 
-#define FOR_EACH(item, map, key)                                                                   \
-	for (const struct yaml_node *(item) = first_of(map, key); (item); (item) = (item)->next)
-
-static const struct yaml_node *member(const struct yaml_node *map, const char *key)
-{
-	return map && map->kind == YAML_KIND_MAP ? yaml_member(map, key) : NULL;
-}
-
-static const struct yaml_node *first_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *list = member(map, key);
-
-	return list && list->kind == YAML_KIND_LIST ? list->first : NULL;
-}
-
-/* "" if there is none. */
-static const char *text_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *node = member(map, key);
-
-	return node && node->kind == YAML_KIND_TEXT ? node->text : "";
-}
-
 const char *daemon_set_name_of(const struct yaml_node *container)
 {
-	return text_of(container, "name");
+	return yaml_text_of(container, "name");
 }
 
 /* Drivers write whole values as $(NAME). */
@@ -42,14 +19,13 @@ static const char *expand(const struct yaml_node *container, const char *value)
 {
 	if (strncmp(value, "$(", 2) != 0)
 		return value;
-	FOR_EACH(variable, container, "env")
-	{
-		const char *name = text_of(variable, "name");
+	YAML_FOREACH(variable, container, "env") {
+		const char *name = yaml_text_of(variable, "name");
 		size_t length = strlen(name);
 
 		if (strncmp(value + 2, name, length) == 0 && strcmp(value + 2 + length, ")") == 0 &&
-		    *text_of(variable, "value"))
-			return text_of(variable, "value");
+		    *yaml_text_of(variable, "value"))
+			return yaml_text_of(variable, "value");
 	}
 	return value;
 }
@@ -60,8 +36,7 @@ static const char *flag_of(const struct yaml_node *container, const char *flag)
 	static const char *const lists[] = { "command", "args" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		FOR_EACH(word, container, lists[i])
-		{
+		YAML_FOREACH(word, container, lists[i]) {
 			const char *text = word->text ?: "";
 			const char *name = text + strspn(text, "-");
 
@@ -77,13 +52,12 @@ static const char *flag_of(const struct yaml_node *container, const char *flag)
 
 static bool shares(const struct yaml_node *container, const char *path)
 {
-	FOR_EACH(mount, container, "volumeMounts")
-	{
-		const char *point = text_of(mount, "mountPath");
+	YAML_FOREACH(mount, container, "volumeMounts") {
+		const char *point = yaml_text_of(mount, "mountPath");
 		char clean[PATH_MAX];
 		struct err e;
 
-		if (strcmp(text_of(mount, "mountPropagation"), "Bidirectional") == 0 &&
+		if (strcmp(yaml_text_of(mount, "mountPropagation"), "Bidirectional") == 0 &&
 		    path_clean(clean, point, strlen(point), &e) == 0 &&
 		    (!path || path_below(clean, path)))
 			return true;
@@ -101,13 +75,12 @@ static int find_containers(struct daemon_set *set, const struct yaml_node *pod, 
 {
 	unsigned candidates = 0;
 
-	FOR_EACH(container, pod, "initContainers")
-	if (strcmp(daemon_set_name_of(container), POD_INIT_CONTAINER) == 0)
-		return yaml_fail(e, container,
-				 "it has nssup already; give the driver's own DaemonSet");
-	FOR_EACH(container, pod, "containers")
-	{
-		const char *image = text_of(container, "image");
+	YAML_FOREACH(container, pod, "initContainers")
+		if (strcmp(daemon_set_name_of(container), POD_INIT_CONTAINER) == 0)
+			return yaml_fail(e, container,
+					 "it has nssup already; give the driver's own DaemonSet");
+	YAML_FOREACH(container, pod, "containers") {
+		const char *image = yaml_text_of(container, "image");
 
 		if (!*daemon_set_name_of(container))
 			return yaml_fail(e, container, "a container has no name; " REMEDY);
@@ -152,9 +125,8 @@ static int find_socket(struct daemon_set *set, struct err *e)
 
 static void find_kubelet_dir(struct daemon_set *set, const struct yaml_node *pod)
 {
-	FOR_EACH(volume, pod, "volumes")
-	{
-		const char *path = text_of(member(volume, "hostPath"), "path");
+	YAML_FOREACH(volume, pod, "volumes") {
+		const char *path = yaml_text_of(yaml_member(volume, "hostPath"), "path");
 		const char *registry = strstr(path, KUBELET_REGISTRY);
 
 		if (registry)
@@ -176,20 +148,21 @@ static void find_port(struct daemon_set *set)
 static int examine(struct daemon_set *set, const struct yaml_node *root, const char *container,
 		   struct err *e)
 {
-	const struct yaml_node *items = first_of(root, "items");
+	const struct yaml_node *items = yaml_items_of(root, "items");
 	const struct yaml_node *object = items && !items->next ? items : root;
-	const struct yaml_node *metadata = member(object, "metadata");
-	const struct yaml_node *pod = member(member(member(object, "spec"), "template"), "spec");
-	const char *namespace = text_of(metadata, "namespace");
+	const struct yaml_node *metadata = yaml_member(object, "metadata");
+	const struct yaml_node *pod =
+		yaml_member(yaml_member(yaml_member(object, "spec"), "template"), "spec");
+	const char *namespace = yaml_text_of(metadata, "namespace");
 	struct err ignored;
 
-	*set = (struct daemon_set){ .name = text_of(metadata, "name"),
+	*set = (struct daemon_set){ .name = yaml_text_of(metadata, "name"),
 				    .namespace = *namespace ? namespace : NULL };
-	if (strcmp(text_of(object, "kind"), "DaemonSet") != 0 || !*set->name || !pod)
+	if (strcmp(yaml_text_of(object, "kind"), "DaemonSet") != 0 || !*set->name || !pod)
 		return yaml_fail(e, root, "this is not one DaemonSet; " REMEDY);
 	if (find_containers(set, pod, container, e) < 0 || find_socket(set, e) < 0)
 		return -1;
-	value_flag(text_of(pod, "hostNetwork"), &set->host_network, &ignored);
+	value_flag(yaml_text_of(pod, "hostNetwork"), &set->host_network, &ignored);
 	find_kubelet_dir(set, pod);
 	find_port(set);
 	return 0;

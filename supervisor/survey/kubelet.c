@@ -136,7 +136,7 @@ struct configured {
 static int take_key(struct kube_value *value, const struct yaml_node *root, const char *key,
 		    struct err *e)
 {
-	const struct yaml_node *member = root->first ? yaml_member(root, key) : NULL;
+	const struct yaml_node *member = yaml_member(root, key);
 
 	if (!member)
 		return 0;

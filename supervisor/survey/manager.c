@@ -13,31 +13,11 @@
 #define MANAGER "kube-controller-manager"
 #define KUBEADM_MANIFESTS "/etc/kubernetes/manifests"
 
-/* These three take NULL, and a node of any kind. */
-static const struct yaml_node *member(const struct yaml_node *map, const char *key)
-{
-	return map && map->kind == YAML_KIND_MAP ? yaml_member(map, key) : NULL;
-}
-
-static const char *text_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *node = member(map, key);
-
-	return node && node->kind == YAML_KIND_TEXT ? node->text : "";
-}
-
-static const struct yaml_node *items_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *node = member(map, key);
-
-	return node && node->kind == YAML_KIND_LIST ? node->first : NULL;
-}
-
 static bool is_manager(const struct yaml_node *container)
 {
-	const struct yaml_node *program = items_of(container, "command");
+	const struct yaml_node *program = yaml_items_of(container, "command");
 
-	return strcmp(text_of(container, "name"), MANAGER) == 0 ||
+	return strcmp(yaml_text_of(container, "name"), MANAGER) == 0 ||
 	       (program && program->text && strcmp(basename(program->text), MANAGER) == 0);
 }
 
@@ -47,8 +27,7 @@ static int read_command(struct kube_flags *flags, const struct yaml_node *contai
 	bool script = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		for (const struct yaml_node *word = items_of(container, lists[i]); word;
-		     word = word->next) {
+		YAML_FOREACH(word, container, lists[i]) {
 			if (yaml_expect(word, YAML_KIND_TEXT, e) < 0 ||
 			    (script ? kube_flags_text : kube_flags_word)(flags, word->text,
 									 word->file, e) < 0)
@@ -74,9 +53,8 @@ static const struct yaml_node *mount_of(const struct yaml_node *container, const
 {
 	const struct yaml_node *best = NULL;
 
-	for (const struct yaml_node *mount = items_of(container, "volumeMounts"); mount;
-	     mount = mount->next) {
-		const char *given = text_of(mount, "mountPath"), *rest;
+	YAML_FOREACH(mount, container, "volumeMounts") {
+		const char *given = yaml_text_of(mount, "mountPath"), *rest;
 		char point[PATH_MAX];
 		struct err ignored;
 
@@ -92,7 +70,7 @@ static const struct yaml_node *mount_of(const struct yaml_node *container, const
 static int find_host_dir(struct manager *manager, const struct yaml_node *spec,
 			 const struct yaml_node *container, struct err *e)
 {
-	const struct yaml_node *volume = items_of(spec, "volumes");
+	const struct yaml_node *volume = yaml_items_of(spec, "volumes");
 	const char *below = "";
 	char dir[PATH_MAX], joined[3 * PATH_MAX];
 
@@ -100,11 +78,11 @@ static int find_host_dir(struct manager *manager, const struct yaml_node *spec,
 		return err_wrap(e, "%s: --flex-volume-plugin-dir", spec->file);
 
 	const struct yaml_node *mount = mount_of(container, dir, &below);
-	while (volume && strcmp(text_of(volume, "name"), text_of(mount, "name")) != 0)
+	while (volume && strcmp(yaml_text_of(volume, "name"), yaml_text_of(mount, "name")) != 0)
 		volume = volume->next;
 
-	const char *host = mount ? text_of(member(volume, "hostPath"), "path") : "";
-	const char *sub = text_of(mount, "subPath");
+	const char *host = mount ? yaml_text_of(yaml_member(volume, "hostPath"), "path") : "";
+	const char *sub = yaml_text_of(mount, "subPath");
 	snprintf(joined, sizeof joined, "%s%s%s%s", host, *sub ? "/" : "", sub, below);
 	return kube_value_set(&manager->host, *host ? joined : "", spec->file, e);
 }
@@ -127,8 +105,8 @@ static int read_manifest(const char *path, void *arg, struct err *e)
 	if (!root)
 		return mentions_manager(path) ? -1 : 0;
 
-	const struct yaml_node *spec = member(root, "spec");
-	const struct yaml_node *container = items_of(spec, "containers");
+	const struct yaml_node *spec = yaml_member(root, "spec");
+	const struct yaml_node *container = yaml_items_of(spec, "containers");
 	while (container && !is_manager(container))
 		container = container->next;
 	if (!container)
