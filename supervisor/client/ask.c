@@ -9,7 +9,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/secret.h"
-#include "proto/grpc/channel.h"
+#include "proto/grpc/once.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/checkpoint/store.h"
 #include "supervisor/orchestrator/docker_plugin.h"
@@ -23,46 +23,46 @@ enum {
 };
 
 struct outcome {
-	struct event_base *base;
 	struct supervisor *supervisor;
 	json_t *answer;
 	struct err *e;
 };
 
-static void on_reply(struct grpc_reply *reply, void *arg)
+static json_t *read_answer(const struct grpc_reply *reply, struct err *e)
 {
-	struct outcome *outcome = arg;
+	json_t *answer = NULL;
 
 	if (reply->code != GRPC_OK)
-		err_fill(outcome->e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE,
-			 0, "%s%s",
+		err_fill(e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
+			 "%s%s",
 			 reply->from_peer ? "" : "the supervisor did not answer: ", reply->text);
-	else if (!(outcome->answer = json_loadb((const char *)reply->message.data,
-						reply->message.size, 0, NULL)))
-		err_fill(outcome->e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
-	grpc_reply_free(reply);
-	event_base_loopbreak(outcome->base);
+	else if (!(answer = json_loadb((const char *)reply->message.data, reply->message.size, 0,
+				       NULL)))
+		err_fill(e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
+	return answer;
 }
 
 static json_t *ask_over_socket(const char *socket, const char *method, json_t *request,
 			       int64_t timeout_ms, struct err *e)
 {
-	struct outcome outcome = { .base = event_base_new(), .e = e };
-	struct grpc_channel *channel = outcome.base ? grpc_channel_new(outcome.base, socket) : NULL;
 	char *text = json_dumps(request, JSON_COMPACT);
+	struct grpc_once call = { .address = socket,
+				  .root_fd = -1,
+				  .method = method,
+				  .message = WIRE_SPAN(text, text ? strlen(text) : 0),
+				  .timeout_ms = timeout_ms,
+				  .reply_limit = ANSWER_LIMIT };
+	struct grpc_reply *reply = text ? grpc_call_once(&call) : NULL;
 
-	(void)err_nomem(e);
-	if (channel && text) {
-		grpc_channel_set_message_limit(channel, ANSWER_LIMIT);
-		if (grpc_invoke(channel, method, NULL, WIRE_SPAN(text, strlen(text)), timeout_ms,
-				on_reply, &outcome))
-			event_base_dispatch(outcome.base);
-	}
 	secret_free(text);
-	grpc_channel_free(channel);
-	if (outcome.base)
-		event_base_free(outcome.base);
-	return outcome.answer;
+	if (!reply) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+
+	json_t *answer = read_answer(reply, e);
+	grpc_reply_free(reply);
+	return answer;
 }
 
 static void on_answer(void *arg, json_t *answer, const struct err *e)

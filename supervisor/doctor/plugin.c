@@ -4,41 +4,12 @@
 #include <unistd.h>
 
 #include "proto/csi.h"
-#include "proto/grpc/channel.h"
+#include "proto/grpc/once.h"
 #include "supervisor/client/ask.h"
 #include "supervisor/control/control.h"
 #include "supervisor/doctor/checks.h"
 #include "supervisor/enter/socket.h"
 #include "supervisor/plugin/facts.h"
-
-struct asking {
-	struct event_base *base;
-	struct grpc_reply *reply;
-};
-
-static void on_reply(struct grpc_reply *reply, void *arg)
-{
-	struct asking *asking = arg;
-
-	asking->reply = reply;
-	event_base_loopbreak(asking->base);
-}
-
-static struct grpc_reply *call_probe(int root_fd, const char *socket, int64_t timeout_ms)
-{
-	struct asking asking = { .base = event_base_new() };
-	struct grpc_channel *channel = asking.base ? grpc_channel_new(asking.base, socket) : NULL;
-
-	if (channel)
-		grpc_channel_set_root(channel, root_fd);
-	if (channel && grpc_invoke(channel, CSI_PROBE, NULL, WIRE_SPAN(NULL, 0), timeout_ms,
-				   on_reply, &asking))
-		event_base_dispatch(asking.base);
-	grpc_channel_free(channel);
-	if (asking.base)
-		event_base_free(asking.base);
-	return asking.reply;
-}
 
 /* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
 static int probe(struct patient *patient, const struct mntns *ns, const char *socket, struct err *e)
@@ -50,8 +21,12 @@ static int probe(struct patient *patient, const struct mntns *ns, const char *so
 	if (mntns_is_foreign(ns) && socket_locate(ns, socket, inside, e) < 0)
 		return -1;
 
-	struct grpc_reply *reply = call_probe(ns->root_fd, mntns_is_foreign(ns) ? inside : socket,
-					      patient->settings->worker_timeout_ms);
+	struct grpc_reply *reply = grpc_call_once(&(struct grpc_once){
+		.address = mntns_is_foreign(ns) ? inside : socket,
+		.root_fd = ns->root_fd,
+		.method = CSI_PROBE,
+		.timeout_ms = patient->settings->worker_timeout_ms,
+	});
 	if (!reply)
 		return err_nomem(e);
 
