@@ -180,9 +180,3 @@ int ask_add_text(json_t *container, const char *key, const char *text, struct er
 		return err_set(e, ERR_INVALID, 0, "'%s' is not UTF-8 text", key ? key : text);
 	return 0;
 }
-
-void print_json(json_t *answer)
-{
-	json_dumpf(answer, stdout, JSON_INDENT(2));
-	putchar('\n');
-}

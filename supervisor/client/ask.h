@@ -18,5 +18,3 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e);
 /* Adds `text`, unless it is NULL. With no `key` it is appended to an array. */
 int ask_add_text(json_t *container, const char *key, const char *text, struct err *e);
-
-void print_json(json_t *answer);

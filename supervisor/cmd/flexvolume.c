@@ -3,11 +3,10 @@
 #include <sys/statvfs.h>
 
 #include "nsutil/path.h"
-#include "supervisor/client/ask.h"
 #include "supervisor/cmd/command.h"
 #include "supervisor/flexvolume/driver.h"
 #include "supervisor/flexvolume/layout.h"
-#include "supervisor/report/report.h"
+#include "supervisor/report/json.h"
 #include "supervisor/report/table.h"
 
 struct request {

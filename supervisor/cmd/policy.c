@@ -9,6 +9,7 @@
 #include "policy/show.h"
 #include "supervisor/broker/handover.h"
 #include "supervisor/cmd/command.h"
+#include "supervisor/report/json.h"
 #include "supervisor/serve/supervisor.h"
 
 typedef int profile_verb(const struct settings *settings, const struct profile *profile,
@@ -47,8 +48,7 @@ static int export(const struct settings *settings, const struct profile *profile
 							   : export_seccomp(profile, listener, e);
 	if (!document)
 		return -1;
-	json_dumpf(document, stdout, JSON_INDENT(2));
-	putchar('\n');
+	print_json(document);
 	return 0;
 }
 

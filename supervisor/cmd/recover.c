@@ -3,6 +3,7 @@
 #include "supervisor/client/ask.h"
 #include "supervisor/cmd/command.h"
 #include "supervisor/control/control.h"
+#include "supervisor/report/json.h"
 #include "supervisor/report/show.h"
 
 static int fill_request(json_t *request, const struct settings *settings,

@@ -5,6 +5,7 @@
 #include "supervisor/client/ask.h"
 #include "supervisor/cmd/command.h"
 #include "supervisor/control/control.h"
+#include "supervisor/report/json.h"
 #include "supervisor/report/show.h"
 
 static const char *const verbs[] = {

@@ -13,7 +13,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/flexvolume/init.h"
-#include "supervisor/report/report.h"
+#include "supervisor/report/json.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 

@@ -8,7 +8,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
-#include "supervisor/report/report.h"
+#include "supervisor/report/json.h"
 
 int hook_borrow_stderr(int pid_fd)
 {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "supervisor/report/report.h"
+#include "supervisor/report/json.h"
 #include "supervisor/report/table.h"
 
 static const char *const severity_names[] = {
@@ -111,7 +111,6 @@ int findings_print(const struct findings *findings, json_t *report, struct err *
 	    json_object_set_new(report, "findings", json_incref(findings->list) ?: json_array()) <
 		    0)
 		return err_nomem(e);
-	json_dumpf(report, stdout, JSON_INDENT(2));
-	putchar('\n');
+	print_json(report);
 	return !healthy;
 }

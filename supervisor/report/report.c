@@ -5,7 +5,6 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "nsutil/text.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/walk.h"
@@ -21,21 +20,6 @@ struct summary {
 	bool needs_secrets, ephemeral, block;
 	json_t *paths, *staging_paths, *target_paths;
 };
-
-json_t *report_text(const char *text)
-{
-	if (!text)
-		return json_null();
-
-	json_t *string = json_string(text);
-	if (string)
-		return string;
-
-	size_t length = strlen(text);
-	AUTO_FREE char *escaped = malloc(TEXT_ESCAPED_SIZE(length));
-	return escaped ? json_string(text_escape(escaped, TEXT_ESCAPED_SIZE(length), text, length))
-		       : NULL;
-}
 
 static json_t *report_mounts(const struct site *site, const struct mount_view *view)
 {

@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "nsutil/mount/table.h"
+#include "supervisor/report/json.h"
 #include "supervisor/volume/node.h"
 
 /* From best to worst. */
@@ -27,9 +28,6 @@ struct verdict report_verdict(const struct node *node, const struct volume *volu
 			      const struct mount_table *table);
 enum health report_health_of(enum sight sight);
 const char *report_health_name(enum health health);
-
-/* A JSON string, escaped if it is not UTF-8; JSON's null for NULL. */
-json_t *report_text(const char *text);
 
 json_t *report_volume(const struct node *node, const struct volume *volume,
 		      const struct mount_table *table);
