@@ -85,11 +85,7 @@ static int restrict_inside(const struct mntns *inside, void *data, struct err *e
 
 static bool has_user_namespace(const struct hunt *hunt)
 {
-	struct stat theirs, ours;
-
-	return fstatat(hunt->process_fd, "ns/user", &theirs, 0) < 0 ||
-	       fstatat(hunt->ns.proc_fd, "self/ns/user", &ours, 0) < 0 ||
-	       theirs.st_ino != ours.st_ino;
+	return !path_same_file(hunt->process_fd, "ns/user", hunt->ns.proc_fd, "self/ns/user");
 }
 
 static int repair(struct hunt *hunt, const char *point, const struct mount_stack *stack,

@@ -1,7 +1,5 @@
 #include "supervisor/config/preset.h"
 
-#define KUBELET_CSI "/var/lib/kubelet/plugins/kubernetes.io/csi"
-
 static const char host_remedy[] = "make the mount that holds it shared (mount --make-rshared), and "
 				  "bind it into any container with rshared propagation";
 static const char swarm_remedy[] = "set \"propagatedMount\": \"/data/published\" in the plugin's "
@@ -40,9 +38,9 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 	},
 	[ORCHESTRATOR_KUBERNETES] = {
 		.name = "kubernetes",
-		.staging_roots = { { .path = KUBELET_CSI, .optional = true } },
-		.target_roots = { { .path = "/var/lib/kubelet/pods" },
-				  { .path = KUBELET_CSI "/volumeDevices/publish", .optional = true } },
+		.staging_roots = { { .path = KUBELET_DIR KUBELET_STAGING, .optional = true } },
+		.target_roots = { { .path = KUBELET_DIR KUBELET_PODS },
+				  { .path = KUBELET_DIR KUBELET_BLOCK_TARGETS, .optional = true } },
 		.must_propagate = true,
 		.propagation_remedy = kubernetes_remedy,
 		.labels_mounts = true,

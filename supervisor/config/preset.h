@@ -16,6 +16,13 @@ enum {
 	PRESET_MAX_ROOTS = 2
 };
 
+/* kubelet's usual directory, and what lies beneath it. */
+#define KUBELET_DIR "/var/lib/kubelet"
+#define KUBELET_PODS "/pods"
+#define KUBELET_STAGING "/plugins/kubernetes.io/csi"
+#define KUBELET_BLOCK_TARGETS KUBELET_STAGING "/volumeDevices/publish"
+#define KUBELET_REGISTRY "/plugins_registry"
+
 #define DOCKER_PROPAGATED_MOUNT "propagated-mount"
 #define SWARM_TARGET_ROOT "/data/published"
 #define SWARM_HAVEN ".nssup"

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "proto/grpc/socket.h"
 #include "supervisor/config/spelling.h"
 
 #define LONGEST_DURATION_MS (7 * 24 * 3600 * INT64_C(1000))
@@ -140,15 +141,10 @@ int value_size(const char *text, int64_t *bytes, struct err *e)
 
 int value_socket(const char *text, const char **path, struct err *e)
 {
-	const char *rest = text;
+	const char *rest = grpc_socket_path(text);
+	bool other_scheme = rest == text && *text != '/' && strstr(text, "://");
 
-	if (strncasecmp(rest, "unix:", strlen("unix:")) == 0) {
-		rest += strlen("unix:");
-		rest += strncmp(rest, "//", 2) == 0 ? 2 : 0;
-	} else if (*rest != '/' && strstr(rest, "://")) {
-		rest = "";
-	}
-	if (!*rest)
+	if (!*rest || other_scheme)
 		return err_set(e, ERR_INVALID, 0,
 			       "'%.100s' is not a Unix socket such as unix:///csi/csi.sock", text);
 	*path = rest;

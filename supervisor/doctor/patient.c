@@ -40,7 +40,7 @@ void patient_progress(const struct patient *patient)
 static int guess_roots(struct patient *patient, struct err *e)
 {
 	const struct preset *preset = &presets[ORCHESTRATOR_NONE];
-	char path[PATH_MAX + sizeof "/pods"] = "/";
+	char path[PATH_MAX] = "/";
 	struct text_list list = { (char *[]){ path }, 1 };
 	struct kubelet kubelet;
 

@@ -128,13 +128,12 @@ static void report_kubelet_root(struct patient *patient, const char *real, const
 	finding_add(patient->findings, SEVERITY_ERROR, "kubelet-root", real,
 		    "kubelet's root is '%s' (%s), but the target root '%s' does not hold its pods",
 		    real, evidence, first->name);
-	finding_remedy(
-		patient->findings,
-		"mount kubelet's root into the plugin's container at the same path, set "
-		"--target-root %s/pods, --target-root %s/plugins/kubernetes.io/csi/volumeDevices/"
-		"publish and --staging-root %s/plugins/kubernetes.io/csi, and register in "
-		"%s/plugins_registry",
-		real, real, real, real);
+	finding_remedy(patient->findings,
+		       "mount kubelet's root into the plugin's container at the same path, set "
+		       "--target-root %s" KUBELET_PODS ", --target-root %s" KUBELET_BLOCK_TARGETS
+		       " and --staging-root %s" KUBELET_STAGING
+		       ", and register in %s" KUBELET_REGISTRY,
+		       real, real, real, real);
 }
 
 static int compare_with_process(struct patient *patient, const struct kube_value *given,

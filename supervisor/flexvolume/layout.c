@@ -1,12 +1,12 @@
 #include "supervisor/flexvolume/layout.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
 #include "nsutil/path.h"
-#include "supervisor/plugin/endpoint.h"
 
 int layout_find(struct layout *layout, struct err *e)
 {
@@ -51,7 +51,7 @@ static bool same_dir(const char *a, const char *b)
 
 	if (!*a || !*b)
 		return false;
-	return endpoint_same_file(a, b) ||
+	return path_same_file(AT_FDCWD, a, AT_FDCWD, b) ||
 	       (path_resolve(first, a, &e) == 0 && path_resolve(second, b, &e) == 0 &&
 		strcmp(first, second) == 0);
 }

@@ -5,7 +5,7 @@
 #include "supervisor/survey/manager.h"
 
 /* Where drivers go when the directory in use is read-only. */
-#define FLEXVOLUME_FALLBACK_DIR KUBELET_DEFAULT_ROOT "/plugins/volume/exec"
+#define FLEXVOLUME_FALLBACK_DIR KUBELET_DIR "/plugins/volume/exec"
 
 struct layout {
 	struct kubelet kubelet;

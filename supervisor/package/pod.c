@@ -80,8 +80,7 @@ static void add_roots(struct document *document, const struct pod *pod)
 		return;
 	if (roots && pod->stages &&
 	    (json_array_append_new(json_object_get(roots, "target-root"),
-				   json_pack("s+", pod->kubelet_dir,
-					     KUBELET_STAGING "/volumeDevices/publish")) < 0 ||
+				   json_pack("s+", pod->kubelet_dir, KUBELET_BLOCK_TARGETS)) < 0 ||
 	     json_object_set_new(roots, "staging-root",
 				 json_pack("[s+]", pod->kubelet_dir, KUBELET_STAGING)) < 0))
 		document->text.failed = true;

@@ -12,11 +12,6 @@
 #define POD_SOCKET_DIR "/nssup/socket"
 #define POD_HTTP_PORT 9808
 
-#define KUBELET_DIR "/var/lib/kubelet"
-#define KUBELET_PODS "/pods"
-#define KUBELET_STAGING "/plugins/kubernetes.io/csi"
-#define KUBELET_REGISTRY "/plugins_registry"
-
 struct pod {
 	const struct settings *settings;
 	json_t *options; /* of `run` */

@@ -103,14 +103,6 @@ int endpoint_remove_socket(const char *socket, struct err *e)
 	return 0;
 }
 
-bool endpoint_same_file(const char *path, const char *other)
-{
-	struct stat a, b;
-
-	return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-	       a.st_ino == b.st_ino;
-}
-
 pid_t endpoint_server_pid(const char *socket)
 {
 	struct err ignored;

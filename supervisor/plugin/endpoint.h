@@ -28,7 +28,5 @@ void endpoint_close(struct endpoint *endpoint);
 
 /* Removes the socket if it is there. Any other kind of file is left, and is an error. */
 int endpoint_remove_socket(const char *socket, struct err *e);
-/* Whether both paths lead to one existing file. */
-bool endpoint_same_file(const char *path, const char *other);
 /* The process that listens on the socket, or 0 if there is none that we can see. */
 pid_t endpoint_server_pid(const char *socket);

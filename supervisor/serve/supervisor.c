@@ -1,10 +1,12 @@
 #include "supervisor/serve/supervisor.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "nsutil/log.h"
 #include "nsutil/notify.h"
+#include "nsutil/path.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
 #include "supervisor/broker/deeds.h"
@@ -191,7 +193,7 @@ static bool is_plugin_socket(const struct supervisor *s, const char *socket,
 	const struct mntns *ns = &s->node->ns;
 
 	return mntns_is_foreign(ns) ? socket_is_host_file(ns, s->container_socket, socket)
-				    : endpoint_same_file(socket, plugin_socket);
+				    : path_same_file(AT_FDCWD, socket, AT_FDCWD, plugin_socket);
 }
 
 static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)

@@ -7,7 +7,7 @@
 #include "nsutil/yaml.h"
 #include "supervisor/survey/files.h"
 
-#define KUBEADM_CONFIG KUBELET_DEFAULT_ROOT "/config.yaml"
+#define KUBEADM_CONFIG KUBELET_DIR "/config.yaml"
 #define K3S_SERVER_UNIT "/etc/systemd/system/k3s.service"
 #define K3S_AGENT_UNIT "/etc/systemd/system/k3s-agent.service"
 #define K3S_DROP_INS "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"
@@ -88,7 +88,7 @@ static int find_k3s(struct kubelet *kubelet, bool server, struct err *e)
 
 static int find_kubeadm(struct kubelet *kubelet, struct err *e)
 {
-	static const char *const files[] = { KUBELET_DEFAULT_ROOT "/kubeadm-flags.env",
+	static const char *const files[] = { KUBELET_DIR "/kubeadm-flags.env",
 					     "/etc/default/kubelet", "/etc/sysconfig/kubelet" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
@@ -126,7 +126,7 @@ int kubelet_find(struct kubelet *kubelet, struct err *e)
 	if (find_flags(kubelet, e) < 0)
 		return err_wrap(e, "cannot tell kubelet's flags");
 	kubelet->plugin_dir_is_flag = *kubelet->flags.of[KUBE_PLUGIN_DIR].path;
-	return set_default(kubelet, KUBE_ROOT_DIR, KUBELET_DEFAULT_ROOT, e);
+	return set_default(kubelet, KUBE_ROOT_DIR, KUBELET_DIR, e);
 }
 
 struct configured {

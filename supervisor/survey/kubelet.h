@@ -4,10 +4,10 @@
  * none, so for those the files are read that k3s's installer and kubeadm write. */
 #pragma once
 
+#include "supervisor/config/preset.h"
 #include "supervisor/survey/flags.h"
 #include "supervisor/survey/processes.h"
 
-#define KUBELET_DEFAULT_ROOT "/var/lib/kubelet"
 #define KUBELET_DEFAULT_PLUGIN_DIR "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 #define K3S_CONFIG "/etc/rancher/k3s/config.yaml"
 

@@ -1,11 +1,12 @@
 #include "supervisor/survey/processes.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "nsutil/fd.h"
-#include "supervisor/plugin/endpoint.h"
+#include "nsutil/path.h"
 
 enum {
 	STATUS_LIMIT = 1 << 20
@@ -73,5 +74,5 @@ bool kube_processes_node_is_here(const struct kube_processes *found)
 	char theirs[64];
 
 	snprintf(theirs, sizeof theirs, "/proc/%d/ns/mnt", kube_processes_node(found));
-	return endpoint_same_file(theirs, "/proc/self/ns/mnt");
+	return path_same_file(AT_FDCWD, theirs, AT_FDCWD, "/proc/self/ns/mnt");
 }
