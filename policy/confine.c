@@ -86,8 +86,7 @@ static int prepare_listener(struct confinement *confinement, const struct profil
 			  SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV))
 		return err_set(e, ERR_STATE, 0,
 			       "it needs seccomp with SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV of "
-			       "Linux 5.19, "
-			       "which this kernel lacks");
+			       "Linux 5.19, which this kernel lacks");
 	return profile->brokered ? shield_check(e) ?: broker_check(e) : 0;
 }
 

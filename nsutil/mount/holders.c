@@ -48,8 +48,7 @@ static bool is_dead_device(const struct hunt *hunt, const struct mount_layer *la
 	       (layer->device == hunt->search->dead[0] || layer->device == hunt->search->dead[1]);
 }
 
-/* Returns 1 if it is dead.
- */
+/* Returns 1 if it is dead. */
 static int probe_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	(void)inside, (void)e;

@@ -13,6 +13,7 @@
 struct mount_table;
 
 struct mount_table *mount_table_read(const struct mntns *ns, struct err *e);
+/* From text like mountinfo's, in a file that is borrowed and is read from its start. */
 struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e);
 void mount_table_free(struct mount_table *table);
 

@@ -27,7 +27,7 @@ void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const 
 		snprintf(layer->source, sizeof layer->source, "%s", source);
 }
 
-bool mount_layer_same(const struct mount_layer *a, const struct mount_layer *b)
+static bool mount_layer_same(const struct mount_layer *a, const struct mount_layer *b)
 {
 	return a->device == b->device && a->root_hash == b->root_hash &&
 	       a->read_only == b->read_only;

@@ -50,7 +50,6 @@ struct mount_view {
 
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
 			  const char *root);
-bool mount_layer_same(const struct mount_layer *a, const struct mount_layer *b);
 bool mount_layer_is_fuse(const struct mount_layer *layer);
 /* Whether it can be mounted without a network. False when that cannot be told. */
 bool mount_layer_is_local(const struct mount_layer *layer);

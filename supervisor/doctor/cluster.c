@@ -189,8 +189,8 @@ static void check_driver_object(const struct cluster *cluster, const char *drive
 			driver);
 		finding_remedy(cluster->findings,
 			       "create a CSIDriver named '%s' with fsGroupPolicy: File, and "
-			       "attachRequired: "
-			       "false unless it attaches; 'nssup package kubernetes' writes one",
+			       "attachRequired: false unless it attaches; 'nssup package "
+			       "kubernetes' writes one",
 			       driver);
 	}
 	if (is(object, "spec.fsGroupPolicy", "None"))
@@ -294,8 +294,7 @@ void cluster_examine(json_t *objects, struct findings *findings)
 	if (!nodes_known) {
 		finding_add(findings, SEVERITY_WARNING, "input-incomplete", "",
 			    "the input holds no CSINode, so nodes were not checked; any other kind "
-			    "that "
-			    "was not asked for counts as missing");
+			    "that was not asked for counts as missing");
 		finding_remedy(findings, OBJECTS_COMMAND " | nssup doctor -");
 	}
 	json_object_foreach(drivers, driver, unused) {

@@ -36,8 +36,8 @@ int driver_name_parse(struct driver_name *name, const char *text, struct err *e)
 	    !is_name(file, strlen(file)))
 		return err_set(e, ERR_INVALID, 0,
 			       "'%.100s' is not VENDOR/DRIVER; each is made of letters, digits, "
-			       "'.', '_' and "
-			       "'-', and begins with a letter or digit, in at most %zu characters",
+			       "'.', '_' and '-', and begins with a letter or digit, in at most "
+			       "%zu characters",
 			       text, sizeof name->dir - 1);
 	snprintf(name->dir, sizeof name->dir, "%s", text);
 	snprintf(name->file, sizeof name->file, "%s", file);

@@ -76,8 +76,7 @@ int driver_call_init(const char *program, int64_t timeout_ms, struct err *e)
 	if (!json_is_object(answer))
 		return err_set(e, ERR_STATE, 0,
 			       "its init call printed '%.500s'; kubelet needs one JSON object, and "
-			       "nothing "
-			       "else on standard output or standard error",
+			       "nothing else on standard output or standard error",
 			       output);
 	if (!says_success(answer))
 		return err_set(e, ERR_STATE, 0,

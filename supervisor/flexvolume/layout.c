@@ -94,14 +94,12 @@ static void advise_manager(char *out, const struct manager *manager, const char 
 	if (manager->kind == MANAGER_K3S)
 		advise(out,
 		       "set \"flex-volume-plugin-dir=%s\" under kube-controller-manager-arg in %s, "
-		       "and "
-		       "restart k3s",
+		       "and restart k3s",
 		       dir, file_of(&manager->dir, K3S_CONFIG));
 	else if (manager->kind == MANAGER_POD)
 		advise(out,
 		       "in %s, set --flex-volume-plugin-dir=%s and mount a hostPath volume with "
-		       "\"path: "
-		       "%s\" at \"mountPath: %s\"",
+		       "\"path: %s\" at \"mountPath: %s\"",
 		       manager->manifest, dir, dir, dir);
 	else
 		advise(out, "start kube-controller-manager%s with --flex-volume-plugin-dir=%s",
@@ -168,8 +166,7 @@ static void check_manager(const struct manager *manager, const char *in_use, con
 	if (!*manager->host.path) {
 		finding_add(findings, SEVERITY_ERROR, "flexvolume-not-mounted", manager->dir.path,
 			    "kube-controller-manager's pod has no host directory at '%s', so it "
-			    "sees no "
-			    "driver",
+			    "sees no driver",
 			    manager->dir.path);
 		finding_remedy(findings, "%s", remedy);
 	} else if (!same_dir(manager->host.path, in_use)) {

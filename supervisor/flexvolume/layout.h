@@ -21,10 +21,11 @@ const struct kube_value *layout_in_use(const struct layout *layout);
 /* Checks `given` (--dir; may be NULL) and each program's directory. */
 void layout_check(const struct layout *layout, const char *given, struct findings *findings);
 
-/* What to change so that both programs use `dir`: "" if they do. Returns `out`. */
 enum {
 	LAYOUT_ADVICE_SIZE = 8 * PATH_MAX
 };
+
+/* What to change so that both programs use `dir`: "" if they do. Returns `out`. */
 const char *layout_advice(char out[LAYOUT_ADVICE_SIZE], const struct layout *layout,
 			  const char *dir);
 
