@@ -63,10 +63,11 @@ const struct command commands[] = {
 	  .max_operands = INT_MAX,
 	  .usage = "[options] [FILE...]",
 	  .summary = "check a host, a container or a cluster, and name each remedy",
-	  .details = "Give it the options of the plugin's 'nssup run', or just its --state-dir.\n"
-		     "With FILE, or - for standard input, it checks the output of\n"
-		     "  kubectl get csidrivers,csinodes,nodes,storageclasses,pv -o json\n"
-		     "The exit status is 1 if it finds an error.\n",
+	  .details =
+		  "Give it the sockets and roots of the plugin's 'nssup run', or its --state-dir.\n"
+		  "With FILE, or - for standard input, it checks the output of\n"
+		  "  kubectl get csidrivers,csinodes,nodes,storageclasses,pv -o json\n"
+		  "The exit status is 1 if it finds an error.\n",
 	  .example = "nssup doctor --orchestrator kubernetes" },
 	{ .name = "flexvolume",
 	  .scope = FOR_FLEXVOLUME,
