@@ -30,7 +30,7 @@ static int probe(struct patient *patient, const struct mntns *ns, const char *so
 	if (!reply)
 		return err_nomem(e);
 
-	bool ready = facts_probe_is_ready(reply);
+	bool ready = facts_probe_succeeded(reply);
 	if (!reply->from_peer || reply->code == GRPC_DEADLINE_EXCEEDED) {
 		finding_add(findings, SEVERITY_ERROR, "plugin-silent", socket,
 			    "the plugin at '%s' does not answer Probe: %s", socket, reply->text);

@@ -78,7 +78,7 @@ static void on_probed(struct grpc_reply *reply, void *arg)
 	struct err e;
 
 	monitor->probe = NULL;
-	if (facts_probe_is_ready(reply)) {
+	if (facts_probe_succeeded(reply)) {
 		answer_probes(monitor, NULL);
 	} else if (reply->code == GRPC_OK) {
 		answer_probes(monitor, "the plugin says that it is not ready");

@@ -89,13 +89,8 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 	return 0;
 }
 
-bool facts_probe_is_ready(const struct grpc_reply *reply)
+bool facts_probe_is_ready(struct wire_span answer)
 {
-	struct wire_span answer = wire_buffer_span(&reply->message);
-
-	if (reply->code != GRPC_OK)
-		return reply->code == GRPC_UNIMPLEMENTED;
-
 	Csi__V1__ProbeResponse *probe =
 		csi__v1__probe_response__unpack(NULL, answer.size, answer.data);
 	bool ready = probe && (!probe->ready || probe->ready->value);
@@ -103,4 +98,11 @@ bool facts_probe_is_ready(const struct grpc_reply *reply)
 	if (probe)
 		csi__v1__probe_response__free_unpacked(probe, NULL);
 	return ready;
+}
+
+bool facts_probe_succeeded(const struct grpc_reply *reply)
+{
+	if (reply->code != GRPC_OK)
+		return reply->code == GRPC_UNIMPLEMENTED;
+	return facts_probe_is_ready(wire_buffer_span(&reply->message));
 }

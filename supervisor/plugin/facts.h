@@ -39,5 +39,7 @@ const char *facts_method(const struct plugin_facts *facts, enum plugin_question 
 int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 		const struct wire_span *answer);
 
-/* Whether the end of a Probe means ready. Saying nothing does, and so does lacking the method. */
-bool facts_probe_is_ready(const struct grpc_reply *reply);
+/* Whether an answer to Probe means ready. Saying nothing does. */
+bool facts_probe_is_ready(struct wire_span answer);
+/* The same of a whole reply: a plugin that lacks the method is ready too. */
+bool facts_probe_succeeded(const struct grpc_reply *reply);

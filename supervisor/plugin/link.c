@@ -225,7 +225,7 @@ static bool probe_succeeded(struct plugin_link *link, const struct grpc_reply *r
 	else
 		set_obstacle(link, "Probe ends with %s: %s", grpc_code_name(reply->code),
 			     reply->text);
-	return facts_probe_is_ready(reply);
+	return facts_probe_succeeded(reply);
 }
 
 static void on_probed(struct grpc_reply *reply, void *arg)
