@@ -57,7 +57,7 @@ void complete_bash(FILE *out)
 		print_verbs(out, command);
 		fputs("' options='--help", out);
 		for (const struct option_spec *option = options; option->name; option++)
-			if (option->scopes & command->scope)
+			if (command_takes(command, option))
 				fprintf(out, " --%s", option->name);
 		fputs("' ;;\n", out);
 	}
@@ -122,7 +122,7 @@ void complete_zsh(FILE *out)
 	for (const struct command *command = commands; command->name; command++) {
 		fprintf(out, "%s)\n\t_arguments -S --help", command->name);
 		for (const struct option_spec *option = options; option->name; option++)
-			if (option->scopes & command->scope)
+			if (command_takes(command, option))
 				print_zsh_option(out, option);
 		if (command->verb) {
 			fputs(" \\\n\t\t'1:verb:(", out);

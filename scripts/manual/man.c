@@ -106,7 +106,7 @@ void man_command(FILE *out, const struct command *command)
 	}
 	fputs(".SH OPTIONS\n", out);
 	for (const struct option_spec *option = options; option->name; option++) {
-		if (!(option->scopes & command->scope))
+		if (!command_takes(command, option))
 			continue;
 		snprintf(tag, sizeof tag, "--%s%s%s", option->name, option->value ? " " : "",
 			 help_option_value(option) ?: "");

@@ -42,6 +42,8 @@ def test_each_command_takes_the_options_that_the_manual_gives_it():
     documented["package"] |= documented["run"] | documented["hook"]
     documented["hook"] |= documented["run"] | documented["prepare"]
     documented["policy"] |= documented["run"]
+    for command in ("hook", "package"):
+        documented[command].remove("pid")
     assert documented == {
         command: set(re.findall(r"^  --([a-z-]+)[ \n]", nssup(command, "--help").stdout, re.M))
         for command in documented}

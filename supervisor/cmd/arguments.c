@@ -33,7 +33,7 @@ static int parse_option(const struct command *command, char **words, struct sett
 	const char *value = *equals ? equals + 1 : "true";
 	int taken = 1;
 
-	if (!option || !(option->scopes & command->scope))
+	if (!option || !command_takes(command, option))
 		return refuse_option(command, words[0], e);
 	if (!*equals && option->type != OPTION_FLAG) {
 		value = words[taken++];

@@ -1,5 +1,9 @@
 #include "supervisor/cmd/command.h"
 
+#include <string.h>
+
+#include "supervisor/config/options.h"
+
 #include "supervisor/hook/runtime.h"
 
 const struct command commands[] = {
@@ -100,6 +104,7 @@ const struct command commands[] = {
 	  .example = "nssup prepare --pid 4242 --share /srv/csi:/csi --target-root /csi/targets" },
 	{ .name = "hook",
 	  .scope = FOR_HOOK | FOR_PREPARE | FOR_RUN,
+	  .except = "pid",
 	  .run = command_hook,
 	  .failed = hook_tell_runtime,
 	  .usage = "[options]",
@@ -124,6 +129,7 @@ const struct command commands[] = {
 	  .example = "nssup policy show strict" },
 	{ .name = "package",
 	  .scope = FOR_PACKAGE | FOR_HOOK | FOR_RUN,
+	  .except = "pid",
 	  .run = command_package,
 	  .verb = command_package_verb,
 	  .min_operands = 1,
@@ -143,3 +149,9 @@ const struct command commands[] = {
 	  .example = "nssup package swarm --image my-driver:1.0 --output plugin -- /driver" },
 	{ .name = NULL },
 };
+
+bool command_takes(const struct command *command, const struct option_spec *option)
+{
+	return (option->scopes & command->scope) &&
+	       !(command->except && strcmp(command->except, option->name) == 0);
+}

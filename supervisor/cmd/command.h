@@ -22,6 +22,7 @@ struct command {
 	void (*failed)(const struct err *e); /* hears of an error before the log; may be NULL */
 	verb_name_fn *verb;                  /* what its first operand may be; NULL for anything */
 	enum option_scope scope;
+	const char *except; /* an option of that scope which it does not take; may be NULL */
 	int min_operands, max_operands; /* INT_MAX for any number */
 	enum plugin_use plugin;
 	const char *usage;   /* what follows "nssup NAME " */
@@ -32,6 +33,9 @@ struct command {
 
 /* Ends with a row whose name is NULL. */
 extern const struct command commands[];
+
+struct option_spec;
+bool command_takes(const struct command *command, const struct option_spec *option);
 
 command_fn command_doctor;
 command_fn command_flexvolume;

@@ -72,7 +72,7 @@ void help_command(FILE *out, const struct command *command)
 		fprintf(out, "%s\n", command->details);
 	fputs("Options:\n", out);
 	for (const struct option_spec *option = options; option->name; option++)
-		if (option->scopes & command->scope)
+		if (command_takes(command, option))
 			print_option(out, option, command->scope);
 	print_wrapped(out, fprintf(out, "  --help, --version"), "print this, or the version");
 	fprintf(out, "\n" HELP_SOURCES "\nExample:\n  %s\n", command->example);

@@ -20,16 +20,16 @@
 enum option_scope {
 	FOR_RUN = 1 << 0,
 	FOR_STATUS = 1 << 1,
-	FOR_POLICY = 1 << 11,
-	FOR_RECOVER = 1 << 2,
-	FOR_VOLUME = 1 << 3,
-	FOR_OWN = 1 << 4,
-	FOR_PREPARE = 1 << 12,
-	FOR_HOOK = 1 << 13,
-	FOR_LOGS = 1 << 10,
-	FOR_DOCTOR = 1 << 14,
-	FOR_FLEXVOLUME = 1 << 15,
-	FOR_PACKAGE = 1 << 5
+	FOR_POLICY = 1 << 2,
+	FOR_RECOVER = 1 << 3,
+	FOR_VOLUME = 1 << 4,
+	FOR_OWN = 1 << 5,
+	FOR_PREPARE = 1 << 6,
+	FOR_HOOK = 1 << 7,
+	FOR_LOGS = 1 << 8,
+	FOR_DOCTOR = 1 << 9,
+	FOR_FLEXVOLUME = 1 << 10,
+	FOR_PACKAGE = 1 << 11
 };
 
 /* Where a value came from, weakest first. */
