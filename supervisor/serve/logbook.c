@@ -106,7 +106,8 @@ static int open_book(struct book *book, const char *path, struct err *e)
 		return -1;
 	snprintf(book->older, sizeof book->older, "%s" OLDER_LOG_SUFFIX, book->path);
 
-	AUTO_FD int older = open_file(book->older, O_WRONLY | O_CREAT);
+	int older = open_file(book->older, O_WRONLY | O_CREAT);
+	fd_close(&older);
 	book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
 	return book->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
 }
