@@ -283,3 +283,13 @@ def test_malformed_input_gets_a_clear_error():
     ]:
         text = state if isinstance(state, str) else json.dumps({**GOOD, **state})
         assert message in hook(text, *ROOTS, status=2).stderr
+
+
+def test_the_supervisors_log_has_a_limit(rig):
+    container = Plain(rig)
+    container.write().launch()
+    rig.nssup("hook", *container.supervision, input=state_of(container))
+    log, limit = rig.state_dir / "log", 4 << 20
+    os.truncate(log, limit)
+    rig.nssup("hook", *container.supervision, input=state_of(container, "stopped"))
+    assert log.stat().st_size < limit < (rig.state_dir / "log.previous").stat().st_size

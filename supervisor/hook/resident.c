@@ -18,6 +18,7 @@
 #include "supervisor/hook/runtime.h"
 #include "supervisor/hook/tenancy.h"
 #include "supervisor/plugin/signals.h"
+#include "supervisor/serve/logbook.h"
 #include "supervisor/serve/supervisor.h"
 
 enum {
@@ -101,6 +102,15 @@ static int open_log(int state_dir, struct err *e)
 	return 0;
 }
 
+/* It shares its disk with the checkpoint. */
+static void limit_log(void *store)
+{
+	struct stat status;
+
+	if (fstat(STDERR_FILENO, &status) == 0 && status.st_size >= LOGBOOK_FILE_LIMIT)
+		open_log(store_dir_fd(store), &(struct err){ 0 });
+}
+
 /* Returns the descriptor that holds the tenancy. */
 static int move_in(struct resident *r, struct err *e)
 {
@@ -109,6 +119,7 @@ static int move_in(struct resident *r, struct err *e)
 
 	if (open_log(state_dir, e) < 0)
 		return -1;
+	log_observe(limit_log, s->node->ledger.store);
 	log_info("supervising the container '%s', process %d", r->hook->state.id, s->node->ns.pid);
 	if (cgroup_leave(e) < 0)
 		log_warn("staying in the runtime's cgroup, and so ending with it: %s", e->msg);
@@ -139,6 +150,7 @@ static int supervise(struct resident *r)
 	}
 	if (r->timer)
 		event_free(r->timer);
+	log_observe(NULL, NULL);
 	supervisor_close(r->supervisor);
 	if (tenancy < 0)
 		report(r, &e);
