@@ -371,3 +371,33 @@ def test_no_error_shows_a_secret_of_another_call_or_a_piece_of_one(rig):
             call()
         assert rig.volume_status(volume)["last_error"].endswith(": ************ *******")
     assert "S3cr3t" not in rig.server.log and "FLAGGED" not in rig.server.log
+
+
+def test_calls_that_failed_for_good_do_not_pile_up(rig):
+    rig.start()
+    unmounted = with_canary(rig)
+    mounts.unmount(unmounted.target)
+    rig.plugin.fail("NodePublishVolume", times=None)
+    failing = dataclasses.replace(unmounted, target=rig.target_root / "failing")
+    # With its stage and publish, they make the 64 calls after which nssup counts.
+    for volume in failing, *(rig.csi.ephemeral(f"inline-{pod}") for pod in range(61)):
+        with refused("INTERNAL"):
+            rig.csi.publish(volume)
+    wait_for(lambda: [entry["target_paths"] for entry in wait_idle(rig)["volumes"]] == [
+        [str(unmounted.target)]])
+    assert [call.request.target_path for call in rig.plugin.calls("NodeUnpublishVolume")] == [
+        str(failing.target)]
+    assert len(rig.plugin.calls("NodePublishVolume", unmounted)) == 2
+
+
+def test_an_orphan_that_somebody_has_removed_is_struck_off(rig):
+    rig.start()
+    gone, emptied = with_canary(rig, "gone"), with_canary(rig, "emptied")
+    for volume in gone, emptied:
+        (volume.staging / "left").touch()
+        rig.csi.down(volume)
+        (volume.staging / "left").unlink()
+    gone.staging.rmdir()
+    orphans = json.loads(rig.nssup("recover", "--json").stdout)["orphans"]
+    assert [orphan["path"] for orphan in orphans] == [str(emptied.staging)]
+    assert emptied.staging.exists()

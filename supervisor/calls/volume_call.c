@@ -63,6 +63,7 @@ static void ended(struct op *op)
 		recovery_after_call_timeout(vc->route->recovery);
 	if (vc->call)
 		answer(vc);
+	recovery_after_call(vc->route->recovery);
 	volume_call_free(vc);
 }
 

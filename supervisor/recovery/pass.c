@@ -58,6 +58,19 @@ static void finish(struct op *op)
 	pass_free(pass);
 }
 
+static void remove_next_dir(struct op *op);
+
+static void orphan_inspected(struct op *op)
+{
+	struct text_list *dirs = &((struct pass *)op)->dirs;
+	AUTO_FREE char *path = dirs->items[--dirs->count];
+
+	if (op->result->status == JOB_DONE && op->result->view.kind == PATH_ABSENT)
+		dirs_remove(op, path, remove_next_dir);
+	else
+		op_later(op, 0, remove_next_dir);
+}
+
 static void remove_next_dir(struct op *op)
 {
 	struct text_list *dirs = &((struct pass *)op)->dirs;
@@ -67,11 +80,18 @@ static void remove_next_dir(struct op *op)
 		return;
 	}
 
+	/* Unasked, an orphan is only struck off, once somebody else has removed it. */
+	const struct made_dir *dir = ledger_dir(&op->node->ledger, dirs->items[dirs->count - 1]);
+	if (dir && dir->orphaned && !((struct pass *)op)->prune) {
+		op_job(op, &(struct job){ .kind = JOB_INSPECT }, dir->path, "", orphan_inspected);
+		return;
+	}
+
 	AUTO_FREE char *path = dirs->items[--dirs->count];
 	dirs_remove(op, path, remove_next_dir);
 }
 
-/* Directories that a crash left behind, and on request those that were not empty at the time. */
+/* Directories that a crash left behind, and those that were not empty at the time. */
 static int list_dirs(struct pass *pass)
 {
 	const struct ledger *ledger = &pass->node->ledger;
@@ -79,7 +99,7 @@ static int list_dirs(struct pass *pass)
 	const struct made_dir *dir;
 
 	LIST_FOREACH(dir, &ledger->dirs, entry) {
-		if ((dir->orphaned && !pass->prune) || ledger_site_within(ledger, dir->path))
+		if (ledger_site_within(ledger, dir->path))
 			continue;
 
 		char **items = reallocarray(dirs->items, dirs->count + 1, sizeof *items);
@@ -219,6 +239,21 @@ static int pick_from_table(struct pass *pass, const struct pass_options *options
 	return result;
 }
 
+static int pick_refused(struct pass *pass, struct err *e)
+{
+	const struct volume *volume;
+	const struct site *site;
+
+	TAILQ_FOREACH(volume, &pass->node->ledger.volumes, entry) {
+		TAILQ_FOREACH(site, &volume->sites, entry)
+			if (site_was_refused(site))
+				break;
+		if (site && !volume_is_busy(volume) && pick(pass, volume) < 0)
+			return err_nomem(e);
+	}
+	return 0;
+}
+
 static int pick_listed(struct pass *pass, json_t *listed, struct err *e)
 {
 	const struct ledger *ledger = &pass->node->ledger;
@@ -261,6 +296,8 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 					   .paused = on_paused,
 					   .done = on_done,
 					   .arg = pass };
+	if (options->scope == PASS_REFUSED)
+		pass->terms.plan.only_refused = pass->terms.fuse_only = true;
 	pass->prune = options->prune;
 	pass->tidies = !options->dry_run && (options->scope != PASS_LISTED || options->prune);
 	pass->done = done;
@@ -272,6 +309,8 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 		(void)err_nomem(e);
 	else if (options->scope == PASS_LISTED)
 		result = pick_listed(pass, options->listed, e);
+	else if (options->scope == PASS_REFUSED)
+		result = pick_refused(pass, e);
 	else
 		result = pick_from_table(pass, options, e);
 	if (result < 0) {

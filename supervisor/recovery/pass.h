@@ -7,6 +7,7 @@ enum pass_scope {
 	PASS_SUSPECTS, /* those that the mount table does not vouch for, and FUSE ones */
 	PASS_ALL,
 	PASS_LISTED,
+	PASS_REFUSED, /* those with a site that was refused, and of them only such sites */
 	/* For probing: volumes with a FUSE mount, by what they did last time. */
 	PASS_RESPONSIVE,
 	PASS_HUNG

@@ -89,6 +89,12 @@ static enum remedy remedy_for_scratch(const struct ledger *ledger, const struct 
 	return site->phase == PHASE_DOWN ? REMEDY_RELEASE : REMEDY_LOWER;
 }
 
+bool site_was_refused(const struct site *site)
+{
+	return site->phase == PHASE_RISING && !site->wanted && !site->established &&
+	       !site->overdue && !site->stands_for && !site->volume->managed;
+}
+
 void plan_volume(struct op *op, struct plan_terms terms)
 {
 	const struct node *node = op->node;
@@ -124,6 +130,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 		site->planned =
 			site->stands_for ? remedy_for_scratch(&node->ledger, site) : remedy_for(&f);
 		if (terms.only_dead && (!f.daemon_died || !f.wanted || site->uncovered))
+			site->planned = REMEDY_NONE;
+		if (terms.only_refused && !site_was_refused(site))
 			site->planned = REMEDY_NONE;
 	}
 }

@@ -9,7 +9,11 @@ struct plan_terms {
 	bool named, forced;
 	bool with_plugin;
 	bool only_dead; /* what somebody has unmounted is left so */
+	bool only_refused;
 };
+
+/* Whether its first call failed for good. Its caller may never mention it again. */
+bool site_was_refused(const struct site *site);
 
 /* Sets site->planned for every site, all of which must have been looked at. */
 void plan_volume(struct op *op, struct plan_terms terms);

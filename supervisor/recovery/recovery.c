@@ -10,7 +10,9 @@
 
 enum {
 	FIRST_RETRY_MS = 1000,
-	RETRIES_MAX = 9
+	RETRIES_MAX = 9,
+	CALLS_PER_CENSUS = 64, /* and one more for each entry of the ledger, which pays for it */
+	LEFTOVERS_TOLERATED = 32
 };
 
 struct recovery {
@@ -20,6 +22,7 @@ struct recovery {
 	struct network_wait network;
 	struct event *retry;
 	unsigned retries;
+	size_t calls_since_census, entries_at_census;
 };
 
 static void on_done(void *arg, json_t *steps, bool failed)
@@ -102,6 +105,43 @@ void recovery_after_call_timeout(struct recovery *recovery)
 	struct timeval delay = clock_timeval(recovery->node->settings->call_timeout_ms);
 
 	event_add(recovery->retry, &delay);
+}
+
+static size_t count_leftovers(const struct ledger *ledger, size_t *entries)
+{
+	const struct volume *volume;
+	const struct site *site;
+	const struct made_dir *dir;
+	size_t leftovers = 0;
+
+	*entries = 0;
+	TAILQ_FOREACH(volume, &ledger->volumes, entry)
+		TAILQ_FOREACH(site, &volume->sites, entry) {
+			leftovers += site_was_refused(site);
+			++*entries;
+		}
+	LIST_FOREACH(dir, &ledger->dirs, entry) {
+		leftovers += !ledger_site_within(ledger, dir->path);
+		++*entries;
+	}
+	return leftovers;
+}
+
+void recovery_after_call(struct recovery *recovery)
+{
+	struct node *node = recovery->node;
+	struct pass_options options = { .scope = PASS_REFUSED,
+					.plan.with_plugin = true,
+					.network = &recovery->network };
+	struct err e;
+
+	if (++recovery->calls_since_census < CALLS_PER_CENSUS + recovery->entries_at_census ||
+	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))
+		return;
+	recovery->calls_since_census = 0;
+	if (count_leftovers(&node->ledger, &recovery->entries_at_census) > LEFTOVERS_TOLERATED &&
+	    pass_start(node, &options, NULL, NULL, &e) < 0)
+		log_warn("cannot clear away what calls have left: %s", e.msg);
 }
 
 struct network_wait *recovery_network(struct recovery *recovery)
