@@ -401,3 +401,17 @@ def test_an_orphan_that_somebody_has_removed_is_struck_off(rig):
     orphans = json.loads(rig.nssup("recover", "--json").stdout)["orphans"]
     assert [orphan["path"] for orphan in orphans] == [str(emptied.staging)]
     assert emptied.staging.exists()
+
+
+def test_the_back_off_starts_over_after_a_success(rig):
+    rig.start()
+    volume = with_canary(rig)
+    other = second_target(rig, volume)
+    for turn in 1, 2:
+        mounts.unmount(other.target)
+        lose_mounts(volume)
+        rig.plugin.fail("NodePublishVolume")
+        rig.csi.stage(volume)  # which has recovery see to the targets
+        rig.server.wait_log("recovery is tried again in 1 s", turn)
+        wait_for(lambda: canary_lives(volume.target) and canary_lives(other.target))
+        rig.server.wait_log("recovery has finished\n", turn)
