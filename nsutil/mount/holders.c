@@ -113,6 +113,24 @@ static int repair(struct hunt *hunt, const char *point, const struct mount_stack
 	return tree < 0 ? -1 : mntns_run(&hunt->ns, cover_inside, &visit, sizeof visit, e);
 }
 
+/* 0 if it cannot be told. */
+static uint64_t namespace_of(int process_fd)
+{
+	struct stat status;
+
+	return fstatat(process_fd, "ns/mnt", &status, 0) == 0 ? status.st_ino : 0;
+}
+
+bool holder_remains(const struct holder *holder, int proc_fd)
+{
+	char name[16];
+
+	snprintf(name, sizeof name, "%d", holder->pid);
+
+	AUTO_FD int process = openat(proc_fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return process >= 0 && namespace_of(process) == holder->namespace;
+}
+
 static void list(struct hunt *hunt, const char *point)
 {
 	struct err e;
@@ -123,6 +141,7 @@ static void list(struct hunt *hunt, const char *point)
 	struct holder *holder = &hunt->found->list[hunt->found->stranded - 1];
 	AUTO_FREE char *cgroups = file_read(hunt->process_fd, "cgroup", 1 << 16, NULL, &e);
 	holder->pid = hunt->pid;
+	holder->namespace = namespace_of(hunt->process_fd);
 	snprintf(holder->path, sizeof holder->path, "%s", point);
 	for (char *rest = cgroups, *line; (line = strsep(&rest, "\n"));)
 		if (strrchr(line, '/') && strlen(path_last_name(line)) > strlen(holder->container))

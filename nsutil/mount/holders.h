@@ -21,6 +21,7 @@ struct holder_search {
 
 struct holder {
 	pid_t pid;          /* the first of its mount namespace */
+	uint64_t namespace; /* its inode, which tells a later process of the same id apart */
 	char container[80]; /* the last name in its cgroup's path */
 	char path[160];     /* where it has the mount; cut to fit */
 };
@@ -34,3 +35,6 @@ struct holders {
  * propagated on top of a dead one gets that one's restrictions, such as read-only. */
 int holders_find(const struct mntns *ns, const char *live, const struct holder_search *search,
 		 struct holders *found, struct err *e);
+
+/* Whether that process has yet to end. For any process; `proc_fd` is nssup's /proc. */
+bool holder_remains(const struct holder *holder, int proc_fd);

@@ -460,3 +460,25 @@ def test_under_swarm_the_last_unpublish_of_a_healed_volume_unstages(rig):
     rig.csi.unpublish(volume)
     assert [entry for entry in mounts.table() if entry.fs_type.startswith("fuse")] == []
     assert rig.status()["volumes"] == []
+
+
+@pytest.mark.needs("alter")
+def test_a_process_that_inherits_a_stranded_workloads_id_needs_no_restart(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    pid = start_workloads(rig, volume)["private"].first_pid
+
+    def stranded():
+        return [holder["pid"] for holder in rig.volume_status(volume)["needs_restart"]]
+
+    def take_id():
+        with open("/proc/sys/kernel/ns_last_pid", "w") as last:  # of the test's own namespace
+            last.write(str(pid - 1))
+        return rig.spawn("sleep", "infinity").pid == pid
+
+    kill_daemons(rig, volume)
+    wait_for(lambda: pid in stranded())
+    process.kill(pid)
+    wait_for(lambda: not os.path.exists(f"/proc/{pid}"))
+    wait_for(take_id)
+    assert pid not in stranded()

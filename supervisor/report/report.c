@@ -88,15 +88,6 @@ enum health report_health_of(enum sight sight)
 	return health_of[sight];
 }
 
-/* Until its process ends. */
-static bool is_stranded(const struct node *node, const struct holder *holder)
-{
-	char name[16];
-
-	snprintf(name, sizeof name, "%d", holder->pid);
-	return faccessat(node->ns.proc_fd, name, F_OK, 0) == 0;
-}
-
 static json_t *report_stranded(const struct node *node, const struct volume *volume)
 {
 	json_t *list = json_array();
@@ -104,7 +95,7 @@ static json_t *report_stranded(const struct node *node, const struct volume *vol
 	for (unsigned i = 0; i < volume->stranded_count; i++) {
 		const struct holder *holder = &volume->stranded[i];
 
-		if (is_stranded(node, holder))
+		if (holder_remains(holder, node->ns.proc_fd))
 			json_array_append_new(list,
 					      json_pack("{s:i, s:o, s:o}", "pid", holder->pid,
 							"container", report_text(holder->container),
@@ -138,7 +129,7 @@ struct verdict report_verdict(const struct node *node, const struct volume *volu
 			     site->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
 	}
 	for (unsigned i = 0; i < volume->stranded_count; i++)
-		unfinished = unfinished || is_stranded(node, &volume->stranded[i]);
+		unfinished = unfinished || holder_remains(&volume->stranded[i], node->ns.proc_fd);
 	/* A call that is under way is nothing to act on. */
 	verdict.needs_attention = verdict.health != HEALTH_OK || (unfinished && !verdict.busy);
 	return verdict;
