@@ -154,3 +154,11 @@ def test_a_delete_that_was_refused_is_not_carried_out_later(rig):
     assert rig.plugin.calls("ControllerUnpublishVolume") == []
     assert [entry["state"] for entry in restart_and_recover(rig)["volumes"]] == ["CREATED"]
     assert rig.plugin.calls("DeleteVolume") == []
+
+
+def test_a_target_cannot_hide_the_state_directory(rig):
+    rig.use_default_profile()  # the broker needs roots
+    rig.start(roots=False)
+    volume(rig, "create", "--parameter", "kind=dir")
+    assert "overlaps nssup's state" in volume(rig, "publish", "--target", rig.state_dir, status=2)
+    assert rig.plugin.calls("NodePublishVolume") == []

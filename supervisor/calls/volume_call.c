@@ -149,17 +149,10 @@ void volume_call_pass(struct op *op)
 static int resolve_path(const struct node *node, enum level level, struct wire_span given,
 			char **resolved, struct err *e)
 {
-	char path[PATH_MAX], state_dir[PATH_MAX];
-	const char *configured = node->settings->state_dir;
+	char path[PATH_MAX];
 
-	if (roots_match(&node->roots, level, given, path, e) < 0)
+	if (node_match_path(node, level, given, path, e) < 0)
 		return -1;
-	if (!mntns_is_foreign(&node->ns) &&
-	    path_clean(state_dir, configured, strlen(configured), e) == 0 &&
-	    path_overlaps(path, state_dir)) {
-		err_fill(e, ERR_INVALID, 0, "it overlaps nssup's state directory");
-		return roots_refuse(&node->roots, level, given, e);
-	}
 	*resolved = strdup(path);
 	return *resolved ? 0 : err_nomem(e);
 }

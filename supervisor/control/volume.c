@@ -203,8 +203,8 @@ static int understand(struct volume_command *command, struct err *e)
 	    volume_site(&node->ledger, ledger_by_name(&node->ledger, inquiry_text(inquiry, "name")),
 			LEVEL_PUBLISH, target))
 		memcpy(command->target, target, strlen(target) + 1);
-	else if (target && roots_match(&node->roots, LEVEL_PUBLISH,
-				       WIRE_SPAN(target, strlen(target)), command->target, e) < 0)
+	else if (target && node_match_path(node, LEVEL_PUBLISH, WIRE_SPAN(target, strlen(target)),
+					   command->target, e) < 0)
 		return -1;
 	if (!node->link)
 		return err_set(e, ERR_INVALID, 0,

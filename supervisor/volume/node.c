@@ -8,6 +8,7 @@
 #include "nsutil/hash.h"
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
+#include "nsutil/path.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/ledger/sight.h"
 #include "supervisor/volume/entries.h"
@@ -212,6 +213,22 @@ void node_close(struct node *node)
 bool node_has_plugin(const struct node *node)
 {
 	return node->link && link_is_up(node->link);
+}
+
+int node_match_path(const struct node *node, enum level level, struct wire_span given,
+		    char out[PATH_MAX], struct err *e)
+{
+	const char *configured = node->settings->state_dir;
+	char state_dir[PATH_MAX];
+
+	if (roots_match(&node->roots, level, given, out, e) < 0)
+		return -1;
+	if (mntns_is_foreign(&node->ns) ||
+	    path_clean(state_dir, configured, strlen(configured), e) < 0 ||
+	    !path_overlaps(out, state_dir))
+		return 0;
+	err_fill(e, ERR_INVALID, 0, "it overlaps nssup's state directory");
+	return roots_refuse(&node->roots, level, given, e);
 }
 
 static uint64_t unstaged_key(const char *volume_id, const char *path)

@@ -65,6 +65,10 @@ void node_wind_down(struct node *node);
 
 bool node_has_plugin(const struct node *node);
 
+/* roots_match(), which also refuses a path at, above or beneath the state directory. */
+int node_match_path(const struct node *node, enum level level, struct wire_span given,
+		    char out[PATH_MAX], struct err *e);
+
 /* A publish that comes after its unstage finds a path that the ledger no longer knows. These tell
  * it from a volume that was staged, without a mount, before nssup came. */
 void node_note_unstaged(struct node *node, const struct site *staging);
