@@ -1,5 +1,6 @@
 """`nssup volume`: any driver on a plain host."""
 
+import errno
 import json
 
 import pytest
@@ -161,4 +162,15 @@ def test_a_target_cannot_hide_the_state_directory(rig):
     rig.start(roots=False)
     volume(rig, "create", "--parameter", "kind=dir")
     assert "overlaps nssup's state" in volume(rig, "publish", "--target", rig.state_dir, status=2)
+    assert rig.plugin.calls("NodePublishVolume") == []
+
+
+def test_a_publish_that_could_not_be_recorded_is_not_carried_out_later(rig):
+    faults = rig.faults
+    rig.start()
+    volume(rig, "create", "--parameter", "kind=dir")
+    faults.inject(errno.ENOSPC, "store.write")
+    assert "No space" in volume(rig, "publish", "--target", rig.target_root / "t", status=1)
+    restart_and_recover(rig)
+    rig.nssup("recover")
     assert rig.plugin.calls("NodePublishVolume") == []

@@ -92,7 +92,7 @@ static const struct verb {
 	{ "detach", want_detached, false },  { "delete", want_deleted, false },
 };
 
-static int record_wish(struct volume_command *command)
+static int take_wish(struct volume_command *command)
 {
 	struct op *op = &command->op;
 	struct volume *volume = op->volume;
@@ -111,12 +111,7 @@ static int record_wish(struct volume_command *command)
 		if (wire_buffer_set(&volume->managed->secrets, op->secrets) < 0)
 			return err_nomem(&op->err);
 	}
-	if (command->verb->want(command) < 0)
-		return -1;
-	if (rising)
-		return checkpoint_save_volume(&op->node->ledger, volume, STORE_NEW_WORK, &op->err);
-	checkpoint_note_volume(&op->node->ledger, volume, STORE_TEARDOWN);
-	return 0;
+	return command->verb->want(command);
 }
 
 static void converged(struct op *op)
@@ -140,9 +135,28 @@ static void converged(struct op *op)
 		op_end(op);
 }
 
+static int record_wish(struct volume_command *command)
+{
+	struct op *op = &command->op;
+
+	if (command->verb->rising)
+		return checkpoint_save_volume(&op->node->ledger, op->volume, STORE_NEW_WORK,
+					      &op->err);
+	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	return 0;
+}
+
 static void begin(struct op *op)
 {
-	if (record_wish((struct volume_command *)op) < 0)
+	struct volume_command *command = (struct volume_command *)op;
+
+	if (take_wish(command) < 0) {
+		op_fail(op);
+		return;
+	}
+	/* From here on, a failure has a wish to take back. */
+	op->arrived = converged;
+	if (record_wish(command) < 0)
 		op_fail(op);
 	else
 		managed_converge(op, converged);
