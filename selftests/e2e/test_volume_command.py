@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from selftests.rig import mounts, run_as, wait_for
+from selftests.rig import build, mounts, refused, run_as, wait_for
 from selftests.rig.volumes import canary_lives, restart_and_recover
 
 STRICT = ["--require-attach"]
@@ -174,3 +174,17 @@ def test_a_publish_that_could_not_be_recorded_is_not_carried_out_later(rig):
     restart_and_recover(rig)
     rig.nssup("recover")
     assert rig.plugin.calls("NodePublishVolume") == []
+
+
+def test_stats_pass_for_the_target_of_a_volume_that_has_no_id_yet(rig):
+    rig.start()
+    other = rig.csi.volume("other")
+    rig.plugin.fail("CreateVolume", "UNAVAILABLE")
+    volume(rig, "create", "--parameter", "kind=dir", status=1)
+    with rig.plugin.gate("CreateVolume") as gate:
+        publish = rig.spawn(build.nssup(), "volume", "publish", "data", "--target", other.target,
+                            "--state-dir", rig.state_dir)
+        gate.wait()
+        with refused("NOT_FOUND"):
+            rig.csi.stats(other)
+    assert publish.wait() == 0

@@ -23,7 +23,7 @@ static const struct site *find_site(const struct node *node, struct wire_span me
 		return NULL;
 
 	const struct site *site = ledger_site(&node->ledger, path);
-	if (!site || !site->wanted || strlen(site->volume->id) != id.size ||
+	if (!site || !site->wanted || !site->volume->id || strlen(site->volume->id) != id.size ||
 	    memcmp(site->volume->id, id.data, id.size) != 0)
 		return NULL;
 	return site;
