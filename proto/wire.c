@@ -157,7 +157,7 @@ void wire_put_bytes(struct wire_buffer *out, uint32_t number, const void *data, 
 	wire_append(out, data, size);
 }
 
-static void put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
+void wire_put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
 {
 	out->failed |= nested->failed;
 	wire_put_bytes(out, number, nested->data, nested->size);
@@ -170,7 +170,7 @@ void wire_put_entry(struct wire_buffer *out, uint32_t number, struct wire_span k
 
 	wire_put_bytes(&entry, ENTRY_KEY, key.data, key.size);
 	wire_put_bytes(&entry, ENTRY_VALUE, value.data, value.size);
-	put_nested(out, number, &entry);
+	wire_put_nested(out, number, &entry);
 }
 
 int wire_drop_fields(struct wire_buffer *out, struct wire_span message, const uint32_t *numbers,
@@ -232,7 +232,7 @@ int wire_rewrite(struct wire_buffer *out, struct wire_span message, uint32_t num
 			out->failed |= nested.failed;
 			return -1;
 		}
-		put_nested(out, number, &nested);
+		wire_put_nested(out, number, &nested);
 	}
 	return found;
 }

@@ -69,9 +69,10 @@ void wire_append(struct wire_buffer *out, const void *data, size_t size);
 /* Appends the fields of a message of generated code. */
 void wire_append_message(struct wire_buffer *out, const ProtobufCMessage *message);
 
-/* Each appends one field. */
+/* Each appends one field. A nested buffer that has failed fails `out`. */
 void wire_put_varint(struct wire_buffer *out, uint32_t number, uint64_t value);
 void wire_put_bytes(struct wire_buffer *out, uint32_t number, const void *data, size_t size);
+void wire_put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested);
 void wire_put_entry(struct wire_buffer *out, uint32_t number, struct wire_span key,
 		    struct wire_span value);
 

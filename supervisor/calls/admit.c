@@ -110,7 +110,7 @@ static struct site *claim(struct op *op, enum level level, const char *path)
 	if (!site && !(site = site_new(ledger, op->volume, level, path)))
 		op_fail_nomem(op);
 	else if (dirs_are_changing(ledger, path))
-		op_later(op, 5, volume_call_admit);
+		op_later(op, DIRS_PAUSE_MS, volume_call_admit);
 	else if (look_at(op, site, LOOK_MOUNTS, volume_call_admit))
 		return site;
 	return NULL;

@@ -36,8 +36,7 @@ static void put_condition(struct wire_buffer *out, bool abnormal, const char *te
 	if (abnormal)
 		wire_put_varint(&condition, CONDITION_ABNORMAL, 1);
 	wire_put_bytes(&condition, CONDITION_MESSAGE, text, strlen(text));
-	wire_put_bytes(out, STATS_CONDITION, condition.data, condition.size);
-	out->failed = out->failed || condition.failed;
+	wire_put_nested(out, STATS_CONDITION, &condition);
 }
 
 void handle_volume_stats(struct grpc_call *call, struct wire_span message, void *arg)

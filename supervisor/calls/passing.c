@@ -134,9 +134,8 @@ static void put_capability(struct wire_buffer *out, unsigned number)
 	AUTO_WIRE struct wire_buffer rpc = { 0 };
 
 	wire_put_varint(&type, RPC_TYPE, number);
-	wire_put_bytes(&rpc, NODE_CAPABILITY_RPC, type.data, type.size);
-	wire_put_bytes(out, NODE_CAPABILITIES, rpc.data, rpc.size);
-	out->failed = out->failed || rpc.failed || type.failed;
+	wire_put_nested(&rpc, NODE_CAPABILITY_RPC, &type);
+	wire_put_nested(out, NODE_CAPABILITIES, &rpc);
 }
 
 static int add_fields(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *fields)

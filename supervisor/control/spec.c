@@ -7,12 +7,6 @@
 #include "supervisor/volume/keys.h"
 #include "supervisor/volume/request.h"
 
-static void put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
-{
-	wire_put_bytes(out, number, nested->data, nested->size);
-	out->failed = out->failed || nested->failed;
-}
-
 static void put_text(struct wire_buffer *out, uint32_t number, json_t *text)
 {
 	wire_put_bytes(out, number, json_string_value(text), json_string_length(text));
@@ -56,7 +50,7 @@ static int build_capability(struct wire_buffer *out, struct wire_span old, json_
 	if (as_block && mount.size > 0)
 		return err_set(e, ERR_INVALID, 0,
 			       "a block volume has no fs type and no mount flags");
-	put_nested(out, as_block ? CAPABILITY_BLOCK : CAPABILITY_MOUNT, &mount);
+	wire_put_nested(out, as_block ? CAPABILITY_BLOCK : CAPABILITY_MOUNT, &mount);
 
 	if (mode == 0 && old.size > 0) {
 		entries_copy(out, CAPABILITY_ACCESS, old, CAPABILITY_ACCESS);
@@ -65,7 +59,7 @@ static int build_capability(struct wire_buffer *out, struct wire_span old, json_
 			&access, ACCESS_MODE,
 			mode ? mode
 			     : CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__SINGLE_NODE_WRITER);
-		put_nested(out, CAPABILITY_ACCESS, &access);
+		wire_put_nested(out, CAPABILITY_ACCESS, &access);
 	}
 	return out->failed ? err_nomem(e) : 0;
 }
@@ -80,7 +74,7 @@ static int build_create_request(struct wire_buffer *out, const struct volume *vo
 	wire_put_bytes(out, CREATE_NAME, volume->name, strlen(volume->name));
 	if (size > 0) {
 		wire_put_varint(&capacity, CAPACITY_REQUIRED, size);
-		put_nested(out, CREATE_CAPACITY, &capacity);
+		wire_put_nested(out, CREATE_CAPACITY, &capacity);
 	}
 	wire_put_bytes(out, CREATE_CAPABILITIES, capability.data, capability.size);
 	entries_from_json(&parameters, CREATE_PARAMETERS, json_object_get(request, "parameters"));

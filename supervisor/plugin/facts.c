@@ -83,7 +83,6 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 		facts->controller_service = answer != NULL;
 		facts->create = CONTROLLER_HAS(types, CREATE_DELETE_VOLUME);
 		facts->attach = CONTROLLER_HAS(types, PUBLISH_UNPUBLISH_VOLUME);
-		facts->attach_read_only = CONTROLLER_HAS(types, PUBLISH_READONLY);
 	}
 	facts->known[question] = true;
 	return 0;

@@ -351,7 +351,9 @@ int mend_start(struct node *node, struct volume *volume, const struct mend_terms
 	if (terms->impatient && !TAILQ_EMPTY(&volume->queue) &&
 	    (mend->impatience = evtimer_new(node->base, on_impatience, mend)))
 		event_add(mend->impatience, &patience);
-	if (mend->rows ? op_submit(&mend->op, begin, ended, e) == 0 : err_nomem(e) == 0)
+	if (!mend->rows)
+		(void)err_nomem(e);
+	else if (op_submit(&mend->op, begin, ended, e) == 0)
 		return 0;
 	mend_free(mend);
 	return -1;

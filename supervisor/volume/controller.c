@@ -103,8 +103,7 @@ static void create_here(struct op *op)
 	/* A zonal disk must be made where this node can reach it. */
 	if (topology.size > 0) {
 		wire_put_bytes(&requirement, TOPOLOGY_REQUISITE, topology.data, topology.size);
-		wire_put_bytes(&op->outgoing, CREATE_TOPOLOGY, requirement.data, requirement.size);
-		op->outgoing.failed = op->outgoing.failed || requirement.failed;
+		wire_put_nested(&op->outgoing, CREATE_TOPOLOGY, &requirement);
 	}
 	call_with_secrets(op, CSI_CREATE_VOLUME, CREATE_SECRETS, created);
 }

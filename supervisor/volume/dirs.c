@@ -125,7 +125,7 @@ static void remove_next(struct op *op)
 			continue;
 		/* Somebody else's attempt may fail on what this operation has only now removed. */
 		if (dir->removing) {
-			op_later(op, 5, remove_next);
+			op_later(op, DIRS_PAUSE_MS, remove_next);
 			return;
 		}
 		dir->removing = true;

@@ -6,7 +6,12 @@
 
 #include "supervisor/volume/op.h"
 
-/* Whether a directory on the way to `path` is being removed just now. */
+enum {
+	DIRS_PAUSE_MS = 5
+};
+
+/* Whether a directory on the way to `path` is being removed just now. If so, ask again after
+ * DIRS_PAUSE_MS. */
 bool dirs_are_changing(const struct ledger *ledger, const char *path);
 
 /* Records what dirs_make() will create for a site, by op->before. The records become

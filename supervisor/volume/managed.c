@@ -173,7 +173,7 @@ static bool raise_if_needed(struct op *op, struct site *staging, struct site *ta
 	struct site *site = target ? target : staging;
 
 	if (dirs_are_changing(&op->node->ledger, site->path)) {
-		op_later(op, 5, converge);
+		op_later(op, DIRS_PAUSE_MS, converge);
 		return true;
 	}
 	if (!look_at(op, site, LOOK_PROBE_FUSE, converge))

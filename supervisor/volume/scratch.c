@@ -218,7 +218,7 @@ void step_cover(struct op *op)
 	struct site *target = op->site, *scratch = claim_scratch(op, target);
 
 	if (scratch && dirs_are_changing(&op->node->ledger, scratch->path)) {
-		op_later(op, 5, step_cover);
+		op_later(op, DIRS_PAUSE_MS, step_cover);
 		return;
 	}
 	if (!scratch || site_set_staging(scratch, target->staging_path) < 0 ||
