@@ -19,11 +19,13 @@ static int open_checkpoint(int dir_fd, int flags, struct err *e)
 	struct stat status;
 
 	if (fd < 0 && errno == ELOOP)
-		return err_set(e, ERR_STATE, 0, "it is a symbolic link, which is never followed");
+		return err_set(e, ERR_STATE, 0,
+			       "it is a symbolic link, which is never followed; put the file "
+			       "itself there");
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return err_sys(e, "cannot open it");
 	if (!S_ISREG(status.st_mode))
-		return err_set(e, ERR_STATE, 0, "it is not a regular file");
+		return err_set(e, ERR_STATE, 0, "it is not a regular file; move it away");
 	if (status.st_size > MAX_FILE_SIZE)
 		return err_set(e, ERR_STATE, 0, "it is larger than the limit of 1 GiB");
 	return fd_take(&fd);

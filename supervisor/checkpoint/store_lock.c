@@ -104,8 +104,8 @@ int store_lock_take(struct store_lock *lock, const char *state_dir, struct err *
 	if (lock->fd < 0 || fstat(lock->fd, &status) < 0)
 		return err_sys(e, "cannot open '%s/" LOCK_NAME "'", state_dir);
 	if (!S_ISREG(status.st_mode))
-		return err_set(e, ERR_STATE, 0, "'%s/" LOCK_NAME "' is not a regular file",
-			       state_dir);
+		return err_set(e, ERR_STATE, 0,
+			       "'%s/" LOCK_NAME "' is not a regular file; remove it", state_dir);
 	if (fcntl(lock->fd, F_SETLK, &whole) < 0) {
 		if (errno == EAGAIN || errno == EACCES)
 			return refuse_second_holder(lock->fd, state_dir, e);

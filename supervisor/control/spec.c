@@ -126,7 +126,8 @@ static int check_identity(const struct volume *volume, json_t *request, struct e
 	AUTO_WIRE struct wire_buffer asked = { 0 };
 
 	if (id && (!volume->id || strcmp(id, volume->id) != 0))
-		return err_set(e, ERR_CONFLICT, 0, "it has another id than '%s'", id);
+		return err_set(e, ERR_CONFLICT, 0,
+			       "it has another id than '%s'; give that one another name", id);
 	if (managed->imported || (!json_object_get(request, "size") &&
 				  json_object_size(json_object_get(request, "parameters")) == 0))
 		return 0;
@@ -135,7 +136,8 @@ static int check_identity(const struct volume *volume, json_t *request, struct e
 		return -1;
 	if (!same_bytes(&asked, &managed->create_request))
 		return err_set(e, ERR_CONFLICT, 0,
-			       "it exists with another size or other parameters");
+			       "it exists with another size or other parameters; leave them out, "
+			       "or give another name");
 	return 0;
 }
 
@@ -166,7 +168,9 @@ static int import(struct node *node, struct volume *volume, const char *id, stru
 		return err_set(e, ERR_INVALID, 0, "--volume-id must have 1 to %d bytes",
 			       REQUEST_ID_MAX);
 	if (holder && holder != volume)
-		return err_set(e, ERR_CONFLICT, 0, "the id '%s' is already in use on this node",
+		return err_set(e, ERR_CONFLICT, 0,
+			       "the id '%s' is already in use on this node; 'nssup status' shows "
+			       "by which volume",
 			       id);
 	volume->managed->imported = true;
 	return volume_set_id(&node->ledger, volume, id) < 0 ? err_nomem(e) : 0;

@@ -44,8 +44,9 @@ static int want_published(struct volume_command *command)
 	bool read_only = inquiry_flag(command->inquiry, "read_only");
 
 	if (!site && (rival || (rival = ledger_site_within(ledger, command->target))))
-		return err_set(&op->err, ERR_CONFLICT, 0, "'%s' belongs to volume '%s'",
-			       rival->path, volume_label(rival->volume));
+		return err_set(&op->err, ERR_CONFLICT, 0,
+			       "'%s' belongs to volume '%s'; give another --target", rival->path,
+			       volume_label(rival->volume));
 	if (site && site->wanted && site->asked_read_only != read_only)
 		return err_set(&op->err, ERR_CONFLICT, 0,
 			       "it is published there %s --read-only; unpublish it first",
@@ -102,7 +103,8 @@ static int take_wish(struct volume_command *command)
 	if (defines && command->verb->want != want_created &&
 	    !(rising && inquiry_text(command->inquiry, "volume_id")))
 		return err_set(&op->err, ERR_NO_VOLUME, 0, "there is no such volume%s",
-			       rising ? "; create it first, or give --volume-id" : "");
+			       rising ? "; create it first, or give --volume-id"
+				      : "; 'nssup status' lists them");
 	if (defines ? spec_define(op->node, volume, request, &op->err) < 0
 		    : rising && spec_amend(volume, request, &op->err) < 0)
 		return -1;
@@ -208,7 +210,9 @@ static int understand(struct volume_command *command, struct err *e)
 		if (strcmp(verbs[i].name, verb) == 0)
 			command->verb = &verbs[i];
 	if (!command->verb)
-		return err_set(e, ERR_INVALID, 0, "the supervisor does not know this verb");
+		return err_set(e, ERR_INVALID, 0,
+			       "the supervisor does not know this verb; restart it with this "
+			       "version of nssup");
 	if (check_name(inquiry_text(inquiry, "name"), e) < 0)
 		return -1;
 	if (command->verb->want == want_published && !target)

@@ -47,7 +47,9 @@ static int attach_share(struct undo *undo, const struct mount_table *host, struc
 		return -1;
 	/* The runtime has yet to write the container's labels and limits there. */
 	if (path_overlaps(graft->dir, "/proc"))
-		return err_set(e, ERR_INVALID, 0, "'%s' cannot be mounted over", graft->dir);
+		return err_set(e, ERR_INVALID, 0,
+			       "'%s' cannot be mounted over; give a DIR apart from /proc",
+			       graft->dir);
 	if (undo_note_dirs(undo, graft->dir, e) < 0 ||
 	    path_make_dirs(graft->dir, strlen(graft->dir), 0, 0755, e) < 0 ||
 	    undo_note_graft(undo, graft, e) < 0)

@@ -10,4 +10,5 @@
 
 /* Whether there is one with a value. Both take NULL for no annotations. */
 bool annotations_ask(json_t *annotations);
+/* Sets the options, and configures the log by them. */
 int annotations_apply(struct settings *settings, json_t *annotations, struct err *e);

@@ -81,7 +81,9 @@ static int evict(const struct tenant *tenant, const struct settings *settings, s
 	pidfd_send_signal(tenant->supervisor, SIGKILL, NULL, 0);
 	if (pidfd_has_ended(tenant->supervisor, EXIT_PATIENCE_MS))
 		return 0;
-	return err_set(e, ERR_STATE, 0, "the supervisor in '%s' does not end, even when killed",
+	return err_set(e, ERR_STATE, 0,
+		       "the supervisor in '%s' does not end, even when killed; check the disk of "
+		       "that directory",
 		       settings->state_dir);
 }
 

@@ -1,8 +1,8 @@
 /* machine.h: the volume machine. Pure: no system call, clock or allocation.
  *
- *   CREATED --CONTROLLER_PUBLISH--> NODE_READY --NODE_STAGE--> VOL_READY --NODE_PUBLISH-->
- * PUBLISHED
- *           <-CONTROLLER_UNPUBLISH-            <-NODE_UNSTAGE-           <-NODE_UNPUBLISH-
+ *           CONTROLLER_PUBLISH                NODE_STAGE               NODE_PUBLISH
+ *   CREATED <------------------> NODE_READY <------------> VOL_READY <--------------> PUBLISHED
+ *          CONTROLLER_UNPUBLISH              NODE_UNSTAGE             NODE_UNPUBLISH
  *
  * A volume may have many targets and several staging paths, so the machine works on one lane of it
  * at a time: its attachment, one staging path and one target. Each of these rungs has a phase of

@@ -148,7 +148,7 @@ static void unmounted(struct op *op)
 	}
 	op->err = op->result->err;
 	if (op->result->status == JOB_DONE)
-		err_fill(&op->err, ERR_PENDING, 0, "its mounts keep changing");
+		err_fill(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);
 	op_fail(op);
 }
 

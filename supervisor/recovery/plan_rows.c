@@ -28,12 +28,10 @@ static const char *reason_to_wait(const struct site *site)
 		if (site->request.size == 0)
 			return "nssup has never seen its request; the orchestrator must ask again";
 		return "it may be in use on another node by now; wait for the orchestrator, or "
-		       "make "
-		       "sure that it is not and name it to 'nssup recover'";
+		       "make sure that it is not and name it to 'nssup recover'";
 	case REMEDY_AWAIT_SECRETS:
 		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
-		       "give "
-		       "--secrets FILE";
+		       "give --secrets FILE";
 	case REMEDY_AWAIT_FORCE:
 		return "mend its storage, or name it with --force to detach it and mount it anew";
 	case REMEDY_AWAIT_TARGETS:

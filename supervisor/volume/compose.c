@@ -41,7 +41,9 @@ static int compose_replay(struct op *op)
 		wire_buffer_span(has_own ? &site->secret_request : &site->request);
 
 	if (site->request.size == 0)
-		return err_set(&op->err, ERR_STATE, 0, "nssup has never seen the request for it");
+		return err_set(
+			&op->err, ERR_STATE, 0,
+			"nssup has never seen the request for it; the orchestrator must ask again");
 	/* After a new attach, the recorded context may name what is now another volume's device. */
 	if (wire_drop_fields(&op->outgoing, recorded, &(uint32_t){ REQUEST_PUBLISH_CONTEXT },
 			     op->request != NULL) < 0)

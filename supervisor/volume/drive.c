@@ -154,7 +154,7 @@ void drive(struct op *op)
 	if (unmounts && op->site && !walk_stop(op, op->site, drive))
 		return;
 	if (step.action != ACTION_DONE && op->attempts[step.action][step.level]++ == ATTEMPTS_MAX)
-		op_fail_with(op, ERR_PENDING, "its mounts keep changing");
+		op_fail_with(op, ERR_PENDING, MOUNTS_KEEP_CHANGING);
 	else
 		take(op, step);
 }

@@ -7,6 +7,8 @@
 
 #include "supervisor/volume/op.h"
 
+#define MOUNTS_KEEP_CHANGING "its mounts keep changing; find what else mounts or unmounts there"
+
 /* `staging` and `target` may each be NULL. A managed volume's attachment is part of the lane,
  * unless the lane is a target alone on its way down. */
 void drive_to(struct op *op, struct site *staging, struct site *target, enum volume_state goal,

@@ -183,7 +183,10 @@ static bool raise_if_needed(struct op *op, struct site *staging, struct site *ta
 	if (site->phase == PHASE_DOWN && !site->established && site->seen->view.count > 0) {
 		site_give_up(site);
 		op->volume->unsaved = true;
-		op_fail_with(op, ERR_CONFLICT, "something else is mounted at '%s'", site->path);
+		op_fail_with(
+			op, ERR_CONFLICT,
+			"something else is mounted at '%s'; unmount that, or give another path",
+			site->path);
 	} else if (target && site_set_staging(target, staging ? staging->path : NULL) < 0) {
 		op_fail_nomem(op);
 	} else {
@@ -228,7 +231,7 @@ static void converge(struct op *op)
 		   !link_facts(op->node->link)->known[ASK_CONTROLLER]) {
 		op_fail_with(op, ERR_PLUGIN_DOWN, "the plugin is not ready");
 	} else if (++op->rounds > ROUNDS_MAX) {
-		op_fail_with(op, ERR_PENDING, "its mounts keep changing");
+		op_fail_with(op, ERR_PENDING, MOUNTS_KEEP_CHANGING);
 	} else if (!volume->id) {
 		controller_create(op, converge);
 	} else if (lower_unwanted(op)) {

@@ -65,8 +65,7 @@ int roots_check_layout(const struct roots *roots, const char *state_dir, const c
 	path[length] = '\0';
 	if (path_below(path, state))
 		log_warn("the state directory '%s' is beside the socket, where %s deletes "
-			 "everything "
-			 "when the plugin stops; set --state-dir",
+			 "everything when the plugin stops; set --state-dir",
 			 state, roots->preset->name);
 	return check_apart(roots, "the socket's directory", path, e);
 }

@@ -24,7 +24,10 @@ static int add(struct roots *roots, const struct mntns *ns, enum level level,
 	char path[PATH_MAX];
 
 	if (roots->count == ROOTS_MAX)
-		return err_set(e, ERR_INVALID, 0, "there are more than %d roots", ROOTS_MAX);
+		return err_set(
+			e, ERR_INVALID, 0,
+			"there are more than %d roots; give a directory that holds several of them",
+			ROOTS_MAX);
 	if (path_clean(path, given.path, strlen(given.path), e) < 0)
 		return err_wrap(e, "'%s' cannot be a root", given.path);
 

@@ -151,11 +151,10 @@ static void covered(struct op *op)
 	}
 	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
 	if (!target->traits.read_only && !mntns_sees_all_processes(&op->node->ns))
-		log_warn(
-			"volume '%s': a read-only workload with slave propagation now has it "
-			"writable, "
-			"unless nssup can see its process; give nssup the host's process namespace",
-			volume_label(op->volume));
+		log_warn("volume '%s': a read-only workload with slave propagation now has it "
+			 "writable, unless nssup can see its process; give nssup the host's "
+			 "process namespace",
+			 volume_label(op->volume));
 	op->mended = true;
 	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_LAZY);
 	drive(op);

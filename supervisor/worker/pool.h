@@ -12,9 +12,10 @@
 #include "supervisor/plugin/children.h"
 #include "supervisor/worker/job.h"
 
+/* A filesystem that takes longer to answer counts as hung. */
 enum {
 	POOL_PROBE_MS = 1000
-}; /* a filesystem that takes longer to answer counts as hung */
+};
 
 struct pool;
 struct task;
