@@ -482,3 +482,12 @@ def test_a_process_that_inherits_a_stranded_workloads_id_needs_no_restart(rig):
     wait_for(lambda: not os.path.exists(f"/proc/{pid}"))
     wait_for(take_id)
     assert pid not in stranded()
+
+
+def test_a_volume_whose_id_is_anothers_name_is_healed(rig):
+    rig.start()
+    rig.csi.create("other")
+    rig.nssup("volume", "create", "vol", "--volume-id", "other")
+    volume = with_canary(rig, "vol", kind="fuse")
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target), "the heal")

@@ -6,6 +6,7 @@ import json
 import pathlib
 import shutil
 import struct
+import time
 
 import pytest
 
@@ -195,6 +196,40 @@ def test_the_wait_for_a_route_is_bounded(rig):
     rig.server.restart()
     wait_for(lambda: canary_lives(volume.target))
     assert "no route after --network-timeout" in rig.server.log
+
+
+def test_a_route_that_came_and_went_is_waited_for_again(rig):
+    volume = remote_volume_that_is_lost(rig, "--network-timeout", "200ms")
+    rig.server.restart()
+    for command in ("link add v0 type veth peer name v1\nlink set v0 up\nlink set v1 up\n"
+                    "address add 192.0.2.1/24 dev v0\n", "link delete v0\n"):
+        wait_for(lambda: canary_lives(volume.target))
+        wait_idle(rig)
+        run("ip", "-batch", "-", input=command)
+        lose_mounts(volume)
+        rig.plugin.kill()
+    rig.server.wait_log("waiting for a usable route", count=2)
+
+
+def test_one_volumes_timeouts_do_not_keep_another_waiting(rig):
+    rig.start("--call-timeout", "2s")
+    volume = rig.csi.create()
+    gate = rig.plugin.gate("NodeStageVolume", when="after", volume=volume, times=1)
+    call = rig.csi.stage(volume, wait=False)
+    gate.wait()
+    others = set()
+
+    def settled_among_timeouts():
+        if (name := f"stuck-{int(time.monotonic())}") not in others:
+            others.add(name)
+            rig.plugin.gate("NodeStageVolume", volume=name)
+            rig.csi.stage(rig.csi.volume(name), wait=False)
+        if call.done():
+            gate.open()
+        return (rig.volume_status(volume) or {}).get("state") != "NODE_STAGE"
+
+    wait_for(settled_among_timeouts, "the second look")
+    assert call.exception()
 
 
 def test_secrets_outlive_the_plugin_but_not_the_supervisor(rig):

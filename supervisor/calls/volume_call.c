@@ -60,7 +60,7 @@ static void ended(struct op *op)
 		recovery_revisit(vc->route->recovery, op->volume);
 	}
 	if (op->unsettled)
-		recovery_after_call_timeout(vc->route->recovery);
+		recovery_after_call_timeout(vc->route->recovery, op->volume);
 	if (vc->call)
 		answer(vc);
 	recovery_after_call(vc->route->recovery);

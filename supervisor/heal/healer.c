@@ -75,15 +75,16 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 	(void)fd, (void)what;
 	struct heal *heal = arg;
 	struct node *node = heal->healer->node;
-	json_auto_t *listed = json_pack("[s]", heal->id);
+	const struct volume *volume = ledger_by_id(&node->ledger, heal->id);
 	struct pass_options options = { .scope = PASS_LISTED,
-					.listed = listed,
+					.only = volume,
 					.plan = { .with_plugin = true, .only_dead = true },
 					.heal = node->settings->heal,
 					.network = recovery_network(heal->healer->recovery) };
 	struct err e;
 
-	if (!node_has_plugin(node) || pass_start(node, &options, on_done, heal, &e) < 0)
+	if (!volume || !volume_is_known(volume) || !node_has_plugin(node) ||
+	    pass_start(node, &options, on_done, heal, &e) < 0)
 		on_done(heal, NULL, true);
 }
 

@@ -52,6 +52,9 @@ bool network_is_ready(struct network_wait *wait)
 
 	if (wait->changed)
 		return false;
+	/* Once a route has been seen, its next absence is worth another wait. */
+	if (wait->given_up && has_route())
+		wait->given_up = false;
 	if (wait->given_up || node->settings->network_timeout_ms == 0)
 		return true;
 

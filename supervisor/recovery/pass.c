@@ -307,6 +307,8 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	int result = -1;
 	if (!pass->steps || pass->secrets.failed)
 		(void)err_nomem(e);
+	else if (options->only)
+		result = pick(pass, options->only) < 0 ? err_nomem(e) : 0;
 	else if (options->scope == PASS_LISTED)
 		result = pick_listed(pass, options->listed, e);
 	else if (options->scope == PASS_REFUSED)

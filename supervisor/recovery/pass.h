@@ -15,7 +15,8 @@ enum pass_scope {
 
 struct pass_options {
 	enum pass_scope scope;
-	json_t *listed; /* names or ids */
+	json_t *listed;            /* names or ids */
+	const struct volume *only; /* in place of `listed`: one's id may be another's name */
 	struct plan_terms plan;
 	bool dry_run, forget, prune, impatient;
 	bool probe_all, queue_behind; /* probing takes in other filesystems, and busy volumes */

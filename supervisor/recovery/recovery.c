@@ -15,6 +15,13 @@ enum {
 	LEFTOVERS_TOLERATED = 32
 };
 
+struct second_look {
+	LIST_ENTRY(second_look) entry;
+	struct recovery *recovery;
+	struct event *timer;
+	char id[];
+};
+
 struct recovery {
 	struct node *node;
 	struct plugin_link *link;
@@ -22,6 +29,7 @@ struct recovery {
 	struct network_wait network;
 	struct event *retry;
 	unsigned retries;
+	LIST_HEAD(, second_look) second_looks;
 	size_t calls_since_census, entries_at_census;
 };
 
@@ -45,10 +53,10 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	}
 }
 
-static void run(struct recovery *recovery, enum pass_scope scope, json_t *listed)
+static void run(struct recovery *recovery, enum pass_scope scope, const struct volume *only)
 {
 	struct pass_options options = { .scope = scope,
-					.listed = listed,
+					.only = only,
 					.plan.with_plugin = true,
 					.heal = recovery->node->settings->heal,
 					.network = &recovery->network };
@@ -100,18 +108,55 @@ static void on_link_event(void *arg, enum link_event event)
 
 void recovery_revisit(struct recovery *recovery, const struct volume *volume)
 {
-	json_t *listed = json_pack("[s]", volume_label(volume));
-
-	if (listed && recovery->node->pool && volume_is_known(volume))
-		run(recovery, PASS_LISTED, listed);
-	json_decref(listed);
+	if (recovery->node->pool && volume_is_known(volume))
+		run(recovery, PASS_LISTED, volume);
 }
 
-void recovery_after_call_timeout(struct recovery *recovery)
+static void second_look_free(struct second_look *look)
+{
+	LIST_REMOVE(look, entry);
+	event_free(look->timer);
+	free(look);
+}
+
+static void on_second_look(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct second_look *look = arg;
+	struct recovery *recovery = look->recovery;
+	const struct volume *volume = ledger_by_id(&recovery->node->ledger, look->id);
+
+	second_look_free(look);
+	if (volume)
+		recovery_revisit(recovery, volume);
+}
+
+static struct second_look *second_look_for(struct recovery *recovery, const char *id)
+{
+	size_t size = strlen(id) + 1;
+	struct second_look *look;
+
+	LIST_FOREACH(look, &recovery->second_looks, entry)
+		if (strcmp(look->id, id) == 0)
+			return look;
+	look = malloc(sizeof *look + size);
+	if (!look || !(look->timer = evtimer_new(recovery->node->base, on_second_look, look))) {
+		free(look);
+		return NULL;
+	}
+	look->recovery = recovery;
+	memcpy(look->id, id, size);
+	LIST_INSERT_HEAD(&recovery->second_looks, look, entry);
+	return look;
+}
+
+/* With one timer for all, a volume whose calls keep timing out would keep the others waiting. */
+void recovery_after_call_timeout(struct recovery *recovery, const struct volume *volume)
 {
 	struct timeval delay = clock_timeval(recovery->node->settings->call_timeout_ms);
+	struct second_look *look = second_look_for(recovery, volume->id);
 
-	event_add(recovery->retry, &delay);
+	event_add(look ? look->timer : recovery->retry, &delay);
 }
 
 static size_t count_leftovers(const struct ledger *ledger, size_t *entries)
@@ -184,6 +229,8 @@ void recovery_free(struct recovery *recovery)
 	if (recovery->link)
 		link_unlisten(recovery->link, &recovery->listener);
 	network_wait_end(&recovery->network);
+	while (!LIST_EMPTY(&recovery->second_looks))
+		second_look_free(LIST_FIRST(&recovery->second_looks));
 	event_free(recovery->retry);
 	free(recovery);
 }
