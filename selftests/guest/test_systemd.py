@@ -51,7 +51,8 @@ def check_unit():
     reader = Reader(rig, systemctl.enter, {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"})
     reader.provide("my-plugin", *rig.plugin.command())
     shutil.copy(reader.home / "bin/my-plugin", "/usr/local/bin")
-    example = shown("install.md", "PLUGIN=", "ini")
+    # Under emulation the plugin is slow to start.
+    example = shown("install.md", "PLUGIN=", "ini") + "NSSUP_WORKER_TIMEOUT=5m\n"
     settings = pathlib.Path("/etc/nssup/test.env")
     settings.parent.mkdir(exist_ok=True)
 
@@ -81,6 +82,7 @@ def check_unit():
         held.write(b"stopped")
 
         systemctl("start")
+        volume("publish fuse --target /srv/fuse")
         systemctl("restart")
         held.write(b"restarted")
 
