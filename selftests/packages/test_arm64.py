@@ -28,7 +28,7 @@ def emulate(*command):
 
 def test_the_program_runs():
     assert "AArch64" in run("readelf", "--file-header", BUILD / "nssup").stdout
-    assert "SCMP_ARCH_AARCH64" in emulate(BUILD / "nssup", "policy", "export", "default").stdout
+    assert emulate(BUILD / "nssup", "policy", "check", "default").stdout.endswith("ok\n")
 
 
 @pytest.mark.parametrize("name", UNITS)
