@@ -1,6 +1,7 @@
 """A tiny soak, and that the soak would notice what it looks for."""
 
 import re
+import socket
 import sys
 
 import pytest
@@ -32,7 +33,10 @@ def test_the_soak_notices_leaks_and_damage(rig):
     for number in range(10):
         mounts.tmpfs(rig.target_root / f"leak-{number}")
         rig.spawn("sleep", "infinity")
-        rig.client(persistent=True).probe()
+    held = [socket.socket(socket.AF_UNIX) for _ in range(5)]
+    for connection in held:
+        connection.connect(str(rig.state_dir / "control"))
+    rig.status()
     soak.gauges.check(timeout=0)
     with pytest.raises(AssertionError, match="mounts from.*directories.*processes.*descriptors"):
         soak.gauges.assert_flat()

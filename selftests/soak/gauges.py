@@ -20,6 +20,12 @@ def _listeners(pid):
     return process.run("find", f"/proc/{pid}/fd", "-lname", "*seccomp*", status=None).stdout.split()
 
 
+def _clients(socket):
+    """The connections that their clients still hold. gRPC opens and keeps those as it likes."""
+    rows = process.run("ss", "-xH", "state", "established", "src", socket).stdout.splitlines()
+    return sum(row.split()[-1] != "0" for row in rows)
+
+
 def _memory(pid):
     status = pathlib.Path(f"/proc/{pid}/status").read_text()
     return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status)))
@@ -62,7 +68,7 @@ class Gauges:
             "directories": sum(len(os.listdir(place)) for place in places if place.exists()),
             "loops": len(rig.loop_devices()),
             "processes": len(everyone) - min(len(workers), POOL),
-            "descriptors": _descriptors(nssup) - len(workers) - listeners,
+            "descriptors": _descriptors(nssup) - len(workers) - listeners - _clients(rig.socket),
             "memory": _memory(nssup),
             "worker descriptors": _largest(_descriptors, workers),
             "worker memory": _largest(_memory, workers),
@@ -87,10 +93,14 @@ class Gauges:
 
         That is noted in `leaks`, and the run goes on, so that its table shows the trend.
         """
+        def news():
+            return self._grown(readings).keys() - self.leaks.keys()
+
         readings = {}
         with contextlib.suppress(AssertionError):
-            wait_for(lambda: readings.update(self.read()) or not self._grown(readings),
-                     timeout=0 if self.leaks else timeout)
+            wait_for(lambda: readings.update(self.read()) or not news(), timeout=timeout)
+        if "descriptors" in news():
+            print(process.run("ls", "-l", f"/proc/{self.rig.server.pid}/fd", status=None).stdout)
         self.leaks |= self._grown(readings)
         self.checkpoint = 0
         return readings
