@@ -222,3 +222,24 @@ int shield_devices(const struct shield *shield, const struct mount_table *table,
 			return -1;
 	return shield->hotplug ? screen_dev(&survey, e) : replace_dev(&survey, e);
 }
+
+static int add_disk(const struct survey *survey, int dir, const char *name,
+		    const struct stat *status, struct err *e)
+{
+	if (!S_ISBLK(status->st_mode) ||
+	    faccessat(survey->fresh, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return 0;
+	return copy_entry(survey, dir, name, status, e) < 0 && e->sys != EEXIST ? -1 : 0;
+}
+
+int shield_add_disks(const struct shield *shield, const struct mntns *ns, int dev, struct err *e)
+{
+	struct mount_table *table = mount_table_read(ns, e);
+	struct survey survey = { &shield->territory, table, dev };
+
+	umask(0);
+
+	int result = table ? each_entry(&survey, AT_FDCWD, "/dev", add_disk, e) : -1;
+	mount_table_free(table);
+	return result;
+}

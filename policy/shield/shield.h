@@ -29,3 +29,7 @@ int shield_check(struct err *e);
 /* For a child process with one thread, before it gives up its capabilities. After a failure it
  * must not exec. */
 int shield_raise(const struct shield *shield, struct err *e);
+
+/* Adds to `dev`, the /dev that shield_raise() made, the disks that it would be given by now. For a
+ * child process in the supervisor's namespace, since it may hang on a disk. */
+int shield_add_disks(const struct shield *shield, const struct mntns *ns, int dev, struct err *e);

@@ -6,10 +6,18 @@ import stat
 
 import pytest
 
-from selftests.rig import mounts, run
+from selftests.rig import mounts, refused, run, wait_for
 from selftests.rig.strict import Strict
 
 pytestmark = pytest.mark.needs("broker")
+
+
+def mount_elsewhere(rig, device, point):
+    """Returns the one process of a namespace that has it mounted."""
+    holder = rig.spawn("unshare", "--mount", "sh", "-c",
+                       f"mount {device} {point} && echo mounted && exec sleep 600")
+    holder.wait_log("mounted")
+    return holder
 
 
 def test_a_partition_is_withheld_if_its_disk_is_in_use(rig):
@@ -41,11 +49,29 @@ def test_a_loop_device_is_withheld_if_another_namespace_has_mounted_it(rig):
     plugin = Strict(rig)
     used, point = plugin.host_disk("used", mounted=False)
     spare, _ = plugin.host_disk("spare", mounted=False)
-    host = rig.spawn("unshare", "--mount", "sh", "-c",
-                     f"mount {used} {point} && echo mounted && exec sleep 600")
-    host.wait_log("mounted")
+    mount_elsewhere(rig, used, point)
     plugin.start()
     assert [plugin(f"can_open('{device}')") for device in (used, spare)] == ["ENOENT", "ok"]
+
+
+def test_a_disk_that_has_become_free_is_given_after_a_failed_call(rig):
+    plugin = Strict(rig)
+    used, _ = plugin.host_disk("used")
+    freed, point = plugin.host_disk("freed", mounted=False)
+    workload = mount_elsewhere(rig, freed, point)
+    plugin.start()
+    workload.kill()
+    assert plugin(f"can_open('{freed}')") == "ENOENT"
+    rig.plugin.fail("NodeStageVolume", "INTERNAL", times=None)
+    volume = rig.csi.create()
+
+    def retry():
+        with refused("INTERNAL"):
+            rig.csi.stage(volume)
+        return plugin(f"can_open('{freed}')") == "ok"
+
+    wait_for(retry, "the device")
+    assert plugin(f"can_open('{used}')") == "ENOENT"
 
 
 def test_no_start_without_sysfs(rig):

@@ -1,8 +1,12 @@
 #include "supervisor/broker/broker.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
@@ -29,6 +33,9 @@ struct broker {
 	struct errands errands;
 	LIST_HEAD(, watch) watches;
 	struct shield shield;
+	struct children *children;
+	struct child_watch offer;
+	bool offering;
 	char socket_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
@@ -155,6 +162,37 @@ const struct shield *broker_shield(struct broker *broker, const char *socket)
 	return &broker->shield;
 }
 
+static void on_offered(void *arg, pid_t pid, int status)
+{
+	(void)pid, (void)status;
+	((struct broker *)arg)->offering = false;
+}
+
+void broker_offer_disks(struct broker *broker, pid_t plugin)
+{
+	const struct mntns *ns = &broker->node->ns;
+	char path[32];
+	struct err e;
+
+	if (!broker->profile->brokered || broker->profile->hotplug || broker->offering || !plugin)
+		return;
+	snprintf(path, sizeof path, "%d/root/dev", plugin);
+
+	AUTO_FD int dev = openat(ns->proc_fd, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	pid_t child = dev < 0 ? -1 : fork();
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		fd_close_others((int[]){ dev, ns->proc_fd }, 2);
+		if (shield_add_disks(&broker->shield, ns, dev, &e) < 0)
+			log_warn("cannot give the plugin the disks that have become free: %s",
+				 e.msg);
+		_exit(0);
+	}
+	broker->offering = child > 0;
+	if (broker->offering)
+		children_watch(broker->children, &broker->offer, child, on_offered, broker);
+}
+
 struct broker *broker_new(struct node *node, struct children *children,
 			  const struct profile *profile, struct lessons *lessons, struct err *e)
 {
@@ -169,6 +207,7 @@ struct broker *broker_new(struct node *node, struct children *children,
 	}
 	node->brokered = profile->brokered;
 	broker->node = node;
+	broker->children = children;
 	broker->profile = profile;
 	broker->errands = (struct errands){ .pool = pool, .lessons = lessons };
 	profile_pack_grants(profile, &broker->errands.grants);
@@ -183,6 +222,7 @@ void broker_free(struct broker *broker)
 {
 	if (!broker)
 		return;
+	children_unwatch(&broker->offer);
 	pool_free(broker->errands.pool);
 	for (struct watch *watch = LIST_FIRST(&broker->watches), *next; watch; watch = next) {
 		next = LIST_NEXT(watch, entry);

@@ -27,3 +27,6 @@ void broker_take_foreign_listener(struct broker *broker, int listener);
 
 /* What a plugin that serves `socket` is started behind, or NULL if the profile has no broker. */
 const struct shield *broker_shield(struct broker *broker, const char *socket);
+/* Gives that plugin, in the background, the disks that a new start would. One that was in use when
+ * it started may be what it has just failed for. */
+void broker_offer_disks(struct broker *broker, pid_t plugin);

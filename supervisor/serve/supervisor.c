@@ -136,6 +136,13 @@ static int open_broker(struct supervisor *s, const struct supervisor_options *op
 	return s->handover ? 0 : -1;
 }
 
+static void on_call_failed(void *arg)
+{
+	struct supervisor *s = arg;
+
+	broker_offer_disks(s->broker, process_pid(s->process));
+}
+
 static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
 			struct err *e)
 {
@@ -154,7 +161,11 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 		.arg = s,
 	};
 	s->process = process_new(s->base, s->children, &options, e);
-	return s->process ? 0 : -1;
+	if (!s->process)
+		return -1;
+	s->node->call_failed = on_call_failed;
+	s->node->call_failed_arg = s;
+	return 0;
 }
 
 static int open_link(struct supervisor *s, const char *socket, struct err *e)

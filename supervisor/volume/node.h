@@ -38,6 +38,9 @@ struct node {
 	/* Hears of the end of every operation, before an unknown volume is freed. May be NULL. */
 	void (*volume_left)(void *arg, struct volume *volume);
 	void *volume_left_arg;
+	/* Hears that the plugin has failed a call of an operation. May be NULL. */
+	void (*call_failed)(void *arg);
+	void *call_failed_arg;
 
 	/* Hashes of the staging paths whose mounts were taken down last. */
 	uint64_t unstaged[NODE_UNSTAGED_MEMORY];

@@ -245,6 +245,8 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 	op->invocation = NULL;
 	op->reply = reply;
 	CRASH_POINT("call.after");
+	if (reply->from_peer && reply->code != GRPC_OK && op->node->call_failed)
+		op->node->call_failed(op->node->call_failed_arg);
 	op->next(op);
 }
 
