@@ -51,6 +51,10 @@ enum tenure territory_tenure(const struct territory *territory, const struct mou
 			   territory_standing(territory, &mount) == STANDING_OWN_FILESYSTEM;
 		tenure = own ? TENURE_PLUGIN : TENURE_HOST;
 	}
+	if (tenure == TENURE_UNMOUNTED &&
+	    territory->judge(territory->arg, &(struct spot){ .device = filesystem }) ==
+		    STANDING_OWN_FILESYSTEM)
+		return TENURE_PLUGIN;
 	return tenure;
 }
 
@@ -78,6 +82,24 @@ bool device_name(const struct stat *node, char name[NAME_MAX + 1])
 	target[length] = '\0';
 	snprintf(name, NAME_MAX + 1, "%.*s", NAME_MAX, path_last_name(target));
 	return true;
+}
+
+uint64_t device_sequence(dev_t device)
+{
+	static const char *const names[] = { "diskseq", "../diskseq" }; /* a partition has none */
+	AUTO_FD int sys = major(device) ? device_open_sysfs() : -1;
+	char path[64];
+	struct err ignored;
+
+	for (size_t i = 0; sys >= 0 && i < ARRAY_SIZE(names); i++) {
+		snprintf(path, sizeof path, "dev/block/%u:%u/%s", major(device), minor(device),
+			 names[i]);
+
+		AUTO_FREE char *text = file_read(sys, path, 1 << 16, NULL, &ignored);
+		if (text)
+			return strtoull(text, NULL, 10);
+	}
+	return 0;
 }
 
 int device_try_claim(int dir, const char *path)

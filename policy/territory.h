@@ -12,7 +12,7 @@
 #include "nsutil/mount/table.h"
 #include "policy/grants.h"
 
-/* A clean path, and the mount that it lies on. */
+/* A clean path, and the mount that it lies on. With no path, a block device by itself. */
 struct spot {
 	char path[PATH_MAX];
 	size_t point_length; /* of the part of `path` that is the mount point; 0 for "/" */
@@ -50,7 +50,7 @@ enum tenure {
 
 /* A filesystem is the plugin's if a site shows the whole of it, by a mount of the plugin's own, and
  * no data directory is on it. To have bound a directory of the host's disk does not make that disk
- * the plugin's. */
+ * the plugin's. One that the table does not show can be the plugin's by its disk. */
 enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
 			     dev_t filesystem);
 
@@ -59,6 +59,10 @@ int device_open_sysfs(void);
 
 /* The kernel's name for the device of a node, such as "loop0". False if sysfs has none. */
 bool device_name(const struct stat *node, char name[NAME_MAX + 1]);
+
+/* A number that changes whenever another disk, or a loop device's other file, takes that device.
+ * 0 if there is none. */
+uint64_t device_sequence(dev_t device);
 
 /* Claims the block device at `path` for a moment. Returns 0, or an errno: EBUSY if it is claimed by
  * a mount in any namespace, swap, device-mapper, or one of those on a partition of it. */

@@ -153,6 +153,34 @@ def test_what_the_broker_made_stays_its_own_after_a_restart(rig, plugin):
     assert plugin.refusals() == [] and mounts.below(site) == [*mounts.at(plugin.volume.staged)]
 
 
+def test_the_disk_of_a_volume_that_only_a_workload_holds_is_its_own(rig, plugin):
+    plugin.start()
+    volume = rig.csi.create(fs_type="ext4")
+    rig.csi.stage(volume)
+    with open(volume.staged / "file", "w"):
+        mounts.unmount(volume.staged, lazy=True)
+        rig.server.restart()
+        rig.server.restart()
+        rig.csi.stage(volume)
+        assert (volume.staged / "file").exists()
+    rig.csi.unstage(volume)
+    rig.assert_no_leaks()
+
+
+def test_but_not_the_next_disk_with_that_number(rig, plugin):
+    plugin.start()
+    volume = rig.csi.create(fs_type="ext4")
+    rig.csi.stage(volume)
+    device = mounts.at(volume.staged)[0].source
+    with open(volume.staged / "file", "w"):
+        mounts.unmount(volume.staged, lazy=True)
+        # A stand-in, since any other test could take a loop device that this one gave up.
+        (rig.dir / "diskseq").write_text(f"{1 << 40}\n")
+        mounts.bind(rig.dir / "diskseq", f"/sys/block/{os.path.basename(device)}/diskseq")
+        rig.server.restart()
+        assert plugin(f"can_open('{device}')") == "ENOENT"
+
+
 def test_it_can_unmount_a_filesystem_that_has_shut_down(rig, plugin):
     plugin.start()
     volume = rig.csi.create(fs_type="xfs")

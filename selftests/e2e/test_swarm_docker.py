@@ -248,6 +248,7 @@ def test_an_image_brings_its_files_command_and_variables(rig):
 
 @pytest.mark.skipif(not build.peer("hostpathplugin"), reason="needs hostpathplugin in NSSUP_PEERS")
 def test_the_host_path_recipe(rig):
+    rig.adapt_test_profile(directories=["/csi-data-dir"])
     node = Docker(rig)
     root = busybox_root(rig.dir / "image")
     shutil.copy(build.peer("hostpathplugin"), root)

@@ -40,6 +40,29 @@ static bool is_deed_to(const struct deed *deed, const char *point, uint64_t inod
 	return strcmp(deed->point, point) == 0 && (!deed->inode || !inode || deed->inode == inode);
 }
 
+/* Whether a volume that is still up was mounted from the very disk that now has that device. */
+static bool keeps_disk(const struct ledger *ledger, const struct deed *deed)
+{
+	const struct site *site = ledger_site_around(ledger, deed->point);
+
+	if (!deed->disk_sequence || !site || site->phase == PHASE_DOWN)
+		return false;
+	for (unsigned i = 0; i < site->mount_count; i++)
+		if (site->mounts[i].device == deed->device)
+			return device_sequence(deed->device) == deed->disk_sequence;
+	return false;
+}
+
+static enum standing judge_disk(const struct ledger *ledger, dev_t device)
+{
+	const struct deed *deed;
+
+	LIST_FOREACH(deed, &ledger->deeds, entry)
+		if (deed->device == device && keeps_disk(ledger, deed))
+			return STANDING_OWN_FILESYSTEM;
+	return STANDING_OUTSIDE;
+}
+
 enum standing deeds_judge(void *arg, const struct spot *spot)
 {
 	const struct deeds *deeds = arg;
@@ -47,13 +70,16 @@ enum standing deeds_judge(void *arg, const struct spot *spot)
 	char point[PATH_MAX];
 	bool has_deed = false;
 
+	if (!spot->path[0])
+		return judge_disk(deeds->ledger, spot->device);
 	if (!ledger_site_around(deeds->ledger, spot->path))
 		return STANDING_OUTSIDE;
 	snprintf(point, sizeof point, "%.*s", (int)spot->point_length ?: 1, spot->path);
 
 	bool in_site = ledger_site_around(deeds->ledger, point);
 	LIST_FOREACH(deed, &deeds->ledger->deeds, entry) {
-		if (deed->device != spot->device)
+		if (deed->device != spot->device ||
+		    (deed->unseen && !keeps_disk(deeds->ledger, deed)))
 			continue;
 		/* Propagation and healing make more mounts of it. */
 		if (in_site && deed->own_filesystem &&
@@ -128,8 +154,10 @@ static void review_deed(struct deeds *deeds, struct deed *deed, const struct mou
 	if (!deed->device && mount_table_place(table, deed->point, &top) &&
 	    strcmp(top.point, deed->point) == 0)
 		settle(deeds, deed, top.layer.device);
-	else if (is_mounted(table, deed))
-		deed->overdue = false;
+	else if (is_mounted(table, deed) && (!deed->unseen || keeps_disk(deeds->ledger, deed)))
+		deed->overdue = deed->unseen = false;
+	else if (keeps_disk(deeds->ledger, deed))
+		deed->unseen = true;
 	else if (site && site->volume->has_worker)
 		schedule_review(deeds);
 	else if (!site || !deed->overdue)
@@ -187,6 +215,7 @@ static struct deed *draw_up(struct ledger *ledger, const char *point, struct com
 		deed->device = mount.device;
 		deed->inode = mount.inode;
 		deed->own_filesystem = mount.own_filesystem;
+		deed->disk_sequence = mount.own_filesystem ? device_sequence(mount.device) : 0;
 	}
 	return deed;
 }
@@ -214,7 +243,8 @@ static bool is_redundant(const struct ledger *ledger, const struct deed *deed)
 	const struct deed *other;
 
 	LIST_FOREACH(other, &ledger->deeds, entry)
-		if (other != deed && !other->in_hand && other->device == deed->device &&
+		if (other != deed && !other->in_hand && !other->unseen &&
+		    other->disk_sequence == deed->disk_sequence && other->device == deed->device &&
 		    other->inode == deed->inode && other->own_filesystem == deed->own_filesystem &&
 		    strcmp(other->point, deed->point) == 0)
 			return true;

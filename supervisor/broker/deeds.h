@@ -3,7 +3,9 @@
  * The plugin can rename the directories above any mount, so neither a mount's place nor the record
  * of what a call left in a site proves anything. A deed does. One is written ahead of each mount
  * that the broker makes, and one for each mount that is under the roots before the plugin first
- * runs brokered. It lapses when its mount leaves its place, since device numbers are used again. */
+ * runs brokered. It lapses when its mount leaves its place, since device numbers are used again;
+ * but for a volume's disk, which the kernel tells from a later one, only when the volume is down.
+ */
 #pragma once
 
 #include "policy/broker/call.h"

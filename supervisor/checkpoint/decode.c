@@ -216,6 +216,7 @@ static int take_deed(struct ledger *ledger, const Nssup__Checkpoint__Deed *messa
 		return -1;
 	deed->device = message->device;
 	deed->inode = message->inode;
+	deed->disk_sequence = message->disk_sequence;
 	deed->own_filesystem = message->own_filesystem;
 	return 0;
 }

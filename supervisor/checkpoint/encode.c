@@ -172,6 +172,7 @@ void record_encode_deed(struct wire_buffer *out, const struct deed *deed, bool g
 		message.point = csi_bytes(deed->point);
 		message.device = deed->device;
 		message.inode = deed->inode;
+		message.disk_sequence = deed->disk_sequence;
 		message.own_filesystem = deed->own_filesystem;
 	}
 	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_DEED;

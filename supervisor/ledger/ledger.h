@@ -134,10 +134,12 @@ struct deed {
 	dev_t device;   /* 0 until the mount has been made */
 	uint64_t inode; /* of its root; 0 for any */
 	bool own_filesystem;
+	uint64_t disk_sequence; /* of its block device, or 0 */
 
 	/* Never written down. */
 	bool in_hand; /* a worker is making the mount... */
 	bool overdue; /* ...or was given up, and may yet make it */
+	bool unseen;  /* the mount has gone, but workloads may hold the filesystem */
 
 	char point[];
 };
