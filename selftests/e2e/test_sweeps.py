@@ -59,6 +59,13 @@ class Sweep:
                      and (self.fault != "plugin" or status["plugin"]["restarts"]),
                      f"recovery after {self.trigger.fired}")
 
+    def failed_a_brokered_call(self):
+        """The plugin then answers as it likes."""
+        names = [point.name for point in itertools.takewhile(
+            lambda point: point is not self.trigger.fired, self.faults.points)]
+        return (self.fault.startswith("E")
+                and names.count("broker.copied") > names.count("broker.done"))
+
     def insist(self, action):
         """Tries as an orchestrator does. Only the fault may make a try fail."""
         for _ in range(3):
@@ -66,7 +73,8 @@ class Sweep:
                 action()
                 break
             except grpc.RpcError as error:
-                assert error.code().name in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"), error
+                assert (error.code().name in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
+                        or self.failed_a_brokered_call()), error
                 assert self.trigger.fired, error
             except AssertionError:
                 assert self.trigger.fired
