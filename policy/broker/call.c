@@ -139,7 +139,7 @@ static int64_t hear(struct hearing *h, int proc_fd)
 }
 
 int broker_perform(int proc_fd, const struct broker_request *request, broker_ask *ask,
-		   struct broker_outcome *outcome, struct err *e)
+		   struct broker_outcome *outcome, int *spent, struct err *e)
 {
 	AUTO_FD int home = openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);
 	AUTO_FD int root = open("/", O_PATH | O_CLOEXEC);
@@ -147,7 +147,8 @@ int broker_perform(int proc_fd, const struct broker_request *request, broker_ask
 			     .outcome = outcome,
 			     .ask = ask,
 			     .home_ns = home,
-			     .home_root = root };
+			     .home_root = root,
+			     .node_root = -1 };
 
 	if (home < 0 || root < 0)
 		return err_sys(e, "cannot open the worker's mount namespace");
@@ -157,6 +158,7 @@ int broker_perform(int proc_fd, const struct broker_request *request, broker_ask
 	if (h.abandoned)
 		*outcome = (struct broker_outcome){ .verdict.value = -EINTR };
 	caller_close(&h.caller);
+	*spent = h.node_root;
 	explicit_bzero(&h, sizeof h);
 	CRASH_POINT("broker.done");
 

@@ -81,6 +81,7 @@ int broker_check(struct err *e);
 bool broker_takes(const struct seccomp_data *data);
 
 /* `proc_fd` is a /proc that can be trusted. Holds nothing of the caller's when it returns. After a
- * failure the process is in the wrong namespace, and must exit. */
+ * failure the process is in the wrong namespace, and must exit. It may put a descriptor in *spent,
+ * which is slow to close: do that after the outcome has been passed on. */
 int broker_perform(int proc_fd, const struct broker_request *request, broker_ask *ask,
-		   struct broker_outcome *outcome, struct err *e);
+		   struct broker_outcome *outcome, int *spent, struct err *e);

@@ -138,7 +138,6 @@ int perform_new_mount(struct hearing *h, int target, const struct spot *spot, un
 {
 	struct coming_mount coming = { .own_filesystem = true };
 	AUTO_FD int fuse = -1;
-	AUTO_FD int root = -1;
 	char type[64];
 
 	snprintf(type, sizeof type, "%.*s", (int)strcspn(h->type, "."), h->type);
@@ -151,8 +150,8 @@ int perform_new_mount(struct hearing *h, int target, const struct spot *spot, un
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
 	    (fuse = borrow_fuse_device(h)) < 0)
 		return fuse;
-	if (needs_device(type) && (root = prepare_device(h, &coming.device)) < 0)
-		return root;
+	if (needs_device(type) && (h->node_root = prepare_device(h, &coming.device)) < 0)
+		return fd_take(&h->node_root);
 	/* Its mounts do not show the number of its device. */
 	if (strcmp(type, "btrfs") == 0)
 		coming.device = 0;

@@ -16,6 +16,7 @@ struct hearing {
 	bool abandoned;
 	struct caller caller;
 	int home_ns, home_root; /* where this process was before the call */
+	int node_root;          /* the filesystem that was made to hold a device's node, or -1 */
 
 	/* The copied arguments. Options may hold secrets. */
 	char source[PATH_MAX], target[PATH_MAX], type[PATH_MAX], options[PATH_MAX];

@@ -77,16 +77,18 @@ static struct broker_answer ask_supervisor(const struct broker_question *questio
 	return answer;
 }
 
-static int broker(const struct mntns *ns, const struct job *job, struct job_result *result)
+static int broker(const struct mntns *ns, const struct job *job, struct job_result *result,
+		  int *spent)
 {
-	if (broker_perform(ns->proc_fd, &job->broker, ask_supervisor, &result->broker,
+	if (broker_perform(ns->proc_fd, &job->broker, ask_supervisor, &result->broker, spent,
 			   &result->err) == 0)
 		return 0;
 	log_error("worker: %s", result->err.msg);
 	_exit(1);
 }
 
-static int perform(const struct mntns *ns, const struct job *job, struct job_result *result)
+static int perform(const struct mntns *ns, const struct job *job, struct job_result *result,
+		   int *spent)
 {
 	struct err *e = &result->err;
 
@@ -126,7 +128,7 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_OWN:
 		return own(ns, job, result);
 	case JOB_BROKER:
-		return broker(ns, job, result);
+		return broker(ns, job, result, spent);
 	}
 	return err_set(e, ERR_INTERNAL, 0, "unknown job %d", job->kind);
 }
@@ -162,9 +164,10 @@ int worker_main(const char *foreign)
 	while (chdir("/") == 0 &&
 	       TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
 		struct job_result result = { .status = JOB_RUNNING, .fd = -1 };
+		AUTO_FD int spent = -1;
 
 		job.path[sizeof job.path - 1] = '\0';
-		result.status = perform(&ns, &job, &result) < 0 ? JOB_FAILED : JOB_DONE;
+		result.status = perform(&ns, &job, &result, &spent) < 0 ? JOB_FAILED : JOB_DONE;
 		if (chdir("/") < 0 || !send_result(&result))
 			break;
 		fd_close(&result.fd);
