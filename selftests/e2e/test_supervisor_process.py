@@ -220,6 +220,15 @@ def test_the_plugin_starts_clean_and_confined(rig):
     assert server.wait() == 137
 
 
+def test_no_signal_stays_ignored_after_posix_spawn(rig):
+    """That is how make starts programs."""
+    spawn = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
+    server = rig.start(command=["grep", "SigIgn", "/proc/self/status"], wait=None,
+                       prefix=[sys.executable, "-c", spawn])
+    server.wait()
+    assert int(server.wait_log(r"SigIgn:\s(\w+)")[1], 16) == 0
+
+
 def test_nssup_is_not_dumpable(rig):
     # The files in /proc of such a process are root's, whatever its own group.
     server = start_script(rig, "exec sleep 1000", group=999)

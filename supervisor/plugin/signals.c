@@ -1,6 +1,7 @@
 #include "supervisor/plugin/signals.h"
 
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
@@ -54,11 +55,12 @@ void signals_free(struct signals *signals)
 
 void signals_reset(void)
 {
+	static const struct sigaction all_zero; /* SIG_DFL, in the kernel's layout too */
 	sigset_t none;
 
-	/* The few that cannot be changed have their default action already. */
+	/* glibc's posix_spawn() leaves two signals ignored that its signal() will not touch. */
 	for (int number = 1; number < NSIG; number++)
-		signal(number, SIG_DFL);
+		syscall(SYS_rt_sigaction, number, &all_zero, NULL, (size_t)NSIG / 8);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
