@@ -18,7 +18,6 @@ TEARDOWN_SECONDS = 120
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput") and not session.config.option.collectonly:
         build.make()
-        syscalls.block_for_this_run()
 
 
 def pytest_collection_modifyitems(items):
@@ -37,6 +36,7 @@ def pytest_runtest_protocol(item):
     limit = float(marker.args[0] if marker else config.getini("timeout")) + TEARDOWN_SECONDS
 
     def run():
+        syscalls.block()
         return [config.hook.pytest_report_to_serializable(config=config, report=report)
                 for report in runtestprotocol(item, log=False)]
 

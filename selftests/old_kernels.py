@@ -32,7 +32,8 @@ REACHED_BY = {
 
 def passes(name):
     calls = ",".join(REACHED_BY) if name == "all" else name
-    files = [f"selftests/e2e/test_{file}.py" for file in REACHED_BY.get(name, [])]
+    files = [f"selftests/e2e/test_{file}.py" for file in REACHED_BY.get(name, [])] or [
+        "selftests/e2e"]
     print(f"== without {calls}", flush=True)
     return subprocess.run([sys.executable, "-m", "pytest", "-q", "-rf", *files], cwd=build.TOP,
                           env={**os.environ, "NSSUP_WITHOUT": calls}).returncode == 0

@@ -256,6 +256,7 @@ def condition(rig, volume):
     return found and (found.abnormal, found.message.split()[-1:])
 
 
+@pytest.mark.needs("alter")
 def test_with_healing_off_a_dead_mount_is_reported_until_recover_is_run(rig):
     rig.start("--heal", "off", "--volume-condition")
     assert 4 in [entry.rpc.type for entry in rig.csi.call("NodeGetCapabilities").capabilities]
@@ -434,6 +435,7 @@ def test_nothing_is_left_of_a_heal_after(rig, event):
     rig.assert_no_leaks()
 
 
+@pytest.mark.needs("alter")
 def test_a_volume_of_the_volume_command_is_healed(rig):
     rig.start()
     volume = rig.csi.volume("data")

@@ -167,6 +167,7 @@ def test_a_reader_cannot_write_from_the_host(rig, kind):
     rig.assert_no_leaks()
 
 
+@pytest.mark.needs("alter")
 def test_a_target_that_cannot_be_made_read_only_is_not_published(rig):
     rig.faults.inject(errno.EPERM, "unmount")
     rig.start(*SWARM, prefix=CONTAINED)

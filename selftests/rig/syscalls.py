@@ -1,16 +1,22 @@
 """Running as on an older kernel: NSSUP_WITHOUT names system calls that are to answer ENOSYS."""
 
+import ctypes
 import errno
 import os
-import sys
+import struct
+import subprocess
 
+from ..plugin import kernel
 from . import build
+
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 
 # The calls without which a feature is refused. docs/kernels.md has the same for users.
 FEATURES = {
     "clone": ["open_tree", "move_mount"],
     "alter": ["open_tree", "move_mount", "mount_setattr"],
     "enter": ["pidfd_open", "pidfd_send_signal", "openat2"],
+    "stderr": ["pidfd_getfd"],  # not refused: a hook's errors are lost
     "broker": ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount",
                "openat2", "pidfd_open", "pidfd_getfd", "landlock_create_ruleset"],
 }
@@ -27,9 +33,13 @@ def missing_for(*features):
     return [name for name in BLOCKED if any(name in FEATURES[feature] for feature in features)]
 
 
-def block_for_this_run():
-    """Starts this program anew behind the filter, which so reaches nssup in containers too."""
-    if BLOCKED and os.environ.get("NSSUP_TEST_BLOCKED") != ",".join(BLOCKED):
-        os.environ["NSSUP_TEST_BLOCKED"] = ",".join(BLOCKED)
-        words = [*map(str, without(",".join(BLOCKED))), sys.executable, *sys.orig_argv[1:]]
-        os.execv(words[0], words)
+def block():
+    """Loads the filter into this process, from which it reaches nssup in containers too."""
+    if not BLOCKED:
+        return
+    code = subprocess.check_output([str(word) for word in without(",".join(BLOCKED))])
+    held = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(held))
+    if os.geteuid() != 0:
+        kernel.libc("prctl", PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    kernel.libc("prctl", PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program)

@@ -1,5 +1,5 @@
-/* without-syscalls ERRNO NAME,... COMMAND...: runs a command as on an older kernel, or behind a
- * seccomp filter, where those system calls fail with that number. */
+/* without-syscalls ERRNO NAME,... [COMMAND...]: runs a command as on an older kernel, or behind a
+ * seccomp filter, where those system calls fail with that number. With none, writes the filter. */
 #include <err.h>
 #include <seccomp.h>
 #include <stdlib.h>
@@ -10,8 +10,8 @@
 
 int main(int argc, char **argv)
 {
-	if (argc < 4)
-		errx(2, "usage: without-syscalls ERRNO NAME,... COMMAND...");
+	if (argc < 3)
+		errx(2, "usage: without-syscalls ERRNO NAME,... [COMMAND...]");
 
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 	uint32_t action = SCMP_ACT_ERRNO(strtoul(argv[1], NULL, 10));
@@ -23,6 +23,12 @@ int main(int argc, char **argv)
 
 		if (number < 0 || seccomp_rule_add(filter, action, number, 0) < 0)
 			errx(2, "cannot block '%s'", name);
+	}
+	if (argc == 3) {
+		int result = seccomp_export_bpf(filter, STDOUT_FILENO);
+
+		seccomp_release(filter);
+		return result < 0;
 	}
 	if (seccomp_load(filter) < 0)
 		errx(2, "cannot load the filter");
