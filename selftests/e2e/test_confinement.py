@@ -124,6 +124,7 @@ def answers(confined, profile):
     return dict(line.split() for line in done.stdout.splitlines())
 
 
+@pytest.mark.needs("pidfd_getfd")
 def test_the_filter_refuses_what_it_should_and_nothing_else(confined, profile_file):
     kernel = answers(confined, "unconfined")
     assert "success" not in kernel.values() and PASSED_ON < set(kernel)
@@ -189,6 +190,7 @@ def test_a_volume_can_be_formatted_and_mounted(confined, rig, tmp_path, origin, 
     rig.assert_no_leaks()
 
 
+@pytest.mark.needs("fsopen", "fsconfig", "fsmount", "move_mount")
 def test_the_new_mount_api_works(confined, tmp_path):
     done = shell(confined, tmp_path, f"""
         mkdir staged target
@@ -212,6 +214,7 @@ def test_fuse_works(confined, tmp_path):
 
 @pytest.mark.parametrize("encoding, newline", [
     ("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.needs("clone3")
 def test_a_profile_file_adds_and_removes(confined, profile_file, encoding, newline):
     profile = profile_file((EXTENDS_DEFAULT + """
 capabilities:

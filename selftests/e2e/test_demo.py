@@ -9,6 +9,7 @@ from selftests.rig import build, run
 
 @pytest.mark.root
 @pytest.mark.native
+@pytest.mark.needs("clone")
 def test_demo_shows_the_failure_and_the_cure():
     build.make("release")
     shown = run(build.TOP / "scripts/demo", cwd="/", timeout=240).stdout

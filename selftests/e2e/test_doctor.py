@@ -137,6 +137,7 @@ def test_piped_input_is_not_dropped_in_silence(rig):
     assert "nssup doctor -'" in rig.nssup("doctor", input="{}", status=None).stderr
 
 
+@pytest.mark.needs("alter", "enter")
 def test_capabilities(rig):
     report = doctor(rig, prefix=["setpriv", "--bounding-set=-sys_admin,-chown,-mknod",
                                  "--inh-caps=-all"])

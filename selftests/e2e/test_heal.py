@@ -450,6 +450,7 @@ def test_a_volume_of_the_volume_command_is_healed(rig):
     rig.assert_no_leaks()
 
 
+@pytest.mark.needs("clone")
 def test_under_swarm_the_last_unpublish_of_a_healed_volume_unstages(rig):
     mounts.replace_root()
     published = mounts.tmpfs("/data/published", "shared")

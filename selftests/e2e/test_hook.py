@@ -55,7 +55,7 @@ def test_a_volume_outlives_its_container(rig, runtime):
     wait_for(lambda: not nssup_processes(), "the supervisor and its workers to end")
 
 
-@pytest.mark.needs("stderr")
+@pytest.mark.needs("pidfd_getfd")
 def test_podman(rig):
     container = Plain(rig)
     for path in "/dev/shm", "/var/lib", "/var/cache":
@@ -98,7 +98,7 @@ def test_podman(rig):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.needs("stderr")
+@pytest.mark.needs("pidfd_getfd")
 def test_every_stage_shares_and_shows_its_failure(rig, runtime):
     for stage in "createRuntime", "prestart", "poststart":
         container = Plain(rig, stage, runtime)
@@ -200,7 +200,7 @@ def test_annotations_are_held_to_what_the_hook_allows(rig):
         assert message in container.write().launch(status=1).splitlines()[-1]
 
 
-@pytest.mark.needs("stderr")
+@pytest.mark.needs("pidfd_getfd")
 def test_an_allowed_share_cannot_be_swapped_for_a_symlink(rig):
     """Under crun the shares are made again after the container's program has started."""
     container = Plain(rig, runtime="crun")

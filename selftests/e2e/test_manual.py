@@ -49,6 +49,7 @@ def test_the_readme(reader):
     run_as(1000, 999, "touch", "/srv/data/file")
 
 
+@pytest.mark.needs("clone")
 def test_the_runbook(rig, reader):
     mounts.tmpfs("/data/published", "shared")
     csi = client_for(rig, "/run/csi.sock", "/data/staged", "/data/published")
@@ -79,6 +80,7 @@ def test_profiles_are_sound(reader, page):
         assert reader.type("nssup policy check ./profile.yaml").stdout.endswith("ok\n")
 
 
+@pytest.mark.needs("broker")
 def test_the_brokers_profile(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
     mounts.tmpfs("/csi-data-dir")
@@ -89,6 +91,7 @@ def test_the_brokers_profile(rig, reader):
     assert mounts.at(csi.up(csi.create()).target)
 
 
+@pytest.mark.needs("broker")
 def test_learning(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
     learner = reader.start(shown("security.md", "nssup policy learn"), csi.socket)
@@ -117,6 +120,7 @@ def test_flexvolume(rig):
     assert list(pathlib.Path("/usr/libexec").rglob("*cifs")) == []
 
 
+@pytest.mark.needs("enter")
 def test_doctor(rig, reader):
     container = Plain(rig).write()
     container.launch()
@@ -125,6 +129,7 @@ def test_doctor(rig, reader):
         assert done.returncode in (0, 1) and done.stdout and not done.stderr
 
 
+@pytest.mark.needs("enter", "clone")
 def test_prepare(rig, reader):
     container = Plain(rig).write()
     container.launch()
@@ -133,6 +138,7 @@ def test_prepare(rig, reader):
     assert pathlib.Path("/srv/csi/targets").stat().st_uid == 1000
 
 
+@pytest.mark.needs("enter", "clone")
 def test_the_hook(rig, reader):
     container = Plain(rig)
     container.write(*container.plugin_command("--endpoint", "/run/csi.sock"))
@@ -145,6 +151,7 @@ def test_the_hook(rig, reader):
     assert mounts.at("/srv/csi/targets/vol")
 
 
+@pytest.mark.needs("enter", "clone")
 def test_podman(rig, reader):
     container = Plain(rig)
     hooks = mounts.tmpfs("/run/hooks.d")

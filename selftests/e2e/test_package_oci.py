@@ -35,6 +35,7 @@ def test_the_bundle_runs_confined_and_supervised(rig, runtime):
     assert not rig.socket.exists()
 
 
+@pytest.mark.needs("enter")
 def test_the_hook_sees_to_the_profiles_modules(rig):
     """The name is too long for the kernel to be asked."""
     profile = rig.dir / "profile.yaml"

@@ -31,6 +31,7 @@ def at_paths(volume, staging, target):
 
 
 @pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.needs("clone")
 def test_a_preset_serves_its_orchestrators_paths(rig, name):
     shared, staging, target, _ = PRESETS[name]
     mounts.replace_root()
@@ -72,6 +73,7 @@ def arrive(path, how):
 @pytest.mark.parametrize("name, how", [
     *((name, "private") for name in PRESETS),
     ("swarm", "slave"), ("swarm", "shared slave"), ("swarm", "root filesystem")])
+@pytest.mark.needs("clone")
 def test_a_target_root_that_would_not_reach_the_host_stops_the_start(rig, name, how):
     shared, _, _, remedy = PRESETS[name]
     mounts.replace_root()

@@ -16,7 +16,6 @@ FEATURES = {
     "clone": ["open_tree", "move_mount"],
     "alter": ["open_tree", "move_mount", "mount_setattr"],
     "enter": ["pidfd_open", "pidfd_send_signal", "openat2"],
-    "stderr": ["pidfd_getfd"],  # not refused: a hook's errors are lost
     "broker": ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount",
                "openat2", "pidfd_open", "pidfd_getfd", "landlock_create_ruleset"],
 }
@@ -29,8 +28,9 @@ def without(calls, error=errno.ENOSYS):
     return [build.tool("without-syscalls"), error, calls] if calls else []
 
 
-def missing_for(*features):
-    return [name for name in BLOCKED if any(name in FEATURES[feature] for feature in features)]
+def missing_for(*needs):
+    """Each is a feature, or a call that the test itself makes."""
+    return [name for name in BLOCKED if any(name in FEATURES.get(need, [need]) for need in needs)]
 
 
 def block():
