@@ -40,6 +40,7 @@ def reader_on(node, **env):
 
 
 @needs_docker
+@pytest.mark.needs("clone")
 def test_swarm(rig):
     rig.adapt_test_profile(directories=["/data/published/.driver"])
     node = Docker(rig)
