@@ -68,7 +68,7 @@ def test_swarm(rig):
 
     drain, *upgrade = shown("swarm.md", "docker plugin upgrade").splitlines()
     reader.type(drain, {"NODE": node.name})
-    wait_for(lambda: not node.volume_mounts(), "the volume to be released")
+    wait_for(lambda: not node.volume("data").get("PublishStatus"), "the volume to be released")
     reader.type("\n".join(upgrade), {"NODE": node.name, **registry})
     node("exec", node.wait_container("app", other_than=first), "stat", "/data/file")
 

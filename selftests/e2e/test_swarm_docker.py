@@ -80,7 +80,8 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
     node.install(DRIVER, package(node))
     node.init_swarm()
     node.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
-    node.create_service("writer", "data", STAY)
+    # The steps after dockerd's crash go round two faults of Swarm that docs/swarm.md lists.
+    node.create_service("writer", "data", STAY, "--restart-condition", "none")
     container = node.wait_container("writer")
     assert "uid=1000 gid=999" in shell(node, container, "id; echo first >/volume/log").stdout
     before = node.volume_mounts()
@@ -97,6 +98,9 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
     assert "testplugin: listening" in node.nssup("logs", "--docker-plugin", DRIVER).stdout
 
     node.restart()
+    wait_released(node)
+    node.create_volume("wakes-the-manager", DRIVER, "--opt", "kind=dir")
+    node("service", "update", "--detach", "--force", "--no-resolve-image", "writer")
     container = node.wait_container("writer", other_than=container)
     shell(node, container, "echo dockerd >>/volume/log")
     assert shell(node, container, "cat /volume/log").stdout.split() == [

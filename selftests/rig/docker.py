@@ -179,8 +179,14 @@ class Docker:
         return self("ps", "-q", "-f", label).stdout.split()
 
     def wait_container(self, service, other_than=None):
-        return wait_for(lambda: [c for c in self.containers(service) if c != other_than],
-                        f"service {service} to run on {self.name}")[0]
+        """A failure shows what Swarm thinks of its tasks and volumes."""
+        try:
+            return wait_for(lambda: [c for c in self.containers(service) if c != other_than],
+                            f"service {service} to run on {self.name}")[0]
+        except AssertionError:
+            print(self("service", "ps", "--no-trunc", service, status=None).stdout,
+                  self("volume", "ls", "--cluster", status=None).stdout)
+            raise
 
     def plugin_dir(self, name):
         """Holds its rootfs and propagated-mount."""
