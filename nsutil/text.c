@@ -1,7 +1,6 @@
 #include "nsutil/text.h"
 
 #include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -27,6 +26,15 @@ size_t text_utf8_length(const char *text, size_t length)
 	}
 	bool surrogate = point >= 0xd800 && point <= 0xdfff;
 	return point < smallest[count] || point > 0x10ffff || surrogate ? 0 : count;
+}
+
+uint32_t text_code_point(const char *text, size_t length)
+{
+	uint32_t point = (unsigned char)text[0] & (length == 1 ? 0x7f : 0xff >> (length + 1));
+
+	for (size_t i = 1; i < length; i++)
+		point = point << 6 | (text[i] & 0x3f);
+	return point;
 }
 
 static bool is_control(const unsigned char *character)

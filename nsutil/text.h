@@ -2,12 +2,15 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Room for text_escape() of `length` bytes, whatever they are. */
 #define TEXT_ESCAPED_SIZE(length) (4 * (length) + 1)
 
 /* The length of the well-formed UTF-8 character at the start of `text`, or 0. */
 size_t text_utf8_length(const char *text, size_t length);
+/* The number of the character for which that has given `length`. */
+uint32_t text_code_point(const char *text, size_t length);
 
 /* Copies `length` bytes to `out` as one line of valid UTF-8: control characters and stray bytes
  * become \n, \t, \r or \xNN. Cuts what does not fit. Returns `out`. */

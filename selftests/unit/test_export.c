@@ -1,6 +1,8 @@
 #include <sys/capability.h>
 
+#include "nsutil/yaml.h"
 #include "policy/export.h"
+#include "policy/quote.h"
 #include "selftests/unit/support.h"
 
 static json_t *export_rules(const char *rules, struct err *e)
@@ -84,10 +86,34 @@ static void the_top_bit_is_refused(void **state)
 	assert_contains(e.msg, "p.yaml:3: a condition on the top bit");
 }
 
+static void every_character_is_quoted_so_that_it_reads_back(void **state)
+{
+	(void)state;
+	/* Of the planes above these, YAML takes every character as it is. */
+	for (unsigned first = 1; first < 0x10100; first += 0x80) {
+		char escaped[2048] = "\"", quoted[2048];
+		struct err e;
+
+		for (unsigned point = first; point < first + 0x80; point++)
+			if (point < 0xd800 || point > 0xdfff)
+				sprintf(strchr(escaped, '\0'), "\\U%08x ", point);
+		sprintf(strchr(escaped, '\0'), "\"");
+
+		AUTO_YAML struct yaml_node *text =
+			yaml_tree_parse("f", escaped, strlen(escaped), &e);
+		assert_non_null(text);
+		quote_yaml(quoted, sizeof quoted, text->text);
+
+		AUTO_YAML struct yaml_node *back = yaml_tree_parse("f", quoted, strlen(quoted), &e);
+		assert_string_equal(back ? back->text : e.msg, text->text);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(capabilities_have_their_names),
+		cmocka_unit_test(every_character_is_quoted_so_that_it_reads_back),
 		scratch_test(a_condition_is_refused_bit_by_bit),
 		scratch_test(no_entry_repeats_the_default),
 		scratch_test(the_top_bit_is_refused),

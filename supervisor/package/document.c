@@ -13,15 +13,6 @@ static void append(struct document *document, const char *text)
 	wire_append(&document->text, text, strlen(text));
 }
 
-static uint32_t code_point(const char *text, size_t length)
-{
-	uint32_t point = (unsigned char)text[0] & (length == 1 ? 0x7f : 0xff >> (length + 1));
-
-	for (size_t i = 1; i < length; i++)
-		point = point << 6 | (text[i] & 0x3f);
-	return point;
-}
-
 /* The double-quoted strings of YAML and of both versions of HCL share these escapes. */
 static void append_escaped(struct document *document, const char *text)
 {
@@ -34,7 +25,7 @@ static void append_escaped(struct document *document, const char *text)
 			return;
 		}
 
-		uint32_t point = code_point(text, length);
+		uint32_t point = text_code_point(text, length);
 		bool opens_template =
 			document->format == DOCUMENT_NOMAD && strchr("$%", *text) && text[1] == '{';
 		if (point >= ' ' && point <= '~' && !opens_template)
