@@ -20,6 +20,9 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 	const struct deed *deed;
 	struct volume *volume;
 
+	/* The new file will not show that deeds may have been lost. */
+	if (store_is_salvaging(snapshot))
+		ledger->has_all_deeds = false;
 	record_encode_node(&record, ledger);
 	if (emit(snapshot, &record, e) < 0)
 		return -1;

@@ -22,11 +22,13 @@ struct store_snapshot;
  * it counted as damage, or -1 to stop the load with the file untouched. */
 typedef int store_record_fn(void *owner, const void *record, size_t size, struct err *e);
 
-/* Calls store_emit() for every live record, and no other store function. It runs inside
+/* Calls store_emit() for every live record, and nothing that writes. It runs inside
  * store_load(), after the last record, and inside store_append() and store_compact(). The record
  * being appended is written after the snapshot, which may therefore show it or its forerunner. */
 typedef int store_snapshot_fn(void *owner, struct store_snapshot *snapshot, struct err *e);
 int store_emit(struct store_snapshot *snapshot, const void *record, size_t size, struct err *e);
+/* Whether it is store_load() that asks, to replace a damaged file. */
+bool store_is_salvaging(const struct store_snapshot *snapshot);
 
 struct store_report {
 	bool found;           /* there was a checkpoint */

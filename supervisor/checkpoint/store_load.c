@@ -122,8 +122,13 @@ int store_load(struct store *store, store_record_fn *take, struct store_report *
 		file->end -= report->torn_bytes;
 		store->unsound = store_file_cut(file) < 0;
 	}
-	if (store->unsound)
-		return store_rewrite_anyhow(store, e) < 0 && e->kind != ERR_NO_SPACE ? -1 : 0;
+	if (store->unsound) {
+		store->salvaging = report->damaged;
+
+		int result = store_rewrite_anyhow(store, e);
+		store->salvaging = false;
+		return result < 0 && e->kind != ERR_NO_SPACE ? -1 : 0;
+	}
 	store_file_hold(file, store_reserve_size(store));
 	return 0;
 }

@@ -19,7 +19,7 @@ struct store {
 	struct store_file file;
 	store_snapshot_fn *snapshot;
 	void *owner;
-	bool loaded;
+	bool loaded, salvaging;
 	bool unsound; /* missing, damaged or in doubt: to be rewritten before any append */
 	bool data_unsynced, name_unsynced;
 	off_t compact_at, reclaim_at; /* the sizes at which each is next worth trying */

@@ -45,6 +45,11 @@ int store_emit(struct store_snapshot *snapshot, const void *record, size_t size,
 	return 0;
 }
 
+bool store_is_salvaging(const struct store_snapshot *snapshot)
+{
+	return snapshot->store->salvaging;
+}
+
 static int write_snapshot(struct store *store, struct store_file *file, struct err *e)
 {
 	struct store_snapshot snapshot = { .store = store,
