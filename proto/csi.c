@@ -6,10 +6,16 @@
 
 #include "nsutil/secret.h"
 
-static void *allocate(void *unused, size_t size)
+enum {
+	MALLOC_OVERHEAD = 32
+};
+
+static void *allocate(void *arg, size_t size)
 {
-	(void)unused;
-	return malloc(size);
+	size_t *spent = arg;
+
+	*spent += size + MALLOC_OVERHEAD;
+	return *spent > CSI_DECODING_LIMIT ? NULL : malloc(size);
 }
 
 static void release(void *unused, void *memory)
@@ -18,7 +24,49 @@ static void release(void *unused, void *memory)
 	secret_free(memory);
 }
 
-ProtobufCAllocator csi_allocator = { .alloc = allocate, .free = release };
+/* protobuf-c takes tags that are too large, and cuts them to fit. */
+static bool is_sound(struct wire_span message)
+{
+	struct wire_field field;
+	int found;
+
+	while ((found = wire_next(&message, &field)) > 0)
+		continue;
+	return found == 0;
+}
+
+void *csi_unpack(const ProtobufCMessageDescriptor *type, struct wire_span message, struct err *e)
+{
+	size_t spent = 0;
+	ProtobufCAllocator allocator = { allocate, release, &spent };
+	void *decoded = NULL;
+
+	if (is_sound(message))
+		decoded = protobuf_c_message_unpack(type, &allocator, message.size, message.data);
+	if (spent > CSI_DECODING_LIMIT) {
+		csi_free(decoded);
+		err_fill(e, ERR_INVALID, 0, "it has too many fields for the limit of %d MiB",
+			 CSI_DECODING_LIMIT >> 20);
+		return NULL;
+	}
+	if (!decoded)
+		err_fill(e, ERR_INVALID, 0, "it is malformed");
+	return decoded;
+}
+
+void csi_free(void *decoded)
+{
+	protobuf_c_message_free_unpacked(decoded, &(ProtobufCAllocator){ .free = release });
+}
+
+void csi_merge(struct wire_buffer *out, struct wire_span message, uint32_t number)
+{
+	struct wire_field field;
+
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES)
+			wire_append(out, field.value.data, field.value.size);
+}
 
 const ProtobufCBinaryData *csi_map_get(Csi__V1__Entry *const *entries, size_t count,
 				       const char *key)

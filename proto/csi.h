@@ -3,7 +3,9 @@
 
 #include <stdbool.h>
 
+#include "nsutil/err.h"
 #include "proto/csi.pb-c.h"
+#include "proto/wire.h"
 
 #define CSI_GET_PLUGIN_INFO "/csi.v1.Identity/GetPluginInfo"
 #define CSI_GET_PLUGIN_CAPABILITIES "/csi.v1.Identity/GetPluginCapabilities"
@@ -24,8 +26,21 @@
 #define CSI_NODE_GET_CAPABILITIES "/csi.v1.Node/NodeGetCapabilities"
 #define CSI_NODE_GET_INFO "/csi.v1.Node/NodeGetInfo"
 
-/* For every unpack() and free_unpacked(): it wipes what it frees. */
-extern ProtobufCAllocator csi_allocator;
+enum {
+	/* All that decoding one message may allocate. That bounds its time too: protobuf-c copies
+	 * a nested message's lists anew for each part that it comes in. */
+	CSI_DECODING_LIMIT = 32 << 20
+};
+
+/* Decodes a message from outside, for csi_free(). NULL with ERR_INVALID if it is malformed or
+ * beyond that limit. */
+void *csi_unpack(const ProtobufCMessageDescriptor *type, struct wire_span message, struct err *e);
+/* Wipes and frees it. Takes NULL. */
+void csi_free(void *decoded);
+
+/* Appends the content of the nested message `number`. It may come in several parts, which a decoder
+ * merges, and of which wire_find() would give the last alone. */
+void csi_merge(struct wire_buffer *out, struct wire_span message, uint32_t number);
 
 /* The value of `key` in a map, or NULL. Of several entries the last wins, as it does in Go. */
 const ProtobufCBinaryData *csi_map_get(Csi__V1__Entry *const *entries, size_t count,

@@ -241,11 +241,13 @@ struct wire_span wire_find(struct wire_span message, uint32_t number)
 {
 	struct wire_span found = WIRE_SPAN("", 0);
 	struct wire_field field;
+	int result;
 
-	while (wire_next(&message, &field) > 0)
+	while ((result = wire_next(&message, &field)) > 0)
 		if (field.number == number && field.type == WIRE_BYTES)
 			found = field.value;
-	return found;
+	/* A more lenient decoder might find a later one. */
+	return result < 0 ? WIRE_SPAN("", 0) : found;
 }
 
 int wire_buffer_set(struct wire_buffer *buffer, struct wire_span bytes)

@@ -110,8 +110,9 @@ static void generated_code_reads_what_is_put(void **unused)
 	wire_put_entry(&out, 6, BYTES("key"), BYTES("last"));
 	wire_put_entry(&out, 6, BYTES("key\0"), BYTES("other"));
 
+	struct err e;
 	Csi__V1__NodeStageVolumeRequest *got =
-		csi__v1__node_stage_volume_request__unpack(&csi_allocator, out.size, out.data);
+		csi_unpack(sent.base.descriptor, wire_buffer_span(&out), &e);
 	AUTO_FREE char *id = csi_bytes_dup(got->volume_id);
 	assert_string_equal(id, "volume");
 	assert_null(csi_bytes_dup(got->staging_target_path));
@@ -119,7 +120,7 @@ static void generated_code_reads_what_is_put(void **unused)
 	assert_true(csi_bytes_equal(*csi_map_get(got->volume_context, got->n_volume_context, "key"),
 				    "last"));
 	assert_null(csi_map_get(got->volume_context, got->n_volume_context, "ke"));
-	csi__v1__node_stage_volume_request__free_unpacked(got, &csi_allocator);
+	csi_free(got);
 }
 
 int main(void)

@@ -89,14 +89,13 @@ bool omissions_supply_stage(struct op *op, struct site *staging)
 	const struct request_layout *to = &request_layouts[LEVEL_STAGE];
 	const struct request *request = op->request;
 	struct wire_span publish = wire_buffer_span(&request->message);
-	struct wire_span capability = wire_find(publish, from->capability);
 	AUTO_WIRE struct wire_buffer stage = { 0 };
 
 	log_info("volume '%s': staging it, since its caller has not", volume_label(op->volume));
 	wire_put_bytes(&stage, REQUEST_ID, request->volume_id.data, request->volume_id.size);
 	entries_copy(&stage, REQUEST_PUBLISH_CONTEXT, publish, REQUEST_PUBLISH_CONTEXT);
 	wire_put_bytes(&stage, to->path, request->staging_path.data, request->staging_path.size);
-	wire_put_bytes(&stage, to->capability, capability.data, capability.size);
+	entries_copy(&stage, to->capability, publish, from->capability);
 	entries_copy(&stage, to->secrets, publish, from->secrets);
 	entries_copy(&stage, to->context, publish, from->context);
 
@@ -124,12 +123,14 @@ void omissions_note_hearing(const struct volume_call *vc, bool heard)
 void omissions_skip_repeat(struct op *op, const struct site *site)
 {
 	uint32_t field = request_layouts[site->level].capability;
-	struct wire_span before = wire_find(wire_buffer_span(&site->request), field);
-	struct wire_span now = wire_find(wire_buffer_span(&op->request->message), field);
+	AUTO_WIRE struct wire_buffer before = { 0 };
+	AUTO_WIRE struct wire_buffer now = { 0 };
 
+	csi_merge(&before, wire_buffer_span(&site->request), field);
+	csi_merge(&now, wire_buffer_span(&op->request->message), field);
 	if (op->volume->caller_starts_over && site->phase == PHASE_UP && site->wanted &&
 	    site_sight(site, &site->seen->view) == SIGHT_OK && before.size == now.size &&
-	    now.size > 0 && memcmp(before.data, now.data, now.size) == 0)
+	    now.size > 0 && !now.failed && memcmp(before.data, now.data, now.size) == 0)
 		op->delivered = true;
 }
 

@@ -48,15 +48,16 @@ static int collect_types(struct wire_span message, int depth, uint64_t *types)
 
 static int learn_name(struct plugin_facts *facts, struct wire_span answer)
 {
+	struct err ignored;
 	Csi__V1__GetPluginInfoResponse *info =
-		csi__v1__get_plugin_info_response__unpack(NULL, answer.size, answer.data);
+		csi_unpack(&csi__v1__get_plugin_info_response__descriptor, answer, &ignored);
 
 	if (!info)
 		return -1;
 	text_escape(facts->name, sizeof facts->name, info->name, strlen(info->name));
 	text_escape(facts->version, sizeof facts->version, info->vendor_version,
 		    strlen(info->vendor_version));
-	csi__v1__get_plugin_info_response__free_unpacked(info, NULL);
+	csi_free(info);
 	return 0;
 }
 
@@ -90,12 +91,12 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 
 bool facts_probe_is_ready(struct wire_span answer)
 {
+	struct err ignored;
 	Csi__V1__ProbeResponse *probe =
-		csi__v1__probe_response__unpack(NULL, answer.size, answer.data);
+		csi_unpack(&csi__v1__probe_response__descriptor, answer, &ignored);
 	bool ready = probe && (!probe->ready || probe->ready->value);
 
-	if (probe)
-		csi__v1__probe_response__free_unpacked(probe, NULL);
+	csi_free(probe);
 	return ready;
 }
 

@@ -51,9 +51,16 @@ static void begin_request(struct op *op)
 		wire_put_bytes(&op->outgoing, ATTACH_NODE_ID, node_id, strlen(node_id));
 }
 
-static int take_volume(struct op *op, struct wire_span volume)
+static int take_volume(struct op *op)
 {
 	struct managed *managed = op->volume->managed;
+	AUTO_WIRE struct wire_buffer merged = { 0 };
+
+	csi_merge(&merged, wire_buffer_span(&op->reply->message), CREATED_VOLUME);
+	if (merged.failed)
+		return err_nomem(&op->err);
+
+	struct wire_span volume = wire_buffer_span(&merged);
 	struct wire_span id_bytes = wire_find(volume, VOLUME_ID);
 	AUTO_FREE char *id = strndup((const char *)id_bytes.data, id_bytes.size);
 	AUTO_WIRE struct wire_buffer context = { 0 };
@@ -83,8 +90,7 @@ static void created(struct op *op)
 			volume_unmanage(op->volume);
 			checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
 		}
-	} else if (take_volume(op,
-			       wire_find(wire_buffer_span(&op->reply->message), CREATED_VOLUME))) {
+	} else if (take_volume(op) < 0) {
 		op_fail(op);
 	} else {
 		save_and_go_on(op, STORE_NEW_WORK, op->after_controller);
@@ -94,12 +100,14 @@ static void created(struct op *op)
 static void create_here(struct op *op)
 {
 	const struct wire_buffer *request = &op->volume->managed->create_request;
-	struct wire_span topology = wire_find(wire_buffer_span(&op->reply->message), INFO_TOPOLOGY);
+	AUTO_WIRE struct wire_buffer topology = { 0 };
 	AUTO_WIRE struct wire_buffer requirement = { 0 };
 
 	if (op->reply->code != GRPC_UNIMPLEMENTED && !answered_ok(op, CSI_NODE_GET_INFO))
 		return;
 	wire_append(&op->outgoing, request->data, request->size);
+	csi_merge(&topology, wire_buffer_span(&op->reply->message), INFO_TOPOLOGY);
+	op->outgoing.failed = op->outgoing.failed || topology.failed;
 	/* A zonal disk must be made where this node can reach it. */
 	if (topology.size > 0) {
 		wire_put_bytes(&requirement, TOPOLOGY_REQUISITE, topology.data, topology.size);

@@ -50,14 +50,30 @@ void redact_map(struct redaction text, struct wire_span message, uint32_t field)
 	redact_entries(text, message, field, false);
 }
 
-static void redact_flags(struct redaction text, struct wire_span capability)
+static void redact_flag(struct redaction text, struct wire_span flag)
 {
-	struct wire_span mount = wire_find(capability, CAPABILITY_MOUNT);
+	redact_pieces(text, flag, ",=");
+}
+
+/* A decoder merges the parts of a message that is given twice, so each counts. */
+static void redact_each(struct redaction text, struct wire_span message, uint32_t number,
+			void (*redact_in)(struct redaction text, struct wire_span value))
+{
 	struct wire_field field;
 
-	while (wire_next(&mount, &field) > 0)
-		if (field.number == MOUNT_FLAGS && field.type == WIRE_BYTES)
-			redact_pieces(text, field.value, ",=");
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES)
+			redact_in(text, field.value);
+}
+
+static void redact_mount(struct redaction text, struct wire_span mount)
+{
+	redact_each(text, mount, MOUNT_FLAGS, redact_flag);
+}
+
+static void redact_capability(struct redaction text, struct wire_span capability)
+{
+	redact_each(text, capability, CAPABILITY_MOUNT, redact_mount);
 }
 
 void redact_request(struct redaction text, enum level level, struct wire_span message)
@@ -66,13 +82,13 @@ void redact_request(struct redaction text, enum level level, struct wire_span me
 
 	redact_entries(text, message, layout->secrets, false);
 	redact_entries(text, message, layout->context, true);
-	redact_flags(text, wire_find(message, layout->capability));
+	redact_each(text, message, layout->capability, redact_capability);
 }
 
 void redact_expand(struct redaction text, struct wire_span message)
 {
 	redact_map(text, message, EXPAND_SECRETS);
-	redact_flags(text, wire_find(message, EXPAND_CAPABILITY));
+	redact_each(text, message, EXPAND_CAPABILITY, redact_capability);
 }
 
 void redact_volume(struct redaction text, const struct volume *volume)
@@ -85,6 +101,6 @@ void redact_volume(struct redaction text, const struct volume *volume)
 	}
 	if (volume->managed) {
 		redact_map(text, wire_buffer_span(&volume->managed->secrets), ENTRIES_FIELD);
-		redact_flags(text, wire_buffer_span(&volume->managed->capability));
+		redact_capability(text, wire_buffer_span(&volume->managed->capability));
 	}
 }

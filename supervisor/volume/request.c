@@ -147,10 +147,9 @@ static int take(struct request *request, struct wire_span message, const struct 
 			       ? &csi__v1__node_stage_volume_request__descriptor
 			       : &csi__v1__node_publish_volume_request__descriptor;
 
-	ProtobufCMessage *decoded =
-		protobuf_c_message_unpack(type, &csi_allocator, message.size, message.data);
+	ProtobufCMessage *decoded = csi_unpack(type, message, e);
 	if (!decoded)
-		return err_set(e, ERR_INVALID, 0, "the request cannot be decoded");
+		return err_wrap(e, "the request cannot be decoded");
 	if (request->rising) {
 		struct decoded parts = common_parts(request->level, decoded);
 
@@ -160,7 +159,7 @@ static int take(struct request *request, struct wire_span message, const struct 
 		if (wire_buffer_set(&request->message, message) < 0)
 			result = err_nomem(e);
 	}
-	protobuf_c_message_free_unpacked(decoded, &csi_allocator);
+	csi_free(decoded);
 	return result;
 }
 
