@@ -36,6 +36,9 @@ char *fd_read_all(int fd, size_t limit, size_t *size, struct err *e)
 	while (used <= limit) {
 		if (used + 1 >= capacity) {
 			capacity = capacity ? capacity * 2 : 4096;
+			/* One byte tells that there is too much, and one is for the NUL. */
+			if (capacity - 2 > limit)
+				capacity = limit + 2;
 			char *grown = realloc(data, capacity);
 			if (!grown)
 				break;

@@ -157,6 +157,9 @@ def test_it_is_read_only_and_takes_no_large_request(rig):
     assert get("/metrics/../status")[0] == 404
     for method in ("POST", "PUT", "DELETE", "CONNECT"):
         assert get("/healthz", method=method)[0] in (400, 405, 501)
+    for size, served in (8000, True), (8193, False):
+        with connect(b"GET /metrics HTTP/1.1\r\nX: " + size * b"x" + b"\r\n\r\n") as client:
+            assert (client.recv(12) == b"HTTP/1.1 200") == served
     for start_of_request in (b"GET /", b"GET /metrics HTTP/1.1\r\nX: ",
                              b"GET /metrics HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n",
                              b"GET /metrics HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"):

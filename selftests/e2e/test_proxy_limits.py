@@ -15,8 +15,9 @@ import pytest
 from h2.errors import ErrorCodes
 
 from selftests.rig import build, http2, wait_for
-from selftests.rig.http2 import (INTERNAL, OK, PROBE, RESOURCE_EXHAUSTED, UNAVAILABLE,
-                                 UNIMPLEMENTED, WINDOW, Peer, frame, framed, request_headers)
+from selftests.rig.http2 import (INTERNAL, INVALID_ARGUMENT, OK, PROBE, RESOURCE_EXHAUSTED,
+                                 UNAVAILABLE, UNIMPLEMENTED, WINDOW, Peer, frame, framed,
+                                 request_headers)
 from selftests.rig.wait import PATIENCE
 
 MESSAGE_LIMIT = 16 << 20
@@ -145,9 +146,85 @@ def test_mutated_conversations_harm_nobody_else(rig, echo):
             assert echo.call(b"ping").status() == OK
 
 
-def private_kib(pid):
+def private_kib(pid, label="RssAnon:"):
     status = pathlib.Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0])
+    return int(status.partition(label)[2].split()[0])
+
+
+def assert_peak_below(rig, mib):
+    assert build.VARIANT == "sanitize" or private_kib(rig.server.pid, "VmHWM:") < mib << 10
+
+
+def decoded_call(client, packed):
+    headers = request_headers("/csi.v1.Node/NodeStageVolume", [("grpc-encoding", "deflate")])
+    return client.open(headers).send(framed(packed, 1), end=True)
+
+
+def test_a_message_that_inflates_without_end_is_refused(rig):
+    client, _ = http2.start_raw(rig)
+    packer = zlib.compressobj()
+    first, more = (packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH)
+                   for _ in range(2))
+    assert decoded_call(client, first + 1000 * more).status() == RESOURCE_EXHAUSTED
+    assert_peak_below(rig, 48)
+
+
+@pytest.mark.parametrize("field, count", [
+    (b"\x32\0", 8000000), (b"\x22\4\x12\2\x12\0", 100000),
+], ids=["empty entries", "merged capabilities"])
+def test_a_message_of_countless_fields_is_refused(rig, field, count):
+    client, _ = http2.start_raw(rig)
+    call = decoded_call(client, zlib.compress(field * count, 1))
+    assert call.status() == INVALID_ARGUMENT and "too many fields" in call.headers["grpc-message"]
+    assert_peak_below(rig, 80)
+
+
+def read_until(sock, awaited):
+    received = b""
+    while awaited not in received:
+        received += (piece := sock.recv(1 << 16))
+        assert piece, received[-100:]
+    return received
+
+
+def test_metadata_beyond_what_nghttp2_takes_ends_the_connection(rig, echo):
+    def in_frames(block, count):
+        size = -(-len(block) // count)
+        return b"".join(frame(9 if n else 1, 4 * (n == count - 1), 1, block[n * size:][:size])
+                        for n in range(count)) + frame(0, 1, 1, framed(b"heard"))
+
+    head = literal(request_headers())
+    with connect(rig) as sock:
+        sock.sendall(PREFACE + in_frames(head, 9))
+        read_until(sock, b"heard")
+    large_field = b"\0\1a\x7f\x82\xff\3" + 65537 * b"a"
+    for request in in_frames(head, 10), in_frames(head + large_field, 5):
+        with connect(rig) as sock:
+            with contextlib.suppress(ConnectionError):
+                sock.sendall(PREFACE + request)
+            assert b"heard" not in read_to_end(sock)
+
+
+def test_a_stream_beyond_the_limit_is_refused(rig):
+    start_holding(rig)
+    head = literal(request_headers())
+    with connect(rig) as sock:
+        sock.sendall(PREFACE + b"".join(frame(1, 4, number, head) for number in range(1, 2050, 2)))
+        received = read_until(sock, frame(3, 0, 2049, struct.pack(">I", ErrorCodes.REFUSED_STREAM)))
+    assert received.count(frame(3, 0, 0, bytes(4))[:5]) == 1
+
+
+def test_too_many_resets_get_a_goaway(rig):
+    start_holding(rig)
+    client = Peer.connect(rig.socket)
+    for _ in range(999):
+        client.open().cancel()
+    client.ping()
+    assert not client.goaways
+    head = literal(request_headers())
+    client.send_raw(b"".join(frame(1, 4, number, head) + frame(3, 0, number, bytes(4))
+                             for number in range(2001, 8001, 2)))
+    client.wait(lambda: client.goaways)
 
 
 def test_data_that_trickles_in_takes_no_more_room_than_its_size(rig):
@@ -185,9 +262,7 @@ def test_calls_beyond_the_limit_are_refused(rig):
     crowd = [connect(rig) for _ in range(4)]
     for sock in crowd:
         sock.sendall(PREFACE + opening + frame(6, 0, 0, b"all read"))
-        received = b""
-        while b"all read" not in received:
-            received += sock.recv(4096)
+        read_until(sock, b"all read")
     client = Peer.connect(rig.socket)
     assert client.open().wait().reset == ErrorCodes.REFUSED_STREAM
     assert client.h2.remote_settings.max_concurrent_streams == 1024
