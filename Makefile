@@ -1,5 +1,6 @@
-# `make` builds build/nssup. VARIANT=faults adds the fault points that tests drive, and
-# VARIANT=sanitize adds ASan and UBSan to those; each builds into build/VARIANT.
+# `make` builds build/nssup. VARIANT=faults adds the fault points that tests drive,
+# VARIANT=sanitize adds ASan and UBSan to those, and VARIANT=fuzz libFuzzer's instrumentation too;
+# each builds into build/VARIANT.
 
 VERSION := 0.1.0
 VARIANT ?= release
@@ -9,6 +10,10 @@ PKG_CONFIG ?= pkg-config
 PACKAGES := libnghttp2 libevent_core libprotobuf-c mount libnl-3.0 libseccomp libcap yaml-0.1 \
 	jansson zlib libevent_extra
 
+ifeq ($(VARIANT),fuzz)
+CC := clang
+CFLAGS ?= -O1 -gline-tables-only
+endif
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wmissing-prototypes $(if $(WERROR),-Werror)
 HARDENING := -fstack-protector-strong -fstack-clash-protection -fPIE
@@ -20,6 +25,7 @@ FLAGS_release := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
 FLAGS_faults := $(FLAGS_release) -DNSSUP_FAULT_POINTS
 FLAGS_sanitize := -DNSSUP_FAULT_POINTS -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer
+FLAGS_fuzz := $(FLAGS_sanitize) -fsanitize=fuzzer-no-link
 
 ALL_CPPFLAGS := -D_GNU_SOURCE -DNSSUP_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/gen \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES))) $(CPPFLAGS)
