@@ -130,6 +130,7 @@ def test_after_a_reboot_the_plugin_still_hears_the_unstage(rig):
     rig.assert_no_leaks()
 
 
+@pytest.mark.sweep
 def test_recovery_finishes_an_unstage_that_is_owed(rig):
     rig.faults.clear()
     rig.start(*SWARM)
@@ -180,6 +181,7 @@ def test_a_target_that_cannot_be_made_read_only_is_not_published(rig):
 
 @pytest.mark.parametrize("secrets", [{}, {"key": "lost in the crash"}], ids=["plain", "secrets"])
 @pytest.mark.needs("alter")
+@pytest.mark.sweep
 def test_no_crash_leaves_a_reader_able_to_write(rig, secrets):
     def staged(name):
         volume = rig.csi.create(name, mode=READER, secrets=secrets)
