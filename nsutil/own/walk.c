@@ -9,7 +9,8 @@
 
 enum {
 	SMALL_BATCH = 32 << 10,
-	LARGE_BATCH = 512 << 10,
+	LARGE_BATCH = 512 << 10, /* times the walk's scale */
+	LARGE_BATCHES_IN_ALL = 12,
 	SHORTEST_ENTRY = 24
 };
 
@@ -33,6 +34,7 @@ struct batch {
 struct walk {
 	struct own_job *job;
 	unsigned levels;
+	size_t scale;
 	struct own_queue queue;
 	pthread_mutex_t deep_lock; /* the memory budget has room for one deep walk */
 };
@@ -103,15 +105,18 @@ static void batch_fill(struct batch *batch, size_t size, struct own_visitor *vis
 	}
 }
 
-/* Batches grow with the directory: large ones sort better, but the last must not be long. */
+/* Batches grow with the directory, since the last must not keep the other threads waiting. ext4
+ * lists in hash order, and its journal writes a block of inodes anew for each batch that meets it.
+ */
 static struct batch *read_batch(struct walker *walker, struct directory *directory, unsigned level,
 				bool *has_more)
 {
 	struct batch *batch = &walker->large;
+	size_t scale = walker->walk->scale;
 
 	pthread_mutex_lock(&directory->lock);
-	size_t size = MIN(directory->bytes_read / 2, LARGE_BATCH);
-	if (size <= SMALL_BATCH || batch->in_use || !batch_allocate(batch, LARGE_BATCH)) {
+	size_t size = MIN(directory->bytes_read / 2, LARGE_BATCH) * scale;
+	if (size <= SMALL_BATCH || batch->in_use || !batch_allocate(batch, LARGE_BATCH * scale)) {
 		size = SMALL_BATCH;
 		batch = &walker->small[level];
 	}
@@ -207,10 +212,14 @@ static void tick(void *context)
 	own_job_report(((struct walk *)context)->job);
 }
 
+_Static_assert((int)LARGE_BATCHES_IN_ALL >= (int)OWN_MAX_THREADS,
+	       "each thread needs a large batch");
+
 int own_walk(struct own_job *job, int root_fd, const struct own_budget *budget, struct err *e)
 {
 	struct walk walk = { .job = job,
 			     .levels = budget->levels,
+			     .scale = LARGE_BATCHES_IN_ALL / budget->threads,
 			     .deep_lock = PTHREAD_MUTEX_INITIALIZER };
 	struct own_crew crew = { budget->threads, work, tick, &walk };
 
