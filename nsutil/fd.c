@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -151,4 +152,19 @@ ssize_t fd_receive(int socket, void *data, size_t size, int *fd)
 		memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
 	}
 	return count;
+}
+
+int fd_mount_id(int proc_fd, int fd)
+{
+	static const char key[] = "\nmnt_id:";
+	char text[256];
+
+	snprintf(text, sizeof text, "self/fdinfo/%d", fd);
+
+	AUTO_FD int info = openat(proc_fd, text, O_RDONLY | O_CLOEXEC);
+	ssize_t length = info < 0 ? 0 : read(info, text, sizeof text - 1);
+	text[length > 0 ? length : 0] = '\0';
+
+	const char *line = strstr(text, key);
+	return line ? (int)strtol(line + strlen(key), NULL, 10) : -1;
 }

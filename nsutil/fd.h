@@ -42,3 +42,6 @@ ssize_t fd_receive(int socket, void *data, size_t size, int *fd);
 
 /* Closes every descriptor above 2 that is not in `keep`. For a child process after fork(). */
 void fd_close_others(const int *keep, size_t count);
+
+/* The id of the mount that `fd` is on, or -1. Asks /proc, and never the filesystem. */
+int fd_mount_id(int proc_fd, int fd);

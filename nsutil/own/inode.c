@@ -67,9 +67,7 @@ int own_stat(const struct own_mount *mount, int dir_fd, const char *name, struct
 /* A device number would not do: a bind mount of the same filesystem shares it. */
 static int read_mount_id(const struct own_mount *mount, int fd, uint64_t *id)
 {
-	static const char key[] = "\nmnt_id:";
 	struct own_inode inode;
-	char text[256];
 
 	if (own_stat(mount, fd, "", &inode) < 0)
 		return -1;
@@ -77,17 +75,12 @@ static int read_mount_id(const struct own_mount *mount, int fd, uint64_t *id)
 	if (*id != 0)
 		return 0;
 
-	snprintf(text, sizeof(text), "self/fdinfo/%d", fd);
-	AUTO_FD int info = openat(mount->proc_fd, text, O_RDONLY | O_CLOEXEC);
-	ssize_t length = info < 0 ? 0 : read(info, text, sizeof(text) - 1);
-	text[length > 0 ? length : 0] = '\0';
-
-	const char *line = strstr(text, key);
-	if (!line) {
+	int listed = fd_mount_id(mount->proc_fd, fd);
+	if (listed < 0) {
 		errno = ENOSYS;
 		return -1;
 	}
-	*id = strtoull(line + strlen(key), NULL, 10);
+	*id = listed;
 	return 0;
 }
 

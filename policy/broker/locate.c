@@ -8,25 +8,13 @@
 #include "nsutil/path.h"
 #include "policy/broker/hearing.h"
 
-/* statx() fails on a filesystem that has shut down, which must be unmounted all the same. */
-static int read_mount_id(const struct hearing *h, int fd)
-{
-	static const char label[] = "\nmnt_id:";
-	char name[32];
-	struct err ignored;
-
-	snprintf(name, sizeof name, "self/fdinfo/%d", fd);
-
-	AUTO_FREE char *text = file_read(h->caller.proc_fd, name, 4096, NULL, &ignored);
-	const char *line = text ? strstr(text, label) : NULL;
-	return line ? (int)strtol(line + strlen(label), NULL, 10) : -EIO;
-}
-
 /* The table does not list the mount that holds a chroot, so that is what one not found stands for.
  */
 static int search_table(const struct hearing *h, int fd, char point[PATH_MAX], dev_t *device)
 {
-	int id = read_mount_id(h, fd);
+	/* statx() fails on a filesystem that has shut down, which must be unmounted all the same.
+	 */
+	int id = fd_mount_id(h->caller.proc_fd, fd);
 	struct mount_table *table = id < 0 ? NULL : hearing_read_table(h);
 	struct mount_place mount;
 
