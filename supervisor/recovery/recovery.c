@@ -40,17 +40,16 @@ static void on_done(void *arg, json_t *steps, bool failed)
 
 	log_line(json_array_size(steps) > 0 ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
 		 "recovery has finished%s", failed ? ", and some of it failed" : "");
+	if (evtimer_pending(recovery->retry, NULL))
+		return;
 	/* Tomorrow's failure gets as many tries as today's. */
-	if (!evtimer_pending(recovery->retry, NULL) &&
-	    (!failed || recovery->retries == RETRIES_MAX)) {
+	if (!failed || recovery->retries == RETRIES_MAX) {
 		recovery->retries = 0;
 		return;
 	}
-	if (failed && !evtimer_pending(recovery->retry, NULL)) {
-		recovery->retries++;
-		event_add(recovery->retry, &delay);
-		log_info("recovery is tried again in %lld s", (long long)delay.tv_sec);
-	}
+	recovery->retries++;
+	event_add(recovery->retry, &delay);
+	log_info("recovery is tried again in %lld s", (long long)delay.tv_sec);
 }
 
 static void run(struct recovery *recovery, enum pass_scope scope, const struct volume *only)
