@@ -86,14 +86,3 @@ ProtobufCBinaryData csi_bytes(const char *text)
 {
 	return (ProtobufCBinaryData){ .len = text ? strlen(text) : 0, .data = (uint8_t *)text };
 }
-
-char *csi_bytes_dup(ProtobufCBinaryData bytes)
-{
-	if (!bytes.len)
-		return strdup("");
-	if (memchr(bytes.data, '\0', bytes.len)) {
-		errno = EINVAL;
-		return NULL;
-	}
-	return strndup((const char *)bytes.data, bytes.len);
-}

@@ -51,7 +51,3 @@ bool csi_bytes_equal(ProtobufCBinaryData bytes, const char *text);
 
 /* `text` as a `bytes` field, which borrows it. NULL gives an empty field. */
 ProtobufCBinaryData csi_bytes(const char *text);
-
-/* A `bytes` field as a string that the caller frees. NULL with errno EINVAL if it holds a NUL,
- * or with ENOMEM. */
-char *csi_bytes_dup(ProtobufCBinaryData bytes);

@@ -9,32 +9,8 @@
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/kernel.h"
+#include "nsutil/mount/share.h"
 #include "nsutil/path.h"
-
-/* Changes the propagation of the mount `name` in `parent`, and perhaps detaches it. */
-static int change_in(int parent, const char *name, unsigned long flags, bool detach)
-{
-	AUTO_FD int before = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-
-	if (before < 0 || fchdir(parent) < 0)
-		return -1;
-
-	bool done = mount(NULL, *name ? name : ".", NULL, flags, NULL) == 0 &&
-		    (!detach || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) == 0);
-	return fchdir(before) == 0 && done ? 0 : -1;
-}
-
-/* Private first: else the mounts in it would go from its peers too, which are the host's. */
-static int detach(const char *path, struct err *e)
-{
-	AUTO_FD int parent = path_open_parent(path, e);
-
-	if (parent < 0)
-		return -1;
-	if (change_in(parent, path_last_name(path), MS_REC | MS_PRIVATE, true) < 0)
-		return err_sys(e, "cannot detach '%s'", path);
-	return 0;
-}
 
 static int clone_tree(const char *path, struct err *e)
 {
@@ -113,7 +89,7 @@ static int retire(struct graft *graft, const struct mount_table *host, int *dir,
 	}
 
 	AUTO_FD int copy = clone_tree(graft->dir, e);
-	if (copy < 0 || detach(graft->dir, e) < 0)
+	if (copy < 0 || mount_detach_alone(graft->dir, e) < 0)
 		return -1;
 	graft->replaced = fd_take(&copy);
 	return 0;
@@ -148,7 +124,7 @@ int graft_attach(struct graft *graft, const struct mntns *inside, const struct m
 
 int graft_undo(struct graft *graft, struct err *e)
 {
-	if (graft->attached && detach(graft->dir, e) < 0)
+	if (graft->attached && mount_detach_alone(graft->dir, e) < 0)
 		return -1;
 	return graft->replaced < 0 ? 0 : attach_tree(graft->replaced, graft->dir, e);
 }
@@ -165,7 +141,7 @@ static void drop_copy(const char *point, const struct mount_stack *stack, void *
 
 	AUTO_FD int dir = path_open_in_root(graft->covered, parent, O_PATH | O_DIRECTORY);
 	for (unsigned left = stack->layers; dir >= 0 && left > 0; left--)
-		change_in(dir, path_last_name(point), MS_REC | MS_PRIVATE, true);
+		mount_change_in(dir, path_last_name(point), MS_REC | MS_PRIVATE, true);
 }
 
 void graft_commit(struct graft *graft)
@@ -181,50 +157,4 @@ void graft_close(struct graft *graft)
 	fd_close(&graft->covered);
 	mount_table_free(graft->before);
 	graft->before = NULL;
-}
-
-struct restoration {
-	const struct mount_table *before;
-	struct err *e;
-	int result;
-};
-
-/* A shared mount without peers that is made a slave is as it was: private, or its master's. */
-static void restore_propagation(const char *point, const struct mount_stack *stack, void *data)
-{
-	(void)stack;
-	struct restoration *r = data;
-	struct mount_place place;
-
-	if (!mount_table_place(r->before, point, &place) || place.peer_group)
-		return;
-
-	AUTO_FD int parent = path_open_parent(point, r->e);
-	if (parent < 0)
-		r->result = -1;
-	else if (change_in(parent, path_last_name(point), MS_SLAVE, false) < 0)
-		r->result = err_sys(r->e, "cannot stop sharing '%s'", point);
-}
-
-int mount_unshare(const struct mntns *ns, const struct mount_table *before, const char *dir,
-		  struct err *e)
-{
-	struct mount_place then = { .point = "" }, now = { .point = "" };
-	struct restoration restoration = { before, e, 0 };
-	struct mount_table *table = mount_table_read(ns, e);
-
-	if (!table)
-		return -1;
-	mount_table_place(before, dir, &then);
-	mount_table_place(table, dir, &now);
-
-	bool was_point = strcmp(then.point, dir) == 0, is_point = strcmp(now.point, dir) == 0;
-	mount_table_free(table);
-	if (is_point && !was_point)
-		return detach(dir, e);
-	if (*then.point)
-		restore_propagation(then.point, NULL, &restoration);
-	if (was_point)
-		mount_table_each_beneath(before, dir, restore_propagation, &restoration);
-	return restoration.result;
 }

@@ -30,7 +30,3 @@ int graft_attach(struct graft *graft, const struct mntns *inside, const struct m
 int graft_undo(struct graft *graft, struct err *e);
 void graft_commit(struct graft *graft);
 void graft_close(struct graft *graft);
-
-/* Takes back what mount_share() did to `dir` since the table `before` was read. */
-int mount_unshare(const struct mntns *ns, const struct mount_table *before, const char *dir,
-		  struct err *e);

@@ -1,4 +1,4 @@
-/* share.h: makes mounts beneath a directory propagate. */
+/* share.h: makes mounts beneath a directory propagate, and stops them. */
 #pragma once
 
 #include "nsutil/mount/table.h"
@@ -7,3 +7,11 @@
  * table of the namespace that the caller is in. Adds at most one mount, and none when repeated.
  * Returns 1 if the table is now out of date, 0 if nothing was needed, or -1. */
 int mount_share(const struct mount_table *table, const char *dir, struct err *e);
+/* Takes back what mount_share() did to `dir` since the table `before` was read. */
+int mount_unshare(const struct mntns *ns, const struct mount_table *before, const char *dir,
+		  struct err *e);
+
+/* Sets the propagation of the mount `name` in `parent`, and perhaps detaches it. Sets errno. */
+int mount_change_in(int parent, const char *name, unsigned long flags, bool detach);
+/* Makes it private first: else the mounts in it would go from its peers too. */
+int mount_detach_alone(const char *path, struct err *e);

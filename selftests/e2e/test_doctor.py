@@ -96,6 +96,13 @@ def test_a_healthy_node_and_its_troubles(rig):
     assert (rig.state_dir / "checkpoint").read_bytes() == damaged
 
 
+def test_the_plugin_is_probed_where_the_state_directory_is_too_long_for_its_socket(rig):
+    state_dir = rig.dir / ("long" * 30)
+    rig.start("--state-dir", state_dir)
+    with rig.plugin.quirk("not_ready"):
+        assert doctor(rig, "--state-dir", state_dir).has("plugin-not-ready")
+
+
 def test_a_plugin_that_never_answers(rig):
     options = ("--target-root", rig.target_root, "--worker-timeout", "300ms")
     silent = {("plugin-silent", str(rig.socket))}

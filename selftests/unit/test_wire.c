@@ -113,10 +113,9 @@ static void generated_code_reads_what_is_put(void **unused)
 	struct err e;
 	Csi__V1__NodeStageVolumeRequest *got =
 		csi_unpack(sent.base.descriptor, wire_buffer_span(&out), &e);
-	AUTO_FREE char *id = csi_bytes_dup(got->volume_id);
-	assert_string_equal(id, "volume");
-	assert_null(csi_bytes_dup(got->staging_target_path));
-	assert_int_equal(errno, EINVAL);
+	assert_true(csi_bytes_equal(got->volume_id, "volume"));
+	assert_false(csi_bytes_equal(got->staging_target_path, "/a"));
+	assert_int_equal(got->staging_target_path.len, 5);
 	assert_true(csi_bytes_equal(*csi_map_get(got->volume_context, got->n_volume_context, "key"),
 				    "last"));
 	assert_null(csi_map_get(got->volume_context, got->n_volume_context, "ke"));

@@ -105,7 +105,7 @@ static void note(struct deeds *deeds, const struct deed *deed, bool gone)
 static void lapse(struct deeds *deeds, struct deed *deed)
 {
 	note(deeds, deed, true);
-	deed_free(deed);
+	deed_free(deeds->ledger, deed);
 }
 
 /* The device was read after the mount, when the plugin may have stacked a bind on it. */
@@ -230,7 +230,7 @@ struct deed *deeds_announce(struct deeds *deeds, const char *point, struct comin
 		return NULL;
 	}
 	if (checkpoint_save_deed(deeds->ledger, deed, false, STORE_NEW_WORK | STORE_LAZY, e) < 0) {
-		deed_free(deed);
+		deed_free(deeds->ledger, deed);
 		return NULL;
 	}
 	deed->in_hand = true;

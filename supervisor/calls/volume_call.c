@@ -71,7 +71,7 @@ static void ended(struct op *op)
 static void lose_caller(struct volume_call *vc)
 {
 	struct op *op = &vc->op;
-	bool starts_a_later_walk = op->path && !walk_is_on(op->volume, op->path);
+	bool starts_a_later_walk = op->awaited_walk && !walk_is_on(op->volume, op->awaited_walk);
 
 	vc->call = NULL;
 	omissions_note_hearing(vc, false);

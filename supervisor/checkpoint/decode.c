@@ -203,13 +203,10 @@ static int take_dir(struct ledger *ledger, const Nssup__Checkpoint__Directory *m
 static int take_deed(struct ledger *ledger, const Nssup__Checkpoint__Deed *message)
 {
 	char point[PATH_MAX];
-	struct deed *deed;
+	struct deed *deed = ledger_deed(ledger, message->number);
 
-	LIST_FOREACH(deed, &ledger->deeds, entry)
-		if (deed->number == message->number)
-			break;
 	if (deed)
-		deed_free(deed);
+		deed_free(ledger, deed);
 	if (!as_text(point, message->point))
 		return 0;
 	if (!(deed = deed_new(ledger, message->number, point)))

@@ -53,16 +53,17 @@ static const struct package_target *find_target(const char *name, struct err *e)
 	return NULL;
 }
 
-/* A file or an environment may serve other targets too, so only the command line counts. */
 static int check_options(const struct package_target *target, const struct settings *settings,
 			 struct err *e)
 {
+	char command[32];
+
+	snprintf(command, sizeof command, "package %s", target->name);
 	for (const struct option_spec *option = options; target->takes && option->name; option++)
 		if (!(option->scopes & (FOR_RUN | FOR_HOOK)) &&
-		    settings_source(settings, option->name) == SOURCE_OPTION &&
-		    !given_is_among(option->name, target->takes))
-			return err_set(e, ERR_INVALID, 0, "'nssup package %s' does not take --%s",
-				       target->name, option->name);
+		    !given_is_among(option->name, target->takes) &&
+		    given_refuse(settings, option->name, command, e) < 0)
+			return -1;
 	return 0;
 }
 

@@ -43,16 +43,7 @@ static int add_text(struct text_list *list, const char *text, struct err *e)
 {
 	if (check_room(list->count, e) < 0)
 		return -1;
-
-	char **items = reallocarray(list->items, list->count + 1, sizeof *items);
-	if (!items)
-		return err_nomem(e);
-	list->items = items;
-	items[list->count] = strdup(text);
-	if (!items[list->count])
-		return err_nomem(e);
-	list->count++;
-	return 0;
+	return text_list_add(list, text) < 0 ? err_nomem(e) : 0;
 }
 
 static int add_pair(struct pair_list *list, const char *key, size_t key_length, const char *value,
@@ -258,12 +249,7 @@ void assign_clear(struct settings *settings, const struct option_spec *option)
 		free(pairs->items);
 		*pairs = (struct pair_list){ 0 };
 	} else if (option_is_repeatable(option)) {
-		struct text_list *texts = field;
-
-		for (size_t i = 0; i < texts->count; i++)
-			secret_free(texts->items[i]);
-		free(texts->items);
-		*texts = (struct text_list){ 0 };
+		text_list_clear(field);
 	}
 }
 

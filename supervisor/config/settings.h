@@ -11,6 +11,7 @@
 #include "nsutil/err.h"
 #include "nsutil/log.h"
 #include "nsutil/own/wish.h"
+#include "nsutil/text_list.h"
 #include "supervisor/config/preset.h"
 
 /* What a full --log-file is kept as, after its own name. */
@@ -73,11 +74,6 @@ enum fs_group_policy {
 enum ownership_errors {
 	OWNERSHIP_ERRORS_WARN,
 	OWNERSHIP_ERRORS_FAIL
-};
-
-struct text_list {
-	char **items;
-	size_t count;
 };
 
 struct pair {

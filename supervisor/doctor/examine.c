@@ -1,6 +1,7 @@
 #include "supervisor/doctor/examine.h"
 
 #include "nsutil/capture.h"
+#include "nsutil/exit_status.h"
 #include "nsutil/fd.h"
 #include "supervisor/doctor/checks.h"
 #include "supervisor/plugin/children.h"

@@ -9,6 +9,7 @@
 #include "supervisor/control/control.h"
 #include "supervisor/doctor/checks.h"
 #include "supervisor/enter/socket.h"
+#include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/facts.h"
 
 /* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
@@ -103,8 +104,7 @@ int check_plugin(struct patient *patient, struct err *e)
 	const struct settings *settings = patient->settings;
 	json_auto_t *status = ask_for_status(patient);
 	bool running = json_is_true(json_object_get(status, "running"));
-	const char *socket = settings->plugin_socket;
-	char private[PATH_MAX + 32];
+	struct endpoint private;
 
 	report_volumes_of(patient->findings, status);
 	if (json_is_true(json_object_get(status, "checkpoint_damaged"))) {
@@ -117,15 +117,12 @@ int check_plugin(struct patient *patient, struct err *e)
 			       "then check 'nssup status'");
 	}
 
-	/* A supervisor takes a plugin for ready until it exits, even if it has stopped answering.
-	 */
-	snprintf(private, sizeof private, "%s/plugin/csi.sock", settings->state_dir);
-	if (!socket && running && access(private, F_OK) == 0)
-		socket = private;
-
-	int ready =
-		socket ? probe(patient, socket == private ? &patient->own : &patient->ns, socket, e)
-		       : 1;
+	/* A supervisor takes a plugin for ready until it exits, even if it no longer answers. */
+	int ready = 1;
+	if (settings->plugin_socket)
+		ready = probe(patient, &patient->ns, settings->plugin_socket, e);
+	else if (running && endpoint_find(&private, settings->state_dir))
+		ready = probe(patient, &patient->own, private.socket, e);
 	if (ready > 0 && settings->listen)
 		ready = probe(patient, &patient->own, settings->listen, e);
 	if (ready > 0 && running &&

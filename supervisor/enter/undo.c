@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/mount/share.h"
 #include "nsutil/path.h"
 
 struct undo_step {

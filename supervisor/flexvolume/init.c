@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "nsutil/capture.h"
+#include "nsutil/exit_status.h"
 #include "nsutil/fd.h"
 #include "supervisor/plugin/children.h"
 

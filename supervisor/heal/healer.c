@@ -1,10 +1,9 @@
 #include "supervisor/heal/healer.h"
 
-#include <string.h>
-
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "supervisor/recovery/pass.h"
+#include "supervisor/volume/reminder.h"
 
 enum {
 	FIRST_DELAY_MS = 1000,
@@ -14,17 +13,10 @@ enum {
 	INTERVAL_MS = 10000
 };
 
-struct heal {
-	LIST_ENTRY(heal) entry;
-	struct healer *healer;
-	struct event *timer;
-	char id[];
-};
-
 struct healer {
 	struct node *node;
 	struct recovery *recovery;
-	LIST_HEAD(, heal) heals;
+	struct reminders heals;
 };
 
 static bool is_dead(const struct volume *volume)
@@ -39,23 +31,16 @@ static bool is_dead(const struct volume *volume)
 	return false;
 }
 
-static void heal_free(struct heal *heal)
-{
-	LIST_REMOVE(heal, entry);
-	event_free(heal->timer);
-	free(heal);
-}
-
 static void on_done(void *arg, json_t *steps, bool failed)
 {
-	struct heal *heal = arg;
-	struct healer *healer = heal->healer;
+	struct reminder *heal = arg;
+	struct healer *healer = heal->set->owner;
 	struct volume *volume = ledger_by_id(&healer->node->ledger, heal->id);
 	bool mended = false;
 
 	for (size_t i = 0; i < json_array_size(steps); i++)
 		mended = mended || plan_has_result(json_array_get(steps, i), "done");
-	heal_free(heal);
+	reminder_free(heal);
 	if (!volume)
 		return;
 	volume->healing = false;
@@ -70,17 +55,16 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	healer_consider(healer, volume);
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *arg)
+static void on_due(struct reminder *heal)
 {
-	(void)fd, (void)what;
-	struct heal *heal = arg;
-	struct node *node = heal->healer->node;
+	struct healer *healer = heal->set->owner;
+	struct node *node = healer->node;
 	const struct volume *volume = ledger_by_id(&node->ledger, heal->id);
 	struct pass_options options = { .scope = PASS_LISTED,
 					.only = volume,
 					.plan = { .with_plugin = true, .only_dead = true },
 					.heal = node->settings->heal,
-					.network = recovery_network(heal->healer->recovery) };
+					.network = recovery_network(healer->recovery) };
 	struct err e;
 
 	if (!volume || !volume_is_known(volume) || !node_has_plugin(node) ||
@@ -115,37 +99,25 @@ void healer_consider(struct healer *healer, struct volume *volume)
 	if (node->settings->heal == HEAL_OFF || volume->heal_attempts == ATTEMPTS_MAX ||
 	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))
 		return;
-
-	size_t size = strlen(volume->id) + 1;
-	struct heal *heal = malloc(sizeof *heal + size);
-	if (!heal || !(heal->timer = evtimer_new(node->base, on_timer, heal))) {
-		free(heal);
+	if (reminder_set(&healer->heals, volume->id, next_delay(node->settings, volume)) < 0)
 		return;
-	}
-	heal->healer = healer;
-	memcpy(heal->id, volume->id, size);
-	LIST_INSERT_HEAD(&healer->heals, heal, entry);
-
-	struct timeval delay = clock_timeval(next_delay(node->settings, volume));
-	event_add(heal->timer, &delay);
 	volume->healing = true;
 	volume->heal_attempts++;
 }
 
 struct healer *healer_new(struct node *node, struct recovery *recovery)
 {
-	struct healer *healer = calloc(1, sizeof *healer);
+	struct healer *healer = malloc(sizeof *healer);
 
-	if (healer) {
-		healer->node = node;
-		healer->recovery = recovery;
-	}
+	if (healer)
+		*healer =
+			(struct healer){ node, recovery, { node->base, on_due, healer, { NULL } } };
 	return healer;
 }
 
 void healer_free(struct healer *healer)
 {
-	while (healer && !LIST_EMPTY(&healer->heals))
-		heal_free(LIST_FIRST(&healer->heals));
+	if (healer)
+		reminders_clear(&healer->heals);
 	free(healer);
 }

@@ -327,6 +327,20 @@ void made_dir_free(struct ledger *ledger, struct made_dir *dir)
 	free(dir);
 }
 
+static int compare_numbers(const void *a, const void *b)
+{
+	uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+struct deed *ledger_deed(const struct ledger *ledger, uint64_t number)
+{
+	struct deed **node = tfind(&number, &ledger->deeds_by_number, compare_numbers);
+
+	return node ? *node : NULL;
+}
+
 struct deed *deed_new(struct ledger *ledger, uint64_t number, const char *point)
 {
 	size_t size = strlen(point) + 1;
@@ -336,14 +350,19 @@ struct deed *deed_new(struct ledger *ledger, uint64_t number, const char *point)
 		return NULL;
 	deed->number = number;
 	memcpy(deed->point, point, size);
+	if (!tsearch(deed, &ledger->deeds_by_number, compare_numbers)) {
+		free(deed);
+		return NULL;
+	}
 	if (number > ledger->last_deed)
 		ledger->last_deed = number;
 	LIST_INSERT_HEAD(&ledger->deeds, deed, entry);
 	return deed;
 }
 
-void deed_free(struct deed *deed)
+void deed_free(struct ledger *ledger, struct deed *deed)
 {
+	tdelete(deed, &ledger->deeds_by_number, compare_numbers);
 	LIST_REMOVE(deed, entry);
 	free(deed);
 }
@@ -352,31 +371,7 @@ void ledger_forget_deeds(struct ledger *ledger)
 {
 	for (struct deed *deed = LIST_FIRST(&ledger->deeds), *next; deed; deed = next) {
 		next = LIST_NEXT(deed, entry);
-		deed_free(deed);
+		deed_free(ledger, deed);
 	}
 	ledger->has_all_deeds = false;
-}
-
-void text_list_clear(struct text_list *list)
-{
-	while (list->count > 0)
-		free(list->items[--list->count]);
-	free(list->items);
-	list->items = NULL;
-}
-
-int text_list_copy(struct text_list *to, char *const *items, size_t count)
-{
-	struct text_list copy = { calloc(count + 1, sizeof *copy.items), 0 };
-
-	while (copy.items && copy.count < count &&
-	       (copy.items[copy.count] = strdup(items[copy.count])))
-		copy.count++;
-	if (!copy.items || copy.count < count) {
-		text_list_clear(&copy);
-		return -1;
-	}
-	text_list_clear(to);
-	*to = copy;
-	return 0;
 }

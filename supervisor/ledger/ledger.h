@@ -129,8 +129,8 @@ struct made_dir {
 
 /* A mount that a brokered plugin may call its own, if it lies in a site (broker/deeds.h). */
 struct deed {
+	uint64_t number; /* first, as the key of an index */
 	LIST_ENTRY(deed) entry;
-	uint64_t number;
 	dev_t device;   /* 0 until the mount has been made */
 	uint64_t inode; /* of its root; 0 for any */
 	bool own_filesystem;
@@ -163,7 +163,7 @@ struct ledger {
 	LIST_HEAD(, deed) deeds;
 	uint64_t last_deed;
 	bool has_all_deeds; /* every plugin since they were first drawn up has been brokered */
-	void *by_id, *by_name, *sites_by_path, *dirs_by_path;
+	void *by_id, *by_name, *sites_by_path, *dirs_by_path, *deeds_by_number;
 
 	char boot_id[40];
 	char driver[128];
@@ -224,9 +224,8 @@ struct made_dir *ledger_dir(const struct ledger *ledger, const char *path);
 struct made_dir *made_dir_new(struct ledger *ledger, const char *path);
 void made_dir_free(struct ledger *ledger, struct made_dir *dir);
 
+struct deed *ledger_deed(const struct ledger *ledger, uint64_t number);
+/* `number` must be free. */
 struct deed *deed_new(struct ledger *ledger, uint64_t number, const char *point);
-void deed_free(struct deed *deed);
+void deed_free(struct ledger *ledger, struct deed *deed);
 void ledger_forget_deeds(struct ledger *ledger);
-
-void text_list_clear(struct text_list *list);
-int text_list_copy(struct text_list *to, char *const *items, size_t count);

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "nsutil/path.h"
+#include "nsutil/tool.h"
 #include "supervisor/config/preset.h"
-#include "supervisor/plugin/tool.h"
 
 int docker_plugin_path(const char *plugin, const char *inside, char path[PATH_MAX], struct err *e)
 {

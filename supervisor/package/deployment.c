@@ -30,11 +30,7 @@ static int check_option(const struct deployment_terms *terms, const struct setti
 		json_object_del(given, name);
 	else if ((option->scopes & FOR_RUN) || given_is_among(name, terms->takes))
 		return 0;
-	/* A file or an environment may serve other commands too. */
-	if (source == SOURCE_OPTION)
-		return err_set(e, ERR_INVALID, 0, "'nssup %s' does not take --%s", terms->target,
-			       name);
-	return 0;
+	return given_refuse(settings, name, terms->target, e);
 }
 
 static int check_profile(const struct settings *settings, struct err *e)

@@ -82,6 +82,14 @@ int given_check(const struct settings *settings, struct err *e)
 	return 0;
 }
 
+int given_refuse(const struct settings *settings, const char *option, const char *command,
+		 struct err *e)
+{
+	if (settings_source(settings, option) != SOURCE_OPTION)
+		return 0;
+	return err_set(e, ERR_INVALID, 0, "'nssup %s' does not take --%s", command, option);
+}
+
 bool given_is_among(const char *name, const char *names)
 {
 	for (size_t length; *names; names += length + (names[length] == ' ')) {

@@ -5,8 +5,8 @@
 
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "nsutil/tool.h"
 #include "supervisor/config/options.h"
-#include "supervisor/plugin/tool.h"
 
 #define UNPACK(archive, dir) TOOL("tar", "-x", "-p", "--numeric-owner", "-f", archive, "-C", dir)
 

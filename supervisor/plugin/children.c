@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "nsutil/exit_status.h"
 #include "nsutil/log.h"
 #include "supervisor/plugin/signals.h"
 
@@ -91,9 +92,4 @@ void children_unwatch(struct child_watch *watch)
 	if (watch->active)
 		LIST_REMOVE(watch, entry);
 	watch->active = false;
-}
-
-int child_exit_status(int status)
-{
-	return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }

@@ -38,6 +38,3 @@ void children_watch_orphans(struct children *children, struct child_watch *watch
 			    child_exit_fn *exited, void *arg);
 /* Ends a watch of either kind. Harmless on one that has ended or never began. */
 void children_unwatch(struct child_watch *watch);
-
-/* A waitpid() status as a shell reports it: the exit status, or 128+N for signal N. */
-int child_exit_status(int status);

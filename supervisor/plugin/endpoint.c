@@ -37,27 +37,44 @@ int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
 	return 0;
 }
 
-/* Anyone may have made a name in /tmp, so a directory that exists must prove to be ours. */
-static int claim_directory(struct endpoint *endpoint, const char *parent, const char *name,
-			   struct err *e)
+typedef int directory_fn(const struct endpoint *candidate, struct err *e);
+
+/* Anyone may have made a name in /tmp, so a directory must prove to be ours. */
+static int check_directory(const struct endpoint *candidate, struct err *e)
 {
-	struct endpoint claimed;
 	struct stat found;
 
-	if (!format_path(claimed.private_dir, "%s/%s", parent, name) ||
-	    !format_path(claimed.socket, "%s/csi.sock", claimed.private_dir))
-		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
-	if ((mkdir(claimed.private_dir, 0700) < 0 && errno != EEXIST) ||
-	    lstat(claimed.private_dir, &found) < 0)
-		return err_sys(e, "cannot create '%s'", claimed.private_dir);
+	if (lstat(candidate->private_dir, &found) < 0)
+		return err_sys(e, "cannot find '%s'", candidate->private_dir);
 	if (!S_ISDIR(found.st_mode) || found.st_uid != geteuid() || (found.st_mode & S_IWOTH))
 		return err_set(e, ERR_STATE, 0, "'%s' is not a private directory of ours",
-			       claimed.private_dir);
-	*endpoint = claimed;
+			       candidate->private_dir);
 	return 0;
 }
 
-int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e)
+static int make_directory(const struct endpoint *candidate, struct err *e)
+{
+	if (mkdir(candidate->private_dir, 0700) < 0 && errno != EEXIST)
+		return err_sys(e, "cannot create '%s'", candidate->private_dir);
+	return check_directory(candidate, e);
+}
+
+static int try_directory(struct endpoint *endpoint, const char *parent, const char *name,
+			 directory_fn *accept, struct err *e)
+{
+	struct endpoint candidate;
+
+	if (!format_path(candidate.private_dir, "%s/%s", parent, name) ||
+	    !format_path(candidate.socket, "%s/csi.sock", candidate.private_dir))
+		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
+	if (accept(&candidate, e) < 0)
+		return -1;
+	*endpoint = candidate;
+	return 0;
+}
+
+static int choose_directory(struct endpoint *endpoint, const char *state_dir, directory_fn *accept,
+			    struct err *e)
 {
 	static const char *const fallbacks[] = { "/run", "/dev/shm", "/tmp" };
 	AUTO_FREE char *state = realpath(state_dir, NULL);
@@ -68,16 +85,29 @@ int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct er
 	*endpoint = (struct endpoint){ 0 };
 	if (!state || stat(state, &identity) < 0)
 		return err_sys(e, "cannot resolve '%s'", state_dir);
-	if (claim_directory(endpoint, state, "plugin", e) == 0)
+	if (try_directory(endpoint, state, "plugin", accept, e) == 0)
 		return 0;
 
 	snprintf(name, sizeof name, "nssup-%jx-%jx", (uintmax_t)identity.st_dev,
 		 (uintmax_t)identity.st_ino);
 	for (size_t i = 0; i < ARRAY_SIZE(fallbacks); i++)
-		if (claim_directory(endpoint, fallbacks[i], name, &ignored) == 0)
+		if (try_directory(endpoint, fallbacks[i], name, accept, &ignored) == 0)
 			return 0;
 	err_prepend(e, "found no place for the plugin's socket");
 	return err_hint(e, "name one with --plugin-socket");
+}
+
+int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e)
+{
+	return choose_directory(endpoint, state_dir, make_directory, e);
+}
+
+bool endpoint_find(struct endpoint *endpoint, const char *state_dir)
+{
+	struct err ignored;
+
+	return choose_directory(endpoint, state_dir, check_directory, &ignored) == 0 &&
+	       access(endpoint->socket, F_OK) == 0;
 }
 
 void endpoint_close(struct endpoint *endpoint)

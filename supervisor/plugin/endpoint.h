@@ -23,6 +23,8 @@ struct endpoint {
 int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e);
 /* Makes the private directory. The caller holds the lock of `state_dir`. */
 int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e);
+/* Whether the plugin of a supervisor of `state_dir` has made its socket there. Not to be closed. */
+bool endpoint_find(struct endpoint *endpoint, const char *state_dir);
 /* Removes the private directory, if there is one and it is empty. */
 void endpoint_close(struct endpoint *endpoint);
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "nsutil/clock.h"
+#include "nsutil/exit_status.h"
 #include "nsutil/log.h"
 #include "supervisor/plugin/endpoint.h"
 

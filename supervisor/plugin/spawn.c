@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/exit_status.h"
 #include "nsutil/fd.h"
 #include "supervisor/plugin/children.h"
 #include "supervisor/plugin/signals.h"

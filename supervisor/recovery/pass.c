@@ -95,21 +95,12 @@ static void remove_next_dir(struct op *op)
 static int list_dirs(struct pass *pass)
 {
 	const struct ledger *ledger = &pass->node->ledger;
-	struct text_list *dirs = &pass->dirs;
 	const struct made_dir *dir;
 
-	LIST_FOREACH(dir, &ledger->dirs, entry) {
-		if (ledger_site_within(ledger, dir->path))
-			continue;
-
-		char **items = reallocarray(dirs->items, dirs->count + 1, sizeof *items);
-		if (!items)
+	LIST_FOREACH(dir, &ledger->dirs, entry)
+		if (!ledger_site_within(ledger, dir->path) &&
+		    text_list_add(&pass->dirs, dir->path) < 0)
 			return -1;
-		dirs->items = items;
-		if (!(items[dirs->count] = strdup(dir->path)))
-			return -1;
-		dirs->count++;
-	}
 	return 0;
 }
 

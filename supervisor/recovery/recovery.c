@@ -7,19 +7,13 @@
 #include "nsutil/log.h"
 #include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/recovery/pass.h"
+#include "supervisor/volume/reminder.h"
 
 enum {
 	FIRST_RETRY_MS = 1000,
 	RETRIES_MAX = 9,
 	CALLS_PER_CENSUS = 64, /* and one more for each entry of the ledger, which pays for it */
 	LEFTOVERS_TOLERATED = 32
-};
-
-struct second_look {
-	LIST_ENTRY(second_look) entry;
-	struct recovery *recovery;
-	struct event *timer;
-	char id[];
 };
 
 struct recovery {
@@ -29,7 +23,7 @@ struct recovery {
 	struct network_wait network;
 	struct event *retry;
 	unsigned retries;
-	LIST_HEAD(, second_look) second_looks;
+	struct reminders second_looks;
 	size_t calls_since_census, entries_at_census;
 };
 
@@ -111,51 +105,24 @@ void recovery_revisit(struct recovery *recovery, const struct volume *volume)
 		run(recovery, PASS_LISTED, volume);
 }
 
-static void second_look_free(struct second_look *look)
+static void on_second_look(struct reminder *look)
 {
-	LIST_REMOVE(look, entry);
-	event_free(look->timer);
-	free(look);
-}
-
-static void on_second_look(evutil_socket_t fd, short what, void *arg)
-{
-	(void)fd, (void)what;
-	struct second_look *look = arg;
-	struct recovery *recovery = look->recovery;
+	struct recovery *recovery = look->set->owner;
 	const struct volume *volume = ledger_by_id(&recovery->node->ledger, look->id);
 
-	second_look_free(look);
+	reminder_free(look);
 	if (volume)
 		recovery_revisit(recovery, volume);
-}
-
-static struct second_look *second_look_for(struct recovery *recovery, const char *id)
-{
-	size_t size = strlen(id) + 1;
-	struct second_look *look;
-
-	LIST_FOREACH(look, &recovery->second_looks, entry)
-		if (strcmp(look->id, id) == 0)
-			return look;
-	look = malloc(sizeof *look + size);
-	if (!look || !(look->timer = evtimer_new(recovery->node->base, on_second_look, look))) {
-		free(look);
-		return NULL;
-	}
-	look->recovery = recovery;
-	memcpy(look->id, id, size);
-	LIST_INSERT_HEAD(&recovery->second_looks, look, entry);
-	return look;
 }
 
 /* With one timer for all, a volume whose calls keep timing out would keep the others waiting. */
 void recovery_after_call_timeout(struct recovery *recovery, const struct volume *volume)
 {
-	struct timeval delay = clock_timeval(recovery->node->settings->call_timeout_ms);
-	struct second_look *look = second_look_for(recovery, volume->id);
+	int64_t delay_ms = recovery->node->settings->call_timeout_ms;
+	struct timeval delay = clock_timeval(delay_ms);
 
-	event_add(look ? look->timer : recovery->retry, &delay);
+	if (reminder_set(&recovery->second_looks, volume->id, delay_ms) < 0)
+		event_add(recovery->retry, &delay);
 }
 
 static size_t count_leftovers(const struct ledger *ledger, size_t *entries)
@@ -206,10 +173,13 @@ struct recovery *recovery_new(struct node *node, bool automatic)
 
 	if (!recovery)
 		return NULL;
-	*recovery = (struct recovery){ .node = node,
-				       .link = automatic ? node->link : NULL,
-				       .network = { .node = node, .watch_fd = -1 },
-				       .retry = evtimer_new(node->base, on_retry, recovery) };
+	*recovery = (struct recovery){
+		.node = node,
+		.link = automatic ? node->link : NULL,
+		.network = { .node = node, .watch_fd = -1 },
+		.second_looks = { node->base, on_second_look, recovery, { NULL } },
+		.retry = evtimer_new(node->base, on_retry, recovery)
+	};
 	if (!recovery->retry) {
 		free(recovery);
 		return NULL;
@@ -228,8 +198,7 @@ void recovery_free(struct recovery *recovery)
 	if (recovery->link)
 		link_unlisten(recovery->link, &recovery->listener);
 	network_wait_end(&recovery->network);
-	while (!LIST_EMPTY(&recovery->second_looks))
-		second_look_free(LIST_FIRST(&recovery->second_looks));
+	reminders_clear(&recovery->second_looks);
 	event_free(recovery->retry);
 	free(recovery);
 }

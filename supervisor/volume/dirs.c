@@ -93,7 +93,7 @@ static void remove_next(struct op *op);
 static void removed(struct op *op)
 {
 	struct ledger *ledger = &op->node->ledger;
-	struct made_dir *dir = ledger_dir(ledger, op->path);
+	struct made_dir *dir = ledger_dir(ledger, op->dir_to_remove);
 	bool gone = op->result->status == JOB_DONE;
 	struct err e;
 
@@ -103,7 +103,7 @@ static void removed(struct op *op)
 
 		log_info("leaving a directory behind: %s", op->result->err.msg);
 		dir->orphaned = why == ENOTEMPTY || why == EBUSY || why == ENOTDIR || dir->orphaned;
-		*op->path = '\0';
+		*op->dir_to_remove = '\0';
 	}
 	/* If this is lost, the directory is merely tried once more. */
 	checkpoint_save_dir(ledger, dir, gone, STORE_TEARDOWN | STORE_LAZY, &e);
@@ -115,7 +115,7 @@ static void removed(struct op *op)
 static void remove_next(struct op *op)
 {
 	struct ledger *ledger = &op->node->ledger;
-	char *path = op->path;
+	char *path = op->dir_to_remove;
 
 	for (; path && *path && !ledger_site_within(ledger, path);
 	     path[path_parent_length(path, strlen(path))] = '\0') {
@@ -137,8 +137,8 @@ static void remove_next(struct op *op)
 
 void dirs_remove(struct op *op, const char *path, op_fn *next)
 {
-	free(op->path);
-	op->path = strdup(path);
+	free(op->dir_to_remove);
+	op->dir_to_remove = strdup(path);
 	op->after_dirs = next;
 	remove_next(op);
 }

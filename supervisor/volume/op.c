@@ -107,7 +107,8 @@ static void dispose(struct op *op)
 	wire_buffer_free(&op->outgoing);
 	free(op->before);
 	free(op->detour);
-	free(op->path);
+	free(op->dir_to_remove);
+	free(op->awaited_walk);
 	op->ended(op);
 	request_free(request);
 	grpc_reply_free(answer);

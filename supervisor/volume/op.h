@@ -52,7 +52,8 @@ struct op {
 	struct wire_buffer outgoing;
 	struct grpc_reply *reply;        /* after op_call() */
 	const struct job_result *result; /* after op_job(), until the step returns */
-	char *path;                      /* of the directory being removed, or the awaited walk */
+	char *dir_to_remove;
+	char *awaited_walk; /* its target */
 	op_fn *after_look, *after_dirs, *after_controller, *after_seal;
 	op_fn *after_isolation;
 	struct detour *detour; /* scratch.h */

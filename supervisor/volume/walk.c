@@ -84,7 +84,7 @@ static void on_result(void *arg, const struct job_result *result)
 		outcome = checkpoint_save_volume(ledger, volume, STORE_NEW_WORK, &e);
 	}
 	TAILQ_FOREACH(op, &volume->parked, entry)
-		if (outcome < 0 && walk_is_on(volume, op->path)) {
+		if (outcome < 0 && walk_is_on(volume, op->awaited_walk)) {
 			op->failed = true;
 			op->err = e;
 		}
@@ -160,7 +160,7 @@ static int start(struct node *node, struct site *site, struct err *e)
 static void check(struct op *op)
 {
 	struct node *node = op->node;
-	struct site *site = volume_site(&node->ledger, op->volume, LEVEL_PUBLISH, op->path);
+	struct site *site = volume_site(&node->ledger, op->volume, LEVEL_PUBLISH, op->awaited_walk);
 	const struct site *twin = site && !op->volume->walk ? settled_twin(site) : NULL;
 
 	if (twin) {
@@ -184,9 +184,9 @@ static void check(struct op *op)
 void walk_await(struct op *op, const struct site *target, op_fn *arrived)
 {
 	op->arrived = arrived;
-	free(op->path);
-	op->path = strdup(target->path);
-	if (op->path)
+	free(op->awaited_walk);
+	op->awaited_walk = strdup(target->path);
+	if (op->awaited_walk)
 		check(op);
 	else
 		op_fail_nomem(op);

@@ -1,4 +1,4 @@
-#include "supervisor/plugin/tool.h"
+#include "nsutil/tool.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/exit_status.h"
 #include "nsutil/fd.h"
-#include "supervisor/plugin/children.h"
 
 enum {
 	OUTPUT_LIMIT = 4 << 20
