@@ -44,8 +44,11 @@ struct visit {
 
 static bool is_dead_device(const struct hunt *hunt, const struct mount_layer *layer)
 {
-	return mount_layer_is_fuse(layer) && layer->device != hunt->live_place.layer.device &&
-	       (layer->device == hunt->search->dead[0] || layer->device == hunt->search->dead[1]);
+	for (size_t i = 0; i < HOLDERS_DEVICES; i++)
+		if (layer->device == hunt->search->dead[i])
+			return mount_layer_is_fuse(layer) &&
+			       layer->device != hunt->live_place.layer.device;
+	return false;
 }
 
 /* Returns 1 if it is dead. */
@@ -131,10 +134,14 @@ bool holder_remains(const struct holder *holder, int proc_fd)
 	return process >= 0 && namespace_of(process) == holder->namespace;
 }
 
-static void list(struct hunt *hunt, const char *point)
+static void list(struct hunt *hunt, const char *point, const struct mount_stack *stack)
 {
+	const dev_t *dead = hunt->search->dead;
 	struct err e;
 
+	for (size_t i = 0; i < HOLDERS_DEVICES; i++)
+		if (dead[i] == stack->top.device || dead[i] == stack->bottom.device)
+			hunt->found->held[i] = dead[i];
 	if (hunt->found->stranded++ >= HOLDERS_LISTED)
 		return;
 
@@ -181,7 +188,7 @@ static void visit_mount(const char *point, const struct mount_stack *stack, void
 	if (result < 0 && *e.msg)
 		log_warn("cannot heal '%s' in process %d: %s", point, hunt->pid, e.msg);
 	if (result < 0)
-		list(hunt, point);
+		list(hunt, point, stack);
 }
 
 /* Far cheaper than a table, and most namespaces have nothing to do with the volume. */

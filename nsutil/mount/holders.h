@@ -10,12 +10,13 @@
 #include "nsutil/mntns.h"
 
 enum {
-	HOLDERS_LISTED = 16
+	HOLDERS_LISTED = 16,
+	HOLDERS_DEVICES = 9
 };
 
 struct holder_search {
 	/* The caller keeps these filesystems alive, or their numbers could be given to others. */
-	dev_t dead[2]; /* 0 where there is none */
+	dev_t dead[HOLDERS_DEVICES]; /* 0 where there is none */
 	bool repair;
 };
 
@@ -28,6 +29,7 @@ struct holder {
 
 struct holders {
 	unsigned healed, stranded;
+	dev_t held[HOLDERS_DEVICES]; /* as `dead`, with 0 for those that no stranded one holds */
 	struct holder list[HOLDERS_LISTED]; /* the first of the stranded */
 };
 

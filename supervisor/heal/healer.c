@@ -1,5 +1,7 @@
 #include "supervisor/heal/healer.h"
 
+#include <sys/param.h>
+
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "supervisor/recovery/pass.h"
@@ -7,7 +9,8 @@
 
 enum {
 	FIRST_DELAY_MS = 1000,
-	ATTEMPTS_MAX = 8,
+	LAST_DOUBLING = 9,
+	ATTEMPTS_MAX = 350, /* a day's worth: storage can be away for long */
 	/* A daemon that keeps dying is healed this often in a row, and then once per interval. */
 	BURST = 256,
 	INTERVAL_MS = 10000
@@ -19,16 +22,16 @@ struct healer {
 	struct reminders heals;
 };
 
-static bool is_dead(const struct volume *volume)
+static unsigned count_dead(const struct volume *volume)
 {
 	const struct site *site;
+	unsigned count = 0;
 
 	TAILQ_FOREACH(site, &volume->sites, entry)
-		if (site->wanted && site->established && !site->traits.ephemeral &&
-		    !site->stands_for && !site->uncovered &&
-		    (site->ailment == SIGHT_DEAD || site->daemon_died))
-			return true;
-	return false;
+		count += site->wanted && site->established && !site->traits.ephemeral &&
+			 !site->stands_for && !site->uncovered &&
+			 (site->ailment == SIGHT_DEAD || site->daemon_died);
+	return count;
 }
 
 static void on_done(void *arg, json_t *steps, bool failed)
@@ -47,7 +50,7 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	/* It may have died again already, which is no failure of this attempt. */
 	if (!failed && mended)
 		volume->heal_attempts = 0;
-	if (is_dead(volume) && volume->heal_attempts == ATTEMPTS_MAX)
+	if (count_dead(volume) > 0 && volume->heal_attempts == ATTEMPTS_MAX)
 		log_error(
 			"volume '%s': giving up after %d attempts to heal it; mend the cause, and "
 			"run 'nssup recover'",
@@ -76,7 +79,8 @@ static int64_t next_delay(const struct settings *settings, struct volume *volume
 {
 	int64_t now = clock_now_ms(), earliest = now - (int64_t)BURST * INTERVAL_MS;
 	int64_t delay = volume->heal_attempts
-				? (int64_t)FIRST_DELAY_MS << (volume->heal_attempts - 1)
+				? (int64_t)FIRST_DELAY_MS
+					  << (MIN(volume->heal_attempts, LAST_DOUBLING) - 1)
 				: settings->heal_delay_ms;
 
 	if (!volume->heal_turn_ms || volume->heal_turn_ms < earliest)
@@ -88,13 +92,14 @@ static int64_t next_delay(const struct settings *settings, struct volume *volume
 void healer_consider(struct healer *healer, struct volume *volume)
 {
 	struct node *node = healer->node;
+	unsigned dead = count_dead(volume);
 
-	if (volume->healing)
-		return;
-	if (!is_dead(volume)) {
+	/* A path that cannot be healed must not use up the attempts of those that die later. */
+	if (dead == 0 || dead > volume->dead_paths)
 		volume->heal_attempts = 0;
+	volume->dead_paths = dead;
+	if (volume->healing || dead == 0)
 		return;
-	}
 	/* A plugin that comes back brings a recovery with it. */
 	if (node->settings->heal == HEAL_OFF || volume->heal_attempts == ATTEMPTS_MAX ||
 	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))

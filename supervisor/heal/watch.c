@@ -77,8 +77,9 @@ static void compare_site(struct site *site, const struct mount_table *table)
 	enum sight sight = site_sight(site, &view);
 	bool vanished = sight == SIGHT_MISSING || sight == SIGHT_FOREIGN;
 	if (vanished && !site->vanished && site->phase == PHASE_UP)
-		log_warn("volume '%s': the mount at '%s' has gone", volume_label(site->volume),
-			 site->path);
+		log_warn("volume '%s': the mount at '%s' has gone; 'nssup recover --dry-run' "
+			 "shows what to do",
+			 volume_label(site->volume), site->path);
 	site->vanished = vanished;
 }
 

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
 
@@ -216,7 +215,6 @@ struct site *site_new(struct ledger *ledger, struct volume *volume, enum level l
 		return NULL;
 	}
 	site->volume = volume;
-	site->stale_pin = -1;
 	site->level = level;
 	/* Staging paths come first: what is done about a target depends on its staging path. */
 	if (level == LEVEL_STAGE)
@@ -231,7 +229,7 @@ void site_free(struct ledger *ledger, struct site *site)
 	TAILQ_REMOVE(&site->volume->sites, site, entry);
 	index_remove(&ledger->sites_by_path, &site->path);
 	site_forget_mounts(site);
-	site_unpin(site);
+	pins_keep(&site->stale, NULL, 0);
 	wire_buffer_free(&site->request);
 	wire_buffer_free(&site->secret_request);
 	free(site->staging_path);
@@ -271,12 +269,6 @@ int site_set_staging(struct site *target, const char *staging_path)
 bool site_is_target_of(const struct site *target, const struct site *staging)
 {
 	return target->staging_path && strcmp(target->staging_path, staging->path) == 0;
-}
-
-void site_unpin(struct site *site)
-{
-	fd_close(&site->stale_pin);
-	site->stale_device = 0;
 }
 
 void site_forget_mounts(struct site *site)

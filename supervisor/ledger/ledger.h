@@ -13,6 +13,7 @@
 #include "nsutil/own/wish.h"
 #include "proto/wire.h"
 #include "supervisor/config/settings.h"
+#include "supervisor/ledger/pins.h"
 #include "supervisor/machine/remedy.h"
 
 /* What a request says about its volume. */
@@ -65,8 +66,7 @@ struct site {
 	bool device_removed; /* which no probe can refute */
 	bool vanished;       /* when the mount table last changed */
 	bool uncovered;      /* somebody has unmounted the layer that healed it */
-	dev_t stale_device;  /* of a dead mount that workloads may still hold, or 0... */
-	int stale_pin;       /* ...and what keeps that number from being given to another */
+	struct pins stale;
 	enum {
 		VISIT_DUE,
 		VISIT_UNDER_WAY,
@@ -113,7 +113,7 @@ struct volume {
 
 	/* For heal/healer.h. */
 	bool healing;
-	unsigned heal_attempts;
+	unsigned heal_attempts, dead_paths;
 	int64_t heal_turn_ms;
 	struct holder *stranded; /* workloads that the last heal could not reach */
 	unsigned stranded_count;
@@ -216,7 +216,6 @@ void site_give_up(struct site *site);
 enum volume_state site_state(const struct site *site);
 int site_set_staging(struct site *target, const char *staging_path);
 bool site_is_target_of(const struct site *target, const struct site *staging);
-void site_unpin(struct site *site);
 void site_forget_mounts(struct site *site);
 int site_add_mount(struct site *site, const struct recorded_mount *mount);
 

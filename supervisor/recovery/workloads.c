@@ -1,5 +1,7 @@
 #include "supervisor/recovery/workloads.h"
 
+#include <string.h>
+
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
 #include "supervisor/volume/look.h"
@@ -14,10 +16,12 @@ static bool is_source(const struct site *site)
 static struct holder_search search_for(const struct site *site, const struct op *op)
 {
 	const struct mount_stack *stack = site->seen->view.stacks;
-	bool anchored = stack->layers > 1 && (site->stale_device || op->visit.again);
+	struct holder_search search = { .repair = op->visit.repair };
 
-	return (struct holder_search){ { site->stale_device, anchored ? stack->bottom.device : 0 },
-				       op->visit.repair };
+	memcpy(search.dead, site->stale.devices, site->stale.count * sizeof *search.dead);
+	if (stack->layers > 1 && (site->stale.count > 0 || op->visit.again))
+		search.dead[site->stale.count] = stack->bottom.device;
+	return search;
 }
 
 /* Targets of one filesystem are searched for once, from a writable one if there is any: a clone
@@ -26,15 +30,21 @@ static struct site *next_source(struct op *op)
 {
 	struct site *site, *source = NULL;
 
-	TAILQ_FOREACH(site, &op->volume->sites, entry) {
-		struct holder_search search = is_source(site) && site->visit == VISIT_DUE
-						      ? search_for(site, op)
-						      : (struct holder_search){ .repair = false };
-
-		if ((search.dead[0] || search.dead[1]) && (!source || source->traits.read_only))
+	TAILQ_FOREACH(site, &op->volume->sites, entry)
+		if (is_source(site) && site->visit == VISIT_DUE && search_for(site, op).dead[0] &&
+		    (!source || source->traits.read_only))
 			source = site;
-	}
 	return source;
+}
+
+/* Targets with different pasts are searched for apart, and may find the same workload. */
+static bool is_listed(const struct volume *volume, const struct holder *holder)
+{
+	for (unsigned i = 0; i < volume->stranded_count; i++)
+		if (volume->stranded[i].pid == holder->pid &&
+		    strcmp(volume->stranded[i].path, holder->path) == 0)
+			return true;
+	return false;
 }
 
 static void keep_stranded(struct op *op, const struct holders *found)
@@ -46,6 +56,10 @@ static void keep_stranded(struct op *op, const struct holders *found)
 			 found->healed);
 	for (unsigned i = 0; i < found->stranded && i < HOLDERS_LISTED; i++) {
 		const struct holder *holder = &found->list[i];
+
+		if (is_listed(volume, holder))
+			continue;
+
 		struct holder *grown =
 			reallocarray(volume->stranded, volume->stranded_count + 1, sizeof *grown);
 
@@ -66,10 +80,10 @@ static void visit_next(struct op *op);
 
 static void visited(struct op *op)
 {
-	bool finished = op->result->status == JOB_DONE && op->result->holders.stranded == 0;
+	bool finished = op->result->status == JOB_DONE;
 	struct site *site;
 
-	if (op->result->status == JOB_DONE)
+	if (finished)
 		keep_stranded(op, &op->result->holders);
 	else
 		log_warn("volume '%s': cannot look for its workloads: %s", volume_label(op->volume),
@@ -78,7 +92,7 @@ static void visited(struct op *op)
 		if (site->visit == VISIT_UNDER_WAY) {
 			site->visit = VISIT_DONE;
 			if (finished)
-				site_unpin(site);
+				pins_keep(&site->stale, op->result->holders.held, HOLDERS_DEVICES);
 		}
 	visit_next(op);
 }
@@ -87,7 +101,7 @@ static bool same_search(const struct site *a, const struct site *b, const struct
 {
 	struct holder_search one = search_for(a, op), other = search_for(b, op);
 
-	return one.dead[0] == other.dead[0] && one.dead[1] == other.dead[1] &&
+	return memcmp(one.dead, other.dead, sizeof one.dead) == 0 &&
 	       a->seen->view.stacks[0].top.root_hash == b->seen->view.stacks[0].top.root_hash;
 }
 
@@ -124,7 +138,7 @@ void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)
 
 	TAILQ_FOREACH(site, &op->volume->sites, entry) {
 		site->visit = VISIT_DUE;
-		needed = needed || site->stale_device || (again && site->stands_for);
+		needed = needed || site->stale.count > 0 || (again && site->stands_for);
 	}
 	if (!needed) {
 		next(op);

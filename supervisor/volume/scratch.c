@@ -139,6 +139,28 @@ static int redirect(struct wire_buffer *out, const struct wire_buffer *request, 
 	return out->failed ? -1 : 0;
 }
 
+static void report_heal(struct op *op)
+{
+	struct site *target = op->site;
+
+	if (!look_at(op, target, LOOK_PROBE_FUSE, report_heal))
+		return;
+	/* The new daemon has died too, so what was seen of its other mounts no longer holds. */
+	if (target->ailment == SIGHT_DEAD) {
+		look_again_at_all(op->volume);
+		drive(op);
+		return;
+	}
+	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
+	if (!target->traits.read_only && !mntns_sees_all_processes(&op->node->ns))
+		log_warn("volume '%s': a read-only workload with slave propagation now has it "
+			 "writable, unless nssup can see its process; give nssup the host's "
+			 "process namespace",
+			 volume_label(op->volume));
+	op->mended = true;
+	drive(op);
+}
+
 static void covered(struct op *op)
 {
 	struct site *target = op->site;
@@ -149,15 +171,8 @@ static void covered(struct op *op)
 		op_fail(op);
 		return;
 	}
-	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
-	if (!target->traits.read_only && !mntns_sees_all_processes(&op->node->ns))
-		log_warn("volume '%s': a read-only workload with slave propagation now has it "
-			 "writable, unless nssup can see its process; give nssup the host's "
-			 "process namespace",
-			 volume_label(op->volume));
-	op->mended = true;
 	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_LAZY);
-	drive(op);
+	report_heal(op);
 }
 
 static void cover_done(struct op *op)

@@ -84,11 +84,8 @@ static void pinned(struct op *op)
 {
 	struct site *site = op->site;
 
-	if (op->result->status == JOB_DONE && op->result->fd >= 0) {
-		site_unpin(site);
-		site->stale_pin = op->result->fd;
-		site->stale_device = site->seen->view.stacks[0].top.device;
-	}
+	if (op->result->status == JOB_DONE && op->result->fd >= 0)
+		pins_add(&site->stale, site->seen->view.stacks[0].top.device, op->result->fd);
 	clear_dead(op);
 }
 
@@ -96,8 +93,6 @@ void step_clear_dead(struct op *op)
 {
 	const struct site *site = op->site;
 
-	/* Its workloads are found later by the device's number, which must stay its own till then.
-	 */
 	if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for && !site->uncovered)
 		op_job(op, &(struct job){ .kind = JOB_PIN }, site->path,
 		       site->seen->view.stacks[0].below, pinned);
