@@ -160,6 +160,7 @@ def hook():
     ]:
         yield json.dumps({**state, "annotations": {f"nssup.{k}": v for k, v in notes.items()}})
     yield json.dumps({**state, "status": "stopped", "pid": 0, "annotations": None})
+    yield '{"pid": 9\0, "bundle": "/b"}'
     yield '\ufeff{"hard": 18446744073709551615, "a\\"1": [-1.5e+3, true, "\\\\u0000", {}]}'
 
 

@@ -85,6 +85,13 @@ json_t *oci_parse(const char *text, size_t size, struct err *e)
 {
 	const char *start = skip_mark(text);
 	json_error_t error;
+
+	/* jansson overlooks one that follows a number. */
+	if (memchr(text, '\0', size)) {
+		err_fill(e, ERR_INVALID, 0, "it is not JSON in UTF-8: it holds a NUL byte");
+		return NULL;
+	}
+
 	json_auto_t *document =
 		json_loadb(start, size - (start - text),
 			   JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &error);
