@@ -27,6 +27,9 @@ static pid_t start(const char *const *argv, int in, int out, struct err *e)
 	if (!error)
 		error = posix_spawnp(&pid, argv[0], &actions, NULL, (char *const *)argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
+	if (error == ENOENT)
+		return err_set(e, ERR_STATE, 0, "cannot run %s: it is not in PATH; install it",
+			       argv[0]);
 	return error ? err_set(e, ERR_STATE, error, "cannot run %s", argv[0]) : pid;
 }
 

@@ -69,7 +69,8 @@ static void print_foot(FILE *out, const char *example)
 	for (const struct exit_status *row = exit_statuses; row->status; row++)
 		print_item(out, row->status, row->meaning);
 	fputs(".SH EXAMPLES\n.EX\n", out);
-	print_line(out, example);
+	while (*example)
+		example = print_line(out, example);
 	fputs(".EE\n.SH SEE ALSO\n", out);
 }
 

@@ -94,7 +94,8 @@ static void finish(struct errand *errand, const struct job_result *result)
 
 	if (result->status != JOB_DONE) {
 		log_warn("a brokered call of the plugin's thread %u %s", errand->current.pid,
-			 result->status == JOB_HUNG ? "hangs" : "was lost with its worker");
+			 result->status == JOB_HUNG ? "hangs; check the storage that it works on"
+						    : "was lost with its worker");
 		if (errand->listener)
 			listener_answer(errand->listener, errand->current.id,
 					result->status == JOB_HUNG ? -ETIMEDOUT : -EIO);

@@ -10,6 +10,8 @@
 
 #include "nsutil/err.h"
 
+#define STORE_NAME "checkpoint"
+
 enum {
 	STORE_MAX_RECORD = 16 << 20,
 	STORE_BAD_RECORD = 1

@@ -5,7 +5,6 @@
 #include "supervisor/checkpoint/store_file.h"
 #include "supervisor/checkpoint/store_lock.h"
 
-#define STORE_NAME "checkpoint"
 #define STORE_TEMP_NAME "checkpoint.new"
 
 enum {

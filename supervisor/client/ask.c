@@ -34,8 +34,8 @@ static json_t *read_answer(const struct grpc_reply *reply, struct err *e)
 
 	if (reply->code != GRPC_OK)
 		err_fill(e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
-			 "%s%s",
-			 reply->from_peer ? "" : "the supervisor did not answer: ", reply->text);
+			 reply->from_peer ? "%s" : "the supervisor did not answer: %s; see its log",
+			 reply->text);
 	else if (!(answer = json_loadb((const char *)reply->message.data, reply->message.size, 0,
 				       NULL)))
 		err_fill(e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");

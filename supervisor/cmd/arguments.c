@@ -17,8 +17,9 @@ static int refuse_option(const struct command *command, const char *word, struct
 		option_suggest(word + dashes, length - dashes, command->scope);
 
 	if (dashes == 2 && option_find(word + dashes, length - dashes))
-		return err_set(e, ERR_INVALID, 0, "'nssup %s' does not take %.*s", command->name,
-			       length, word);
+		return err_set(e, ERR_INVALID, 0,
+			       "'nssup %s' does not take %.*s; see 'nssup %s --help'",
+			       command->name, length, word, command->name);
 	err_fill(e, ERR_INVALID, 0, "unknown option '%.*s'", length, word);
 	return meant ? err_hint(e, "did you mean --%s?", meant->name) : -1;
 }

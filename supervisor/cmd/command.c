@@ -146,7 +146,14 @@ const struct command commands[] = {
 		  "  oci BUNDLE      the hook and the confinement, in an OCI bundle's config.json\n"
 		  "  bundle          nssup itself, in a form that runs in any image\n\n"
 		  "The options of 'nssup run' become the settings of what is written.\n",
-	  .example = "nssup package swarm --image my-driver:1.0 --output plugin -- /driver" },
+	  .example =
+		  "nssup package swarm ceph-rbd --output rbd\n"
+		  "nssup package kubernetes --name my.csi.example.com --image my-driver:1.0 \\\n"
+		  "    --bundle-image nssup:" NSSUP_VERSION " -- /driver --endpoint {endpoint}\n"
+		  "nssup package nomad --name my-driver --image my-driver:1.0 --output job \\\n"
+		  "    --bundle-image nssup:" NSSUP_VERSION " -- /driver --endpoint {endpoint}\n"
+		  "nssup package oci /srv/bundle --share /srv/csi:/csi --target-root /csi/targets\n"
+		  "nssup package bundle --output /opt/nssup" },
 	{ .name = NULL },
 };
 

@@ -64,6 +64,15 @@ static void print_option(FILE *out, const struct option_spec *option, enum optio
 	print_wrapped(out, column, help_option_text(text, option, scope));
 }
 
+static void print_example(FILE *out, const char *lines)
+{
+	fputs("\nExample:\n", out);
+	for (int length; *lines; lines += length + (lines[length] == '\n')) {
+		length = (int)strcspn(lines, "\n");
+		fprintf(out, "  %.*s\n", length, lines);
+	}
+}
+
 void help_command(FILE *out, const struct command *command)
 {
 	fprintf(out, "nssup %s: %s\n\nUsage: nssup %s %s\n\n", command->name, command->summary,
@@ -75,7 +84,8 @@ void help_command(FILE *out, const struct command *command)
 		if (command_takes(command, option))
 			print_option(out, option, command->scope);
 	print_wrapped(out, fprintf(out, "  --help, --version"), "print this, or the version");
-	fprintf(out, "\n" HELP_SOURCES "\nExample:\n  %s\n", command->example);
+	fputs("\n" HELP_SOURCES, out);
+	print_example(out, command->example);
 }
 
 void help_overview(FILE *out)
@@ -89,5 +99,5 @@ void help_overview(FILE *out)
 	for (const struct exit_status *row = exit_statuses; row->status; row++)
 		fprintf(out, "  %-12s%s\n", row->status, row->meaning);
 	if (commands[0].name)
-		fprintf(out, "\nExample:\n  %s\n", commands[0].example);
+		print_example(out, commands[0].example);
 }

@@ -1,10 +1,24 @@
 #include <stdio.h>
+#include <unistd.h>
 
+#include "supervisor/checkpoint/store.h"
 #include "supervisor/client/ask.h"
 #include "supervisor/cmd/command.h"
 #include "supervisor/control/control.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/show.h"
+
+/* A directory that nothing has used looks just like a healthy node with no volumes. */
+static void warn_if_unused(const char *state_dir)
+{
+	char path[PATH_MAX + sizeof STORE_NAME];
+
+	snprintf(path, sizeof path, "%s/" STORE_NAME, state_dir);
+	if (access(path, F_OK) < 0 && errno == ENOENT)
+		log_warn("'%s' holds no checkpoint; give the driver's --state-dir, or "
+			 "--docker-plugin NAME",
+			 state_dir);
+}
 
 int command_status(const struct settings *settings, const struct arguments *arguments,
 		   struct err *e)
@@ -14,6 +28,8 @@ int command_status(const struct settings *settings, const struct arguments *argu
 
 	if (!status)
 		return -1;
+	if (!json_is_true(json_object_get(status, "running")) && !settings->docker_plugin)
+		warn_if_unused(settings->state_dir);
 	if (settings->json) {
 		print_json(status);
 	} else {

@@ -225,9 +225,11 @@ static int understand(struct volume_command *command, struct err *e)
 					   command->target, e) < 0)
 		return -1;
 	if (!node->link)
-		return err_set(e, ERR_INVALID, 0,
-			       "no supervisor is running; give --plugin-socket, or the plugin's "
-			       "command after --");
+		return err_set(
+			e, ERR_INVALID, 0,
+			"no supervisor is running on '%s'; give the --state-dir of its 'nssup "
+			"run', or else --plugin-socket or the plugin's command after --",
+			node->settings->state_dir);
 	if (!node_has_plugin(node) || !link_facts(node->link)->known[ASK_CONTROLLER])
 		return err_set(e, ERR_PLUGIN_DOWN, 0, "the plugin is not ready: %s",
 			       node_has_plugin(node) ? "it does not say what it can do"

@@ -195,6 +195,8 @@ int resident_start(struct hook *hook, struct err *e)
 	if (child < 0)
 		return err_sys(e, "cannot start a process");
 	if (TEMP_FAILURE_RETRY(read(answer, e, sizeof *e)) != sizeof *e)
-		return err_set(e, ERR_INTERNAL, 0, "the supervisor died as it started");
+		return err_set(e, ERR_INTERNAL, 0,
+			       "the supervisor died as it started; see 'log' in '%s'",
+			       hook->settings->state_dir);
 	return *e->msg ? -1 : 0;
 }

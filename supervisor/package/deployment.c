@@ -26,9 +26,13 @@ static int check_option(const struct deployment_terms *terms, const struct setti
 			       ? 0
 			       : err_set(e, ERR_INVALID, 0, "'nssup %s' needs --%s %s: %s",
 					 terms->target, name, option->value, option->help);
-	if (given_is_among(name, ALWAYS_FIXED) || given_is_among(name, terms->fixes))
+	if (given_is_among(name, ALWAYS_FIXED) || given_is_among(name, terms->fixes)) {
 		json_object_del(given, name);
-	else if ((option->scopes & FOR_RUN) || given_is_among(name, terms->takes))
+		if (given_refuse(settings, name, terms->target, e) < 0)
+			return err_hint(e, "it sets that itself");
+		return 0;
+	}
+	if ((option->scopes & FOR_RUN) || given_is_among(name, terms->takes))
 		return 0;
 	return given_refuse(settings, name, terms->target, e);
 }

@@ -190,7 +190,7 @@ static void add_daemon_set(const struct manifests *manifests, char *const *plugi
 		"      terminationGracePeriodSeconds: %s\n",
 		manifests->settings->name, manifests->settings->name, manifests->stem,
 		deployment_grace(grace, manifests->settings));
-	pod_add_init_container(out, pod);
+	pod_add_own_fields(out, pod);
 	add_container(manifests, plugin);
 	pod_add_volumes(out, pod);
 	pod_add_host_path(out, "pods", pod->kubelet_dir, KUBELET_PODS, "Directory");

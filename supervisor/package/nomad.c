@@ -187,8 +187,10 @@ static void add_plugin_task(struct document *out, const struct settings *setting
 		     deployment_grace(grace, settings), settings->image);
 	for (; *plugin; plugin++)
 		document_add(out, "          %a,\n", *plugin);
-	document_add(out, "        ]\n"
-			  "      }\n"
+	document_add(out, "        ]\n");
+	if (settings->heal == HEAL_WORKLOADS)
+		document_add(out, "        pid_mode = \"host\"\n");
+	document_add(out, "      }\n"
 			  "\n"
 			  "      env {\n"
 			  "        NSSUP_ORCHESTRATOR = \"nomad\"\n"

@@ -7,6 +7,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
+#include "nsutil/path.h"
 #include "policy/export.h"
 #include "policy/names.h"
 #include "supervisor/broker/handover.h"
@@ -223,6 +224,27 @@ static int set_profile(json_t *config, const struct profile *profile, const char
 	return json_object_set_new(platform, "seccomp", seccomp) < 0 ? err_nomem(e) : 0;
 }
 
+/* Under `run` the shield hides it; here only the bundle's author can. */
+static void warn_of_visible_state(json_t *config, const char *listener)
+{
+	char state[PATH_MAX], source[PATH_MAX];
+	struct err ignored;
+	json_t *mount;
+	size_t i;
+
+	if (!*listener || path_resolve(state, listener, &ignored) < 0)
+		return;
+	json_array_foreach(json_object_get(config, "mounts"), i, mount) {
+		const char *given = json_string_value(json_object_get(mount, "source"));
+
+		if (given && *given == '/' && realpath(given, source) && path_below(source, state))
+			log_warn(
+				"the container mounts '%s', which holds --state-dir, so the plugin "
+				"can command its broker's supervisor; move one of the two",
+				given);
+	}
+}
+
 /* All at once, through a symlink, and with the owner and mode that the file had. */
 static int replace_config(const char *bundle, const char *text, struct err *e)
 {
@@ -255,6 +277,7 @@ static int rewrite_config(const char *bundle, json_t *hook, bool poststop,
 	if (set_hooks(config, hook, poststop, e) < 0 ||
 	    set_profile(config, profile, listener, e) < 0)
 		return err_wrap(e, "cannot change '%s/config.json'", bundle);
+	warn_of_visible_state(config, listener);
 
 	AUTO_FREE char *text = oci_config_dump(config);
 	return text ? replace_config(bundle, text, e) : err_nomem(e);

@@ -99,7 +99,7 @@ int patch_write(const struct settings *settings, const struct arguments *argumen
 	if (set.namespace)
 		document_add(&out, "  namespace: %q\n", set.namespace);
 	document_add(&out, "spec:\n  template:\n    spec:\n");
-	pod_add_init_container(&out, &pod);
+	pod_add_own_fields(&out, &pod);
 	if (add_plugin(&out, &set, arguments->plugin, e) < 0)
 		return -1;
 	pod_add_environment(&out, &pod);

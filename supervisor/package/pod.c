@@ -36,8 +36,10 @@ int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *
 			 settings->kubelet_dir ?: usual_kubelet_dir, e);
 }
 
-void pod_add_init_container(struct document *document, const struct pod *pod)
+void pod_add_own_fields(struct document *document, const struct pod *pod)
 {
+	if (pod->settings->heal == HEAL_WORKLOADS)
+		document_add(document, "      hostPID: true\n");
 	document_add(document,
 		     "      initContainers:\n"
 		     "        - name: " POD_INIT_CONTAINER "\n"

@@ -28,7 +28,8 @@ struct pod {
 int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
 		    struct err *e);
 
-void pod_add_init_container(struct document *document, const struct pod *pod);
+/* The fields of the pod's spec that nssup needs, its init container among them. */
+void pod_add_own_fields(struct document *document, const struct pod *pod);
 /* The start of the plugin's `command`. Its words follow, each as POD_WORD. */
 void pod_add_command(struct document *document);
 #define POD_WORD "            - %a\n"

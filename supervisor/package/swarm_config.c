@@ -71,10 +71,11 @@ static bool machine_withholds(int capability)
 }
 
 /* Docker adds these to its own fourteen. nssup takes from the plugin what the profile refuses. */
-static json_t *capabilities(const struct profile *profile)
+static json_t *capabilities(const struct profile *profile, bool heals_workloads)
 {
 	uint64_t own = BIT(CAP_SYS_ADMIN) | (profile->module_count ? BIT(CAP_SYS_MODULE) : 0) |
-		       (profile->brokered ? broker_capabilities() : 0);
+		       (profile->brokered ? broker_capabilities() : 0) |
+		       (heals_workloads ? BIT(CAP_SYS_PTRACE) | BIT(CAP_SYS_CHROOT) : 0);
 	uint64_t wanted = own | profile_capability_mask(profile);
 	json_auto_t *list = json_array();
 	char name[NAMES_CAPABILITY_SIZE];
@@ -131,10 +132,12 @@ static json_t *entrypoint(const struct recipe *recipe)
 json_t *swarm_config(const struct recipe *recipe, const struct profile *profile)
 {
 	const char *description = json_string_value(json_object_get(recipe->about, "description"));
+	const char *heal = json_string_value(json_object_get(recipe->options, "heal"));
+	bool heals_workloads = heal && strcasecmp(heal, "workloads") == 0;
 
 	/* clang-format off */
 	return json_pack("{s:s, s:{s:[s, s], s:s}, s:o, s:O*, s:{s:s, s:s, s:[s], s:[]}, s:o, "
-			 "s:{s:s}, s:s, s:o, s:{s:o, s:b}}",
+			 "s:{s:s}, s:o*, s:s, s:o, s:{s:o, s:b}}",
 		"description", description ?: "A CSI driver under nssup",
 		"interface",
 			"types", "docker.csicontroller/1.0", "docker.csinode/1.0",
@@ -149,10 +152,11 @@ json_t *swarm_config(const struct recipe *recipe, const struct profile *profile)
 		"env", variables(recipe),
 		"network",
 			"type", "host",
+		"pidhost", heals_workloads ? json_true() : NULL,
 		"propagatedMount", SWARM_TARGET_ROOT,
 		"mounts", mounts(recipe, profile),
 		"linux",
-			"capabilities", capabilities(profile),
+			"capabilities", capabilities(profile, heals_workloads),
 			"allowAllDevices", needs_devices(profile));
 	/* clang-format on */
 }

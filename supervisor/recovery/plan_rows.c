@@ -33,7 +33,13 @@ static const char *reason_to_wait(const struct site *site)
 		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
 		       "give --secrets FILE";
 	case REMEDY_AWAIT_FORCE:
-		return "mend its storage, or name it with --force to detach it and mount it anew";
+		if (site_sight(site, &site->seen->view) == SIGHT_FOREIGN)
+			return "another filesystem is mounted there; unmount that, or name the "
+			       "volume "
+			       "with --force to detach it";
+		return "mend its storage; or make sure that no other node uses it, and name it "
+		       "with "
+		       "--force, which loses unwritten data";
 	case REMEDY_AWAIT_TARGETS:
 		return "it is still published";
 	default:

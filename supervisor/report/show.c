@@ -44,7 +44,8 @@ void show_plugin(json_t *status, const char *state_dir)
 			 number_of(plugin, "restarts"));
 	table_note(text_of(plugin, "name", "plugin"), line);
 	if (flag_of(status, "checkpoint_damaged"))
-		table_note("checkpoint", "was found damaged; some volumes may be unlisted");
+		table_note("checkpoint",
+			   "was found damaged; some volumes may be unlisted until their next call");
 	putchar('\n');
 }
 

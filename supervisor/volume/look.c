@@ -54,6 +54,11 @@ static enum sight diagnose(const struct job_result *result, const struct mount_l
 
 static void probed(struct op *op)
 {
+	static const char *const alarms[SIGHT_COUNT] = {
+		[SIGHT_DEAD] = "is dead: its FUSE daemon has ended",
+		[SIGHT_BROKEN] = "is dead; check its storage, then see 'nssup recover --dry-run'",
+		[SIGHT_HUNG] = "does not answer; check its storage and the network",
+	};
 	struct site *site = op->looked_at;
 	struct sighting *seen = site->seen;
 	enum sight ailment = diagnose(op->result, &seen->view.stacks[seen->probed].top);
@@ -62,7 +67,7 @@ static void probed(struct op *op)
 		ailment = SIGHT_BROKEN;
 	if (ailment != SIGHT_OK && ailment != site->ailment && !site->stands_for)
 		log_warn("volume '%s': the mount at '%s' %s", volume_label(site->volume),
-			 site->path, ailment == SIGHT_HUNG ? "does not answer" : "is dead");
+			 site->path, alarms[ailment]);
 	site->ailment = ailment;
 	site->uncovered = ailment == SIGHT_DEAD && scratch_was_taken_off(site);
 	site->ailing_device = seen->view.stacks[0].top.device;
