@@ -1,7 +1,5 @@
 """What the benchmarks share: timing, and one way to print a figure beside its peer and its aim."""
 
-import os
-import pathlib
 import statistics
 import time
 
@@ -10,12 +8,6 @@ def seconds(action):
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def cpu_seconds(pid):
-    """With that of the children that it has reaped."""
-    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def medians(samplers, rounds):

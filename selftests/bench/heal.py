@@ -4,9 +4,10 @@ import os
 import signal
 import time
 
-from selftests.bench import cpu_seconds, figure, medians, ratio, seconds
-from selftests.rig import Rig, process
+from selftests.bench import figure, medians, ratio, seconds
+from selftests.rig import Rig, proc, process
 from selftests.rig.volumes import canary_lives, with_canary
+from selftests.rig.wait import PATIENCE
 
 VOLUMES = int(os.environ.get("BENCH_VOLUMES", 1000))
 
@@ -17,6 +18,7 @@ def heal(rig, volume):
     start = time.perf_counter()
     os.kill(daemon, signal.SIGKILL)
     while process.is_alive(daemon) or not canary_lives(volume.target):
+        assert time.perf_counter() - start < PATIENCE, "the volume was not healed"
         time.sleep(0.0002)
     return time.perf_counter() - start
 
@@ -43,7 +45,8 @@ with Rig() as rig:
     # With this many, the probe comes round every 200 ms for each.
     period = max(10, VOLUMES * 0.2)
     time.sleep(15)
-    before = cpu_seconds(rig.server.pid)
+    before = proc.cpu_seconds(rig.server.pid)
     time.sleep(period)
-    figure(f"{VOLUMES:,} idle FUSE volumes", (cpu_seconds(rig.server.pid) - before) / period * 100,
+    figure(f"{VOLUMES:,} idle FUSE volumes",
+           (proc.cpu_seconds(rig.server.pid) - before) / period * 100,
            "% CPU", below=0.5)

@@ -1,24 +1,18 @@
 """What a supervisor costs with its plugin ready, a client connected and no volumes."""
 
-import pathlib
-import re
+import os
 import time
 
 from selftests.bench import figure
-from selftests.rig import Rig, sidecars
+from selftests.rig import Rig, proc, sidecars
 
 SETTLE_SECONDS = 1
 WATCH_SECONDS = 10
 
 
-def total(path, fields):
-    lines = re.findall(rf"^(?:{fields}):\s+(\d+)", pathlib.Path(path).read_text(), re.MULTILINE)
-    return sum(map(int, lines))
-
-
 def wake_ups(pid):
-    return sum(total(task / "status", r"\w+_ctxt_switches")
-               for task in pathlib.Path(f"/proc/{pid}/task").iterdir())
+    return sum(proc.total(pid, f"task/{task}/status", r"\w+_ctxt_switches")
+               for task in os.listdir(f"/proc/{pid}/task"))
 
 
 def watch(rig, nssup, how, below):
@@ -27,9 +21,10 @@ def watch(rig, nssup, how, below):
     before = wake_ups(nssup.pid)
     time.sleep(WATCH_SECONDS)
     figure(f"{how}: wake-ups in {WATCH_SECONDS} s", wake_ups(nssup.pid) - before, at_most=0)
-    memory = f"/proc/{nssup.pid}/smaps_rollup"
-    figure(f"{how}: private memory", total(memory, r"Private_\w+") / 1024, "MiB", below=below)
-    figure(f"{how}: of which dirty", total(memory, "Private_Dirty") / 1024, "MiB")
+    private, dirty = (proc.total(nssup.pid, "smaps_rollup", fields) / 1024
+                      for fields in (r"Private_\w+", "Private_Dirty"))
+    figure(f"{how}: private memory", private, "MiB", below=below)
+    figure(f"{how}: of which dirty", dirty, "MiB")
     nssup.stop()
 
 

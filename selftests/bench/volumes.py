@@ -1,19 +1,18 @@
 """What volumes cost a supervisor as they grow in number."""
 
-import pathlib
-import re
 import subprocess
+import threading
 import time
 
-from selftests.bench import cpu_seconds, figure, medians, ratio, seconds
-from selftests.rig import Rig, mounts
+from selftests.bench import figure, medians, ratio, seconds
+from selftests.rig import Rig, mounts, proc
+from selftests.rig.wait import PATIENCE
 
 IDLE_SECONDS = 30
 
 
 def private_kib(pid):
-    text = pathlib.Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return int(re.search(r"Private_Dirty:\s+(\d+)", text)[1])
+    return proc.total(pid, "smaps_rollup", "Private_Dirty")
 
 
 def add_volumes(client, first, last):
@@ -44,12 +43,15 @@ def start_up(rig):
     begun = time.perf_counter()
     server = subprocess.Popen(rig.server.command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL)
     marks = {}
+    limit = threading.Timer(PATIENCE, server.kill)
+    limit.start()
     for line in server.stderr:
         for mark in b"started the plugin", b"plugin is ready", b"recovery has finished":
             if mark in line:
                 marks[mark] = time.perf_counter()
         if len(marks) == 3:
             break
+    limit.cancel()
     server.kill()
     server.wait()
     started, ready, recovered = marks.values()
@@ -72,9 +74,9 @@ with Rig() as rig:
     time.sleep(10)
     figure("memory for each of 1,000 volumes", (private_kib(rig.server.pid) - before) / 995, "KiB",
            below=4)
-    before = cpu_seconds(rig.server.pid)
+    before = proc.cpu_seconds(rig.server.pid)
     time.sleep(IDLE_SECONDS)
-    figure("1,000 idle volumes", (cpu_seconds(rig.server.pid) - before) / IDLE_SECONDS * 100,
+    figure("1,000 idle volumes", (proc.cpu_seconds(rig.server.pid) - before) / IDLE_SECONDS * 100,
            "% CPU", below=0.5)
 
     rig.server.kill()

@@ -220,7 +220,7 @@ def test_arguments_rewritten_by_a_second_thread(rig, strict):
 
 
 def test_a_path_swapped_for_a_symlink(rig, strict):
-    assert rig.faults.points == []
+    rig.serve_faults()
     site = strict.start("--log-level", "error").directory("a", "b")
     outside = rig.staging_root / "outside"
     outside.mkdir()
@@ -238,7 +238,7 @@ def test_a_path_swapped_for_a_symlink(rig, strict):
 
 
 def test_a_device_swapped_for_another_after_it_was_judged(rig, strict):
-    assert rig.faults.points == []
+    rig.serve_faults()
     own, _ = strict.host_disk("own", mounted=False)
     other, host = strict.host_disk("other", mounted=False)
     site = strict.start().directory("a")
@@ -255,7 +255,7 @@ def test_a_device_swapped_for_another_after_it_was_judged(rig, strict):
 
 
 def test_a_caller_killed_in_mid_call(rig, strict):
-    assert rig.faults.points == []
+    rig.serve_faults()
     site = strict.start().directory("a")
     copied = rig.faults.hold("broker.copied")
     done = rig.faults.at(lambda point: 0, "broker.done")
@@ -273,7 +273,7 @@ def test_a_storm_of_signals_makes_no_call_happen_twice(strict):
 
 
 def test_a_hung_call_delays_no_other(rig, strict):
-    assert rig.faults.points == []
+    rig.serve_faults()
     site = strict.start("--call-timeout", "10m").directory("a")
     volume = rig.csi.create("hung", kind="fuse")
     rig.csi.stage(volume)

@@ -119,7 +119,7 @@ def test_a_deed_lapses_when_the_host_unmounts(rig, plugin):
 
 
 def test_a_swap_after_the_judgement_unmounts_its_own(rig, plugin):
-    assert rig.faults.points == []
+    rig.serve_faults()
     site = plugin.start().directory("d", "d/mount")
     assert plugin(f"mount('own', '{site}/d/mount', 'tmpfs')") == "ok"
     judged = rig.faults.hold("broker.judged")
@@ -192,7 +192,7 @@ def test_it_can_unmount_a_filesystem_that_has_shut_down(rig, plugin):
 
 @pytest.mark.parametrize("victim", ["supervisor", "worker"])
 def test_a_mount_whose_result_was_lost_is_its_own(rig, plugin, victim):
-    assert rig.faults.points == []
+    rig.serve_faults()
     site = plugin.start().directory("a")
     done = rig.faults.hold("broker.done")
     result = plugin(f"mount('none', '{site}/a', 'tmpfs')", wait=False)

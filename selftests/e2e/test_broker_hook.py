@@ -1,8 +1,8 @@
 """The broker behind a runtime's own filter, by `linux.seccomp.listenerPath`."""
 
+import itertools
 import json
 import os
-import pathlib
 import re
 import signal
 import time
@@ -31,13 +31,8 @@ def launch(rig, runtime):
     return container, Strict(rig, container.csi)
 
 
-def wait_stopped(pid):
-    wait_for(lambda: "State:\tT" in pathlib.Path(f"/proc/{pid}/status").read_text(), "a stop")
-
-
 def restart_call(pid):
-    os.kill(pid, signal.SIGSTOP)
-    wait_stopped(pid)
+    process.freeze(pid)
     os.kill(pid, signal.SIGCONT)
 
 
@@ -75,7 +70,7 @@ def test_a_restarted_call_is_recognised(rig):
 
 
 def test_a_restarted_unmount_takes_one_layer(rig):
-    assert rig.faults.points == []
+    rig.serve_faults()
     container, plugin = launch(rig, "runc")
     site = plugin.directory("a")
     for name in ("lower", "upper"):
@@ -95,18 +90,23 @@ def test_a_restarted_unmount_takes_one_layer(rig):
 
 
 def test_a_mount_that_was_repeated_once_is_recognised_again(rig):
-    assert rig.faults.points == []
+    rig.serve_faults()
     container, plugin = launch(rig, "runc")
-    site = plugin.directory("a")
-    # The second call stands for a restart after an answer that the kernel took and lost.
-    caller, judged, result = hold_program(rig, plugin, (
-        f"print([libc.mount(b'none', b'{site}/a', b'tmpfs', None, None) for _ in 'ab'])"))
-    restart_call(caller)
-    start = time.monotonic()
-    judged.release()
-    assert result() == "[0, 0]\n"
-    too_late_to_be_a_repeat = time.monotonic() - start >= 1
-    assert len(mounts.at(container.on_host(site / "a"))) == 1 or too_late_to_be_a_repeat
+    names = map(str, itertools.count())
+
+    def mounts_after_a_timely_repeat():
+        point = plugin.directory(name := next(names)) / name
+        rig.faults.clear()
+        # The second call stands for a restart after an answer that the kernel took and lost.
+        caller, judged, result = hold_program(rig, plugin, (
+            f"print([libc.mount(b'none', b'{point}', b'tmpfs', None, None) for _ in 'ab'])"))
+        restart_call(caller)
+        start = time.monotonic()
+        judged.release()
+        assert result() == "[0, 0]\n"
+        return time.monotonic() - start < 1 and mounts.at(container.on_host(point))
+
+    assert len(wait_for(mounts_after_a_timely_repeat, "a repeat within a second")) == 1
     container.delete()
 
 
@@ -129,7 +129,7 @@ def test_the_same_words_for_another_place_are_not_a_repeat(rig):
 
 
 def test_nothing_is_written_to_a_caller_that_has_left(rig):
-    assert rig.faults.points == []
+    rig.serve_faults()
     container, plugin = launch(rig, "runc")
     volume = container.csi.up(container.csi.create("ext4", fs_type="ext4"))
     rig.faults.clear()
@@ -139,7 +139,7 @@ def test_nothing_is_written_to_a_caller_that_has_left(rig):
         f"status = libc.ioctl(os.open('{volume.target}', 0), {FITRIM}, span); "
         "os.kill(os.getpid(), signal.SIGSTOP); print(status, span[1])"))
     os.kill(caller, signal.SIGUSR1)
-    wait_stopped(caller)
+    process.wait_stopped(caller)
     judged.release()
     done.wait()
     os.kill(caller, signal.SIGCONT)

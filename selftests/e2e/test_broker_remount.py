@@ -22,7 +22,7 @@ def remount_while_covered(rig, plugin, path, cover):
 
 @pytest.fixture
 def plugin(rig):
-    assert rig.faults.points == []
+    rig.serve_faults()
     return Strict(rig)
 
 

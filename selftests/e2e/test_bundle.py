@@ -53,9 +53,7 @@ def test_the_plugin_gets_the_environment_that_the_image_set(rig):
     link = rig.dir / "nssup"
     link.symlink_to(build.bundle() / "nssup")
     settings = {"LD_LIBRARY_PATH": "/opt/lib", "GLIBC_TUNABLES": "glibc.malloc.check=0"}
-    server = rig.serve(link, "run", "--listen", rig.socket, "--state-dir", rig.state_dir,
-                       "--staging-root", rig.staging_root, "--target-root", rig.target_root,
-                       "--", *rig.plugin.command(), env=settings)
+    server = rig.start(program=link, env=settings)
 
     seen = pathlib.Path(f"/proc/{rig.plugin.pid}/environ").read_text().split("\0")[:-1]
     seen = dict(entry.split("=", 1) for entry in seen)

@@ -51,10 +51,11 @@ def test_each_command_takes_the_options_that_the_manual_gives_it():
 
 def test_examples_get_past_the_parser():
     for command in commands():
-        example = shlex.split(nssup(command, "--help").stdout.split("Example:\n")[1])
-        # The file is read last, and stops the command before it does anything.
-        refused = nssup(*example[1:], NSSUP_CONFIG="/absent")
-        assert "NSSUP_CONFIG: cannot read '/absent'" in refused.stderr
+        examples = nssup(command, "--help").stdout.split("Example:\n")[1]
+        for example in examples.replace("\\\n", "").splitlines():
+            # The file is read last, and stops the command before it does anything.
+            refused = nssup(*shlex.split(example)[1:], NSSUP_CONFIG="/absent")
+            assert "NSSUP_CONFIG: cannot read '/absent'" in refused.stderr
 
 
 @pytest.mark.parametrize("words, message", [

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import signal
 import socket
 
 import pytest
@@ -54,12 +53,6 @@ def fuse(rig, path):
     return daemon
 
 
-def freeze(pid):
-    os.kill(pid, signal.SIGSTOP)
-    wait_for(lambda: all("\nState:\tT" in open(f"/proc/{pid}/task/{task}/status").read()
-                         for task in os.listdir(f"/proc/{pid}/task")), "it to stop")
-
-
 def test_a_healthy_node_and_its_troubles(rig):
     rig.start()
     volume = rig.csi.create()
@@ -77,7 +70,7 @@ def test_a_healthy_node_and_its_troubles(rig):
     with rig.plugin.gate("Probe", times=None):
         assert ("plugin-silent", private) in doctor(rig, "--worker-timeout", "300ms").summary
 
-    freeze(rig.server.pid)
+    process.freeze(rig.server.pid)
     assert ("status-unknown", str(rig.state_dir)) in doctor(rig, "--worker-timeout=300ms").summary
 
     rig.server.kill()
@@ -273,7 +266,7 @@ def test_nested_shared_mounts(rig):
 def test_dead_hung_and_stacked_mounts(rig):
     dead, hung, stacked = (rig.target_root / name for name in ("dead", "hung", "stack\ned"))
     fuse(rig, dead).kill()
-    freeze(fuse(rig, hung).pid)
+    process.freeze(fuse(rig, hung).pid)
     copy = rig.target_root / "copy"
     copy.mkdir()
     mounts.bind(dead, copy)
@@ -292,7 +285,7 @@ def test_dead_hung_and_stacked_mounts(rig):
 
 
 def test_a_root_behind_a_hung_mount(rig):
-    freeze(fuse(rig, rig.dir / "hung").pid)
+    process.freeze(fuse(rig, rig.dir / "hung").pid)
     report = doctor(rig, "--target-root", rig.dir / "hung/pods", "--worker-timeout", "100ms",
                     "--plugin-socket", rig.socket)
     assert report.summary >= {("check-hung", "roots"), ("plugin-silent", str(rig.socket))}

@@ -45,7 +45,7 @@ spec:
     - kube-controller-manager
     - --controllers=*,bootstrapsigner,tokencleaner
     - {flag}
-    image: registry.k8s.io/kube-controller-manager:v1.31.0
+    image: registry.example.com/kube-controller-manager:v1.31.0
     name: kube-controller-manager
     volumeMounts:
     - mountPath: /etc/ssl/certs

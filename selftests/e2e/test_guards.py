@@ -267,6 +267,11 @@ def test_statistics_pass_while_the_volume_is_busy(rig):
     unpublish.result()
 
 
+def insist(call, volume):
+    """A short --call-timeout also binds the calls that are meant to succeed."""
+    wait_for(lambda: not call(volume, wait=False).exception(), "the call to succeed")
+
+
 def test_after_the_call_timeout_a_call_is_uncertain(rig):
     rig.start("--call-timeout", "2s")
     volume = rig.csi.create()
@@ -277,7 +282,7 @@ def test_after_the_call_timeout_a_call_is_uncertain(rig):
     assert rig.volume_status(volume)["state"] == "NODE_STAGE"
     gate.wait()
     gate.open()
-    rig.csi.unstage(volume)
+    insist(rig.csi.unstage, volume)
     rig.assert_no_leaks()
 
 
@@ -467,10 +472,10 @@ def test_a_live_target_never_gets_a_final_code_for_its_staging_path(rig):
 def test_a_mount_that_comes_after_its_timeout_and_its_unpublish_is_taken_down(rig):
     rig.start("--call-timeout", "3s")
     volume = rig.csi.create()
-    rig.csi.stage(volume)
+    insist(rig.csi.stage, volume)
     late = rig.plugin.gate("NodePublishVolume")
     assert rig.csi.publish(volume, wait=False).exception()
-    rig.csi.unpublish(volume)
+    insist(rig.csi.unpublish, volume)
     late.open()
     rig.plugin.wait_call("NodePublishVolume")
     wait_for(lambda: rig.volume_status(volume)["state"] == "VOL_READY")

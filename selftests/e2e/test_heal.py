@@ -334,6 +334,43 @@ def test_a_workload_that_started_after_one_heal_gets_the_next(rig):
     assert late.reads()
 
 
+@pytest.mark.parametrize("more_targets", [False, True])
+@pytest.mark.needs("alter")
+def test_workloads_that_different_deaths_have_stranded_are_all_listed_once(rig, more_targets):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    workloads = []
+    for name in "abc":
+        workloads.append(Workload(rig, name, volume.target, "rprivate"))
+        if more_targets:
+            second_target(rig, volume, name)
+        heal(rig, volume)
+    entry, = heal(rig, volume)["volumes"]
+    assert sorted(holder["pid"] for holder in entry["needs_restart"]) == [
+        workload.first_pid for workload in workloads]
+    rig.nssup("recover", "--heal", "workloads")
+    assert all(workload.reads() for workload in workloads)
+
+
+@pytest.mark.parametrize("plugin", [[], UNSTAGED], ids=["staged", "unstaged"])
+@pytest.mark.needs("alter")
+def test_a_daemon_that_dies_in_the_middle_of_its_heal(rig, plugin):
+    rig.serve_faults()
+    rig.start("--heal", "workloads", plugin=plugin)
+    volume = rig.csi.create(kind="fuse")
+    if not plugin:
+        rig.csi.stage(volume)
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+    heal(rig, volume)
+    workload = Workload(rig, "private", volume.target, "rprivate")
+    rig.faults.at(lambda point: kill_daemons(rig, volume), "attach.after")
+    kill_daemons(rig, volume)
+    wait_for(workload.reads)
+    assert wait_idle(rig)["healthy"]
+    assert rig.server.log.count("healed at") == 2 and "keep changing" not in rig.server.log
+
+
 @pytest.mark.needs("alter")
 def test_the_number_of_a_dead_device_is_kept_until_its_workloads_have_been_seen_to(rig):
     rig.start("--heal", "off")

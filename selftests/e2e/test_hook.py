@@ -6,7 +6,7 @@ import pathlib
 
 import pytest
 
-from selftests.rig import build, installed, mounts, process
+from selftests.rig import build, installed, mounts, podman, process
 from selftests.rig.outside import (ROOTS, RUNTIMES, SHIFT, STAGING, TARGETS, Plain,
                                    nssup_processes)
 from selftests.rig.wait import wait_for
@@ -58,8 +58,6 @@ def test_a_volume_outlives_its_container(rig, runtime):
 @pytest.mark.needs("pidfd_getfd")
 def test_podman(rig):
     container = Plain(rig)
-    for path in "/dev/shm", "/var/lib", "/var/cache":
-        mounts.tmpfs(path)
     prefix = installed.install(rig.dir / "prefix")
     shipped = json.loads((prefix / "share/nssup/nssup-hook.json").read_text())
     assert shipped["hook"]["path"] == f"{prefix}/bin/nssup"
@@ -68,9 +66,7 @@ def test_podman(rig):
     hooks = rig.dir / "hooks.d"
     hooks.mkdir()
     (hooks / "nssup.json").write_text(json.dumps(shipped))
-    podman = ["podman", "--runtime", "crun", "--hooks-dir", hooks, "--storage-driver", "vfs",
-              "--cgroup-manager", "cgroupfs", "--events-backend", "none",
-              "--network-config-dir", rig.dir / "networks"]
+    engine = podman.command(rig, "--hooks-dir", hooks)
     binds = [f"--volume={entry['source']}:{entry['destination']}:{','.join(entry['options'])}"
              for entry in container.config["mounts"] if entry["type"] == "bind"]
 
@@ -79,21 +75,20 @@ def test_podman(rig):
                        "listen": rig.socket, "plugin-socket": container.SOCKET, "fs-group": 999,
                        "state-dir": rig.state_dir}
         return process.run(
-            *podman, "run", "--detach", "--name", name, "--privileged", "--cgroups=disabled",
-            "--network=host", "--no-hosts", "--dns=none", "--ulimit=host", *binds,
+            *engine, "run", "--detach", "--name", name, "--privileged", *podman.BARE, *binds,
             *(f"--annotation=nssup.{key}={value}" for key, value in annotations.items()),
             "--rootfs", container.rootfs, *container.plugin_command("--endpoint", container.SOCKET),
             **more)
 
     def replace():
-        process.run(*podman, "kill", "first")
+        process.run(*engine, "kill", "first")
         start("second")
 
     refused = start("refused", share="/etc", status=None)
     assert refused.returncode != 0 and "may not name the host's '/etc'" in refused.stderr
     start("first")
     survive_a_new_container(rig, container, replace)
-    process.run(*podman, "rm", "--force", "--time=0", "first", "second")
+    process.run(*engine, "rm", "--force", "--time=0", "first", "second")
     wait_for(lambda: not nssup_processes(), "the supervisor to end")
 
 

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 import yaml
 
-from selftests.rig import build, installed, mounts, run
+from selftests.rig import build, installed, podman, run
 from selftests.rig.outside import hide_unified_cgroups
 from selftests.rig.wait import PATIENCE
 
@@ -82,16 +82,12 @@ def test_the_image_works_as_the_init_container(rig, tmp_path):
     init, = next(item["spec"]["template"]["spec"]["initContainers"]
                  for item in yaml.safe_load_all(manifests) if item["kind"] == "DaemonSet")
     hide_unified_cgroups()
-    for path in "/dev/shm", "/var/lib", "/var/cache", "/var/tmp":
-        mounts.tmpfs(path)
-    podman = ["podman", "--runtime", "crun", "--storage-driver", "vfs", "--cgroup-manager",
-              "cgroupfs", "--events-backend", "none", "--network-config-dir", rig.dir / "networks"]
+    engine = podman.command(rig)
 
     # Not `load`, which would take Docker's manifest; the test of the docs has Docker do that.
-    run(*podman, "pull", f"oci-archive:{image}")
+    run(*engine, "pull", f"oci-archive:{image}")
     installed.hide_builds()
-    run(*podman, "run", "--rm", "--pull=never", "--cgroups=disabled", "--network=host",
-        "--no-hosts", "--dns=none", "--ulimit=host", "--read-only", "--cap-drop=ALL",
+    run(*engine, "run", "--rm", "--pull=never", *podman.BARE, "--read-only", "--cap-drop=ALL",
         "--security-opt=no-new-privileges",
         f"--volume={tmp_path}:{init['volumeMounts'][0]['mountPath']}",
         "--entrypoint", json.dumps(init["command"]), init["image"])

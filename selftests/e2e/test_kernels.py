@@ -72,9 +72,7 @@ def test_swarm_is_not_served_with_staging_mounts_that_would_be_lost(rig):
 @pytest.mark.parametrize("call", FEATURES["alter"])
 def test_a_daemon_is_replaced_with_a_gap_and_a_reader_is_refused(rig, call):
     rig.use_default_profile()
-    rig.socket = rig.dir / "sockets/csi.sock"
-    rig.socket.parent.mkdir()
-    rig.csi = rig.client()
+    rig.move_socket_apart()
     server = rig.start("--orchestrator", "swarm", prefix=without(call))
     volume = with_canary(rig, kind="fuse")
     server.wait_log(f"a heal will not reach the workloads.*needs the system call {call}")

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from selftests.rig import build, manual, mounts, process, run_as, wait_for
+from selftests.rig import build, manual, mounts, podman, process, run_as, wait_for
 from selftests.rig.kubernetes import empty_node, stand_in, write
 from selftests.rig.manual import Reader, shown
 from selftests.rig.outside import Plain
@@ -86,7 +86,6 @@ def test_the_brokers_profile(rig, reader):
     mounts.tmpfs("/csi-data-dir")
     write(reader.home / "host-path.yaml", shown("broker.md", "/csi-data-dir", "yaml"))
     reader.provide("hostpathplugin", build.TEST_PLUGIN, "--data-dir", "/csi-data-dir")
-    reader.env["CSI_ENDPOINT"] = "unix:///run/csi.sock"
     reader.start(shown("broker.md", "nssup run"), csi.socket)
     assert mounts.at(csi.up(csi.create()).target)
 
@@ -155,15 +154,12 @@ def test_the_hook(rig, reader):
 def test_podman(rig, reader):
     container = Plain(rig)
     hooks = mounts.tmpfs("/run/hooks.d")
-    for path in "/dev/shm", "/var/cache", "/usr/local/bin":
-        mounts.tmpfs(path)
+    reader.provide("podman", *podman.command(rig, "--hooks-dir", hooks))
+    mounts.tmpfs("/usr/local/bin")
     pathlib.Path("/usr/local/bin/nssup").symlink_to(build.nssup())
     write(hooks / "nssup.json", (build.TOP / "scripts/nssup-hook.json").read_text())
     pathlib.Path("/srv/csi/my-driver").mkdir(parents=True)
-    reader.provide("podman", "/usr/bin/podman", "--runtime", "crun", "--hooks-dir", hooks,
-                   "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs", "--events-backend",
-                   "none", "--network-config-dir", rig.dir / "networks")
-    image = ["--cgroups=disabled", "--network=host", "--no-hosts", "--dns=none", "--ulimit=host",
+    image = [*podman.BARE,
              *(f"--volume={entry['source']}:{entry['destination']}"
                for entry in container.config["mounts"] if entry["type"] == "bind"),
              "--rootfs", container.rootfs, *container.plugin_command("--endpoint", "/csi.sock")]

@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from selftests.rig import mounts, process, refused, wait_for
+from selftests.rig import mounts, proc, process, refused, wait_for
 from selftests.rig.sidecars import PORT, Metrics, get, wait_page
 from selftests.rig.wait import PATIENCE
 
@@ -29,10 +29,6 @@ def read_to_end(client):
     with client, contextlib.suppress(ConnectionResetError):
         return client.makefile("rb").read()
     return b""
-
-
-def descriptors(server):
-    return len(os.listdir(f"/proc/{server.pid}/fd"))
 
 
 def test_health_follows_the_plugin(rig):
@@ -170,10 +166,10 @@ def test_it_is_read_only_and_takes_no_large_request(rig):
 
 def test_stalled_clients_are_bounded_and_lock_nobody_out(rig):
     server = start(rig)
-    before = descriptors(server)
+    before = proc.descriptors(server.pid)
     stalled = [connect(b"GET /metr" * (number % 2)) for number in range(3 * CONNECTIONS)]
     wait_page("/healthz", 200)
-    assert descriptors(server) <= before + CONNECTIONS
+    assert proc.descriptors(server.pid) <= before + CONNECTIONS
     assert read_to_end(stalled[0]) == b""
 
     def dribble():
@@ -183,7 +179,7 @@ def test_stalled_clients_are_bounded_and_lock_nobody_out(rig):
             return True
 
     wait_for(dribble, "a client that never pauses to be dropped")
-    wait_for(lambda: descriptors(server) <= before, "the connections to be closed")
+    wait_for(lambda: proc.descriptors(server.pid) <= before, "the connections to be closed")
 
 
 @pytest.mark.parametrize("endpoint, reached", [

@@ -57,6 +57,12 @@ def test_the_defaults_ask_for_no_more_than_is_needed():
                                                    "host": "127.0.0.1"}
 
 
+def test_only_healing_workloads_takes_the_hosts_process_namespace():
+    for heal, wanted in ("node", None), ("workloads", True):
+        assert pod_of(objects(*NEW, "--heal", heal, "--", "/plugin")["DaemonSet"]).get("hostPID") == wanted
+        assert pod_of(yaml.safe_load(patch("--heal", heal).stdout)).get("hostPID") == wanted
+
+
 def test_another_kubelet_directory_is_followed_everywhere():
     text = package(*NEW, "--kubelet-dir", f"{K0S}/", "--", "/driver").stdout
     assert "/var/lib/kubelet" not in text

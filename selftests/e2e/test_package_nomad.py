@@ -63,6 +63,13 @@ def test_wrong_usage_writes_nothing(tmp_path, words, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("heal", ["node", "workloads"])
+def test_only_healing_workloads_takes_the_hosts_process_namespace(tmp_path, heal):
+    package(tmp_path, *NEW, "--heal", heal, "--", "/plugin")
+    job = (tmp_path / "plugin.nomad.hcl").read_text()
+    assert ('pid_mode = "host"' in job) == (heal == "workloads")
+
+
 def test_no_file_is_replaced(tmp_path):
     (tmp_path / "volume.hcl").write_text("mine")
     assert "exists" in package(tmp_path, *NEW, "--", "x", status=2).stderr
@@ -71,7 +78,7 @@ def test_no_file_is_replaced(tmp_path):
 
 def docker_with_images(rig):
     node = Docker(rig)
-    for name, root in (("nssup:1", images.bundle_root()),
+    for name, root in (("nssup:1", build.bundle()),
                        ("driver:1", images.driver_root(rig.dir / "driver")),
                        ("busybox:1", busybox_root(rig.dir / "busybox"))):
         node("tag", node.import_image(root), name)
@@ -148,7 +155,8 @@ def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
     other = tmp_path / "other"
     nomad("namespace", "apply", "storage")
     package(other, *NEW, "--node-only", "--namespace", "storage", "--volume-name", "old",
-            "--volume-id", "data", "--context", "a=b", "--owner", "1000", "--", *command)
+            "--volume-id", "data", "--context", "a=b", "--owner", "1000", "--heal", "workloads",
+            "--", *command)
     nomad("job", "validate", other / "plugin.nomad.hcl")
     nomad("volume", "register", other / "volume.hcl")
     assert nomad.get("volume/csi/old?namespace=storage")["Context"] == {"a": "b",

@@ -56,6 +56,20 @@ def test_poststop_is_written_only_where_a_supervisor_may_run(tmp_path):
         assert (len(hooks["createRuntime"]), len(hooks["poststop"])) == (1, count)
 
 
+@pytest.mark.parametrize("source, warns", [("link", True), ("other", False)])
+def test_a_state_directory_that_a_brokered_container_could_reach_is_warned_of(
+        tmp_path, source, warns):
+    for name in "lib", "other":
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to("lib")
+    (tmp_path / "config.json").write_text(json.dumps({"mounts": [
+        {"source": "proc", "destination": "/proc"},
+        {"source": str(tmp_path / source), "destination": "/host"}]}))
+    done = package(tmp_path, "--profile", "strict", "--listen", "/a", "--plugin-socket", "/b",
+                   "--state-dir", tmp_path / "lib/nssup")
+    assert ("which holds --state-dir" in done.stderr) == warns
+
+
 def test_every_other_field_is_kept(tmp_path):
     theirs = {"path": "/bin/theirs", "args": ["theirs", "hook"], "timeout": 5}
     config = {
@@ -90,6 +104,7 @@ def test_every_other_field_is_kept(tmp_path):
 
 @pytest.mark.parametrize("text, options, message", [
     ("{", [], "it is not JSON"),
+    ('{"a": 9\0, "b": 1}', [], "it holds a NUL byte"),
     ('{"hooks": []}', [], "'hooks' is not an object"),
     ('{"hooks": {"createRuntime": {}}}', [], "'createRuntime' is not an array"),
     ('{"process": 1}', [], "'process' is not an object"),

@@ -1,13 +1,12 @@
 """The proxy frame by frame, between a raw client and a raw plugin."""
 
-import pathlib
 import signal
 import struct
 
 import pytest
 from h2.errors import ErrorCodes
 
-from selftests.rig import http2, wait_for
+from selftests.rig import http2, proc, wait_for
 from selftests.rig.http2 import (CANCELLED, DEADLINE_EXCEEDED, GRPC, OK, PROBE, RESOURCE_EXHAUSTED,
                                  UNAVAILABLE, UNIMPLEMENTED, WINDOW, Peer, framed, request_headers)
 
@@ -216,30 +215,18 @@ def test_held_calls_get_no_credit_and_can_leave(rig):
     assert client.call(headers=PROBE).status() == OK and not plugin.requests
 
 
-def memory_holds(pid, needle):
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for line in pathlib.Path(f"/proc/{pid}/maps").read_text().splitlines():
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            # Larger mappings are a sanitizer's shadow.
-            if " rw-p " in line and end - start < 64 << 20:
-                memory.seek(start)
-                if needle in memory.read(end - start):
-                    return True
-    return False
-
-
 def test_no_copy_of_a_request_stays_in_memory(rig):
     client, plugin = http2.start_raw(rig)
     secret = b"correct horse battery staple"
     for message in (bytes(40) + secret, secret * 1000):
         call, request = client.call(message), plugin.take().wait()
-        assert memory_holds(rig.server.pid, secret)
+        assert proc.memory_holds(rig.server.pid, secret)
         request.answer(message)
         assert call.status() == OK
-        wait_for(lambda: not memory_holds(rig.server.pid, secret), "the request to be wiped")
+        wait_for(lambda: not proc.memory_holds(rig.server.pid, secret), "the request to be wiped")
 
     # This time the secret is the last thing that nssup reads.
     refused = client.open(request_headers(replace={":method": "GET"})).wait()
     client.send_raw(http2.frame(6, 0, 0, bytes(8)) + http2.frame(0, 1, refused.id, secret))
     client.wait(lambda: client.pongs == 2)
-    assert not memory_holds(rig.server.pid, secret)
+    assert not proc.memory_holds(rig.server.pid, secret)

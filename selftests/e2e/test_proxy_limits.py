@@ -2,8 +2,6 @@
 
 import contextlib
 import gzip
-import os
-import pathlib
 import random
 import resource
 import socket
@@ -14,7 +12,7 @@ import zlib
 import pytest
 from h2.errors import ErrorCodes
 
-from selftests.rig import build, http2, wait_for
+from selftests.rig import build, http2, proc, wait_for
 from selftests.rig.http2 import (INTERNAL, INVALID_ARGUMENT, OK, PROBE, RESOURCE_EXHAUSTED,
                                  UNAVAILABLE, UNIMPLEMENTED, WINDOW, Peer, frame, framed,
                                  request_headers)
@@ -146,13 +144,12 @@ def test_mutated_conversations_harm_nobody_else(rig, echo):
             assert echo.call(b"ping").status() == OK
 
 
-def private_kib(pid, label="RssAnon:"):
-    status = pathlib.Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition(label)[2].split()[0])
+def private_kib(pid):
+    return proc.total(pid, "status", "RssAnon")
 
 
 def assert_peak_below(rig, mib):
-    assert build.VARIANT == "sanitize" or private_kib(rig.server.pid, "VmHWM:") < mib << 10
+    assert build.VARIANT == "sanitize" or proc.total(rig.server.pid, "status", "VmHWM") < mib << 10
 
 
 def decoded_call(client, packed):
@@ -299,11 +296,6 @@ def test_silent_connections_give_way_at_the_limit(rig):
     assert call.status() == OK
 
 
-def cpu_seconds(pid):
-    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def test_running_out_of_descriptors_neither_spins_nor_sticks(rig):
     client, plugin = http2.start_raw(rig)
     client.call(), plugin.take()
@@ -313,9 +305,9 @@ def test_running_out_of_descriptors_neither_spins_nor_sticks(rig):
     waiting = Peer.connect(rig.socket).call(headers=PROBE)
     rig.server.wait_log("cannot accept a connection")
 
-    before = cpu_seconds(pid)
+    before = proc.cpu_seconds(pid)
     time.sleep(0.5)  # the span that is measured: load can only lower the figure
-    assert cpu_seconds(pid) - before < 0.1
+    assert proc.cpu_seconds(pid) - before < 0.1
     assert client.call(headers=PROBE).status() == OK
     resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
     assert waiting.status() == OK

@@ -212,3 +212,9 @@ def test_a_volume_that_stays_busy_is_reported_and_not_waited_for(rig):
     (["absent"], 1, "there is no volume 'absent'"), (["--secrets", "/absent"], 2, "/absent")])
 def test_wrong_use(rig, words, status, text):
     assert text in rig.nssup("recover", *words, status=status).stderr
+
+
+def test_status_says_when_it_has_found_no_checkpoint(rig):
+    assert "holds no checkpoint; give the driver's --state-dir" in rig.nssup("status").stderr
+    rig.start().stop()
+    assert rig.nssup("status").stderr == ""

@@ -3,14 +3,13 @@
 import dataclasses
 import fcntl
 import json
-import pathlib
 import shutil
 import struct
 import time
 
 import pytest
 
-from selftests.rig import mounts, refused, run, wait_for
+from selftests.rig import mounts, proc, refused, run, wait_for
 from selftests.rig.plugin import Plugin
 from selftests.rig.volumes import (canary_lives, kill_daemons, lose_mounts, restart_and_recover,
                                    second_target, wait_idle, with_canary)
@@ -269,15 +268,6 @@ def test_lost_secrets_can_be_given_in_a_file(rig, command):
     wait_for(lambda: canary_lives(volume.target))
 
 
-def memory_of(pid):
-    with open(f"/proc/{pid}/mem", "rb") as memory:
-        for line in pathlib.Path(f"/proc/{pid}/maps").read_text().splitlines():
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            if line.split()[1] == "rw-p" and end - start < 1 << 26:
-                memory.seek(start)
-                yield memory.read(end - start)
-
-
 def test_secrets_and_mount_flags_stay_where_they_belong(rig):
     rig.start("--log-level", "debug", variant="release")
     volume = rig.csi.create(secrets=SECRET, flags=["password=flag-secret"])
@@ -294,10 +284,10 @@ def test_secrets_and_mount_flags_stay_where_they_belong(rig):
     written = (rig.state_dir / "checkpoint").read_bytes()
     assert [word.encode() in written for word in words] == [False, False, True]
 
-    assert any(b"hunter2-secret" in part for part in memory_of(rig.server.pid))
+    assert proc.memory_holds(rig.server.pid, b"hunter2-secret")
     rig.csi.down(volume)
-    wait_for(lambda: not any(word.encode() in part for word in words[:2]
-                             for part in memory_of(rig.server.pid)), "the secrets to be wiped")
+    wait_for(lambda: not any(proc.memory_holds(rig.server.pid, word.encode())
+                             for word in words[:2]), "the secrets to be wiped")
 
 
 def start_among_labelled_mounts(rig, *options):

@@ -59,7 +59,7 @@ def pid_of(name):
     def is_it(pid, words):
         if name == "nssup":
             return "run" in words and pathlib.Path(f"/proc/{pid}/comm").read_text() == "nssup\n"
-        return words[1:2] == [name]
+        return name in words[:2]
 
     # The first, since a child that has only forked looks the same.
     return min(pid for pid, words in process.processes().items() if is_it(pid, words))
@@ -231,6 +231,22 @@ def test_a_plugin_without_cap_sys_admin(rig):
 
     process.kill(pid_of("nssup"))
     wait_healthy(node, 2)
+    node("service", "rm", "writer")
+    wait_released(node)
+
+
+@pytest.mark.needs("alter")
+def test_a_package_that_is_to_heal_workloads_can_reach_them(rig):
+    node = Docker(rig)
+    node.install(DRIVER, package(node, "--heal", "workloads"))
+    node.init_swarm()
+    node.create_volume("data", DRIVER, "--opt", "kind=fuse", "--opt", "nssup.fs-group=999")
+    node.create_service("writer", "data", STAY)
+    container = node.wait_container("writer")
+    shell(node, container, "echo alive >/volume/file")
+    process.kill(pid_of("bindfs"))
+    wait_for(lambda: shell(node, container, "cat /volume/file", status=None).stdout == "alive\n",
+             "the heal")
     node("service", "rm", "writer")
     wait_released(node)
 

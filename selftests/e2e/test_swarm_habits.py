@@ -10,8 +10,9 @@ import shutil
 
 import pytest
 
-from selftests.rig import build, mounts, process, refused, run, wait_for
+from selftests.rig import build, mounts, process, refused, run
 from selftests.rig.container import Container
+from selftests.rig.volumes import wait_idle
 
 SWARM = ("--orchestrator", "swarm")
 READER = "MULTI_NODE_READER_ONLY"
@@ -21,10 +22,7 @@ CONTAINED = ("unshare", "--mount", "--propagation", "unchanged")
 
 @pytest.fixture(autouse=True)
 def socket_apart(rig):
-    """The preset refuses a socket beside the roots."""
-    rig.socket = rig.dir / "sockets/csi.sock"
-    rig.socket.parent.mkdir()
-    rig.csi = rig.client()
+    rig.move_socket_apart()
 
 
 def is_read_only_on_the_host(volume):
@@ -32,15 +30,12 @@ def is_read_only_on_the_host(volume):
     return "ro" in mount.options
 
 
-def wait_idle(rig):
-    wait_for(lambda: not any(volume["busy"] for volume in rig.status()["volumes"]), "recovery")
-
-
 def crashes(rig, prepare, call):
     """For each fault point of call(), kills nssup there and starts it again. Yields the volume."""
+    tried = set()
     for nth in itertools.count(1):
         volume = prepare(f"vol-{nth}")
-        trigger = rig.faults.kill(nth=nth, victim=rig.server)
+        trigger = rig.faults.at_untried(lambda _: process.kill(rig.server.pid), tried, "crash")
         future = call(volume, wait=False)
         future.exception()
         rig.faults.clear()

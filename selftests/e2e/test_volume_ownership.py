@@ -7,7 +7,8 @@ import stat
 
 import pytest
 
-from selftests.rig import refused, run, run_as, wait_for
+from selftests.rig import refused, run_as, trees, wait_for
+from selftests.rig.plugin import Plugin
 from selftests.rig.client import capability
 from selftests.rig.volumes import kill_daemons, restart_and_recover, second_target, wait_idle
 
@@ -239,8 +240,8 @@ def test_recovery_finishes_a_walk_that_a_crash_interrupted(rig):
 @pytest.mark.parametrize("point", ["own.probe", "own.mark.after", "own.root.before"])
 def test_a_walk_whose_daemon_dies_is_repeated(rig, point):
     # Before Linux 6.6 tmpfs takes no attribute, and a root that is parked needs no probe.
-    if point == "own.probe" and run("setfattr", "-n", "user.x", rig.dir, status=None).returncode:
-        point = "own.mark.after"
+    rig.plugin = Plugin(trees.filesystem(rig.dir / "ext4", "ext4"))
+    rig.adapt_test_profile()
     hold = rig.faults.hold(point)
     rig.start("--fs-group", "9")
     volume, file = create(rig, kind="fuse")

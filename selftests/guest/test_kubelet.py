@@ -36,7 +36,7 @@ class Node:
         driver = images.driver_root(guest.dir / "driver")
         shutil.copy(pathlib.Path(__file__).with_name("registrar"), driver / "opt")
         kubelet.write_image(driver, DRIVER_IMAGE, guest.shared)
-        kubelet.write_image(images.bundle_root(), BUNDLE_IMAGE, guest.shared)
+        kubelet.write_image(build.bundle(), BUNDLE_IMAGE, guest.shared)
         kubelet.write_image(busybox_root(guest.dir / "busybox"), kubelet.PAUSE_IMAGE, guest.shared,
                             ["/bin/sleep", "86400"])
         guest.boot().call(kubelet.start, guest.shared, root_dir)

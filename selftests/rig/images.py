@@ -28,8 +28,7 @@ def driver_root(root):
     packages = pathlib.Path("/usr/lib/python3/dist-packages")
     programs = [python, *map(shutil.which, _PROGRAMS)]
     for path in (*programs, f"/usr/lib/{python.resolve().name}", "/etc/mke2fs.conf",
-                 "/usr/include/google/protobuf", *(packages / name for name in
-                                                   ("grpc", "google", "six.py"))):
+                 "/usr/include/google/protobuf", packages / "grpc", packages / "google"):
         _copy(path, root)
     needs = process.run("ldd", *programs, *root.rglob("*.so")).stdout
     for library in set(re.findall(r"(/\S+) \(0x", needs)):
@@ -38,7 +37,3 @@ def driver_root(root):
     shutil.copy(build.TEST_PLUGIN, root / "opt")
     (root / "tmp").mkdir()
     return root
-
-
-def bundle_root():
-    return build.directory() / "dist"

@@ -32,9 +32,7 @@ def hide_builds():
 
 def do_main_job(rig, nssup):
     """That program stages and publishes a volume, to which a user who is not root can write."""
-    server = rig.serve(nssup, "run", "--listen", rig.socket, "--state-dir", rig.state_dir,
-                       "--staging-root", rig.staging_root, "--target-root", rig.target_root,
-                       "--fs-group", "999", "--", *rig.plugin.command())
+    server = rig.start("--fs-group", "999", program=nssup)
     volume = rig.csi.up(rig.csi.create(fs_type="ext4"))
     assert [entry.fs_type for entry in rig.mounts()] == ["ext4", "ext4"]
     run_as(1000, 999, "touch", volume.target / "file")

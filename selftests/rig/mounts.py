@@ -6,6 +6,7 @@ import pathlib
 
 from ..plugin import kernel
 from ..plugin.kernel import mount, mount_table as table
+from . import build
 from .wait import wait_for
 
 __all__ = ["at", "below", "bind", "mount", "overlay", "propagation", "replace_root",
@@ -77,6 +78,7 @@ def replace_root(empty=("/var/lib",)):
     Paths such as /data/staged and /var/lib/kubelet can then be made without touching the machine.
     """
     cwd = os.getcwd()
+    bind(build.TOP, tmpfs("/run/checkout"), recursive=True)
     root = tmpfs("/run/new-root")
     for entry in pathlib.Path("/").iterdir():
         if entry.is_symlink():
@@ -87,7 +89,14 @@ def replace_root(empty=("/var/lib",)):
     os.chdir(root)
     kernel.libc("pivot_root", ".", ".")
     unmount(".", lazy=True)
-    os.chdir(cwd)
+    os.chdir("/")
     unmount("/run/new-root", lazy=True)
     for path in empty:
         tmpfs(path)
+    # The checkout may have lain in what is now empty.
+    if not build.TOP.exists():
+        build.TOP.mkdir(parents=True)
+        bind("/run/checkout", build.TOP, recursive=True)
+    for _ in at("/run/checkout"):
+        unmount("/run/checkout", lazy=True)
+    os.chdir(cwd)

@@ -62,6 +62,17 @@ def kill(pid, wait=True):
         wait_for(lambda: not is_alive(pid), f"process {pid} to end")
 
 
+def wait_stopped(pid):
+    wait_for(lambda: all("\nState:\tT" in (task / "status").read_text()
+                         for task in pathlib.Path(f"/proc/{pid}/task").iterdir()),
+             f"process {pid} to stop")
+
+
+def freeze(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_stopped(pid)
+
+
 class Process:
     """A program in the background. Each start has a new log, for both of its outputs."""
 

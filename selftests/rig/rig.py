@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import unittest
 import uuid
 
 from . import build, isolation, mounts, process
@@ -80,9 +81,21 @@ class Rig:
     @functools.cached_property
     def faults(self):
         """Serves the fault points of every nssup that is started after the first use of this."""
+        if build.VARIANT == "release":
+            raise unittest.SkipTest("the release build has no fault points")
         server = FaultServer()
         os.environ["NSSUP_FAULT_SOCKET"] = server.name
         return server
+
+    def serve_faults(self):
+        """For a test that sets its first trigger only after nssup has started."""
+        return self.faults
+
+    def move_socket_apart(self):
+        """The swarm preset refuses a socket beside the roots."""
+        self.socket = self.dir / "sockets/csi.sock"
+        self.socket.parent.mkdir()
+        self.csi = self.client()
 
     def profile(self, extends="strict", directories=(), **broker):
         """Writes a brokered profile that lets the test plugin bind its volumes; returns its path.
@@ -130,17 +143,19 @@ class Rig:
         return self.serve(*self.plugin.command("--endpoint", socket or self.socket, *options),
                           socket=socket, **more)
 
-    def start(self, *options, plugin=(), command=None, roots=True, variant=None, prefix=(), **more):
+    def start(self, *options, plugin=(), command=None, roots=True, variant=None, prefix=(),
+              program=None, **more):
         """Starts `nssup run OPTIONS`. The socket, state and roots default to the rig's.
 
         `plugin` holds options for the test plugin, and `command` replaces it. `prefix` is a
-        command that runs nssup. The other keywords are those of serve().
+        command that runs nssup, and `program` another copy of it. The other keywords are those of
+        serve().
         """
         defaults = {"--listen": self.socket, "--state-dir": self.state_dir}
         if roots:
             defaults |= {"--staging-root": self.staging_root, "--target-root": self.target_root}
         words = [word for pair in defaults.items() if pair[0] not in options for word in pair]
-        return self.serve(*prefix, build.nssup(variant), "run", *words, *options, "--",
+        return self.serve(*prefix, program or build.nssup(variant), "run", *words, *options, "--",
                           *(command or self.plugin.command(*plugin)), **more)
 
     def nssup(self, *arguments, variant=None, **options):

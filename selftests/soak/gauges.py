@@ -3,17 +3,13 @@
 import contextlib
 import os
 import pathlib
-import re
 import time
 
-from selftests.rig import mounts, process, wait_for
+from selftests.rig import mounts, proc, process, wait_for
+from selftests.rig.proc import descriptors
 from selftests.rig.wait import PATIENCE
 
 POOL = 8  # workers that may be kept
-
-
-def _descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def _listeners(pid):
@@ -27,8 +23,7 @@ def _clients(socket):
 
 
 def _memory(pid):
-    status = pathlib.Path(f"/proc/{pid}/status").read_text()
-    return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status)))
+    return proc.total(pid, "status", "RssAnon|VmSwap")
 
 
 def _largest(gauge, pids):
@@ -68,9 +63,9 @@ class Gauges:
             "directories": sum(len(os.listdir(place)) for place in places if place.exists()),
             "loops": len(rig.loop_devices()),
             "processes": len(everyone) - min(len(workers), POOL),
-            "descriptors": _descriptors(nssup) - len(workers) - listeners - _clients(rig.socket),
+            "descriptors": descriptors(nssup) - len(workers) - listeners - _clients(rig.socket),
             "memory": _memory(nssup),
-            "worker descriptors": _largest(_descriptors, workers),
+            "worker descriptors": _largest(descriptors, workers),
             "worker memory": _largest(_memory, workers),
             "checkpoint": self.checkpoint,
         }
