@@ -19,24 +19,21 @@ static int add_default(struct grpc_metadata *metadata, const char *name, const c
 }
 
 struct exchange *exchange_new(struct grpc_channel *channel, struct event *wake, const char *method,
-			      const struct grpc_metadata *metadata, int64_t deadline,
-			      size_t replay_limit)
+			      struct grpc_metadata *metadata, int64_t deadline, size_t replay_limit)
 {
-	struct exchange *exchange = malloc(sizeof *exchange);
+	size_t method_size = strlen(method) + 1;
+	struct exchange *exchange = malloc(sizeof *exchange + method_size);
 
 	if (!exchange)
 		return NULL;
-	*exchange = (struct exchange){
-		.method = strdup(method),
-		.deadline = deadline,
-		.replay = evbuffer_new(),
-		.replay_limit = replay_limit,
-	};
+	*exchange = (struct exchange){ .metadata = metadata,
+				       .deadline = deadline,
+				       .replay_limit = replay_limit };
+	memcpy(exchange->method, method, method_size);
 	ticket_take(&exchange->ticket, channel, wake);
-	if (stream_init(&exchange->stream, wake) < 0 || !exchange->method || !exchange->replay ||
-	    (metadata && grpc_metadata_copy(&exchange->metadata, metadata) < 0) ||
-	    add_default(&exchange->metadata, "content-type", "application/grpc") < 0 ||
-	    add_default(&exchange->metadata, "te", "trailers") < 0) {
+	if (stream_init(&exchange->stream, wake) < 0 ||
+	    add_default(metadata, "content-type", "application/grpc") < 0 ||
+	    add_default(metadata, "te", "trailers") < 0) {
 		exchange_free(exchange);
 		return NULL;
 	}
@@ -45,9 +42,8 @@ struct exchange *exchange_new(struct grpc_channel *channel, struct event *wake, 
 
 static void drop_replay(struct exchange *exchange)
 {
-	if (exchange->replay)
-		evbuffer_free(exchange->replay);
-	exchange->replay = NULL;
+	wire_buffer_free(&exchange->replay);
+	exchange->replay.failed = true;
 }
 
 void exchange_free(struct exchange *exchange)
@@ -57,8 +53,6 @@ void exchange_free(struct exchange *exchange)
 	stream_release(&exchange->stream);
 	ticket_return(&exchange->ticket);
 	drop_replay(exchange);
-	grpc_metadata_free(&exchange->metadata);
-	free(exchange->method);
 	free(exchange->failure);
 	free(exchange);
 }
@@ -91,25 +85,26 @@ void exchange_fail(struct exchange *exchange, enum grpc_code code, const char *f
 	conclude(exchange, code, false);
 }
 
-static int copy_buffer(struct evbuffer *to, struct evbuffer *from)
+static void keep_for_replay(struct exchange *exchange, struct evbuffer *body, size_t size)
 {
-	size_t size = evbuffer_get_length(from);
+	struct wire_buffer *replay = &exchange->replay;
 
-	if (!size)
-		return 0;
+	if (replay->failed || !size)
+		return;
 
-	const uint8_t *bytes = evbuffer_pullup(from, -1);
-	return bytes ? evbuffer_add(to, bytes, size) : -1;
+	const uint8_t *bytes =
+		size <= exchange->replay_limit - replay->size ? evbuffer_pullup(body, -1) : NULL;
+	if (bytes)
+		wire_append(replay, bytes, size);
+	if (!bytes || replay->failed)
+		drop_replay(exchange);
 }
 
 void exchange_write(struct exchange *exchange, struct evbuffer *body, bool last)
 {
 	size_t size = evbuffer_get_length(body);
 
-	if (exchange->replay &&
-	    (size > exchange->replay_limit - evbuffer_get_length(exchange->replay) ||
-	     copy_buffer(exchange->replay, body) < 0))
-		drop_replay(exchange);
+	keep_for_replay(exchange, body, size);
 	if (stream_write(&exchange->stream, body, size) < 0)
 		exchange_fail(exchange, GRPC_UNAVAILABLE, "out of memory");
 	else if (last)
@@ -133,7 +128,7 @@ static void open_stream(struct exchange *exchange)
 	exchange->attempts++;
 	grpc_timeout_format(timeout, remaining);
 	if (stream_request(&exchange->stream, connection, exchange->method,
-			   remaining == GRPC_NO_TIMEOUT ? NULL : timeout, &exchange->metadata) < 0)
+			   remaining == GRPC_NO_TIMEOUT ? NULL : timeout, exchange->metadata) < 0)
 		exchange_fail(exchange, GRPC_UNAVAILABLE, "out of memory");
 }
 
@@ -141,12 +136,14 @@ static void open_stream(struct exchange *exchange)
 static bool rewind_stream(struct exchange *exchange)
 {
 	struct stream *stream = &exchange->stream;
+	const struct wire_buffer *replay = &exchange->replay;
 	struct stream fresh;
 
-	if (may_have_been_processed(stream) || !exchange->replay ||
+	if (may_have_been_processed(stream) || replay->failed ||
 	    exchange->attempts >= ATTEMPT_LIMIT)
 		return false;
-	if (stream_init(&fresh, stream->wake) < 0 || copy_buffer(fresh.out, exchange->replay) < 0) {
+	if (stream_init(&fresh, stream->wake) < 0 ||
+	    (replay->size && evbuffer_add(fresh.out, replay->data, replay->size) < 0)) {
 		stream_release(&fresh);
 		return false;
 	}
@@ -221,6 +218,5 @@ void exchange_advance(struct exchange *exchange)
 
 size_t exchange_buffered(const struct exchange *exchange)
 {
-	return stream_buffered(&exchange->stream) + exchange->metadata.text.size +
-	       (exchange->replay ? evbuffer_get_length(exchange->replay) : 0);
+	return stream_buffered(&exchange->stream) + exchange->replay.size;
 }

@@ -10,11 +10,10 @@ struct exchange {
 	struct ticket ticket;
 	struct stream stream;
 
-	char *method;
-	struct grpc_metadata metadata;
+	const struct grpc_metadata *metadata;
 	int64_t deadline;
-	/* The request so far, for as long as it could be sent again; else NULL. */
-	struct evbuffer *replay;
+	/* The request so far, for as long as it could be sent again; then it has `failed`. */
+	struct wire_buffer replay;
 	size_t replay_limit;
 	unsigned attempts;
 
@@ -24,12 +23,14 @@ struct exchange {
 	bool from_peer; /* the status is in stream.trailers */
 	char *failure;  /* or else it has this message, memory permitting */
 	bool reached_peer;
+
+	char method[];
 };
 
-/* Copies its arguments; `metadata` may be NULL. Nothing is sent before exchange_advance(). NULL if
- * memory has run out. */
+/* Borrows `metadata`, and adds the headers that gRPC demands. Nothing is sent before
+ * exchange_advance(). NULL if memory has run out. */
 struct exchange *exchange_new(struct grpc_channel *channel, struct event *wake, const char *method,
-			      const struct grpc_metadata *metadata, int64_t deadline,
+			      struct grpc_metadata *metadata, int64_t deadline,
 			      size_t replay_limit);
 /* Cancels the call if it is under way. Takes NULL. */
 void exchange_free(struct exchange *exchange);

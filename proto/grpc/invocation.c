@@ -9,6 +9,7 @@
 struct grpc_invocation {
 	struct event *wake;
 	struct exchange *exchange;
+	struct grpc_metadata metadata;
 	size_t message_limit;
 	struct grpc_reply *reply; /* allocated first, so that there is always one to give */
 	grpc_reply_fn *on_reply;
@@ -34,6 +35,7 @@ void grpc_invocation_cancel(struct grpc_invocation *invocation)
 	if (!invocation)
 		return;
 	exchange_free(invocation->exchange);
+	grpc_metadata_free(&invocation->metadata);
 	event_release(&invocation->wake);
 	grpc_reply_free(invocation->reply);
 	free(invocation);
@@ -142,7 +144,7 @@ static int start(struct grpc_invocation *invocation, struct wire_span message)
 
 	int result = message_frame(body, message);
 	/* The metadata may be that of a caller who compressed the message. */
-	grpc_metadata_remove(&invocation->exchange->metadata, "grpc-encoding");
+	grpc_metadata_remove(&invocation->metadata, "grpc-encoding");
 	exchange_write(invocation->exchange, body, true);
 	evbuffer_free(body);
 	wake_up(invocation->wake);
@@ -164,9 +166,11 @@ struct grpc_invocation *grpc_invoke(struct grpc_channel *channel, const char *me
 		.on_reply = on_reply,
 		.arg = arg,
 	};
-	if (invocation->wake && invocation->reply)
-		invocation->exchange = exchange_new(channel, invocation->wake, method, metadata,
-						    deadline_after(timeout_ms), SIZE_MAX);
+	if (invocation->wake && invocation->reply &&
+	    (!metadata || grpc_metadata_copy(&invocation->metadata, metadata) == 0))
+		invocation->exchange =
+			exchange_new(channel, invocation->wake, method, &invocation->metadata,
+				     deadline_after(timeout_ms), SIZE_MAX);
 	if (!invocation->exchange || start(invocation, message) < 0) {
 		grpc_invocation_cancel(invocation);
 		return NULL;

@@ -14,7 +14,7 @@ void grpc_call_relay(struct grpc_call *call, struct grpc_channel *channel)
 	if (!call_disown(call))
 		return;
 	call->relay = exchange_new(channel, call->wake, grpc_call_method(call),
-				   grpc_call_metadata(call), call->deadline, REPLAY_LIMIT);
+				   &call->stream.headers, call->deadline, REPLAY_LIMIT);
 	if (!call->relay)
 		call_send_status(call, GRPC_UNAVAILABLE, "out of memory");
 }

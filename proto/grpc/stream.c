@@ -6,7 +6,8 @@
 #include "proto/grpc/connection.h"
 
 enum {
-	SMALL_PIECE = 1024
+	SMALL_PIECE = 1024,
+	USUAL_FIELDS = 16
 };
 
 int stream_init(struct stream *stream, struct event *wake)
@@ -95,21 +96,35 @@ static nghttp2_nv field(const char *name, const char *value)
 			     NGHTTP2_NV_FLAG_NONE };
 }
 
-/* `first`, then the metadata. The caller frees the list, which borrows the strings. */
-static nghttp2_nv *list_fields(const nghttp2_nv *first, size_t *count,
-			       const struct grpc_metadata *metadata)
-{
-	nghttp2_nv *fields = reallocarray(NULL, *count + metadata->count + 1, sizeof *fields);
+/* A header block for nghttp2, which borrows the strings. */
+struct fields {
+	nghttp2_nv *list;
+	size_t count;
+	nghttp2_nv *allocated, usual[USUAL_FIELDS];
+};
 
-	if (!fields || metadata->text.failed) {
-		free(fields);
-		return NULL;
-	}
-	for (size_t i = 0; i < *count; i++)
-		fields[i] = first[i];
+#define AUTO_FIELDS __attribute__((cleanup(fields_free)))
+
+static void fields_free(struct fields *fields)
+{
+	free(fields->allocated);
+}
+
+/* `first`, then the metadata. */
+static bool list_fields(struct fields *fields, const nghttp2_nv *first, size_t count,
+			const struct grpc_metadata *metadata)
+{
+	size_t total = count + metadata->count;
+
+	fields->allocated = total > USUAL_FIELDS ? reallocarray(NULL, total, sizeof *first) : NULL;
+	fields->list = total > USUAL_FIELDS ? fields->allocated : fields->usual;
+	if (!fields->list || metadata->text.failed)
+		return false;
+	for (fields->count = 0; fields->count < count; fields->count++)
+		fields->list[fields->count] = first[fields->count];
 	for (struct grpc_header header = { 0 }; grpc_metadata_next(metadata, &header);)
-		fields[(*count)++] = field(header.name, header.value);
-	return fields;
+		fields->list[fields->count++] = field(header.name, header.value);
+	return true;
 }
 
 int stream_request(struct stream *stream, struct connection *connection, const char *method,
@@ -123,13 +138,12 @@ int stream_request(struct stream *stream, struct connection *connection, const c
 		field(":authority", "localhost"),
 		field("grpc-timeout", timeout ? timeout : ""),
 	};
-	size_t count = ARRAY_SIZE(first) - !timeout;
-	AUTO_FREE nghttp2_nv *fields = list_fields(first, &count, metadata);
+	AUTO_FIELDS struct fields fields = { 0 };
 
-	if (!fields)
+	if (!list_fields(&fields, first, ARRAY_SIZE(first) - !timeout, metadata))
 		return -1;
 
-	int32_t id = nghttp2_submit_request(connection->session, NULL, fields, count,
+	int32_t id = nghttp2_submit_request(connection->session, NULL, fields.list, fields.count,
 					    &data_provider, stream);
 	if (id < 0)
 		return -1;
@@ -154,12 +168,12 @@ void stream_respond(struct stream *stream, const char *http_status,
 		return;
 
 	const nghttp2_nv first = field(":status", http_status);
-	size_t count = 1;
-	AUTO_FREE nghttp2_nv *fields = list_fields(&first, &count, metadata);
+	AUTO_FIELDS struct fields fields = { 0 };
 
-	submitted(stream,
-		  fields && !nghttp2_submit_response(stream->connection->session, stream->id,
-						     fields, count, last ? NULL : &data_provider));
+	submitted(stream, list_fields(&fields, &first, 1, metadata) &&
+				  !nghttp2_submit_response(stream->connection->session, stream->id,
+							   fields.list, fields.count,
+							   last ? NULL : &data_provider));
 }
 
 static void resume_data(struct stream *stream)
@@ -193,12 +207,12 @@ int stream_write(struct stream *stream, struct evbuffer *source, size_t size)
 /* Not left to offer_data(), which is not asked while the peer's window is shut. */
 static int submit_trailers(struct stream *stream, const struct grpc_metadata *trailers)
 {
-	size_t count = 0;
-	AUTO_FREE nghttp2_nv *fields = list_fields(NULL, &count, trailers);
+	AUTO_FIELDS struct fields fields = { 0 };
 
-	if (!fields)
+	if (!list_fields(&fields, NULL, 0, trailers))
 		return -1;
-	return nghttp2_submit_trailer(stream->connection->session, stream->id, fields, count);
+	return nghttp2_submit_trailer(stream->connection->session, stream->id, fields.list,
+				      fields.count);
 }
 
 void stream_finish(struct stream *stream, const struct grpc_metadata *trailers)

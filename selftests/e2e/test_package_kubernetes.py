@@ -59,7 +59,8 @@ def test_the_defaults_ask_for_no_more_than_is_needed():
 
 def test_only_healing_workloads_takes_the_hosts_process_namespace():
     for heal, wanted in ("node", None), ("workloads", True):
-        assert pod_of(objects(*NEW, "--heal", heal, "--", "/plugin")["DaemonSet"]).get("hostPID") == wanted
+        made = objects(*NEW, "--heal", heal, "--", "/driver")
+        assert pod_of(made["DaemonSet"]).get("hostPID") == wanted
         assert pod_of(yaml.safe_load(patch("--heal", heal).stdout)).get("hostPID") == wanted
 
 

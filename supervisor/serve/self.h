@@ -6,6 +6,6 @@
 #include "nsutil/err.h"
 
 /* Forbids core dumps and tracing, since secrets pass through memory. Ignores SIGPIPE and SIGXFSZ,
- * opens standard descriptors that are closed, and raises the limit on descriptors; the old limit,
- * which the plugin should get, is left in *open_files. */
+ * and raises the limit on descriptors; the old limit, which the plugin should get, is left in
+ * *open_files. */
 int self_prepare(struct rlimit *open_files, struct err *e);
