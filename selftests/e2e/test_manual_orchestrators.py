@@ -109,5 +109,5 @@ def test_kubernetes(rig):
     reader.type(shown("kubernetes.md", "kubectl patch"))
     patched = cluster.get("daemonset", "my-node", "-n", "kube-system")
     plugin, _ = patched["spec"]["template"]["spec"]["containers"]
-    # With no kubelet there is no pod to enter, so only the path is checked.
+    # With no kubelet there is no pod to enter; the guest's test runs it.
     assert f" -- {plugin['command'][0]} status" in shown("kubernetes.md", "kubectl exec")

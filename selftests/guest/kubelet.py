@@ -23,9 +23,10 @@ disable_apparmor = true
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
     "containerRuntimeEndpoint": f"unix://{SOCKET}", "cgroupDriver": "cgroupfs", "resolvConf": "",
-    "enableServer": False, "makeIPTablesUtilChains": False, "evictionHard": {},
+    "makeIPTablesUtilChains": False, "evictionHard": {},
     "localStorageCapacityIsolation": False, "runtimeRequestTimeout": "10m",
-    "authentication": {"webhook": {"enabled": False}}, "authorization": {"mode": "AlwaysAllow"},
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
 }
 
 _running = {}

@@ -10,14 +10,15 @@ import pytest
 import yaml
 
 from . import HOST_ADDRESS, kubelet
-from ..rig import build, images, run, wait_for
+from ..rig import build, images, installed, run, wait_for
 from ..rig.cluster import Cluster, needs_kubernetes
 from ..rig.docker import busybox_root
+from ..rig.manual import Reader, shown
 
 pytestmark = [needs_kubernetes, pytest.mark.timeout(3600)]
 
 DRIVER = "test.csi.nssup"
-DRIVER_IMAGE, BUNDLE_IMAGE = "localhost/driver:1", "localhost/nssup:1"
+DRIVER_IMAGE = "localhost/driver:1"
 CONTROLLERS = "daemonset,attachdetach,persistentvolume-binder,serviceaccount,garbagecollector"
 
 
@@ -36,7 +37,7 @@ class Node:
         driver = images.driver_root(guest.dir / "driver")
         shutil.copy(pathlib.Path(__file__).with_name("registrar"), driver / "opt")
         kubelet.write_image(driver, DRIVER_IMAGE, guest.shared)
-        kubelet.write_image(build.bundle(), BUNDLE_IMAGE, guest.shared)
+        shutil.copy(installed.package("image", "-*.oci.tar"), guest.shared)
         kubelet.write_image(busybox_root(guest.dir / "busybox"), kubelet.PAUSE_IMAGE, guest.shared,
                             ["/bin/sleep", "86400"])
         guest.boot().call(kubelet.start, guest.shared, root_dir)
@@ -138,8 +139,8 @@ def start_node(guest):
 
 
 def package(*words, **options):
-    return run(build.nssup(), "package", "kubernetes", "--bundle-image", BUNDLE_IMAGE, *words,
-               **options).stdout
+    return run(build.nssup(), "package", "kubernetes", "--bundle-image", installed.image_name(),
+               *words, **options).stdout
 
 
 def without_csi_driver(*options):
@@ -163,6 +164,11 @@ def test_generated_daemon_set(start_node):
     node.assert_writing(first)
     root = node.guest.call(os.stat, node.target(first))
     assert (root.st_uid, root.st_gid, root.st_mode & 0o7777) == (0, 999, 0o2775)
+
+    reader = Reader(node.guest.rig)
+    reader.provide("kubectl", *node.kubectl.kubectl)
+    assert "PUBLISHED" in reader.type(shown("kubernetes.md", "kubectl exec"),
+                                      {"POD": plugin["metadata"]["name"]}, timeout=300).stdout
 
     node.kubectl("delete", "pod", "-n", "kube-system", plugin["metadata"]["name"], "--wait=false")
     plugin = node.wait_plugin(other_than=plugin)

@@ -50,7 +50,8 @@ class Cluster:
             "--endpoint-reconciler-type=none", "--service-cluster-ip-range=198.51.100.0/24",
             "--token-auth-file", self.dir / "tokens", "--authorization-mode=RBAC",
             "--service-account-key-file", key, "--service-account-signing-key-file", key,
-            "--service-account-issuer=test", "--allow-privileged", env=DIRECT)
+            "--service-account-issuer=test", "--allow-privileged",
+            "--kubelet-preferred-address-types=InternalIP", env=DIRECT)
         server.wait_until(lambda: "Serving securely" in server.log, "the API server", timeout=240)
         server.wait_until(lambda: self("get", "--raw", "/readyz", status=None).returncode == 0,
                           "the API server to be ready", timeout=240)
