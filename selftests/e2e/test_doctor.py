@@ -89,11 +89,15 @@ def test_a_healthy_node_and_its_troubles(rig):
     assert (rig.state_dir / "checkpoint").read_bytes() == damaged
 
 
-def test_the_plugin_is_probed_where_the_state_directory_is_too_long_for_its_socket(rig):
-    state_dir = rig.dir / ("long" * 30)
-    rig.start("--state-dir", state_dir)
+@pytest.mark.parametrize("long_for", ["both", "the doctor"])
+def test_the_plugin_is_probed_where_the_state_directory_is_too_long_for_a_socket(rig, long_for):
+    long = rig.dir / ("long" * 30)
+    rig.start("--state-dir", long if long_for == "both" else rig.state_dir)
+    if long_for == "the doctor":
+        long.mkdir()
+        mounts.bind(rig.state_dir, long)
     with rig.plugin.quirk("not_ready"):
-        assert doctor(rig, "--state-dir", state_dir).has("plugin-not-ready")
+        assert doctor(rig, "--state-dir", long).has("plugin-not-ready")
 
 
 def test_a_plugin_that_never_answers(rig):

@@ -364,8 +364,9 @@ def test_a_daemon_that_dies_in_the_middle_of_its_heal(rig, plugin):
     (volume.target / "canary").write_text("alive")
     heal(rig, volume)
     workload = Workload(rig, "private", volume.target, "rprivate")
-    rig.faults.at(lambda point: kill_daemons(rig, volume), "attach.after")
+    second_death = rig.faults.at(lambda point: kill_daemons(rig, volume), "attach.after")
     kill_daemons(rig, volume)
+    second_death.wait()
     wait_for(workload.reads)
     assert wait_idle(rig)["healthy"]
     assert rig.server.log.count("healed at") == 2 and "keep changing" not in rig.server.log

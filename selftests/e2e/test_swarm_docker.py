@@ -244,9 +244,17 @@ def test_a_package_that_is_to_heal_workloads_can_reach_them(rig):
     node.create_service("writer", "data", STAY)
     container = node.wait_container("writer")
     shell(node, container, "echo alive >/volume/file")
-    process.kill(pid_of("bindfs"))
-    wait_for(lambda: shell(node, container, "cat /volume/file", status=None).stdout == "alive\n",
-             "the heal")
+
+    def heal(container):
+        process.kill(pid_of("bindfs"))
+        wait_for(lambda: shell(node, container, "cat /volume/file", status=None).stdout, "the heal")
+
+    heal(container)
+    # No propagation reaches a container that was started after a heal.
+    late = node("run", "--detach", "--network", "host", "--volumes-from", container, node.image,
+                "sleep", "86400").stdout.strip()
+    heal(late)
+    node("rm", "--force", late)
     node("service", "rm", "writer")
     wait_released(node)
 

@@ -104,7 +104,7 @@ int check_plugin(struct patient *patient, struct err *e)
 	const struct settings *settings = patient->settings;
 	json_auto_t *status = ask_for_status(patient);
 	bool running = json_is_true(json_object_get(status, "running"));
-	struct endpoint private;
+	char private[PATH_MAX];
 
 	report_volumes_of(patient->findings, status);
 	if (json_is_true(json_object_get(status, "checkpoint_damaged"))) {
@@ -121,8 +121,8 @@ int check_plugin(struct patient *patient, struct err *e)
 	int ready = 1;
 	if (settings->plugin_socket)
 		ready = probe(patient, &patient->ns, settings->plugin_socket, e);
-	else if (running && endpoint_find(&private, settings->state_dir))
-		ready = probe(patient, &patient->own, private.socket, e);
+	else if (running && endpoint_find(private, settings->state_dir))
+		ready = probe(patient, &patient->own, private, e);
 	if (ready > 0 && settings->listen)
 		ready = probe(patient, &patient->own, settings->listen, e);
 	if (ready > 0 && running &&

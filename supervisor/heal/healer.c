@@ -46,7 +46,6 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	reminder_free(heal);
 	if (!volume)
 		return;
-	volume->healing = false;
 	/* It may have died again already, which is no failure of this attempt. */
 	if (!failed && mended)
 		volume->heal_attempts = 0;
@@ -92,13 +91,21 @@ static int64_t next_delay(const struct settings *settings, struct volume *volume
 void healer_consider(struct healer *healer, struct volume *volume)
 {
 	struct node *node = healer->node;
+	struct reminder *heal = volume->id ? reminder_find(&healer->heals, volume->id) : NULL;
 	unsigned dead = count_dead(volume);
 
-	/* A path that cannot be healed must not use up the attempts of those that die later. */
-	if (dead == 0 || dead > volume->dead_paths)
+	/* What could not be healed must cost a later death neither its attempts nor its time. */
+	if (dead == 0 || dead > volume->dead_paths) {
+		bool backing_off = dead == 0 || volume->heal_attempts > 1;
+
+		if (heal && backing_off && reminder_is_waiting(heal)) {
+			reminder_free(heal);
+			heal = NULL;
+		}
 		volume->heal_attempts = 0;
+	}
 	volume->dead_paths = dead;
-	if (volume->healing || dead == 0)
+	if (heal || dead == 0)
 		return;
 	/* A plugin that comes back brings a recovery with it. */
 	if (node->settings->heal == HEAL_OFF || volume->heal_attempts == ATTEMPTS_MAX ||
@@ -106,7 +113,6 @@ void healer_consider(struct healer *healer, struct volume *volume)
 		return;
 	if (reminder_set(&healer->heals, volume->id, next_delay(node->settings, volume)) < 0)
 		return;
-	volume->healing = true;
 	volume->heal_attempts++;
 }
 

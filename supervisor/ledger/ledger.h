@@ -112,7 +112,6 @@ struct volume {
 	bool has_worker; /* which may have taken a mount off, to put it back */
 
 	/* For heal/healer.h. */
-	bool healing;
 	unsigned heal_attempts, dead_paths;
 	int64_t heal_turn_ms;
 	struct holder *stranded; /* workloads that the last heal could not reach */

@@ -8,7 +8,11 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/path.h"
 #include "proto/grpc/socket.h"
+
+#define PRIVATE_DIR "plugin"
+#define SOCKET_NAME "csi.sock"
 
 /* False if the path is too long for a socket. */
 PRINTF_LIKE(2, 3) static bool format_path(char path[ENDPOINT_PATH_SIZE], const char *fmt, ...)
@@ -65,7 +69,7 @@ static int try_directory(struct endpoint *endpoint, const char *parent, const ch
 	struct endpoint candidate;
 
 	if (!format_path(candidate.private_dir, "%s/%s", parent, name) ||
-	    !format_path(candidate.socket, "%s/csi.sock", candidate.private_dir))
+	    !format_path(candidate.socket, "%s/" SOCKET_NAME, candidate.private_dir))
 		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
 	if (accept(&candidate, e) < 0)
 		return -1;
@@ -85,7 +89,7 @@ static int choose_directory(struct endpoint *endpoint, const char *state_dir, di
 	*endpoint = (struct endpoint){ 0 };
 	if (!state || stat(state, &identity) < 0)
 		return err_sys(e, "cannot resolve '%s'", state_dir);
-	if (try_directory(endpoint, state, "plugin", accept, e) == 0)
+	if (try_directory(endpoint, state, PRIVATE_DIR, accept, e) == 0)
 		return 0;
 
 	snprintf(name, sizeof name, "nssup-%jx-%jx", (uintmax_t)identity.st_dev,
@@ -102,12 +106,19 @@ int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct er
 	return choose_directory(endpoint, state_dir, make_directory, e);
 }
 
-bool endpoint_find(struct endpoint *endpoint, const char *state_dir)
+bool endpoint_find(char socket[PATH_MAX], const char *state_dir)
 {
+	struct endpoint found;
 	struct err ignored;
 
-	return choose_directory(endpoint, state_dir, check_directory, &ignored) == 0 &&
-	       access(endpoint->socket, F_OK) == 0;
+	/* A supervisor in a container may know the directory by a shorter path than ours. */
+	if (path_join(socket, state_dir, "/" PRIVATE_DIR "/" SOCKET_NAME) &&
+	    access(socket, F_OK) == 0)
+		return true;
+	if (choose_directory(&found, state_dir, check_directory, &ignored) < 0)
+		return false;
+	memcpy(socket, found.socket, sizeof found.socket);
+	return access(socket, F_OK) == 0;
 }
 
 void endpoint_close(struct endpoint *endpoint)

@@ -6,6 +6,7 @@
  * directory's inode, so the next start uses it again. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/types.h>
 #include <sys/un.h>
@@ -23,8 +24,8 @@ struct endpoint {
 int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e);
 /* Makes the private directory. The caller holds the lock of `state_dir`. */
 int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e);
-/* Whether the plugin of a supervisor of `state_dir` has made its socket there. Not to be closed. */
-bool endpoint_find(struct endpoint *endpoint, const char *state_dir);
+/* Finds the socket that the plugin of a supervisor of `state_dir` has made there. */
+bool endpoint_find(char socket[PATH_MAX], const char *state_dir);
 /* Removes the private directory, if there is one and it is empty. */
 void endpoint_close(struct endpoint *endpoint);
 

@@ -13,15 +13,26 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 	reminder->set->due(reminder);
 }
 
-static struct reminder *find_or_make(struct reminders *set, const char *id)
+struct reminder *reminder_find(const struct reminders *set, const char *id)
 {
-	size_t size = strlen(id) + 1;
 	struct reminder *reminder;
 
 	LIST_FOREACH(reminder, &set->list, entry)
 		if (strcmp(reminder->id, id) == 0)
 			return reminder;
-	reminder = malloc(sizeof *reminder + size);
+	return NULL;
+}
+
+bool reminder_is_waiting(const struct reminder *reminder)
+{
+	return evtimer_pending(reminder->timer, NULL);
+}
+
+static struct reminder *make(struct reminders *set, const char *id)
+{
+	size_t size = strlen(id) + 1;
+	struct reminder *reminder = malloc(sizeof *reminder + size);
+
 	if (!reminder || !(reminder->timer = evtimer_new(set->base, on_timer, reminder))) {
 		free(reminder);
 		return NULL;
@@ -35,7 +46,7 @@ static struct reminder *find_or_make(struct reminders *set, const char *id)
 int reminder_set(struct reminders *set, const char *id, int64_t delay_ms)
 {
 	struct timeval delay = clock_timeval(delay_ms);
-	struct reminder *reminder = find_or_make(set, id);
+	struct reminder *reminder = reminder_find(set, id) ?: make(set, id);
 
 	return reminder ? event_add(reminder->timer, &delay) : -1;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
@@ -25,5 +26,8 @@ struct reminder {
 
 /* Starts the volume's timer, or starts it anew. -1 when memory has run out. */
 int reminder_set(struct reminders *set, const char *id, int64_t delay_ms);
+struct reminder *reminder_find(const struct reminders *set, const char *id);
+/* False from when `due` is called. */
+bool reminder_is_waiting(const struct reminder *reminder);
 void reminder_free(struct reminder *reminder);
 void reminders_clear(struct reminders *set);
