@@ -1,11 +1,12 @@
 """What must not grow. It is read between rounds, when only resident pods run. Sizes are in KiB."""
 
 import contextlib
+import math
 import os
 import pathlib
 import time
 
-from selftests.rig import mounts, proc, process, wait_for
+from selftests.rig import build, mounts, proc, process, wait_for
 from selftests.rig.proc import descriptors
 from selftests.rig.wait import PATIENCE
 
@@ -44,6 +45,9 @@ class Gauges:
         # The allocator, and the checkpoint between compactions, wander within theirs.
         self.slack = {"mounts": 2 * healable, "directories": healable + 1, "memory": 512,
                       "worker memory": 512, "checkpoint": 64}
+        # ASan holds freed memory back, and reports leaks by itself.
+        if build.VARIANT == "sanitize":
+            self.slack |= dict.fromkeys(["memory", "worker memory"], math.inf)
 
     def watch_checkpoint(self):
         """It is compacted now and then, so what counts is its peak in a round."""
