@@ -128,7 +128,7 @@ def test_kernel_features(rig, error, word):
 
 @pytest.mark.parametrize("call, word", [("landlock_create_ruleset", "Landlock"),
                                         ("pidfd_getfd", "pidfd_getfd")])
-@pytest.mark.needs("broker")
+@pytest.mark.needs("broker", "enter")
 def test_what_the_broker_needs_of_the_kernel(rig, call, word):
     prefix = without(call)
     report = doctor(rig, "--profile", "strict", prefix=prefix)

@@ -29,11 +29,14 @@ class Killer:
 
     def _kill_daemon(self):
         order = self.random.sample(self.fuse_claims, len(self.fuse_claims))
-        running = {arguments[1]: pid for pid, arguments in process.processes().items()
-                   if arguments[0] == "bindfs"}
+        running = collections.defaultdict(list)
+        for pid, arguments in process.processes().items():
+            if arguments[0] == "bindfs":
+                running[arguments[1]].append(pid)
         for claim in order:
-            if pid := running.get(str(self.rig.plugin.files(claim.volume))):
-                process.kill(pid)
+            # One that is starting has a parent, which libfuse would keep waiting for ever.
+            if len(pids := running[str(self.rig.plugin.files(claim.volume))]) == 1:
+                process.kill(*pids)
                 return 1
         return 0
 

@@ -71,9 +71,12 @@ static void dequeue(struct op *op)
 
 bool op_look_is_waiting(const struct volume *volume)
 {
-	const struct op *last = TAILQ_LAST(&volume->queue, op_queue);
+	const struct op *op;
 
-	return last && last->only_looks && last->place == OP_WAITING;
+	TAILQ_FOREACH(op, &volume->queue, entry)
+		if (op->only_looks && op->place == OP_WAITING)
+			return true;
+	return false;
 }
 
 void volume_release(struct node *node, struct volume *volume)

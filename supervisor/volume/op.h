@@ -115,7 +115,7 @@ bool reply_is_uncertain(const struct grpc_reply *reply);
 /* Whether the plugin has certainly done nothing. */
 bool reply_is_rejection(const struct grpc_reply *reply);
 
-/* Whether the last in the volume's queue only looks, and has yet to begin. */
+/* Whether one in the volume's queue only looks, and has yet to begin. */
 bool op_look_is_waiting(const struct volume *volume);
 
 /* Frees a volume that is neither known nor busy. */
