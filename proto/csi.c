@@ -24,14 +24,21 @@ static void release(void *unused, void *memory)
 	secret_free(memory);
 }
 
-/* protobuf-c takes tags that are too large, and cuts them to fit. */
-static bool is_sound(struct wire_span message)
+/* protobuf-c takes tags that are too large, and cuts them to fit. It would then see fields that
+ * wire_next() never reaches. No type of csi.proto holds itself, which bounds the depth. */
+static bool is_sound(const ProtobufCMessageDescriptor *type, struct wire_span message)
 {
 	struct wire_field field;
 	int found;
 
-	while ((found = wire_next(&message, &field)) > 0)
-		continue;
+	while ((found = wire_next(&message, &field)) > 0) {
+		const ProtobufCFieldDescriptor *known =
+			protobuf_c_message_descriptor_get_field(type, field.number);
+
+		if (known && known->type == PROTOBUF_C_TYPE_MESSAGE && field.type == WIRE_BYTES &&
+		    !is_sound(known->descriptor, field.value))
+			return false;
+	}
 	return found == 0;
 }
 
@@ -41,7 +48,7 @@ void *csi_unpack(const ProtobufCMessageDescriptor *type, struct wire_span messag
 	ProtobufCAllocator allocator = { allocate, release, &spent };
 	void *decoded = NULL;
 
-	if (is_sound(message))
+	if (is_sound(type, message))
 		decoded = protobuf_c_message_unpack(type, &allocator, message.size, message.data);
 	if (spent > CSI_DECODING_LIMIT) {
 		csi_free(decoded);

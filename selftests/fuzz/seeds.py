@@ -53,6 +53,7 @@ def csi():
     yield b"\0" + field(1, field(1, 1))
     yield b"\0" + STAGE + field(4, field(2, field(2, "noatime")))
     yield b"\0" + field(1, "v") + field(2, "/a") + field(1 << 31, 1) + field(2, "/b")
+    yield b"\0" + field(1, "v") + field(4, field(2, field(1 << 31, 1), field(2, "password=abc")))
 
 
 def checkpoint():

@@ -6,6 +6,7 @@
 
 #define BYTES(literal) WIRE_SPAN(literal, sizeof(literal) - 1)
 #define MOUNT_WITH(three_letters) "\x12\x05\x12\x03" three_letters
+#define TOO_LARGE_A_TAG "\xf8\xff\xff\xff\x7f\x01"
 
 static struct err e;
 
@@ -70,12 +71,34 @@ static void test_decoding_takes_the_largest_message_but_not_countless_fields(voi
 
 static void test_no_path_hides_behind_a_tag_that_is_too_large(void **state)
 {
-	struct wire_span message = BYTES("\x0a\x01v\x12\x02/a\xf8\xff\xff\xff\x7f\x01\x12\x02/b");
+	struct wire_span message = BYTES("\x0a\x01v\x12\x02/a" TOO_LARGE_A_TAG "\x12\x02/b");
 
 	(void)state;
 	assert_int_equal(wire_find(message, LOWER_PATH).size, 0);
 	assert_null(request_new(LEVEL_PUBLISH, false, message, NULL, NULL, &e));
 	assert_string_equal(e.msg, "the request cannot be decoded: it is malformed");
+}
+
+static void test_no_secret_hides_behind_such_a_tag_in_a_nested_message(void **state)
+{
+	const ProtobufCMessageDescriptor *type = &csi__v1__node_stage_volume_request__descriptor;
+	const struct wire_span messages[] = {
+		BYTES("\x2a\x0b" TOO_LARGE_A_TAG "\x12\x03one"),         /* in a secret's entry */
+		BYTES("\x22\x0d" TOO_LARGE_A_TAG MOUNT_WITH("one")),     /* in the capability */
+		BYTES("\x22\x0d\x12\x0b" TOO_LARGE_A_TAG "\x12\x03one"), /* in its mount */
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(messages); i++) {
+		assert_null(csi_unpack(type, messages[i], &e));
+		assert_string_equal(e.msg, "it is malformed");
+	}
+
+	/* As an id, and in an unknown field, the same bytes are no tag. */
+	void *decoded =
+		csi_unpack(type, BYTES("\x0a\x06" TOO_LARGE_A_TAG "\x7a\x06" TOO_LARGE_A_TAG), &e);
+	assert_non_null(decoded);
+	csi_free(decoded);
 }
 
 int main(void)
@@ -85,6 +108,7 @@ int main(void)
 		cmocka_unit_test(test_flags_are_hidden_in_every_part_of_a_capability),
 		cmocka_unit_test(test_decoding_takes_the_largest_message_but_not_countless_fields),
 		cmocka_unit_test(test_no_path_hides_behind_a_tag_that_is_too_large),
+		cmocka_unit_test(test_no_secret_hides_behind_such_a_tag_in_a_nested_message),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
