@@ -65,6 +65,15 @@ def pid_of(name):
     return min(pid for pid, words in process.processes().items() if is_it(pid, words))
 
 
+def kill(node, name):
+    """dockerd disables a restarted plugin that dies before its dial, and saves one that answers."""
+    record = node.plugin_dir(DRIVER) / "config.json"
+    saved = record.stat().st_mtime_ns
+    process.kill(pid_of(name))
+    if name == "nssup":
+        wait_for(lambda: record.stat().st_mtime_ns != saved, "dockerd to reach the plugin again")
+
+
 def shell(node, container, script, **options):
     return node("exec", container, "sh", "-c", script, **options)
 
@@ -89,7 +98,7 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
 
     for victim in ("/opt/testplugin", "nssup", "nssup"):
         starts = rig.plugin.starts
-        process.kill(pid_of(victim))
+        kill(node, victim)
         wait_healthy(node, starts + 1)
         shell(node, container, f"echo {victim} >>/volume/log")
         assert node.volume_mounts() == before
