@@ -33,20 +33,19 @@ ALL_CFLAGS := -std=gnu11 -pthread $(WARNINGS) $(HARDENING) $(FLAGS_$(VARIANT)) $
 ALL_LDFLAGS := -pie -Wl,-z,relro,-z,now,--as-needed $(LDFLAGS)
 LDLIBS := $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
-SOURCES := $(filter-out supervisor/main.c, \
-	$(wildcard nsutil/*.c nsutil/*/*.c proto/*.c proto/*/*.c policy/*.c policy/*/*.c \
-		supervisor/*.c supervisor/*/*.c))
+MAIN := supervisor/cli/main.c
+SOURCES := $(filter-out $(MAIN),$(sort $(shell find nsutil proto policy supervisor -name '*.c')))
 PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.c)
 
 all: $(BUILD)/nssup
 
 # A fragment may add to GENERATED, and brings targets of its own.
-include $(wildcard policy/*.mk supervisor/*.mk selftests/*.mk scripts/*.mk)
+include $(wildcard policy/*.mk supervisor/tools/*/*.mk selftests/*.mk scripts/*.mk)
 
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(GENERATED:.c=.o)
 
-$(BUILD)/nssup: $(BUILD)/obj/supervisor/main.o $(BUILD)/libnssup.a
+$(BUILD)/nssup: $(BUILD)/obj/$(MAIN:.c=.o) $(BUILD)/libnssup.a
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LDLIBS)
 
 $(BUILD)/libnssup.a: $(OBJECTS)

@@ -106,12 +106,12 @@ int container_check_apart(const struct mntns *ns, struct err *e)
 	return 0;
 }
 
-int container_translate(const struct mntns *ns, struct own_wish *wish, struct err *e)
+int container_translate(const struct mntns *ns, struct ownership_spec *spec, struct err *e)
 {
-	bool owner = !wish->has_owner || idmap_translate(ns->uids, &wish->owner);
+	bool owner = !spec->has_owner || idmap_translate(ns->uids, &spec->owner);
 
-	if (owner && (!wish->has_group || idmap_translate(ns->gids, &wish->group)))
+	if (owner && (!spec->has_group || idmap_translate(ns->gids, &spec->group)))
 		return 0;
 	return err_set(e, ERR_INVALID, 0, "the container's user namespace has no %s %u",
-		       owner ? "group" : "user", owner ? wish->group : wish->owner);
+		       owner ? "group" : "user", owner ? spec->group : spec->owner);
 }

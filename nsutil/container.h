@@ -5,7 +5,7 @@
 #pragma once
 
 #include "nsutil/mntns.h"
-#include "nsutil/own/wish.h"
+#include "nsutil/own/spec.h"
 
 /* The handle's root is the process's. On failure the handle is closed. */
 int container_open(struct mntns *ns, pid_t pid, struct err *e);
@@ -17,8 +17,9 @@ int container_use_rootfs(struct mntns *ns, const char *rootfs, struct err *e);
 /* Refuses a process that shares the caller's mount namespace. */
 int container_check_apart(const struct mntns *ns, struct err *e);
 
-/* Turns the container's ids in a wish into the host's. ERR_INVALID if one has no mapping. */
-int container_translate(const struct mntns *ns, struct own_wish *wish, struct err *e);
+/* Turns the container's ids in an ownership spec into the host's. ERR_INVALID if one has no
+ * mapping. */
+int container_translate(const struct mntns *ns, struct ownership_spec *spec, struct err *e);
 
 /* Waits up to `ms` for the process behind a pidfd to end, and says whether it has. */
 bool pidfd_has_ended(int pid_fd, int ms);

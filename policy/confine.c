@@ -13,7 +13,7 @@
 #include "policy/broker/call.h"
 #include "policy/capabilities.h"
 #include "policy/filter.h"
-#include "policy/shield/shield.h"
+#include "policy/sandbox/sandbox.h"
 
 struct confinement {
 	bool confines;
@@ -87,7 +87,7 @@ static int prepare_listener(struct confinement *confinement, const struct profil
 		return err_set(e, ERR_STATE, 0,
 			       "it needs seccomp with SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV of "
 			       "Linux 5.19, which this kernel lacks");
-	return profile->brokered ? shield_check(e) ?: broker_check(e) : 0;
+	return profile->brokered ? sandbox_check(e) ?: broker_check(e) : 0;
 }
 
 static int prepare(struct confinement *confinement, const struct profile *profile, bool learning,

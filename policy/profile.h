@@ -77,7 +77,7 @@ struct profile {
 	struct profile_module modules[PROFILE_MAX_MODULES];
 	size_t module_count;
 
-	/* The plugin's mounts go through the broker, and it runs behind the shield. */
+	/* The plugin's mounts go through the broker, and it runs behind the sandbox. */
 	bool brokered;
 	bool hotplug;                 /* its /dev shows devices that appear later */
 	struct profile_grant *grants; /* each once, inherited ones first */

@@ -1,6 +1,6 @@
 /* territory.h: which paths, filesystems and devices are the plugin's, and which the host's.
  *
- * A site is a path at and beneath which the plugin may mount. Everything here looks at the calling
+ * A path is a path at and beneath which the plugin may mount. Everything here looks at the calling
  * process's own mount namespace. */
 #pragma once
 
@@ -20,12 +20,12 @@ struct spot {
 	uint64_t inode;      /* if `path` is the mount point, and it is known; else 0 */
 };
 
-/* Renaming a directory moves the mounts beneath it, so to lie in a site makes no mount the
+/* Renaming a directory moves the mounts beneath it, so to lie in a path makes no mount the
  * plugin's. Each standing allows more than the one before it. */
 enum standing {
-	STANDING_OUTSIDE, /* of every site */
-	STANDING_FOREIGN, /* in a site, on somebody else's mount */
-	STANDING_GROUND,  /* in a site, on the mount that holds that site */
+	STANDING_OUTSIDE, /* of every path */
+	STANDING_FOREIGN, /* in a path, on somebody else's mount */
+	STANDING_GROUND,  /* in a path, on the mount that holds that path */
 	STANDING_OWN_MOUNT,
 	STANDING_OWN_FILESYSTEM /* not a bind of something of the host's */
 };
@@ -48,7 +48,7 @@ enum tenure {
 	TENURE_HOST
 };
 
-/* A filesystem is the plugin's if a site shows the whole of it, by a mount of the plugin's own, and
+/* A filesystem is the plugin's if a path shows the whole of it, by a mount of the plugin's own, and
  * no data directory is on it. To have bound a directory of the host's disk does not make that disk
  * the plugin's. One that the table does not show can be the plugin's by its disk. */
 enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,

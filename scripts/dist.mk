@@ -20,7 +20,7 @@ $(BUILD)/dist/nssup: $(BUILD)/nssup $(BUILD)/launcher scripts/bundle
 	scripts/bundle $(BUILD)/nssup $(BUILD)/launcher $(@D)
 
 # A static program cannot have the sanitizers.
-$(BUILD)/launcher: scripts/launcher.c supervisor/bundle/bundle.h
+$(BUILD)/launcher: scripts/launcher.c supervisor/worker/bundle.h
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(filter-out -fsanitize=%,$(ALL_CFLAGS)) -static-pie -s \
 		$(filter-out -pie,$(ALL_LDFLAGS)) -o $@ $<

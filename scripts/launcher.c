@@ -1,10 +1,10 @@
-/* The static front of a bundle: see supervisor/bundle/bundle.h. */
+/* The static front of a bundle: see supervisor/worker/bundle.h. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "supervisor/bundle/bundle.h"
+#include "supervisor/worker/bundle.h"
 
 static int fail(const char *what, const char *path)
 {

@@ -9,7 +9,7 @@ selftests: $(FUZZ_PROGRAMS)
 
 # Tracing these loops over bytes would teach a fuzzer little, and slow the store's unit tests.
 $(BUILD)/obj/selftests/unit/%.o: ALL_CFLAGS += -fno-sanitize=fuzzer-no-link
-$(BUILD)/obj/supervisor/checkpoint/store_format.o: ALL_CFLAGS += -fno-sanitize-coverage=trace-cmp
+$(BUILD)/obj/supervisor/state/checkpoint/store_format.o: ALL_CFLAGS += -fno-sanitize-coverage=trace-cmp
 
 # The linker is told of each FAKE() of harness.h.
 $(FUZZ_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/selftests/fuzz/harness.o \

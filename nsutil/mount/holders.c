@@ -12,8 +12,8 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
-#include "nsutil/mount/cover.h"
 #include "nsutil/mount/inspect.h"
+#include "nsutil/mount/overmount.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
 
@@ -61,7 +61,7 @@ static int probe_inside(const struct mntns *inside, void *data, struct err *e)
 static int cover_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	const struct visit *visit = data;
-	int covered = mount_cover(inside, visit->point, visit->tree, e);
+	int covered = mount_overmount(inside, visit->point, visit->tree, e);
 
 	return covered ? covered : err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
 }

@@ -142,18 +142,19 @@ void own_mount_close(struct own_mount *mount)
 	fd_close(&mount->fds_fd);
 }
 
-struct own_inode own_target(const struct own_wish *wish, const struct own_inode *now, bool is_root)
+struct own_inode own_target(const struct ownership_spec *spec, const struct own_inode *now,
+			    bool is_root)
 {
 	struct own_inode target = *now;
 
-	if (wish->has_owner)
-		target.uid = wish->owner;
-	if (wish->has_group)
-		target.gid = wish->group;
-	if (wish->has_group && !S_ISLNK(now->mode))
+	if (spec->has_owner)
+		target.uid = spec->owner;
+	if (spec->has_group)
+		target.gid = spec->group;
+	if (spec->has_group && !S_ISLNK(now->mode))
 		target.mode |= S_ISDIR(now->mode) ? GROUP_DIRECTORY_BITS : GROUP_BITS;
-	if (wish->has_mode && is_root)
-		target.mode = (now->mode & S_IFMT) | wish->mode;
+	if (spec->has_mode && is_root)
+		target.mode = (now->mode & S_IFMT) | spec->mode;
 	return target;
 }
 

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#include "nsutil/own/wish.h"
+#include "nsutil/own/spec.h"
 
 struct own_inode {
 	mode_t mode; /* with the file type */
@@ -38,8 +38,9 @@ int own_pin(const struct own_mount *mount, int dir_fd, const char *name);
 /* Opens a pinned directory for reading. */
 int own_open_directory(int fd);
 
-/* What the wish makes of an inode: kubelet's rule. */
-struct own_inode own_target(const struct own_wish *wish, const struct own_inode *now, bool is_root);
+/* What the ownership spec makes of an inode: kubelet's rule. */
+struct own_inode own_target(const struct ownership_spec *spec, const struct own_inode *now,
+			    bool is_root);
 
 static inline bool own_same(const struct own_inode *a, const struct own_inode *b)
 {

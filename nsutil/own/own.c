@@ -170,7 +170,7 @@ static int apply_to_tree(struct run *run, struct err *e)
 	root->fd = fd;
 
 	bool finished = !options->distrust_root && own_root_is_finished(root);
-	if (finished && root->wish->change == OWN_CHANGE_ON_ROOT_MISMATCH)
+	if (finished && root->spec->change == OWN_CHANGE_ON_ROOT_MISMATCH)
 		return conclude(result, OWN_ROOT_MATCHES, "the root already matches");
 	if (own_budget_plan(fd, options->threads, &budget, e) < 0)
 		return -1;
@@ -202,7 +202,7 @@ static int apply_to_root(struct run *run, struct err *e)
 
 static int apply(struct run *run, struct err *e)
 {
-	const struct own_wish *wish = run->root.wish;
+	const struct ownership_spec *spec = run->root.spec;
 	struct own_root *root = &run->root;
 	struct statvfs fs;
 
@@ -214,18 +214,18 @@ static int apply(struct run *run, struct err *e)
 
 	if (fs.f_flag & ST_RDONLY)
 		return conclude(run->result, OWN_READ_ONLY, "the filesystem is read-only");
-	if (wish->change == OWN_CHANGE_ROOT_ONLY || (!wish->has_owner && !wish->has_group))
+	if (spec->change == OWN_CHANGE_ROOT_ONLY || (!spec->has_owner && !spec->has_group))
 		return apply_to_root(run, e);
 	return apply_to_tree(run, e);
 }
 
-int own_apply(int root_fd, const struct own_wish *wish, const struct own_options *options,
+int own_apply(int root_fd, const struct ownership_spec *spec, const struct own_options *options,
 	      struct own_result *result, struct err *e)
 {
 	struct own_mount mount;
 	struct run run = {
-		.job = { .wish = wish, .options = options, .mount = &mount, .context = &run },
-		.root = { .wish = wish, .mount = &mount, .fd = root_fd },
+		.job = { .spec = spec, .options = options, .mount = &mount, .context = &run },
+		.root = { .spec = spec, .mount = &mount, .fd = root_fd },
 		.result = result,
 	};
 

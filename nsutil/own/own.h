@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 #include "nsutil/err.h"
-#include "nsutil/own/wish.h"
+#include "nsutil/own/spec.h"
 
 enum {
 	OWN_PROGRESS_MS = 200,
@@ -59,10 +59,10 @@ struct own_result {
 	struct err error;
 };
 
-/* Applies `wish` to the directory root_fd, which is borrowed and may be O_PATH. Returns 0 with
- * *result filled, whatever the outcome; or -1 with *e filled, and result->counts valid, when the
- * work could not be started or made durable. */
-int own_apply(int root_fd, const struct own_wish *wish, const struct own_options *options,
+/* Applies `ownership spec` to the directory root_fd, which is borrowed and may be O_PATH. Returns 0
+ * with *result filled, whatever the outcome; or -1 with *e filled, and result->counts valid, when
+ * the work could not be started or made durable. */
+int own_apply(int root_fd, const struct ownership_spec *spec, const struct own_options *options,
 	      struct own_result *result, struct err *e);
 
 /* "done", "root-matches", "read-only", "refused", "ignored", "incomplete" or "cancelled". */

@@ -13,9 +13,9 @@ static const char *const attributes[] = {
 	"user.nssup.unfinished-group",
 };
 
-static unsigned wished_attributes(const struct own_root *root)
+static unsigned wanted_attributes(const struct own_root *root)
 {
-	return (root->wish->has_owner ? 1 : 0) | (root->wish->has_group ? 2 : 0);
+	return (root->spec->has_owner ? 1 : 0) | (root->spec->has_group ? 2 : 0);
 }
 
 /* One that cannot be read counts as present if `in_doubt`. */
@@ -28,7 +28,7 @@ static unsigned present_attributes(const struct own_root *root, bool in_doubt)
 		    (in_doubt && errno != ENODATA && errno != ENOTSUP && errno != ENOSYS))
 			present |= 1U << i;
 	}
-	return present & wished_attributes(root);
+	return present & wanted_attributes(root);
 }
 
 /* Returns those that could be added. */
@@ -52,18 +52,18 @@ static int remove_attributes(const struct own_root *root, unsigned set)
 
 bool own_root_is_right(const struct own_root *root)
 {
-	struct own_inode target = own_target(root->wish, &root->found, true);
+	struct own_inode target = own_target(root->spec, &root->found, true);
 
 	return own_same(&root->found, &target);
 }
 
 bool own_root_is_finished(const struct own_root *root)
 {
-	const struct own_wish *wish = root->wish;
+	const struct ownership_spec *spec = root->spec;
 
 	return own_root_is_right(root) && present_attributes(root, true) == 0 &&
-	       !(wish->has_owner && wish->owner == OWN_STAND_IN_ID) &&
-	       !(wish->has_group && wish->group == OWN_STAND_IN_ID);
+	       !(spec->has_owner && spec->owner == OWN_STAND_IN_ID) &&
+	       !(spec->has_group && spec->group == OWN_STAND_IN_ID);
 }
 
 static int examine(const struct own_root *root, struct own_inode *now, struct err *e)
@@ -107,12 +107,12 @@ static bool try_change(const struct own_root *root, const struct own_inode *targ
 /* For a root without attributes. A group alone needs no stand-in if only the mode is changing. */
 static bool park(const struct own_root *root, const struct own_inode *waiting)
 {
-	const struct own_wish *wish = root->wish;
+	const struct ownership_spec *spec = root->spec;
 	struct own_inode parked = *waiting;
 
-	if (wish->has_owner && (waiting->uid != wish->owner || !wish->has_group))
+	if (spec->has_owner && (waiting->uid != spec->owner || !spec->has_group))
 		parked.uid = OWN_STAND_IN_ID;
-	if (wish->has_group && (waiting->gid != wish->group || wish->has_mode))
+	if (spec->has_group && (waiting->gid != spec->group || spec->has_mode))
 		parked.gid = OWN_STAND_IN_ID;
 	if (own_same(&parked, waiting) || !try_change(root, &parked))
 		return false;
@@ -128,10 +128,10 @@ static bool park(const struct own_root *root, const struct own_inode *waiting)
 static int probe(const struct own_root *root, struct err *e)
 {
 	struct own_inode waiting = root->found;
-	struct own_inode trial = own_target(root->wish, &root->found, true);
+	struct own_inode trial = own_target(root->spec, &root->found, true);
 
 	/* Kubelet knows nothing of the attributes, but it does look at this bit. */
-	if (root->wish->has_group && (waiting.gid != trial.gid || !root->has_attributes)) {
+	if (root->spec->has_group && (waiting.gid != trial.gid || !root->has_attributes)) {
 		waiting.mode &= ~S_ISGID;
 		if (change(root, &waiting, e) < 0 && e->sys != 0)
 			return -1;
@@ -166,7 +166,7 @@ static int make_durable(const struct own_root *root, struct err *e)
 int own_root_mark(struct own_root *root, struct err *e)
 {
 	CRASH_POINT("own.mark.before");
-	unsigned missing = wished_attributes(root) & ~present_attributes(root, false);
+	unsigned missing = wanted_attributes(root) & ~present_attributes(root, false);
 	unsigned added = add_attributes(root, missing);
 
 	root->has_attributes = added == missing;
@@ -193,7 +193,7 @@ static int set_without(const struct own_root *root, mode_t withheld, struct err 
 	if (examine(root, &now, e) < 0)
 		return -1;
 
-	struct own_inode target = own_target(root->wish, &now, true);
+	struct own_inode target = own_target(root->spec, &now, true);
 	target.mode &= ~withheld;
 	if (change(root, &target, e) < 0)
 		return -1;
@@ -226,7 +226,7 @@ int own_root_finish(const struct own_root *root, struct err *e)
 
 int own_root_concede(const struct own_root *root, struct err *e)
 {
-	bool by_set_gid = root->wish->has_group && !root->wish->has_mode;
+	bool by_set_gid = root->spec->has_group && !root->spec->has_mode;
 
 	if (root->has_attributes && (!by_set_gid || own_root_is_right(root)))
 		return own_root_set(root, e);

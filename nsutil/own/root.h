@@ -16,7 +16,7 @@ enum {
 };
 
 struct own_root {
-	const struct own_wish *wish;
+	const struct ownership_spec *spec;
 	const struct own_mount *mount;
 	int fd;                 /* borrowed; only own_root_set() takes O_PATH */
 	struct own_inode found; /* before any change */

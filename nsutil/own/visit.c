@@ -67,7 +67,7 @@ size_t own_visit_read(struct own_visitor *visitor, int fd, void *buffer, size_t 
 
 static bool is_right(const struct own_job *job, const struct own_inode *inode)
 {
-	struct own_inode target = own_target(job->wish, inode, false);
+	struct own_inode target = own_target(job->spec, inode, false);
 
 	return own_same(inode, &target);
 }
@@ -103,7 +103,7 @@ static void write_and_check(struct own_visitor *visitor, int fd, const struct ow
 static void put_right(struct own_visitor *visitor, int fd, const struct own_inode *now)
 {
 	struct own_job *job = visitor->job;
-	struct own_inode target = own_target(job->wish, now, false);
+	struct own_inode target = own_target(job->spec, now, false);
 
 	if (own_same(now, &target))
 		return;

@@ -25,7 +25,7 @@ struct own_visitor {
 
 /* What the threads of one walk share. Set the first fields, then call own_job_init(). */
 struct own_job {
-	const struct own_wish *wish;
+	const struct ownership_spec *spec;
 	const struct own_options *options;
 	const struct own_mount *mount;
 	/* Called once, by any thread, when the walk has outgrown a small repair; may be NULL. */

@@ -156,7 +156,7 @@ int perform_new_mount(struct hearing *h, int target, const struct spot *spot, un
 	if (strcmp(type, "btrfs") == 0)
 		coming.device = 0;
 
-	return need_deed(h, spot, coming)
+	return need_owned_mount(h, spot, coming)
 		       ?: mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
 				   flags | forced_flags(h));
 }

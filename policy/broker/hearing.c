@@ -97,14 +97,14 @@ int refuse_standing(struct hearing *h, enum standing standing)
 		h, "a mount there was neither made for it nor there at its first brokered start");
 }
 
-int need_site(struct hearing *h, const struct spot *spot)
+int need_vpath(struct hearing *h, const struct spot *spot)
 {
 	enum standing standing = hearing_standing(h, spot);
 
 	return standing < STANDING_GROUND ? refuse_standing(h, standing) : 0;
 }
 
-int need_deed(struct hearing *h, const struct spot *spot, struct coming_mount coming)
+int need_owned_mount(struct hearing *h, const struct spot *spot, struct coming_mount coming)
 {
 	struct broker_answer answer =
 		ask(h, &(struct broker_question){ BROKER_MOUNTING, *spot, coming });
@@ -206,7 +206,7 @@ int need_free_device(struct hearing *h, int fd, const struct stat *node)
 	}
 	if (!error)
 		return 0;
-	/* Such as a node that the shield has shut, or one that the plugin has put in a volume. */
+	/* Such as a node that the sandbox has shut, or one that the plugin has put in a volume. */
 	if (error != EBUSY)
 		return hearing_refuse(h, "that node does not open (%s)", strerror(error));
 	return hearing_refuse(h, "the host has mounted or claimed that device");

@@ -54,10 +54,10 @@ bool hearing_has_grant(struct hearing *h, enum grant_kind kind, const char *thin
 bool hearing_caller_waits(struct hearing *h);
 /* Fails if the caller has gone. */
 int need_caller(struct hearing *h);
-/* It must be in a site, and on nobody else's mount. */
-int need_site(struct hearing *h, const struct spot *spot);
+/* It must be in a path, and on nobody else's mount. */
+int need_vpath(struct hearing *h, const struct spot *spot);
 /* The same, as the last step before a mount, which the supervisor then writes down. */
-int need_deed(struct hearing *h, const struct spot *spot, struct coming_mount coming);
+int need_owned_mount(struct hearing *h, const struct spot *spot, struct coming_mount coming);
 /* No mount that is somebody else's may lie beneath that path. */
 int need_none_foreign_beneath(struct hearing *h, const char *path);
 int refuse_standing(struct hearing *h, enum standing standing);

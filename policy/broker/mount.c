@@ -103,7 +103,7 @@ static int need_propagation(struct hearing *h, int made, const char *path)
 
 static struct mount_attr bind_attributes(struct hearing *h, bool block, enum standing source)
 {
-	/* A site's own directories can be renamed to anywhere. Mounts and unmounts beneath a peer
+	/* A path's own directories can be renamed to anywhere. Mounts and unmounts beneath a peer
 	 * of one would follow it there. */
 	struct mount_attr attributes = { .propagation = source == STANDING_GROUND ? MS_SLAVE : 0 };
 
@@ -143,7 +143,7 @@ static int bind_mount(struct hearing *h, int target, const struct spot *onto, un
 		is_disk ? clone_node(h, source, real, &glance) : clone_tree(source, recursive);
 
 	result = tree < 0 ? tree : glance_at(tree, &glance) ?:
-		 need_deed(h, onto, (struct coming_mount){ is_disk ? glance.status.st_dev : from.device,
+		 need_owned_mount(h, onto, (struct coming_mount){ is_disk ? glance.status.st_dev : from.device,
 			   glance.status.st_ino, standing == STANDING_OWN_FILESYSTEM });
 	if (result < 0)
 		return result;
@@ -217,7 +217,7 @@ static int remount(struct hearing *h, int target, const struct spot *spot, unsig
 	struct glance glance = { 0 };
 
 	hearing_describe(h, "a remount of '%.300s'", real);
-	int result = need_site(h, spot) ?: glance_at(target, &glance);
+	int result = need_vpath(h, spot) ?: glance_at(target, &glance);
 	if (result < 0)
 		return result;
 	if (!glance.mount_root)
@@ -269,7 +269,7 @@ static int new_mount(struct hearing *h, const char *path, unsigned long flags)
 	hearing_describe(h, "a mount of type '%.40s' on '%.300s'", h->type, path);
 
 	int result = target < 0 ? target : hearing_locate(h, target, path, &spot) ?:
-		     need_site(h, &spot) ?: perform_new_mount(h, target, &spot, flags);
+		     need_vpath(h, &spot) ?: perform_new_mount(h, target, &spot, flags);
 	if (result < 0)
 		return result;
 
@@ -304,13 +304,13 @@ int perform_mount(struct hearing *h)
 		return bind_mount(h, target, &spot, flags);
 	if (flags & PROPAGATION) {
 		hearing_describe(h, "a change of propagation at '%.300s'", real);
-		return need_site(h, &spot) ?: mount_on(h, target, NULL, NULL, flags);
+		return need_vpath(h, &spot) ?: mount_on(h, target, NULL, NULL, flags);
 	}
 	hearing_describe(h, "a move of a mount to '%.300s'", real);
 	return hearing_refuse(h, "mounts are not moved");
 }
 
-/* The shield withholds the device of a volume that no call had named when the plugin started. The
+/* The sandbox withholds the device of a volume that no call had named when the plugin started. The
  * plugin needs it now, to give it back. */
 static void offer_node(struct hearing *h, dev_t device)
 {
@@ -363,7 +363,7 @@ int perform_unmount(struct hearing *h)
 	fd_close(&target);
 
 	hearing_describe(h, "an unmount of '%.300s'", real);
-	result = need_site(h, &spot);
+	result = need_vpath(h, &spot);
 	/* Force aborts the filesystem's requests, whoever made them. */
 	if (result == 0 && (flags & MNT_FORCE))
 		result = need_own_filesystem(h, spot.device);

@@ -2,7 +2,7 @@
  * build runs this; it is not installed. */
 #pragma once
 
-#include "supervisor/cmd/help.h"
+#include "supervisor/cli/help.h"
 
 void man_overview(FILE *out);
 void man_command(FILE *out, const struct command *command);

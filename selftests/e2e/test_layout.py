@@ -34,7 +34,7 @@ def test_a_layer_uses_only_those_below_it():
 
 def test_the_folders_of_the_program_include_one_way():
     graph = uses(lambda path: path.split("/")[1 if path.startswith("supervisor/") else 0])
-    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "main.c"
+    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "cli"
 
 
 def test_every_folder_of_the_program_is_described():

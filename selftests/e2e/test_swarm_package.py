@@ -8,7 +8,7 @@ import pytest
 
 from selftests.rig import build, run
 
-RECIPES = sorted(path.stem for path in (build.TOP / "supervisor/package/recipes").iterdir())
+RECIPES = sorted(path.stem for path in (build.TOP / "supervisor/tools/package/recipes").iterdir())
 
 
 @pytest.fixture

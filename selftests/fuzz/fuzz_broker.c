@@ -42,7 +42,7 @@ static bool is_one_of(const char *text, const char *const *words)
 
 static void note_effect(const char *target)
 {
-	require(path_below(MACHINE_SITE, target) && !path_below(MACHINE_FOREIGN, target));
+	require(path_below(MACHINE_VPATH, target) && !path_below(MACHINE_FOREIGN, target));
 	effects++;
 }
 
@@ -112,7 +112,7 @@ void on_bind(const char *source, const char *target, uint64_t attributes)
 
 	note_effect(target);
 	require(!path_below(MACHINE_FOREIGN, source));
-	require(is_node || path_below(MACHINE_SITE, source) || path_below(MACHINE_DATA, source));
+	require(is_node || path_below(MACHINE_VPATH, source) || path_below(MACHINE_DATA, source));
 	require((attributes & MOUNT_ATTR_NOSUID) && (is_node || (attributes & MOUNT_ATTR_NODEV)));
 }
 
@@ -135,7 +135,7 @@ static enum standing standing_of(const struct spot *spot)
 {
 	AUTO_FREE char *point = strndup(spot->path, spot->point_length);
 
-	if (!path_below(MACHINE_SITE, spot->path))
+	if (!path_below(MACHINE_VPATH, spot->path))
 		return STANDING_OUTSIDE;
 	if (ONE_OF(point, "/site/own"))
 		return STANDING_OWN_FILESYSTEM;

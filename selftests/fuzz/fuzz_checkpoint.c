@@ -6,11 +6,11 @@
 #include "nsutil/hash.h"
 #include "nsutil/path.h"
 #include "selftests/fuzz/harness.h"
-#include "supervisor/checkpoint/checkpoint.h"
-#include "supervisor/checkpoint/records.h"
-#include "supervisor/checkpoint/store_format.h"
-#include "supervisor/report/report.h"
-#include "supervisor/report/show.h"
+#include "supervisor/api/report.h"
+#include "supervisor/cli/show.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/records.h"
+#include "supervisor/state/checkpoint/store_format.h"
 
 enum piece {
 	HEADER,
@@ -86,7 +86,7 @@ static bool check_salvage(struct wire_span records)
 	return true;
 }
 
-/* The same for any order of its fields, and so of a volume's sites. Empties the record. */
+/* The same for any order of its fields, and so of a volume's paths. Empties the record. */
 static uint64_t digest_record(struct wire_buffer *record)
 {
 	struct wire_span rest = wire_buffer_span(record);
@@ -100,25 +100,25 @@ static uint64_t digest_record(struct wire_buffer *record)
 	return hash_bytes(HASH_START, &sum, sizeof sum);
 }
 
-static uint64_t digest(const struct ledger *ledger)
+static uint64_t digest(const struct volume_table *volumes)
 {
 	struct wire_buffer record = { 0 };
 	const struct volume *volume;
 	const struct made_dir *dir;
-	const struct deed *deed;
+	const struct owned_mount *owned_mount;
 
-	record_encode_node(&record, ledger);
+	record_encode_node(&record, volumes);
 
 	uint64_t sum = digest_record(&record);
-	LIST_FOREACH(dir, &ledger->dirs, entry) {
+	LIST_FOREACH(dir, &volumes->dirs, entry) {
 		record_encode_dir(&record, dir, false);
 		sum += digest_record(&record);
 	}
-	LIST_FOREACH(deed, &ledger->deeds, entry) {
-		record_encode_deed(&record, deed, false);
+	LIST_FOREACH(owned_mount, &volumes->owned_mounts, entry) {
+		record_encode_owned_mount(&record, owned_mount, false);
 		sum += digest_record(&record);
 	}
-	TAILQ_FOREACH(volume, &ledger->volumes, entry) {
+	TAILQ_FOREACH(volume, &volumes->list, entry) {
 		if (!volume_is_known(volume))
 			continue;
 		record_encode_volume(&record, volume);
@@ -137,24 +137,24 @@ static void require_clean(const char *path)
 }
 
 /* These paths are unmounted and removed as root. */
-static void check_paths(const struct ledger *ledger)
+static void check_paths(const struct volume_table *volumes)
 {
 	const struct volume *volume;
 	const struct made_dir *dir;
-	const struct deed *deed;
-	const struct site *site;
+	const struct owned_mount *owned_mount;
+	const struct volume_path *vpath;
 
-	LIST_FOREACH(dir, &ledger->dirs, entry)
+	LIST_FOREACH(dir, &volumes->dirs, entry)
 		require_clean(dir->path);
-	LIST_FOREACH(deed, &ledger->deeds, entry)
-		require_clean(deed->point);
-	TAILQ_FOREACH(volume, &ledger->volumes, entry) {
+	LIST_FOREACH(owned_mount, &volumes->owned_mounts, entry)
+		require_clean(owned_mount->point);
+	TAILQ_FOREACH(volume, &volumes->list, entry) {
 		require(volume_label(volume));
-		TAILQ_FOREACH(site, &volume->sites, entry) {
-			require(ledger_site(ledger, site->path) == site);
-			require_clean(site->path);
-			require_clean(site->staging_path ?: site->path);
-			require_clean(site->stands_for ?: site->path);
+		TAILQ_FOREACH(vpath, &volume->paths, entry) {
+			require(vpath_find(volumes, vpath->path) == vpath);
+			require_clean(vpath->path);
+			require_clean(vpath->staging_path ?: vpath->path);
+			require_clean(vpath->stands_for ?: vpath->path);
 		}
 	}
 }
@@ -175,30 +175,30 @@ static void check_status(const struct node *node)
 static void require_sound(uint64_t expected)
 {
 	struct store_report report;
-	struct ledger ledger;
+	struct volume_table volumes;
 	struct err e;
 
-	ledger_init(&ledger);
-	require_ok(store_read("state", record_apply, &ledger, &report, &e) == 0);
-	require(!report.damaged && !report.torn_bytes && digest(&ledger) == expected);
-	ledger_clear(&ledger);
+	volume_table_init(&volumes);
+	require_ok(store_read("state", record_apply, &volumes, &report, &e) == 0);
+	require(!report.damaged && !report.torn_bytes && digest(&volumes) == expected);
+	volume_table_clear(&volumes);
 }
 
 /* Loads the file as a supervisor does, which repairs it. */
 static void serve(uint64_t expected)
 {
-	struct ledger ledger;
+	struct volume_table volumes;
 	struct err e;
 
-	ledger_init(&ledger);
-	require_ok(checkpoint_lock(&ledger, "state", &e) == 0);
-	require_ok(checkpoint_load(&ledger, "state", &e) == 0);
-	require(digest(&ledger) == expected);
+	volume_table_init(&volumes);
+	require_ok(checkpoint_lock(&volumes, "state", &e) == 0);
+	require_ok(checkpoint_load(&volumes, "state", &e) == 0);
+	require(digest(&volumes) == expected);
 	require_sound(expected);
-	require_ok(store_compact(ledger.store, &e) == 0);
+	require_ok(store_compact(volumes.store, &e) == 0);
 	require_sound(expected);
-	store_close(ledger.store);
-	ledger_clear(&ledger);
+	store_close(volumes.store);
+	volume_table_clear(&volumes);
 }
 
 static void require_kept_aside(struct wire_span original)
@@ -225,14 +225,14 @@ void fuzz_one(struct wire_span input)
 	if (!check_salvage(wire_buffer_span(&records)))
 		return;
 
-	ledger_init(&node.ledger);
-	require_ok(checkpoint_load(&node.ledger, "state", &e) == 0);
-	check_paths(&node.ledger);
+	volume_table_init(&node.volumes);
+	require_ok(checkpoint_load(&node.volumes, "state", &e) == 0);
+	check_paths(&node.volumes);
 	check_status(&node);
 
-	uint64_t expected = digest(&node.ledger);
+	uint64_t expected = digest(&node.volumes);
 	serve(expected);
-	if (node.ledger.damaged)
+	if (node.volumes.damaged)
 		require_kept_aside(wire_buffer_span(&file));
-	ledger_clear(&node.ledger);
+	volume_table_clear(&node.volumes);
 }

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "selftests/fuzz/harness.h"
-#include "supervisor/cmd/arguments.h"
+#include "supervisor/cli/arguments.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/options.h"
-#include "supervisor/volume/entries.h"
+#include "supervisor/volume/request/entries.h"
 
 enum {
 	WORDS_MAX = 128,
@@ -70,7 +70,7 @@ static void spell(struct wire_buffer *out, const struct settings *settings,
 		  const struct option_spec *option)
 {
 	const void *field = (const char *)settings + option->offset;
-	const struct own_wish *wish = &settings->ownership;
+	const struct ownership_spec *spec = &settings->ownership;
 
 	switch (option->type) {
 	case OPTION_FLAG:
@@ -92,13 +92,13 @@ static void spell(struct wire_buffer *out, const struct settings *settings,
 	case OPTION_PID:
 		return put_value(out, "%d", *(const pid_t *)field);
 	case OPTION_OWNER:
-		return put_value(out, "%u", wish->owner);
+		return put_value(out, "%u", spec->owner);
 	case OPTION_GROUP:
-		return put_value(out, "%u", wish->group);
+		return put_value(out, "%u", spec->group);
 	case OPTION_MODE:
-		return put_value(out, "%o", wish->mode);
+		return put_value(out, "%o", spec->mode);
 	case OPTION_CHANGE:
-		return put_value(out, "%s", own_change_name(wish->change));
+		return put_value(out, "%s", own_change_name(spec->change));
 	case OPTION_DIRS:
 	case OPTION_TEXTS:
 		return put_list(out, field, option->type == OPTION_DIRS);

@@ -3,10 +3,10 @@
 #include "nsutil/path.h"
 #include "proto/csi.h"
 #include "selftests/fuzz/harness.h"
-#include "supervisor/volume/keys.h"
-#include "supervisor/volume/redact.h"
-#include "supervisor/volume/request.h"
-#include "supervisor/volume/roots.h"
+#include "supervisor/volume/request/keys.h"
+#include "supervisor/volume/request/redact.h"
+#include "supervisor/volume/request/request.h"
+#include "supervisor/volume/roots/roots.h"
 
 #define SPAN_OF(bytes) WIRE_SPAN((bytes).data, (bytes).len)
 
@@ -93,7 +93,7 @@ static void check_path(enum level level, struct wire_span given)
 	require(below && *below && !memchr(given.data, '\0', given.size));
 	require(!strstr(path, "/../") && !strstr(path, "/./") && !strstr(path, "//"));
 	require(strcmp(path_last_name(path), "..") != 0 && *path_last_name(path));
-	require(!path_below("/real/published/" SWARM_HAVEN, path));
+	require(!path_below("/real/published/" SWARM_PERSISTENT_DIR, path));
 }
 
 /* All but the capability and the context goes on byte for byte. */
@@ -143,7 +143,7 @@ static void check_secrets(const struct request *request, const struct view *sent
 			require_hidden(request, WIRE_SPAN(piece, strlen(piece)));
 }
 
-static void check_rising(const struct request *request, struct wire_span message, bool plain)
+static void check_setup(const struct request *request, struct wire_span message, bool plain)
 {
 	struct wire_span edited = wire_buffer_span(&request->message);
 	AUTO_VIEW struct view given = view_of(request->level, message);
@@ -157,13 +157,13 @@ static void check_rising(const struct request *request, struct wire_span message
 	require(!count_entries(&sent, keys_is_ours));
 	require(sent.context_count == given.context_count - ours);
 	require(!plain || ours || same_bytes(edited, message));
-	require(own_wish_is_empty(&request->wish) ||
+	require(ownership_spec_is_empty(&request->spec) ||
 		!(request->traits.block || request->traits.read_only));
 	require_rest_unchanged(request, message);
 	check_secrets(request, &sent);
 }
 
-static void check_falling(const struct request *request, struct wire_span message)
+static void check_teardown(const struct request *request, struct wire_span message)
 {
 	Csi__V1__NodeUnpublishVolumeRequest *sent =
 		csi__v1__node_unpublish_volume_request__unpack(NULL, message.size, message.data);
@@ -174,20 +174,20 @@ static void check_falling(const struct request *request, struct wire_span messag
 	protobuf_c_message_free_unpacked(&sent->base, NULL);
 }
 
-static void check_request(enum level level, bool rising, struct wire_span message,
+static void check_request(enum level level, bool is_setup, struct wire_span message,
 			  const struct settings *settings, const struct plugin_facts *facts)
 {
 	struct err e;
-	struct request *request = request_new(level, rising, message, settings, facts, &e);
+	struct request *request = request_new(level, is_setup, message, settings, facts, &e);
 
 	if (!request) {
 		require_refusal(&e);
 		return;
 	}
-	if (rising)
-		check_rising(request, message, !settings->mount_group && !facts->mount_group);
+	if (is_setup)
+		check_setup(request, message, !settings->mount_group && !facts->mount_group);
 	else
-		check_falling(request, message);
+		check_teardown(request, message);
 	check_path(level, request->path);
 	request_free(request);
 }
@@ -196,7 +196,7 @@ static void check_request(enum level level, bool rising, struct wire_span messag
 static void check_create(struct wire_span message)
 {
 	AUTO_WIRE struct wire_buffer context = { 0 };
-	struct own_wish asked = { 0 }, kept = { 0 };
+	struct ownership_spec asked = { 0 }, kept = { 0 };
 	struct err e;
 
 	if (keys_parse(&asked, message, CREATE_PARAMETERS, &e) < 0) {
@@ -205,7 +205,7 @@ static void check_create(struct wire_span message)
 	}
 	keys_copy(&context, VOLUME_CONTEXT, message, CREATE_PARAMETERS);
 	require_ok(keys_parse(&kept, wire_buffer_span(&context), VOLUME_CONTEXT, &e) == 0);
-	require(own_wish_equal(&asked, &kept));
+	require(ownership_spec_equal(&asked, &kept));
 }
 
 static void check_answer(struct wire_span answer)

@@ -1,9 +1,9 @@
 /* The output of `kubectl get -o json`, as `nssup doctor FILE` reads it; and the same bytes as a
  * file with kubelet's flags. */
 #include "selftests/fuzz/harness.h"
-#include "supervisor/doctor/cluster.h"
-#include "supervisor/doctor/objects.h"
-#include "supervisor/survey/flags.h"
+#include "supervisor/tools/doctor/cluster.h"
+#include "supervisor/tools/doctor/objects.h"
+#include "supervisor/tools/survey/flags.h"
 
 void fuzz_start(void)
 {

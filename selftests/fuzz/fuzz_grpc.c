@@ -10,7 +10,7 @@
 #include "proto/grpc/serving.h"
 #include "proto/grpc/socket.h"
 #include "selftests/fuzz/peer.h"
-#include "supervisor/calls/calls.h"
+#include "supervisor/api/csi/calls.h"
 
 #define TEXT(text) WIRE_SPAN(text, sizeof(text) - 1)
 #define UNKNOWN_METHOD "/fuzz.Unknown/Call"

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "nsutil/log.h"
-#include "supervisor/serve/supervisor.h"
+#include "supervisor/daemon/supervisor.h"
 
 static void print_event(void *arg, enum link_event event)
 {

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "supervisor/machine/remedy.h"
+#include "supervisor/state/recovery_action.h"
 
 enum {
 	SEEDS = 2000,
@@ -41,11 +41,11 @@ static unsigned roll(struct model *m, unsigned sides)
 	return (unsigned)nrand48(m->random) % sides;
 }
 
-static enum sight sight_of(const struct place *p)
+static enum mount_health mount_health_of(const struct place *p)
 {
 	if (p->layers > 0)
-		return p->dead ? SIGHT_DEAD : SIGHT_OK;
-	return p->level != LEVEL_ATTACH && p->wanted && p->established ? SIGHT_MISSING : SIGHT_OK;
+		return p->dead ? MOUNT_DEAD : MOUNT_OK;
+	return p->level != LEVEL_ATTACH && p->wanted && p->established ? MOUNT_MISSING : MOUNT_OK;
 }
 
 static bool any_target(const struct model *m, bool dead_too)
@@ -66,7 +66,7 @@ static bool call_up(struct model *m, struct place *p)
 		assert_int_equal(m->attachment.phase, PHASE_UP);
 	if (p->level == LEVEL_PUBLISH)
 		assert_true(m->staging.layers > 0 && !m->staging.dead);
-	p->phase = PHASE_RISING;
+	p->phase = PHASE_SETUP;
 	p->wanted = true;
 	if (!faulty || roll(m, 2))
 		p->layers += p->layers == 0 || (p->level != LEVEL_ATTACH && roll(m, 4) == 0);
@@ -87,7 +87,7 @@ static bool call_down(struct model *m, struct place *p)
 		assert_false(any_target(m, true));
 	if (p->level == LEVEL_ATTACH)
 		assert_int_equal(m->staging.layers, 0);
-	p->phase = PHASE_FALLING;
+	p->phase = PHASE_TEARDOWN;
 	p->wanted = false;
 	p->owes_inverse = true;
 	if (!faulty || roll(m, 2))
@@ -100,16 +100,16 @@ static bool call_down(struct model *m, struct place *p)
 static bool take(struct model *m, struct place *p, enum action action)
 {
 	switch (action) {
-	case ACTION_RAISE:
+	case ACTION_SETUP:
 		assert_false(p->level == LEVEL_ATTACH && m->plain_attach);
 		return call_up(m, p);
-	case ACTION_LOWER:
+	case ACTION_TEARDOWN:
 		return call_down(m, p);
 	case ACTION_MARK_UP:
 	case ACTION_MARK_DOWN:
 		p->phase = action == ACTION_MARK_UP ? PHASE_UP : PHASE_DOWN;
 		return true;
-	case ACTION_PEEL:
+	case ACTION_UNSTACK:
 		p->layers = 1;
 		return true;
 	case ACTION_CLEAR_DEAD:
@@ -123,7 +123,7 @@ static bool take(struct model *m, struct place *p, enum action action)
 	}
 }
 
-/* With `target` on its way down the lane is that alone, as in the real shell. */
+/* With `target` on its way down the chain is that alone, as in the real shell. */
 static bool drive(struct model *m, struct place *target, enum volume_state goal, bool repeat)
 {
 	struct place *places[LEVEL_COUNT] = { &m->attachment, &m->staging, target };
@@ -131,7 +131,7 @@ static bool drive(struct model *m, struct place *target, enum volume_state goal,
 	if (target && goal < PUBLISHED)
 		places[LEVEL_ATTACH] = places[LEVEL_STAGE] = NULL;
 	for (int steps = 0; steps < STEPS_MAX; steps++) {
-		struct lane lane = { .live_targets = any_target(m, true) };
+		struct path_chain chain = { .live_targets = any_target(m, true) };
 
 		for (int level = 0; level < LEVEL_COUNT; level++) {
 			const struct place *p = places[level];
@@ -139,15 +139,16 @@ static bool drive(struct model *m, struct place *target, enum volume_state goal,
 			if (!p)
 				continue;
 			states_seen[machine_state(level, p->phase)]++;
-			lane.rungs[level] = (struct rung){ .in_lane = true,
-							   .plain = level == 0 && m->plain_attach,
-							   .repeat = repeat && p == target,
-							   .stacked = p->layers > 1,
-							   .phase = p->phase,
-							   .sight = sight_of(p) };
+			chain.levels[level] =
+				(struct level_state){ .in_chain = true,
+						      .plain = level == 0 && m->plain_attach,
+						      .repeat = repeat && p == target,
+						      .stacked = p->layers > 1,
+						      .phase = p->phase,
+						      .health = mount_health_of(p) };
 		}
 
-		struct step step = machine_next(&lane, goal);
+		struct step step = machine_next(&chain, goal);
 		struct place *p = places[step.level];
 		actions_seen[step.action]++;
 		if (step.action == ACTION_DONE) {
@@ -157,21 +158,22 @@ static bool drive(struct model *m, struct place *target, enum volume_state goal,
 		assert_non_null(p);
 		if (!p || !take(m, p, step.action))
 			return false;
-		if (p == target && step.action == (goal == PUBLISHED ? ACTION_RAISE : ACTION_LOWER))
+		if (p == target &&
+		    step.action == (goal == PUBLISHED ? ACTION_SETUP : ACTION_TEARDOWN))
 			repeat = false;
 	}
 	fail_msg("no end after %d steps", STEPS_MAX);
 	return false;
 }
 
-static enum remedy plan(const struct model *m, const struct place *p, bool asked,
-			enum remedy staging)
+static enum recovery_action plan(const struct model *m, const struct place *p, bool asked,
+				 enum recovery_action staging)
 {
 	bool is_target = p->level == LEVEL_PUBLISH;
 	struct finding f = {
 		.level = p->level,
 		.phase = p->phase,
-		.sight = sight_of(p),
+		.health = mount_health_of(p),
 		.wanted = p->wanted,
 		.established = p->established,
 		.mounted = p->layers > 0,
@@ -189,27 +191,27 @@ static enum remedy plan(const struct model *m, const struct place *p, bool asked
 		.staging = staging,
 	};
 
-	return remedy_for(&f);
+	return recovery_action_for(&f);
 }
 
-static void apply(struct model *m, struct place *p, enum remedy remedy)
+static void apply(struct model *m, struct place *p, enum recovery_action remedy)
 {
 	struct place *target = p->level == LEVEL_PUBLISH ? p : NULL;
 
-	if (remedy == REMEDY_RAISE)
+	if (remedy == RECOVERY_SETUP)
 		drive(m, target, target ? PUBLISHED : VOL_READY, false);
-	else if (remedy == REMEDY_LOWER)
+	else if (remedy == RECOVERY_TEARDOWN)
 		drive(m, target, target ? VOL_READY : NODE_READY, false);
-	else if (remedy == REMEDY_PEEL)
+	else if (remedy == RECOVERY_UNSTACK)
 		p->layers = 1;
-	else if (remedy == REMEDY_ADOPT)
+	else if (remedy == RECOVERY_ADOPT)
 		p->phase = PHASE_UP, p->wanted = p->established = true;
 }
 
 static void recover(struct model *m, bool asked)
 {
 	const struct model before = *m;
-	enum remedy staging = plan(m, &m->staging, asked, REMEDY_NONE), targets[TARGETS];
+	enum recovery_action staging = plan(m, &m->staging, asked, RECOVERY_NONE), targets[TARGETS];
 
 	for (int i = 0; i < TARGETS; i++)
 		targets[i] = plan(m, &m->targets[i], asked, staging);
@@ -218,7 +220,7 @@ static void recover(struct model *m, bool asked)
 		apply(m, &m->targets[i], targets[i]);
 		/* It never unpublishes in order to repair. */
 		if (before.targets[i].wanted && before.targets[i].established)
-			assert_int_not_equal(targets[i], REMEDY_LOWER);
+			assert_int_not_equal(targets[i], RECOVERY_TEARDOWN);
 	}
 	if (asked || before.staging.layers > 0 || m->staging.layers == 0)
 		return;
@@ -304,7 +306,7 @@ static void test_an_ephemeral_volume_is_left_alone_unless_named(void **state)
 	(void)state;
 	struct finding f = { .level = LEVEL_PUBLISH,
 			     .phase = PHASE_UP,
-			     .sight = SIGHT_DEAD,
+			     .health = MOUNT_DEAD,
 			     .wanted = true,
 			     .established = true,
 			     .mounted = true,
@@ -314,9 +316,9 @@ static void test_an_ephemeral_volume_is_left_alone_unless_named(void **state)
 			     .shareable = true,
 			     .daemon_died = true };
 
-	assert_int_equal(remedy_for(&f), REMEDY_AWAIT_CALLER);
+	assert_int_equal(recovery_action_for(&f), RECOVERY_AWAIT_CALLER);
 	f.asked = true;
-	assert_int_equal(remedy_for(&f), REMEDY_RAISE);
+	assert_int_equal(recovery_action_for(&f), RECOVERY_SETUP);
 }
 
 int main(void)

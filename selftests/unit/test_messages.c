@@ -1,8 +1,8 @@
 /* Messages that no encoder writes, and that every decoder takes. */
 #include "proto/csi.h"
 #include "selftests/unit/support.h"
-#include "supervisor/volume/redact.h"
-#include "supervisor/volume/request.h"
+#include "supervisor/volume/request/redact.h"
+#include "supervisor/volume/request/request.h"
 
 #define BYTES(literal) WIRE_SPAN(literal, sizeof(literal) - 1)
 #define MOUNT_WITH(three_letters) "\x12\x05\x12\x03" three_letters

@@ -1,5 +1,5 @@
 #include "selftests/unit/support.h"
-#include "supervisor/cmd/arguments.h"
+#include "supervisor/cli/arguments.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/options.h"
 #include "supervisor/config/value.h"
@@ -55,7 +55,7 @@ static void test_defaults(void **state)
 	assert_true(s.network_timeout_ms == 30000 && s.stop_timeout_ms == 8000);
 	assert_true(s.restart == RESTART_ON_FAILURE && s.guards == GUARDS_ENFORCE);
 	assert_true(s.log_level == LOG_LEVEL_INFO && s.access_mode == 1);
-	assert_true(own_wish_is_empty(&s.ownership));
+	assert_true(ownership_spec_is_empty(&s.ownership));
 	assert_int_equal(s.ownership.change, OWN_CHANGE_ON_ROOT_MISMATCH);
 	assert_int_equal(s.fs_group_policy, FS_GROUP_POLICY_FILE);
 	assert_false(settings_is_set(&s, "fs-group-policy"));

@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 #include <zlib.h>
 
-#include "selftests/unit/ledger.h"
-#include "supervisor/checkpoint/store_format.h"
+#include "selftests/unit/volume_table.h"
+#include "supervisor/state/checkpoint/store_format.h"
 
 #define FILE_PATH "state/checkpoint"
 
@@ -14,40 +14,40 @@ enum {
 };
 
 static struct err e;
-static struct ledger ledger;
+static struct volume_table volumes;
 static char *version_1;
 static size_t version_1_size;
 
 /* Record k has key k, and lies from ends[k] to ends[k + 1]. */
 static char *make_sample(size_t ends[RECORDS + 1])
 {
-	assert_ok(ledger_open(&ledger, "state", PADDING, &e));
+	assert_ok(volume_table_open(&volumes, "state", PADDING, &e));
 	ends[0] = size_of(FILE_PATH);
 	for (unsigned key = 0; key < RECORDS; key++) {
-		assert_ok(ledger_set(&ledger, key, 100 + key, STORE_NEW_WORK, &e));
+		assert_ok(volume_table_set(&volumes, key, 100 + key, STORE_NEW_WORK, &e));
 		ends[key + 1] = size_of(FILE_PATH);
 	}
-	store_close(ledger.store);
+	store_close(volumes.store);
 	return get_file(FILE_PATH, NULL);
 }
 
 /* Loads these bytes, and checks what must hold whatever is wrong with them. */
 static void load_bytes(const void *data, size_t size)
 {
-	struct ledger reader;
+	struct volume_table reader;
 
 	put_file(FILE_PATH, data, size);
-	assert_ok(ledger_read(&reader, "state", &e));
+	assert_ok(volume_table_read(&reader, "state", &e));
 	assert_file_holds(FILE_PATH, data, size);
-	assert_ok(ledger_open(&ledger, "state", PADDING, &e));
-	assert_memory_equal(reader.versions, ledger.versions, sizeof reader.versions);
-	assert_int_equal(reader.report.damaged, ledger.report.damaged);
-	assert_string_equal(ledger.report.kept_as,
-			    ledger.report.damaged ? "checkpoint.damaged.1" : "");
-	assert_ok(ledger_set(&ledger, 99, 1, STORE_NEW_WORK, &e));
-	assert_stored(&ledger, "state");
-	store_close(ledger.store);
-	if (ledger.report.damaged) {
+	assert_ok(volume_table_open(&volumes, "state", PADDING, &e));
+	assert_memory_equal(reader.versions, volumes.versions, sizeof reader.versions);
+	assert_int_equal(reader.report.damaged, volumes.report.damaged);
+	assert_string_equal(volumes.report.kept_as,
+			    volumes.report.damaged ? "checkpoint.damaged.1" : "");
+	assert_ok(volume_table_set(&volumes, 99, 1, STORE_NEW_WORK, &e));
+	assert_stored(&volumes, "state");
+	store_close(volumes.store);
+	if (volumes.report.damaged) {
 		assert_file_holds("state/checkpoint.damaged.1", data, size);
 		unlink("state/checkpoint.damaged.1");
 	}
@@ -64,13 +64,13 @@ static void test_cut_at_every_byte(void **state)
 			AUTO_FREE char *cut = calloc(1, size + zeros + 1);
 
 			load_bytes(memcpy(cut, sample, size), size + zeros);
-			assert_int_equal(ledger.report.damaged, size < ends[0]);
+			assert_int_equal(volumes.report.damaged, size < ends[0]);
 			for (unsigned key = 0; key < RECORDS; key++)
-				assert_int_equal(ledger.versions[key],
+				assert_int_equal(volumes.versions[key],
 						 ends[key + 1] <= size ? 100 + key : 0);
 			if (size >= ends[0])
-				assert_int_equal(ledger.report.torn_bytes,
-						 size + zeros - ends[ledger.report.records]);
+				assert_int_equal(volumes.report.torn_bytes,
+						 size + zeros - ends[volumes.report.records]);
 		}
 }
 
@@ -85,9 +85,9 @@ static void test_flip_every_bit(void **state)
 			sample[at] ^= 1 << bit;
 			load_bytes(sample, ends[RECORDS]);
 			sample[at] ^= 1 << bit;
-			assert_true(ledger.report.damaged);
+			assert_true(volumes.report.damaged);
 			for (unsigned key = 0; key < RECORDS; key++)
-				assert_int_equal(ledger.versions[key],
+				assert_int_equal(volumes.versions[key],
 						 at >= ends[key] && at < ends[key + 1] ? 0
 										       : 100 + key);
 		}
@@ -110,19 +110,19 @@ static void test_a_record_never_passes_for_a_frame(void **state)
 		for (int value = 0; value < 256; value++) {
 			file[at] = value;
 			put_file(FILE_PATH, file, size);
-			assert_ok(ledger_read(&ledger, "state", &e));
-			assert_int_equal(ledger.versions[7], 0);
+			assert_ok(volume_table_read(&volumes, "state", &e));
+			assert_int_equal(volumes.versions[7], 0);
 		}
 		file[at] = original;
 		load_bytes(file, at);
-		assert_int_equal(ledger.report.records, 0);
+		assert_int_equal(volumes.report.records, 0);
 	}
 }
 
 static int refuse_key_2(void *owner, const void *record, size_t size, struct err *error)
 {
 	return *(const char *)record == 2 ? STORE_BAD_RECORD
-					  : ledger_take(owner, record, size, error);
+					  : volume_table_take(owner, record, size, error);
 }
 
 static void test_each_damaged_file_is_kept(void **state)
@@ -132,12 +132,13 @@ static void test_each_damaged_file_is_kept(void **state)
 
 	(void)state;
 	put_file("state/checkpoint.damaged.1", "older", 5);
-	ledger = (struct ledger){ .store = store_open("state", ledger_snapshot, &ledger, &e) };
-	assert_ok(store_load(ledger.store, refuse_key_2, &ledger.report, &e));
-	store_close(ledger.store);
-	assert_int_equal(ledger.report.records, RECORDS - 1);
-	assert_int_equal(ledger.report.damaged_bytes, ends[3] - ends[2]);
-	assert_string_equal(ledger.report.kept_as, "checkpoint.damaged.2");
+	volumes = (struct volume_table){ .store = store_open("state", volume_table_snapshot,
+							     &volumes, &e) };
+	assert_ok(store_load(volumes.store, refuse_key_2, &volumes.report, &e));
+	store_close(volumes.store);
+	assert_int_equal(volumes.report.records, RECORDS - 1);
+	assert_int_equal(volumes.report.damaged_bytes, ends[3] - ends[2]);
+	assert_string_equal(volumes.report.kept_as, "checkpoint.damaged.2");
 	assert_file_holds("state/checkpoint.damaged.1", "older", 5);
 	assert_file_holds("state/checkpoint.damaged.2", sample, ends[RECORDS]);
 }
@@ -180,8 +181,8 @@ static void test_newer_format_is_refused_untouched(void **state)
 	(void)state;
 	memcpy(file + 12, &crc, sizeof crc);
 	put_file("checkpoint", file, sizeof file);
-	assert_int_equal(ledger_read(&ledger, ".", &e), -1);
-	assert_int_equal(ledger_open(&ledger, ".", 0, &e), -1);
+	assert_int_equal(volume_table_read(&volumes, ".", &e), -1);
+	assert_int_equal(volume_table_open(&volumes, ".", 0, &e), -1);
 	assert_int_equal(e.kind, ERR_STATE);
 	assert_contains(e.msg, "'./checkpoint': it has format version 2");
 	assert_file_holds("checkpoint", file, sizeof file);
@@ -193,27 +194,27 @@ static void test_files_are_private_and_links_are_not_followed(void **state)
 	struct stat status;
 
 	(void)state;
-	assert_ok(ledger_read(&ledger, "a/b/", &e));
-	assert_false(ledger.report.found);
+	assert_ok(volume_table_read(&volumes, "a/b/", &e));
+	assert_false(volumes.report.found);
 	assert_int_equal(store_is_locked("a/b/", &e), 0);
 	assert_int_equal(access("a", F_OK), -1);
 
 	put_file("victim", "keep", 4);
-	assert_ok(ledger_open(&ledger, "a/b/", 0, &e));
+	assert_ok(volume_table_open(&volumes, "a/b/", 0, &e));
 	assert_ok(symlink("../../victim", "a/b/checkpoint.new"));
-	assert_ok(store_compact(ledger.store, &e));
-	store_close(ledger.store);
+	assert_ok(store_compact(volumes.store, &e));
+	store_close(volumes.store);
 	assert_true(stat("a/b", &status) == 0 && status.st_mode == (S_IFDIR | 0700));
 	assert_true(lstat("a/b/checkpoint", &status) == 0 && status.st_mode == (S_IFREG | 0600));
 
 	assert_ok(unlink("a/b/checkpoint") | symlink("../../victim", "a/b/checkpoint"));
-	assert_int_equal(ledger_open(&ledger, "a/b", 0, &e), -1);
+	assert_int_equal(volume_table_open(&volumes, "a/b", 0, &e), -1);
 	assert_contains(e.msg, "symbolic link");
 	assert_ok(unlink("a/b/checkpoint") | mkfifo("a/b/checkpoint", 0600));
-	assert_int_equal(ledger_read(&ledger, "a/b", &e), -1);
+	assert_int_equal(volume_table_read(&volumes, "a/b", &e), -1);
 	assert_contains(e.msg, "not a regular file");
 	assert_ok(unlink("a/b/lock") | symlink("../../victim", "a/b/lock"));
-	assert_int_equal(ledger_open(&ledger, "a/b", 0, &e), -1);
+	assert_int_equal(volume_table_open(&volumes, "a/b", 0, &e), -1);
 	assert_file_holds("victim", "keep", 4);
 }
 
@@ -223,13 +224,13 @@ static void test_compaction_costs_a_constant_per_append(void **state)
 
 	(void)state;
 	for (unsigned keys = 10; keys <= 1000; keys *= 10) {
-		assert_ok(ledger_open(&ledger, "state", 100, &e));
+		assert_ok(volume_table_open(&volumes, "state", 100, &e));
 		for (unsigned n = 1; n <= appends; n++)
-			assert_ok(ledger_set(&ledger, n % keys, n, STORE_LAZY, &e));
-		assert_in_range(ledger.emitted, 1, appends);
+			assert_ok(volume_table_set(&volumes, n % keys, n, STORE_LAZY, &e));
+		assert_in_range(volumes.emitted, 1, appends);
 		assert_in_range(size_of(FILE_PATH), 0, 2 * keys * 140 + 66000);
-		assert_stored(&ledger, "state");
-		store_close(ledger.store);
+		assert_stored(&volumes, "state");
+		store_close(volumes.store);
 	}
 }
 
@@ -237,9 +238,9 @@ static void test_restarts_do_not_put_off_compaction(void **state)
 {
 	(void)state;
 	for (unsigned n = 1; n <= 100; n++) {
-		assert_ok(ledger_open(&ledger, "state", 4000, &e));
-		assert_ok(ledger_set(&ledger, 0, n, STORE_NEW_WORK, &e));
-		store_close(ledger.store);
+		assert_ok(volume_table_open(&volumes, "state", 4000, &e));
+		assert_ok(volume_table_set(&volumes, 0, n, STORE_NEW_WORK, &e));
+		store_close(volumes.store);
 	}
 	assert_in_range(size_of(FILE_PATH), 0, 70000);
 }
@@ -249,34 +250,34 @@ static void test_record_size_limit(void **state)
 	AUTO_FREE char *record = calloc(1, STORE_MAX_RECORD + 1);
 
 	(void)state;
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
-	assert_int_equal(store_append(ledger.store, record, STORE_MAX_RECORD + 1, 0, &e), -1);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	assert_int_equal(store_append(volumes.store, record, STORE_MAX_RECORD + 1, 0, &e), -1);
 	assert_int_equal(e.kind, ERR_INVALID);
-	assert_ok(store_append(ledger.store, record, STORE_MAX_RECORD, STORE_TEARDOWN, &e));
-	store_close(ledger.store);
-	assert_ok(ledger_read(&ledger, "state", &e));
-	assert_int_equal(ledger.report.records, 1);
+	assert_ok(store_append(volumes.store, record, STORE_MAX_RECORD, STORE_TEARDOWN, &e));
+	store_close(volumes.store);
+	assert_ok(volume_table_read(&volumes, "state", &e));
+	assert_int_equal(volumes.report.records, 1);
 }
 
 static void test_reader_beside_a_writer(void **state)
 {
-	struct ledger reader = { 0 };
+	struct volume_table reader = { 0 };
 	int status = 0;
 
 	(void)state;
 	pid_t writer = fork();
 	if (writer == 0) {
-		int result = ledger_open(&ledger, "state", 3000, &e);
+		int result = volume_table_open(&volumes, "state", 3000, &e);
 
 		for (unsigned n = 1; n <= 5000 && result == 0; n++)
-			result = ledger_set(&ledger, 0, n, STORE_NEW_WORK, &e);
+			result = volume_table_set(&volumes, 0, n, STORE_NEW_WORK, &e);
 		_exit(result != 0);
 	}
 	for (bool done = false; !done;) {
 		uint32_t before = reader.versions[0];
 
 		done = waitpid(writer, &status, WNOHANG) != 0;
-		assert_ok(ledger_read(&reader, "state", &e));
+		assert_ok(volume_table_read(&reader, "state", &e));
 		assert_false(reader.report.damaged);
 		assert_true(reader.versions[0] >= before);
 	}
@@ -295,7 +296,7 @@ static void test_lock_ends_with_its_holder_not_its_children(void **state)
 	if (holder == 0) {
 		close(linger[1]);
 		/* Neither asking nor a second try may drop the lock. */
-		byte = ledger_open(&ledger, "state", 0, &e) == 0 &&
+		byte = volume_table_open(&volumes, "state", 0, &e) == 0 &&
 		       store_is_locked("state", &e) == 1 && !store_open("state", NULL, NULL, &e);
 		if (fork() == 0)
 			fd_write_all(ready[1], &byte, 1);
@@ -310,8 +311,8 @@ static void test_lock_ends_with_its_holder_not_its_children(void **state)
 
 	assert_ok(kill(holder, SIGKILL) | waitpid(holder, NULL, 0));
 	assert_int_equal(store_is_locked("state", &e), 0);
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
-	store_close(ledger.store);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	store_close(volumes.store);
 	assert_int_equal(store_is_locked("state", &e), 0);
 	close(linger[1]);
 }

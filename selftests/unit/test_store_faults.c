@@ -7,7 +7,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
-#include "selftests/unit/ledger.h"
+#include "selftests/unit/volume_table.h"
 
 enum {
 	KEYS = 3,
@@ -29,7 +29,7 @@ static struct promises {
 } * promised;
 
 static struct err e;
-static struct ledger ledger;
+static struct volume_table volumes;
 
 /* The disk as a power cut would leave it: only what a sync has carried there. */
 static struct disk {
@@ -46,9 +46,9 @@ static struct disk {
 
 static void assert_keeps(const char *dir, const uint32_t least[KEYS])
 {
-	struct ledger stored;
+	struct volume_table stored;
 
-	assert_ok(ledger_read(&stored, dir, &e));
+	assert_ok(volume_table_read(&stored, dir, &e));
 	for (int key = 0; key < KEYS; key++)
 		assert_in_range(stored.versions[key], least[key], 1 + STEPS);
 }
@@ -133,12 +133,12 @@ static void reset(enum start start)
 	remove_tree("state");
 	if (start == START_EMPTY)
 		return;
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
 	for (int key = 0; key < KEYS; key++) {
-		assert_ok(ledger_set(&ledger, key, 1, STORE_NEW_WORK, &e));
+		assert_ok(volume_table_set(&volumes, key, 1, STORE_NEW_WORK, &e));
 		promised->written[key] = promised->durable[key] = 1;
 	}
-	store_close(ledger.store);
+	store_close(volumes.store);
 	sync_image("state/checkpoint", false);
 	disk.named = image_of("state/checkpoint");
 
@@ -151,23 +151,23 @@ static unsigned workload(void)
 {
 	unsigned failures = 0;
 
-	while (ledger_open(&ledger, "state", PADDING, &e) < 0)
+	while (volume_table_open(&volumes, "state", PADDING, &e) < 0)
 		if (++failures == 5)
 			return failures;
 	for (uint32_t step = 1; step <= STEPS; step++) {
 		unsigned flags = (step % 4 < 2 ? STORE_LAZY : 0) | (step % 5 ? 0 : STORE_TEARDOWN);
 
-		if (ledger_set(&ledger, step % KEYS, 1 + step, flags, &e) < 0) {
+		if (volume_table_set(&volumes, step % KEYS, 1 + step, flags, &e) < 0) {
 			failures++;
 			continue;
 		}
 		promised->written[step % KEYS] = 1 + step;
-		if (!(flags & STORE_LAZY) || (step % 8 == 0 && store_sync(ledger.store, &e) == 0))
+		if (!(flags & STORE_LAZY) || (step % 8 == 0 && store_sync(volumes.store, &e) == 0))
 			memcpy(promised->durable, promised->written, sizeof promised->durable);
 		if (disk.on)
 			cut_the_power();
 	}
-	store_close(ledger.store);
+	store_close(volumes.store);
 	return failures;
 }
 
@@ -180,7 +180,7 @@ static void test_power_cut_around_every_sync_and_failed_sync(void **state)
 			disk.on = true;
 			disk.failing_sync = n;
 			assert_in_range(workload(), 0, n > 0);
-			assert_true(ledger.emitted > 0);
+			assert_true(volumes.emitted > 0);
 			syncs = disk.syncs;
 			assert_in_range(syncs, STEPS / 2, STEPS);
 		}
@@ -222,11 +222,11 @@ bool fault_point(const char *kind, const char *name)
 static void assert_recovers(enum start start)
 {
 	assert_keeps("state", promised->written);
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
-	assert_true(start == START_DAMAGED || !ledger.report.damaged);
-	assert_ok(ledger_set(&ledger, 0, 99, STORE_NEW_WORK, &e));
-	assert_stored(&ledger, "state");
-	store_close(ledger.store);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	assert_true(start == START_DAMAGED || !volumes.report.damaged);
+	assert_ok(volume_table_set(&volumes, 0, 99, STORE_NEW_WORK, &e));
+	assert_stored(&volumes, "state");
+	store_close(volumes.store);
 	assert_int_equal(access("state/checkpoint.new", F_OK), -1);
 	assert_int_equal(access("state/checkpoint.damaged.1", F_OK) == 0, start == START_DAMAGED);
 	assert_int_equal(access("state/checkpoint.damaged.2", F_OK), -1);
@@ -309,8 +309,8 @@ static void test_full_disk_refuses_new_work_and_allows_teardown(void **state)
 
 	(void)state;
 	mount_small_disk();
-	assert_ok(ledger_open(&ledger, "state", 500, &e));
-	for (; ledger_set(&ledger, live, 1, STORE_NEW_WORK, &e) == 0; live++)
+	assert_ok(volume_table_open(&volumes, "state", 500, &e));
+	for (; volume_table_set(&volumes, live, 1, STORE_NEW_WORK, &e) == 0; live++)
 		if (live == 200)
 			fill_the_disk();
 	assert_in_range(live, 201, 220);
@@ -320,16 +320,17 @@ static void test_full_disk_refuses_new_work_and_allows_teardown(void **state)
 	/* Far more than the reserve holds, across restarts, while a neighbour takes what it can. */
 	for (uint32_t step = 0; step < 12 * live; step++) {
 		if (step % 1000 == 0) {
-			store_close(ledger.store);
-			assert_ok(ledger_open(&ledger, "state", 500, &e));
+			store_close(volumes.store);
+			assert_ok(volume_table_open(&volumes, "state", 500, &e));
 		}
 		fill_the_disk();
-		assert_ok(ledger_set(&ledger, step / 12, 11 - step % 12, STORE_TEARDOWN, &e));
+		assert_ok(
+			volume_table_set(&volumes, step / 12, 11 - step % 12, STORE_TEARDOWN, &e));
 	}
-	assert_stored(&ledger, "state");
+	assert_stored(&volumes, "state");
 	assert_ok(unlink("state/filler"));
-	assert_ok(ledger_set(&ledger, 0, 1, STORE_NEW_WORK, &e));
-	store_close(ledger.store);
+	assert_ok(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e));
+	store_close(volumes.store);
 	assert_ok(umount("state"));
 }
 
@@ -338,22 +339,22 @@ static void test_start_on_a_full_disk(void **state)
 	(void)state;
 	mount_small_disk();
 	fill_the_disk();
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
-	assert_int_equal(ledger_set(&ledger, 0, 1, STORE_NEW_WORK, &e), -1);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	assert_int_equal(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e), -1);
 	assert_int_equal(e.kind, ERR_NO_SPACE);
 	assert_ok(unlink("state/filler"));
-	assert_ok(ledger_set(&ledger, 0, 1, STORE_NEW_WORK, &e));
-	store_close(ledger.store);
+	assert_ok(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e));
+	store_close(volumes.store);
 
 	AUTO_FD int fd = open("state/checkpoint", O_WRONLY);
 	assert_ok(fd_write_all(fd, "damage", 6));
 	fd_close(&fd);
 	fill_the_disk();
-	assert_ok(ledger_open(&ledger, "state", 0, &e));
-	assert_true(ledger.report.damaged && ledger.versions[0] == 1);
-	assert_ok(ledger_set(&ledger, 0, 2, STORE_TEARDOWN, &e));
-	assert_stored(&ledger, "state");
-	store_close(ledger.store);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	assert_true(volumes.report.damaged && volumes.versions[0] == 1);
+	assert_ok(volume_table_set(&volumes, 0, 2, STORE_TEARDOWN, &e));
+	assert_stored(&volumes, "state");
+	store_close(volumes.store);
 	assert_ok(umount("state"));
 }
 

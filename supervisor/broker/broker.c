@@ -13,7 +13,7 @@
 #include "nsutil/path.h"
 #include "policy/names.h"
 #include "supervisor/broker/errands.h"
-#include "supervisor/bundle/bundle.h"
+#include "supervisor/worker/bundle.h"
 
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
@@ -32,7 +32,7 @@ struct broker {
 	const struct profile *profile;
 	struct errands errands;
 	LIST_HEAD(, watch) watches;
-	struct shield shield;
+	struct sandbox sandbox;
 	struct children *children;
 	struct child_watch offer;
 	bool offering;
@@ -65,7 +65,7 @@ static void serve(struct broker *broker, struct listener *listener,
 		  const struct seccomp_notif *notification)
 {
 	const struct seccomp_data *data = &notification->data;
-	struct lessons *lessons = broker->errands.lessons;
+	struct profile_recorder *recorder = broker->errands.recorder;
 	char name[PROFILE_SYSCALL_NAME_SIZE];
 
 	names_syscall_name(data->nr, name, sizeof name);
@@ -73,12 +73,12 @@ static void serve(struct broker *broker, struct listener *listener,
 	const struct profile_rule *rule = profile_syscall_rule(broker->profile, name);
 	bool allowed =
 		rule->allow && (data->args[rule->when.arg] & rule->when.mask) == rule->when.equals;
-	if (lessons)
-		lessons_note_call(lessons, data->nr, allowed);
+	if (recorder)
+		recorder_note_call(recorder, data->nr, allowed);
 
-	if (broker->profile->brokered && broker_takes(data) && (allowed || lessons)) {
+	if (broker->profile->brokered && broker_takes(data) && (allowed || recorder)) {
 		errands_add(&broker->errands, listener, notification);
-	} else if (lessons) {
+	} else if (recorder) {
 		listener_let_pass(listener, notification->id);
 	} else if (allowed) {
 		log_warn("the plugin's seccomp filter sent %s here, so it was not made from the "
@@ -135,7 +135,7 @@ void broker_take_foreign_listener(struct broker *broker, int listener)
 	take(broker, (struct listener){ listener, true });
 }
 
-const struct shield *broker_shield(struct broker *broker, const char *socket)
+const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 {
 	const struct settings *settings = broker->node->settings;
 	const struct profile *profile = broker->profile;
@@ -147,19 +147,20 @@ const struct shield *broker_shield(struct broker *broker, const char *socket)
 		snprintf(broker->older_log, sizeof broker->older_log, "%s" OLDER_LOG_SUFFIX, log);
 	snprintf(broker->socket_dir, sizeof broker->socket_dir, "%.*s",
 		 (int)path_parent_length(socket, strlen(socket)) ?: 1, socket);
-	broker->shield = (struct shield){
+	broker->sandbox = (struct sandbox){
 		.state_dir = settings->state_dir,
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
 			    broker->older_log },
 		.sealed = { settings->config, bundle_self() },
-		.territory = { &broker->errands.grants, deeds_judge, broker->errands.deeds },
+		.territory = { &broker->errands.grants, owned_mounts_judge,
+			       broker->errands.owned_mounts },
 		.hotplug = profile->hotplug,
 	};
 	for (size_t i = 0; i < PROFILE_MAX_FILES; i++)
-		broker->shield.sealed[2 + i] = profile->files[i];
-	return &broker->shield;
+		broker->sandbox.sealed[2 + i] = profile->files[i];
+	return &broker->sandbox;
 }
 
 static void on_offered(void *arg, pid_t pid, int status)
@@ -183,7 +184,7 @@ void broker_offer_disks(struct broker *broker, pid_t plugin)
 	if (child == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		fd_close_others((int[]){ dev, ns->proc_fd }, 2);
-		if (shield_add_disks(&broker->shield, ns, dev, &e) < 0)
+		if (sandbox_add_disks(&broker->sandbox, ns, dev, &e) < 0)
 			log_warn("cannot give the plugin the disks that have become free: %s",
 				 e.msg);
 		_exit(0);
@@ -194,7 +195,8 @@ void broker_offer_disks(struct broker *broker, pid_t plugin)
 }
 
 struct broker *broker_new(struct node *node, struct children *children,
-			  const struct profile *profile, struct lessons *lessons, struct err *e)
+			  const struct profile *profile, struct profile_recorder *recorder,
+			  struct err *e)
 {
 	struct pool_limits limits = { .job_ms = node->settings->call_timeout_ms };
 	struct broker *broker = calloc(1, sizeof *broker);
@@ -209,9 +211,9 @@ struct broker *broker_new(struct node *node, struct children *children,
 	broker->node = node;
 	broker->children = children;
 	broker->profile = profile;
-	broker->errands = (struct errands){ .pool = pool, .lessons = lessons };
+	broker->errands = (struct errands){ .pool = pool, .recorder = recorder };
 	profile_pack_grants(profile, &broker->errands.grants);
-	if (profile->brokered && !(broker->errands.deeds = deeds_new(node, e))) {
+	if (profile->brokered && !(broker->errands.owned_mounts = owned_mounts_new(node, e))) {
 		broker_free(broker);
 		return NULL;
 	}
@@ -229,6 +231,6 @@ void broker_free(struct broker *broker)
 		watch_free(watch);
 	}
 	errands_clear(&broker->errands);
-	deeds_free(broker->errands.deeds);
+	owned_mounts_free(broker->errands.owned_mounts);
 	free(broker);
 }

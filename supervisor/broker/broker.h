@@ -2,21 +2,22 @@
  *
  * A call that the profile refuses is named in the log and gets its errno. One that the mount broker
  * takes (policy/broker/call.h) goes to a worker, in a pool of its own, and fails with ETIMEDOUT
- * after --call-timeout. The ledger's sites are where the plugin may mount.
+ * after --call-timeout. The volume table's paths are where the plugin may mount.
  *
  * Each start of the plugin brings a listener, which is served until its last process has ended:
  * FUSE daemons outlive the plugin that started them. */
 #pragma once
 
-#include "policy/lessons.h"
-#include "policy/shield/shield.h"
+#include "policy/recorder.h"
+#include "policy/sandbox/sandbox.h"
 #include "supervisor/volume/node.h"
 
 struct broker;
 
 /* Borrows all of these. With `lessons`, calls are noted there and the profile refuses none. */
 struct broker *broker_new(struct node *node, struct children *children,
-			  const struct profile *profile, struct lessons *lessons, struct err *e);
+			  const struct profile *profile, struct profile_recorder *recorder,
+			  struct err *e);
 /* Calls that still wait get ENOSYS from the kernel. Takes NULL. */
 void broker_free(struct broker *broker);
 
@@ -26,7 +27,7 @@ void broker_take_listener(void *broker, int listener);
 void broker_take_foreign_listener(struct broker *broker, int listener);
 
 /* What a plugin that serves `socket` is started behind, or NULL if the profile has no broker. */
-const struct shield *broker_shield(struct broker *broker, const char *socket);
+const struct sandbox *broker_sandbox(struct broker *broker, const char *socket);
 /* Gives that plugin, in the background, the disks that a new start would. One that was in use when
  * it started may be what it has just failed for. */
 void broker_offer_disks(struct broker *broker, pid_t plugin);

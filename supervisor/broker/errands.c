@@ -19,8 +19,8 @@ struct errand {
 	struct task *task;         /* NULL while only a verdict is kept */
 	struct seccomp_notif current, next;
 	bool has_next;
-	bool confirmed;    /* the copy of the arguments is known to be the caller's */
-	struct deed *deed; /* of the mount that is being made */
+	bool confirmed;                  /* the copy of the arguments is known to be the caller's */
+	struct owned_mount *owned_mount; /* of the mount that is being made */
 
 	struct broker_verdict kept;
 	bool delivered;
@@ -38,9 +38,9 @@ static int announce(struct errand *errand, const struct broker_question *questio
 {
 	struct err e;
 
-	errand->deed =
-		deeds_announce(errand->errands->deeds, question->spot.path, question->coming, &e);
-	if (errand->deed)
+	errand->owned_mount = owned_mounts_announce(errand->errands->owned_mounts,
+						    question->spot.path, question->coming, &e);
+	if (errand->owned_mount)
 		return 0;
 	log_warn("cannot mount on '%s' for the plugin: %s", question->spot.path, e.msg);
 	return e.sys ?: EIO;
@@ -50,20 +50,21 @@ static struct broker_answer answer_question(struct errand *errand,
 					    const struct broker_question *question)
 {
 	const struct listener *listener = errand->listener;
-	struct deeds *deeds = errand->errands->deeds;
+	struct owned_mounts *owned_mounts = errand->errands->owned_mounts;
 	enum broker_topic topic = question->topic;
 	struct broker_answer answer = {
 		.waits = listener && listener_still_waits(listener, errand->current.id)
 	};
 
 	if (topic == BROKER_UNMOUNTED || topic == BROKER_VACATED)
-		deeds_note_unmount(deeds, question->spot.path, topic == BROKER_VACATED);
+		owned_mounts_note_unmount(owned_mounts, question->spot.path,
+					  topic == BROKER_VACATED);
 	/* Where signals withdraw calls, work that has begun is finished, or none ever might be. */
 	if (!answer.waits && !(listener && listener->interruptible && errand->confirmed))
 		return (struct broker_answer){ .abandon = true };
 	errand->confirmed = true;
 	if (topic == BROKER_SPOT || topic == BROKER_MOUNTING)
-		answer.standing = deeds_judge(deeds, &question->spot);
+		answer.standing = owned_mounts_judge(owned_mounts, &question->spot);
 	if (topic == BROKER_MOUNTING && answer.standing >= STANDING_GROUND)
 		answer.error = announce(errand, question);
 	return answer;
@@ -90,7 +91,7 @@ static void begin(struct errand *errand, const struct seccomp_notif *notificatio
 
 static void finish(struct errand *errand, const struct job_result *result)
 {
-	struct lessons *lessons = errand->errands->lessons;
+	struct profile_recorder *recorder = errand->errands->recorder;
 
 	if (result->status != JOB_DONE) {
 		log_warn("a brokered call of the plugin's thread %u %s", errand->current.pid,
@@ -103,21 +104,22 @@ static void finish(struct errand *errand, const struct job_result *result)
 	}
 	if (result->broker.refusal[0])
 		log_warn("refused the plugin %s", result->broker.refusal);
-	if (lessons)
-		lessons_note_grants(lessons, &errand->errands->grants, &result->broker.used);
+	if (recorder)
+		recorder_note_grants(recorder, &errand->errands->grants, &result->broker.used);
 	if (errand->listener)
 		deliver(errand, &result->broker);
 }
 
-static void conclude_deed(struct errand *errand, const struct job_result *result)
+static void conclude_owned_mount(struct errand *errand, const struct job_result *result)
 {
-	struct deeds *deeds = errand->errands->deeds;
+	struct owned_mounts *owned_mounts = errand->errands->owned_mounts;
 
-	if (errand->deed && result->status == JOB_DONE)
-		deeds_conclude(deeds, errand->deed, &result->broker);
-	else if (errand->deed)
-		deeds_conclude_blindly(deeds, errand->deed, result->status == JOB_HUNG);
-	errand->deed = NULL;
+	if (errand->owned_mount && result->status == JOB_DONE)
+		owned_mounts_conclude(owned_mounts, errand->owned_mount, &result->broker);
+	else if (errand->owned_mount)
+		owned_mounts_conclude_blindly(owned_mounts, errand->owned_mount,
+					      result->status == JOB_HUNG);
+	errand->owned_mount = NULL;
 }
 
 static void on_result(void *arg, const struct job_result *result)
@@ -130,7 +132,7 @@ static void on_result(void *arg, const struct job_result *result)
 	}
 	errand->task = NULL;
 	finish(errand, result);
-	conclude_deed(errand, result);
+	conclude_owned_mount(errand, result);
 	if (errand->has_next && errand->listener)
 		begin(errand, &errand->next);
 	else if (errand->kept_until <= clock_now_ms())
@@ -143,7 +145,7 @@ static void begin(struct errand *errand, const struct seccomp_notif *notificatio
 	struct job job = { .kind = JOB_BROKER,
 			   .broker = { .thread = (pid_t)notification->pid,
 				       .data = notification->data,
-				       .learning = errands->lessons,
+				       .learning = errands->recorder,
 				       .grants = errands->grants } };
 	char queue[24];
 

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "supervisor/broker/broker.h"
-#include "supervisor/broker/deeds.h"
 #include "supervisor/broker/listener.h"
+#include "supervisor/broker/owned_mounts.h"
 
 struct errands {
-	struct deeds *deeds; /* NULL unless the profile is brokered */
+	struct owned_mounts *owned_mounts; /* NULL unless the profile is brokered */
 	struct pool *pool;
-	struct lessons *lessons; /* or NULL */
+	struct profile_recorder *recorder; /* or NULL */
 	struct grants grants;
 	LIST_HEAD(, errand) list;
 	unsigned count;

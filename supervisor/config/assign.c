@@ -142,19 +142,19 @@ static int mark_given(bool *given, int result)
 int assign_text(struct settings *settings, const struct option_spec *option, const char *label,
 		const char *text, struct err *e)
 {
-	struct own_wish *wish = &settings->ownership;
+	struct ownership_spec *spec = &settings->ownership;
 
 	if (!*text)
 		return err_set(e, ERR_INVALID, 0, "%s: the value is empty", label);
 	switch (option->type) {
 	case OPTION_OWNER:
-		return mark_given(&wish->has_owner, own_parse_id(label, text, &wish->owner, e));
+		return mark_given(&spec->has_owner, own_parse_id(label, text, &spec->owner, e));
 	case OPTION_GROUP:
-		return mark_given(&wish->has_group, own_parse_id(label, text, &wish->group, e));
+		return mark_given(&spec->has_group, own_parse_id(label, text, &spec->group, e));
 	case OPTION_MODE:
-		return mark_given(&wish->has_mode, own_parse_mode(label, text, &wish->mode, e));
+		return mark_given(&spec->has_mode, own_parse_mode(label, text, &spec->mode, e));
 	case OPTION_CHANGE:
-		return own_parse_change(label, text, &wish->change, e);
+		return own_parse_change(label, text, &spec->change, e);
 	default:
 		if (parse_into(field_of(settings, option), option, text, e) < 0)
 			return err_wrap(e, "%s", label);

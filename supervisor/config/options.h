@@ -20,7 +20,7 @@ enum option_type {
 	OPTION_DURATION, /* int64_t: milliseconds */
 	OPTION_SIZE,     /* int64_t: bytes */
 	OPTION_PID,      /* pid_t */
-	OPTION_OWNER,    /* these four: struct own_wish */
+	OPTION_OWNER,    /* these four: struct ownership_spec */
 	OPTION_GROUP,
 	OPTION_MODE,
 	OPTION_CHANGE,

@@ -25,7 +25,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.name = "swarm",
 		.staging_roots = { { .path = "/data/staged" } },
 		.target_roots = { { .path = SWARM_TARGET_ROOT } },
-		.haven = SWARM_HAVEN,
+		.persistent_dir = SWARM_PERSISTENT_DIR,
 		.fragile_mount = DOCKER_PROPAGATED_MOUNT,
 		.must_propagate = true,
 		.propagation_remedy = swarm_remedy,

@@ -25,9 +25,9 @@ enum {
 
 #define DOCKER_PROPAGATED_MOUNT "propagated-mount"
 #define SWARM_TARGET_ROOT "/data/published"
-#define SWARM_HAVEN ".nssup"
-#define SWARM_STATE_DIR SWARM_TARGET_ROOT "/" SWARM_HAVEN "/state"
-#define SWARM_LOG_FILE SWARM_TARGET_ROOT "/" SWARM_HAVEN "/log"
+#define SWARM_PERSISTENT_DIR ".nssup"
+#define SWARM_STATE_DIR SWARM_TARGET_ROOT "/" SWARM_PERSISTENT_DIR "/state"
+#define SWARM_LOG_FILE SWARM_TARGET_ROOT "/" SWARM_PERSISTENT_DIR "/log"
 
 struct preset_root {
 	const char *path;
@@ -43,8 +43,8 @@ struct preset {
 	struct preset_root staging_roots[PRESET_MAX_ROOTS + 1];
 	struct preset_root target_roots[PRESET_MAX_ROOTS + 1];
 	/* Only its first target root outlasts the plugin's container. This names a directory in it
-	 * for nssup's own use (haven.h); NULL if there is no need. */
-	const char *haven;
+	 * for nssup's own use (persistent_dir.h); NULL if there is no need. */
+	const char *persistent_dir;
 	/* The name on the host of a target root that a restart may cut off (false_start.h). */
 	const char *fragile_mount;
 	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
@@ -58,7 +58,7 @@ struct preset {
 	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
 	bool labels_mounts;
 
-	/* What calls/omissions.h and volume/seal.h make up for. */
+	/* What calls/quirks.h and volume/read_only.h make up for. */
 
 	/* It detaches a volume after the last unpublish, with no unstage between. */
 	bool never_unstages;

@@ -10,7 +10,7 @@
 
 #include "nsutil/err.h"
 #include "nsutil/log.h"
-#include "nsutil/own/wish.h"
+#include "nsutil/own/spec.h"
 #include "nsutil/text_list.h"
 #include "supervisor/config/preset.h"
 
@@ -119,7 +119,7 @@ struct settings {
 	char *registration_dir, *registration_path;
 	char *http_endpoint;
 
-	struct own_wish ownership; /* --owner, --fs-group, --mode and --fs-group-change */
+	struct ownership_spec ownership; /* --owner, --fs-group, --mode and --fs-group-change */
 	enum fs_group_policy fs_group_policy;
 	bool mount_group;
 	enum ownership_errors ownership_errors;

@@ -9,8 +9,8 @@
 #include <stdint.h>
 
 #include "supervisor/config/settings.h"
-#include "supervisor/plugin/children.h"
 #include "supervisor/plugin/spawn.h"
+#include "supervisor/worker/children.h"
 
 enum {
 	PROCESS_FIRST_DELAY_MS = 100,

@@ -11,11 +11,11 @@
 
 #include "nsutil/exit_status.h"
 #include "nsutil/fd.h"
-#include "supervisor/plugin/children.h"
-#include "supervisor/plugin/signals.h"
+#include "supervisor/worker/children.h"
+#include "supervisor/worker/signals.h"
 
 enum {
-	SHIELD_TIMEOUT_S = 20
+	SANDBOX_TIMEOUT_S = 20
 };
 
 /* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
@@ -94,7 +94,7 @@ static int become_plugin(const struct spawn_options *options, const int lifeline
 	fd_close_others(&report_fd, 1);
 	/* Only ever lowers the soft limit, which cannot fail. */
 	setrlimit(RLIMIT_NOFILE, &options->open_files);
-	if (options->shield && shield_raise(options->shield, e) < 0)
+	if (options->sandbox && sandbox_enter(options->sandbox, e) < 0)
 		return SPAWN_CANNOT_RUN;
 	if (confine_apply(options->confinement, report_fd, e) < 0)
 		return SPAWN_CANNOT_RUN;
@@ -128,8 +128,8 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 	}
 	fd_close(&to_parent);
 
-	/* The shield opens disks, and the event loop must not hang with one of them. */
-	struct timeval patience = { .tv_sec = options->shield ? SHIELD_TIMEOUT_S : 0 };
+	/* The sandbox opens disks, and the event loop must not hang with one of them. */
+	struct timeval patience = { .tv_sec = options->sandbox ? SANDBOX_TIMEOUT_S : 0 };
 	setsockopt(from_child, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
 
 	/* First the listener, if there is one. Then a report, or the end that the exec brings. */
@@ -142,7 +142,7 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 		kill(plugin->pid, SIGKILL);
 		err_fill(e, ERR_STATE, 0,
 			 "it was not confined within %d s; a disk or mount may hang",
-			 SHIELD_TIMEOUT_S);
+			 SANDBOX_TIMEOUT_S);
 		return SPAWN_CANNOT_RUN;
 	}
 	if (size != sizeof *e) {

@@ -9,7 +9,7 @@
 
 #include "nsutil/err.h"
 #include "policy/confine.h"
-#include "policy/shield/shield.h"
+#include "policy/sandbox/sandbox.h"
 
 enum {
 	SPAWN_CANNOT_RUN = 126,
@@ -21,8 +21,8 @@ struct spawn_options {
 	const char *socket; /* absolute */
 	struct confinement *confinement;
 	struct rlimit open_files;
-	const char *node_name;       /* for "{node}" in an argument; NULL for the host name */
-	const struct shield *shield; /* NULL for none */
+	const char *node_name;         /* for "{node}" in an argument; NULL for the host name */
+	const struct sandbox *sandbox; /* NULL for none */
 	/* Is given the seccomp listener of each start that has one. */
 	void (*take_listener)(void *arg, int listener);
 	void *arg;

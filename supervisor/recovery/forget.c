@@ -1,42 +1,42 @@
 #include "supervisor/recovery/forget.h"
 
 #include "nsutil/log.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/walk.h"
 
-static void leave_orphan(struct ledger *ledger, const struct site *site)
+static void leave_orphan(struct volume_table *volumes, const struct volume_path *vpath)
 {
-	struct made_dir *dir = ledger_dir(ledger, site->path);
+	struct made_dir *dir = made_dir_find(volumes, vpath->path);
 	struct err e;
 
-	if (!dir && site->level == LEVEL_PUBLISH && !site->traits.block)
-		dir = made_dir_new(ledger, site->path);
+	if (!dir && vpath->level == LEVEL_PUBLISH && !vpath->traits.block)
+		dir = made_dir_new(volumes, vpath->path);
 	if (dir) {
 		dir->orphaned = true;
-		checkpoint_save_dir(ledger, dir, false, STORE_TEARDOWN | STORE_LAZY, &e);
+		checkpoint_save_dir(volumes, dir, false, STORE_TEARDOWN | STORE_LAZY, &e);
 	}
 }
 
 void forget_volume(struct op *op)
 {
-	struct ledger *ledger = &op->node->ledger;
-	struct site *site;
+	struct volume_table *volumes = &op->node->volumes;
+	struct volume_path *vpath;
 
 	/* Nobody else knows of a scratch target, and the one that it healed has its own bind. */
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->stands_for && site->mount_count > 0) {
-			site_forget_mounts(site);
-			op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, site->path, "",
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath->stands_for && vpath->mount_count > 0) {
+			vpath_forget_mounts(vpath);
+			op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, vpath->path, "",
 			       forget_volume);
 			return;
 		}
 	walk_interrupt(op->volume);
-	while ((site = TAILQ_FIRST(&op->volume->sites))) {
-		leave_orphan(ledger, site);
-		site_free(ledger, site);
+	while ((vpath = TAILQ_FIRST(&op->volume->paths))) {
+		leave_orphan(volumes, vpath);
+		vpath_free(volumes, vpath);
 	}
 	volume_unmanage(op->volume);
 	log_info("volume '%s': forgotten", volume_label(op->volume));
-	op->failed = checkpoint_save_volume(ledger, op->volume, STORE_TEARDOWN, &op->err) < 0;
+	op->failed = checkpoint_save_volume(volumes, op->volume, STORE_TEARDOWN, &op->err) < 0;
 	op->arrived(op);
 }

@@ -40,7 +40,7 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 		wait->given_up = true;
 	}
 	network_wait_end(wait);
-	TAILQ_FOREACH(volume, &wait->node->ledger.volumes, entry)
+	TAILQ_FOREACH(volume, &wait->node->volumes.list, entry)
 		op_unpark_all(volume);
 }
 

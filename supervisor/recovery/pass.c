@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "nsutil/log.h"
-#include "supervisor/recovery/strays.h"
+#include "supervisor/recovery/unknown_mounts.h"
 #include "supervisor/volume/dirs.h"
-#include "supervisor/volume/entries.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/scratch.h"
 
 /* More would swamp the plugin, and hold a worker for each volume of a cluster that hangs. */
@@ -24,7 +24,7 @@ struct pick {
 struct pass {
 	struct op tidying;
 	struct node *node;
-	struct mend_terms terms;
+	struct recovery_terms terms;
 	struct wire_buffer secrets;
 	bool prune, tidies;
 	pass_done_fn *done;
@@ -81,7 +81,8 @@ static void remove_next_dir(struct op *op)
 	}
 
 	/* Unasked, an orphan is only struck off, once somebody else has removed it. */
-	const struct made_dir *dir = ledger_dir(&op->node->ledger, dirs->items[dirs->count - 1]);
+	const struct made_dir *dir =
+		made_dir_find(&op->node->volumes, dirs->items[dirs->count - 1]);
 	if (dir && dir->orphaned && !((struct pass *)op)->prune) {
 		op_job(op, &(struct job){ .kind = JOB_INSPECT }, dir->path, "", orphan_inspected);
 		return;
@@ -94,19 +95,18 @@ static void remove_next_dir(struct op *op)
 /* Directories that a crash left behind, and those that were not empty at the time. */
 static int list_dirs(struct pass *pass)
 {
-	const struct ledger *ledger = &pass->node->ledger;
+	const struct volume_table *volumes = &pass->node->volumes;
 	const struct made_dir *dir;
 
-	LIST_FOREACH(dir, &ledger->dirs, entry)
-		if (!ledger_site_within(ledger, dir->path) &&
-		    text_list_add(&pass->dirs, dir->path) < 0)
+	LIST_FOREACH(dir, &volumes->dirs, entry)
+		if (!vpath_within(volumes, dir->path) && text_list_add(&pass->dirs, dir->path) < 0)
 			return -1;
 	return 0;
 }
 
 static void tidy(struct pass *pass)
 {
-	struct ledger *ledger = &pass->node->ledger;
+	struct volume_table *volumes = &pass->node->volumes;
 	struct op *op = &pass->tidying;
 	struct err e;
 
@@ -115,8 +115,8 @@ static void tidy(struct pass *pass)
 	/* No real volume has an empty id. */
 	if (pass->tidies && !stop_has_begun(op->node->stop) && op->node->pool &&
 	    list_dirs(pass) == 0 && pass->dirs.count > 0 &&
-	    ((op->volume = ledger_by_id(ledger, "")) ||
-	     (op->volume = volume_new(ledger, "", NULL))) &&
+	    ((op->volume = volume_by_id(volumes, "")) ||
+	     (op->volume = volume_new(volumes, "", NULL))) &&
 	    op_submit(op, remove_next_dir, finish, &e) == 0)
 		return;
 	finish(op);
@@ -129,12 +129,12 @@ static void start_more(struct pass *pass)
 
 	while (pass->active < VOLUMES_AT_ONCE && pass->next < pass->count) {
 		const struct pick *pick = &pass->picks[pass->next++];
-		struct volume *volume = pick->managed ? ledger_by_name(&node->ledger, pick->label)
-						      : ledger_by_id(&node->ledger, pick->label);
+		struct volume *volume = pick->managed ? volume_by_name(&node->volumes, pick->label)
+						      : volume_by_id(&node->volumes, pick->label);
 
 		if (!volume)
 			continue;
-		if (!node->pool || mend_start(node, volume, &pass->terms, &e) < 0) {
+		if (!node->pool || recover_volume(node, volume, &pass->terms, &e) < 0) {
 			pass->failed = true;
 			continue;
 		}
@@ -175,28 +175,29 @@ static int pick(struct pass *pass, const struct volume *volume)
 	return pass->picks[pass->count++].label ? 0 : -1;
 }
 
-static bool is_suspect(const struct ledger *ledger, const struct site *site,
+static bool is_suspect(const struct volume_table *volumes, const struct volume_path *vpath,
 		       const struct mount_view *view)
 {
-	if (site->stands_for)
-		return scratch_is_spent(ledger, site);
-	return site->phase != PHASE_UP || !site->wanted || site_sight(site, view) != SIGHT_OK ||
-	       view_has_copies(view) || site->ownership != OWNERSHIP_SETTLED;
+	if (vpath->stands_for)
+		return scratch_is_spent(volumes, vpath);
+	return vpath->phase != PHASE_UP || !vpath->wanted ||
+	       vpath_health(vpath, view) != MOUNT_OK || view_has_copies(view) ||
+	       vpath->ownership != OWNERSHIP_SETTLED;
 }
 
-static bool is_in_scope(const struct ledger *ledger, const struct volume *volume,
+static bool is_in_scope(const struct volume_table *volumes, const struct volume *volume,
 			const struct mount_table *table, const struct pass_options *options)
 {
 	bool suspect = volume->managed && managed_pending_call(volume), fuse = false, hung = false;
-	const struct site *site;
+	const struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &volume->sites, entry) {
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
 		struct mount_view view;
 
-		mount_table_view(table, site->path, &view);
+		mount_table_view(table, vpath->path, &view);
 		fuse = fuse || view_has_fuse(&view);
-		hung = hung || site->ailment == SIGHT_HUNG;
-		suspect = suspect || is_suspect(ledger, site, &view);
+		hung = hung || vpath->probe_result == MOUNT_HUNG;
+		suspect = suspect || is_suspect(volumes, vpath, &view);
 	}
 	if (options->scope < PASS_RESPONSIVE)
 		return options->scope == PASS_ALL || suspect || fuse;
@@ -208,22 +209,22 @@ static bool is_in_scope(const struct ledger *ledger, const struct volume *volume
 static int pick_from_table(struct pass *pass, const struct pass_options *options, struct err *e)
 {
 	struct node *node = pass->node;
-	bool may_adopt =
-		!pass->terms.dry_run && (node->roots.preset->labels_mounts || node->ledger.damaged);
+	bool may_adopt = !pass->terms.dry_run &&
+			 (node->roots.preset->labels_mounts || node->volumes.damaged);
 	const struct volume *volume;
 	int result = 0;
 
-	if (TAILQ_EMPTY(&node->ledger.volumes) && !may_adopt)
+	if (TAILQ_EMPTY(&node->volumes.list) && !may_adopt)
 		return 0;
 
 	struct mount_table *table = mount_table_read(&node->ns, e);
 	if (!table)
 		return -1;
 	if (may_adopt)
-		strays_adopt(node, table);
-	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
+		unknown_mounts_adopt(node, table);
+	TAILQ_FOREACH(volume, &node->volumes.list, entry)
 		if (result == 0 && volume_is_known(volume) &&
-		    is_in_scope(&node->ledger, volume, table, options) && pick(pass, volume) < 0)
+		    is_in_scope(&node->volumes, volume, table, options) && pick(pass, volume) < 0)
 			result = err_nomem(e);
 	mount_table_free(table);
 	malloc_trim(0);
@@ -233,13 +234,13 @@ static int pick_from_table(struct pass *pass, const struct pass_options *options
 static int pick_refused(struct pass *pass, struct err *e)
 {
 	const struct volume *volume;
-	const struct site *site;
+	const struct volume_path *vpath;
 
-	TAILQ_FOREACH(volume, &pass->node->ledger.volumes, entry) {
-		TAILQ_FOREACH(site, &volume->sites, entry)
-			if (site_was_refused(site))
+	TAILQ_FOREACH(volume, &pass->node->volumes.list, entry) {
+		TAILQ_FOREACH(vpath, &volume->paths, entry)
+			if (vpath_was_refused(vpath))
 				break;
-		if (site && !volume_is_busy(volume) && pick(pass, volume) < 0)
+		if (vpath && !volume_is_busy(volume) && pick(pass, volume) < 0)
 			return err_nomem(e);
 	}
 	return 0;
@@ -247,16 +248,16 @@ static int pick_refused(struct pass *pass, struct err *e)
 
 static int pick_listed(struct pass *pass, json_t *listed, struct err *e)
 {
-	const struct ledger *ledger = &pass->node->ledger;
+	const struct volume_table *volumes = &pass->node->volumes;
 	json_t *item;
 	size_t i;
 
 	json_array_foreach(listed, i, item) {
 		const char *label = json_is_string(item) ? json_string_value(item) : "";
-		const struct volume *volume = ledger_by_name(ledger, label);
+		const struct volume *volume = volume_by_name(volumes, label);
 
 		if (!volume)
-			volume = ledger_by_id(ledger, label);
+			volume = volume_by_id(volumes, label);
 		if (!volume || !volume_is_known(volume))
 			return err_set(e, ERR_NO_VOLUME, 0,
 				       "there is no volume '%s'; 'nssup status' lists them", label);
@@ -275,18 +276,18 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 		return err_nomem(e);
 	entries_from_json(&pass->secrets, ENTRIES_FIELD, options->secrets);
 	pass->node = node;
-	pass->terms = (struct mend_terms){ .plan = options->plan,
-					   .dry_run = options->dry_run,
-					   .forget = options->forget,
-					   .fuse_only = options->scope >= PASS_RESPONSIVE &&
-							!options->probe_all,
-					   .heal_workloads = options->heal == HEAL_WORKLOADS,
-					   .impatient = options->impatient,
-					   .secrets = wire_buffer_span(&pass->secrets),
-					   .network = options->network,
-					   .paused = on_paused,
-					   .done = on_done,
-					   .arg = pass };
+	pass->terms = (struct recovery_terms){ .plan = options->plan,
+					       .dry_run = options->dry_run,
+					       .forget = options->forget,
+					       .fuse_only = options->scope >= PASS_RESPONSIVE &&
+							    !options->probe_all,
+					       .heal_workloads = options->heal == HEAL_WORKLOADS,
+					       .impatient = options->impatient,
+					       .secrets = wire_buffer_span(&pass->secrets),
+					       .network = options->network,
+					       .paused = on_paused,
+					       .done = on_done,
+					       .arg = pass };
 	if (options->scope == PASS_REFUSED)
 		pass->terms.plan.only_refused = pass->terms.fuse_only = true;
 	pass->prune = options->prune;

@@ -1,13 +1,13 @@
 /* pass.h: one round of recovery over many volumes, a few at a time. */
 #pragma once
 
-#include "supervisor/recovery/mend.h"
+#include "supervisor/recovery/recover_volume.h"
 
 enum pass_scope {
 	PASS_SUSPECTS, /* those that the mount table does not vouch for, and FUSE ones */
 	PASS_ALL,
 	PASS_LISTED,
-	PASS_REFUSED, /* those with a site that was refused, and of them only such sites */
+	PASS_REFUSED, /* those with a path that was refused, and of them only such paths */
 	/* For probing: volumes with a FUSE mount, by what they did last time. */
 	PASS_RESPONSIVE,
 	PASS_HUNG

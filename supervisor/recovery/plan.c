@@ -8,156 +8,160 @@
 #include "supervisor/volume/managed.h"
 #include "supervisor/volume/scratch.h"
 
-static enum sight sight_of(const struct site *site)
+static enum mount_health mount_health_of(const struct volume_path *vpath)
 {
-	return site_sight(site, &site->seen->view);
+	return vpath_health(vpath, &vpath->seen->view);
 }
 
-static bool parent_is_gone(const struct site *site)
+static bool parent_is_gone(const struct volume_path *vpath)
 {
-	return !site->seen->from_table &&
-	       site->seen->view.existing < path_parent_length(site->path, strlen(site->path));
+	return !vpath->seen->from_table &&
+	       vpath->seen->view.existing < path_parent_length(vpath->path, strlen(vpath->path));
 }
 
-static bool is_abandoned(const struct ledger *ledger, const struct site *site)
+static bool is_abandoned(const struct volume_table *volumes, const struct volume_path *vpath)
 {
-	const struct site *target;
+	const struct volume_path *target;
 	char parent[PATH_MAX];
 
-	if (site->volume->managed || !parent_is_gone(site))
+	if (vpath->volume->managed || !parent_is_gone(vpath))
 		return false;
-	if (site->level == LEVEL_PUBLISH)
+	if (vpath->level == LEVEL_PUBLISH)
 		return true;
-	TAILQ_FOREACH(target, &site->volume->sites, entry)
-		if (site_is_target_of(target, site) && !parent_is_gone(target))
+	TAILQ_FOREACH(target, &vpath->volume->paths, entry)
+		if (vpath_is_target_of(target, vpath) && !parent_is_gone(target))
 			return false;
 	/* A directory of nssup's own was not the orchestrator's to remove. */
 	snprintf(parent, sizeof parent, "%.*s",
-		 (int)path_parent_length(site->path, strlen(site->path)), site->path);
-	return !ledger_dir(ledger, parent);
+		 (int)path_parent_length(vpath->path, strlen(vpath->path)), vpath->path);
+	return !made_dir_find(volumes, parent);
 }
 
 /* A stage that mounts nothing, repeated for a volume from before nssup, looks like a first one. */
-static bool is_undoable(const struct ledger *ledger, const struct site *site)
+static bool is_undoable(const struct volume_table *volumes, const struct volume_path *vpath)
 {
-	return !site->inherited && (site->level == LEVEL_PUBLISH || site->seen->view.count > 0 ||
-				    site->volume->managed || ledger_dir(ledger, site->path));
+	return !vpath->inherited && (vpath->level == LEVEL_PUBLISH || vpath->seen->view.count > 0 ||
+				     vpath->volume->managed || made_dir_find(volumes, vpath->path));
 }
 
-/* What the volume's other targets say about this site. */
-static void hear_targets(struct finding *f, const struct site *site)
+/* What the volume's other targets say about this path. */
+static void hear_targets(struct finding *f, const struct volume_path *vpath)
 {
-	const struct site *target;
+	const struct volume_path *target;
 
-	TAILQ_FOREACH(target, &site->volume->sites, entry) {
-		bool its_own = site_is_target_of(target, site);
+	TAILQ_FOREACH(target, &vpath->volume->paths, entry) {
+		bool its_own = vpath_is_target_of(target, vpath);
 
-		if (target == site || target->level != LEVEL_PUBLISH || target->stands_for ||
-		    target->seen->view.count == 0 || (site->level == LEVEL_STAGE && !its_own))
+		if (target == vpath || target->level != LEVEL_PUBLISH || target->stands_for ||
+		    target->seen->view.count == 0 || (vpath->level == LEVEL_STAGE && !its_own))
 			continue;
 		/* It comes down first, in the same turn. */
-		if (its_own && !site->wanted && target->phase == PHASE_FALLING)
+		if (its_own && !vpath->wanted && target->phase == PHASE_TEARDOWN)
 			continue;
-		if (sight_of(target) == SIGHT_OK || !site->wanted)
+		if (mount_health_of(target) == MOUNT_OK || !vpath->wanted)
 			f->live_targets = true;
-		if (its_own && sight_of(target) == SIGHT_DEAD)
+		if (its_own && mount_health_of(target) == MOUNT_DEAD)
 			f->daemon_died = true;
 	}
 }
 
-static void hear_staging(struct finding *f, const struct ledger *ledger, const struct site *site)
+static void hear_staging(struct finding *f, const struct volume_table *volumes,
+			 const struct volume_path *vpath)
 {
-	const struct site *staging =
-		volume_site(ledger, site->volume, LEVEL_STAGE, site->staging_path);
+	const struct volume_path *staging =
+		volume_find_path(volumes, vpath->volume, LEVEL_STAGE, vpath->staging_path);
 
 	if (!staging)
 		return;
 	f->staged = true;
 	f->staging = staging->planned;
-	f->staging_holds = sight_of(staging) == SIGHT_OK &&
-			   (staging->phase == PHASE_UP || staging->planned == REMEDY_ADOPT) &&
+	f->staging_holds = mount_health_of(staging) == MOUNT_OK &&
+			   (staging->phase == PHASE_UP || staging->planned == RECOVERY_ADOPT) &&
 			   staging->seen->view.count > 0;
 }
 
 /* While its target is there, it is that one's to mend. */
-static enum remedy remedy_for_scratch(const struct ledger *ledger, const struct site *site)
+static enum recovery_action action_for_scratch(const struct volume_table *volumes,
+					       const struct volume_path *vpath)
 {
-	const struct site *target = ledger_site(ledger, site->stands_for);
+	const struct volume_path *target = vpath_find(volumes, vpath->stands_for);
 
-	if (!scratch_is_spent(ledger, site) && target->planned != REMEDY_REPLACE)
-		return REMEDY_NONE;
-	return site->phase == PHASE_DOWN ? REMEDY_RELEASE : REMEDY_LOWER;
+	if (!scratch_is_spent(volumes, vpath) && target->planned != RECOVERY_REPLACE)
+		return RECOVERY_NONE;
+	return vpath->phase == PHASE_DOWN ? RECOVERY_RELEASE : RECOVERY_TEARDOWN;
 }
 
-bool site_was_refused(const struct site *site)
+bool vpath_was_refused(const struct volume_path *vpath)
 {
-	return site->phase == PHASE_RISING && !site->wanted && !site->established &&
-	       !site->overdue && !site->stands_for && !site->volume->managed;
+	return vpath->phase == PHASE_SETUP && !vpath->wanted && !vpath->established &&
+	       !vpath->overdue && !vpath->stands_for && !vpath->volume->managed;
 }
 
 void plan_volume(struct op *op, struct plan_terms terms)
 {
 	const struct node *node = op->node;
 	const struct volume *volume = op->volume;
-	struct site *site;
+	struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &volume->sites, entry) {
-		const struct mount_view *view = &site->seen->view;
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		const struct mount_view *view = &vpath->seen->view;
 		struct finding f = {
-			.level = site->level,
-			.phase = site->phase,
-			.sight = sight_of(site),
-			.wanted = site->wanted,
-			.established = site->established,
+			.level = vpath->level,
+			.phase = vpath->phase,
+			.health = mount_health_of(vpath),
+			.wanted = vpath->wanted,
+			.established = vpath->established,
 			.mounted = view->count > 0,
 			.has_copies = view_has_copies(view),
-			.ownership_pending = site->ownership != OWNERSHIP_SETTLED,
-			.undoable = is_undoable(&node->ledger, site),
-			.abandoned = is_abandoned(&node->ledger, site),
-			.has_request = volume->managed || site->request.size > 0,
+			.ownership_pending = vpath->ownership != OWNERSHIP_SETTLED,
+			.undoable = is_undoable(&node->volumes, vpath),
+			.abandoned = is_abandoned(&node->volumes, vpath),
+			.has_request = volume->managed || vpath->request.size > 0,
 			.has_secrets = volume->managed
 					       ? managed_has_secrets(node, volume, op->secrets)
-					       : site_has_secrets(node, site, op->secrets),
+					       : vpath_has_secrets(node, vpath, op->secrets),
 			.asked = terms.named || volume->managed,
 			.forced = terms.forced,
-			.ephemeral = site->traits.ephemeral,
-			.shareable = site->traits.shareable,
-			.daemon_died = site->daemon_died || sight_of(site) == SIGHT_DEAD,
+			.ephemeral = vpath->traits.ephemeral,
+			.shareable = vpath->traits.shareable,
+			.daemon_died = vpath->daemon_died || mount_health_of(vpath) == MOUNT_DEAD,
 		};
 
-		hear_targets(&f, site);
-		hear_staging(&f, &node->ledger, site);
-		site->planned =
-			site->stands_for ? remedy_for_scratch(&node->ledger, site) : remedy_for(&f);
-		if (terms.only_dead && (!f.daemon_died || !f.wanted || site->uncovered))
-			site->planned = REMEDY_NONE;
-		if (terms.only_refused && !site_was_refused(site))
-			site->planned = REMEDY_NONE;
+		hear_targets(&f, vpath);
+		hear_staging(&f, &node->volumes, vpath);
+		vpath->planned = vpath->stands_for ? action_for_scratch(&node->volumes, vpath)
+						   : recovery_action_for(&f);
+		if (terms.only_dead && (!f.daemon_died || !f.wanted || vpath->uncovered))
+			vpath->planned = RECOVERY_NONE;
+		if (terms.only_refused && !vpath_was_refused(vpath))
+			vpath->planned = RECOVERY_NONE;
 	}
 }
 
-bool plan_is_possible(const struct site *site, struct plan_terms terms)
+bool plan_is_possible(const struct volume_path *vpath, struct plan_terms terms)
 {
-	return remedy_is_ours(site->planned) &&
-	       (!remedy_needs_plugin(site->planned) || terms.with_plugin);
+	return recovery_action_is_ours(vpath->planned) &&
+	       (!recovery_action_needs_plugin(vpath->planned) || terms.with_plugin);
 }
 
 bool plan_needs_network(const struct op *op, struct plan_terms terms)
 {
 	const struct volume *volume = op->volume;
-	const struct site *site;
+	const struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &volume->sites, entry) {
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
 		/* A mount that exists is only confirmed. */
-		bool mounts_anew = site->planned == REMEDY_REPLACE ||
-				   (site->planned == REMEDY_RAISE &&
-				    (site->seen->view.count == 0 || site->ailment != SIGHT_OK));
-		bool from_staging =
-			volume_site(&op->node->ledger, volume, LEVEL_STAGE, site->staging_path) &&
-			!site->established;
+		bool mounts_anew =
+			vpath->planned == RECOVERY_REPLACE ||
+			(vpath->planned == RECOVERY_SETUP &&
+			 (vpath->seen->view.count == 0 || vpath->probe_result != MOUNT_OK));
+		bool from_staging = volume_find_path(&op->node->volumes, volume, LEVEL_STAGE,
+						     vpath->staging_path) &&
+				    !vpath->established;
 
-		if (plan_is_possible(site, terms) && mounts_anew && !site->local && !from_staging &&
-		    (site->mount_count > 0 || (site->level == LEVEL_PUBLISH && !volume->managed)))
+		if (plan_is_possible(vpath, terms) && mounts_anew && !vpath->local &&
+		    !from_staging &&
+		    (vpath->mount_count > 0 || (vpath->level == LEVEL_PUBLISH && !volume->managed)))
 			return true;
 	}
 	return false;

@@ -1,4 +1,4 @@
-/* plan.h: what recovery is to do about each site of a volume, and how that is told. */
+/* plan.h: what recovery is to do about each path of a volume, and how that is told. */
 #pragma once
 
 #include <jansson.h>
@@ -13,13 +13,13 @@ struct plan_terms {
 };
 
 /* Whether its first call failed for good. Its caller may never mention it again. */
-bool site_was_refused(const struct site *site);
+bool vpath_was_refused(const struct volume_path *vpath);
 
-/* Sets site->planned for every site, all of which must have been looked at. */
+/* Sets path->planned for every path, all of which must have been looked at. */
 void plan_volume(struct op *op, struct plan_terms terms);
 
-/* Whether the site's planned step is nssup's to take, and can be taken. */
-bool plan_is_possible(const struct site *site, struct plan_terms terms);
+/* Whether the path's planned step is nssup's to take, and can be taken. */
+bool plan_is_possible(const struct volume_path *vpath, struct plan_terms terms);
 /* Whether such a step mounts something that is not local. */
 bool plan_needs_network(const struct op *op, struct plan_terms terms);
 

@@ -1,64 +1,65 @@
 #include <string.h>
 
 #include "nsutil/log.h"
+#include "supervisor/api/report.h"
 #include "supervisor/recovery/plan.h"
-#include "supervisor/report/report.h"
 #include "supervisor/volume/managed.h"
 
 #define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"
 
-static const char *step_name(const struct site *site)
+static const char *step_name(const struct volume_path *vpath)
 {
-	static const char *const names[REMEDY_COUNT] = {
-		[REMEDY_NONE] = "none", [REMEDY_ADOPT] = "adopt",     [REMEDY_PEEL] = "peel",
-		[REMEDY_OWN] = "own",   [REMEDY_RELEASE] = "release", [REMEDY_REPLACE] = "replace",
+	static const char *const names[RECOVERY_COUNT] = {
+		[RECOVERY_NONE] = "none",       [RECOVERY_ADOPT] = "adopt",
+		[RECOVERY_UNSTACK] = "peel",    [RECOVERY_OWN] = "own",
+		[RECOVERY_RELEASE] = "release", [RECOVERY_REPLACE] = "replace",
 	};
 
-	if (site->planned == REMEDY_RAISE)
-		return request_layouts[site->level].raise_verb;
-	if (site->planned == REMEDY_LOWER)
-		return request_layouts[site->level].lower_verb;
-	return names[site->planned] ? names[site->planned] : "wait";
+	if (vpath->planned == RECOVERY_SETUP)
+		return request_layouts[vpath->level].setup_verb;
+	if (vpath->planned == RECOVERY_TEARDOWN)
+		return request_layouts[vpath->level].teardown_verb;
+	return names[vpath->planned] ? names[vpath->planned] : "wait";
 }
 
-static const char *reason_to_wait(const struct site *site)
+static const char *reason_to_wait(const struct volume_path *vpath)
 {
-	switch (site->planned) {
-	case REMEDY_AWAIT_CALLER:
-		if (site->request.size == 0)
+	switch (vpath->planned) {
+	case RECOVERY_AWAIT_CALLER:
+		if (vpath->request.size == 0)
 			return "nssup has never seen its request; the orchestrator must ask again";
 		return "it may be in use on another node by now; wait for the orchestrator, or "
 		       "make sure that it is not and name it to 'nssup recover'";
-	case REMEDY_AWAIT_SECRETS:
+	case RECOVERY_AWAIT_SECRETS:
 		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
 		       "give --secrets FILE";
-	case REMEDY_AWAIT_FORCE:
-		if (site_sight(site, &site->seen->view) == SIGHT_FOREIGN)
+	case RECOVERY_AWAIT_FORCE:
+		if (vpath_health(vpath, &vpath->seen->view) == MOUNT_FOREIGN)
 			return "another filesystem is mounted there; unmount that, or name the "
 			       "volume "
 			       "with --force to detach it";
 		return "mend its storage; or make sure that no other node uses it, and name it "
 		       "with "
 		       "--force, which loses unwritten data";
-	case REMEDY_AWAIT_TARGETS:
+	case RECOVERY_AWAIT_TARGETS:
 		return "it is still published";
 	default:
 		return NULL;
 	}
 }
 
-static const char *kernel_word(const struct site *site)
+static const char *kernel_word(const struct volume_path *vpath)
 {
-	static const char *const words[SIGHT_COUNT] = { [SIGHT_MISSING] = "missing",
-							[SIGHT_FOREIGN] = "replaced",
-							[SIGHT_DEAD] = "dead",
-							[SIGHT_BROKEN] = "failing",
-							[SIGHT_HUNG] = "hung" };
-	const struct mount_view *view = &site->seen->view;
-	enum sight sight = site_sight(site, view);
+	static const char *const words[MOUNT_HEALTH_COUNT] = { [MOUNT_MISSING] = "missing",
+							       [MOUNT_FOREIGN] = "replaced",
+							       [MOUNT_DEAD] = "dead",
+							       [MOUNT_BROKEN] = "failing",
+							       [MOUNT_HUNG] = "hung" };
+	const struct mount_view *view = &vpath->seen->view;
+	enum mount_health health = vpath_health(vpath, view);
 
-	if (sight != SIGHT_OK)
-		return words[sight];
+	if (health != MOUNT_OK)
+		return words[health];
 	if (view->count == 0)
 		return "unmounted";
 	return view_has_copies(view) ? "stacked" : "mounted";
@@ -75,19 +76,19 @@ json_t *plan_volume_row(const struct volume *volume, const char *step, const cha
 	return row;
 }
 
-static json_t *site_row(const struct site *site, struct plan_terms terms)
+static json_t *vpath_row(const struct volume_path *vpath, struct plan_terms terms)
 {
-	json_t *row = plan_volume_row(site->volume, step_name(site), "none", NULL);
+	json_t *row = plan_volume_row(vpath->volume, step_name(vpath), "none", NULL);
 
-	json_object_set_new(row, "path", report_text(site->path));
-	json_object_set_new(row, "state", json_string(machine_state_name(site_state(site))));
-	json_object_set_new(row, "kernel", json_string(kernel_word(site)));
-	if (remedy_needs_plugin(site->planned) && !terms.with_plugin)
+	json_object_set_new(row, "path", report_text(vpath->path));
+	json_object_set_new(row, "state", json_string(machine_state_name(vpath_state(vpath))));
+	json_object_set_new(row, "kernel", json_string(kernel_word(vpath)));
+	if (recovery_action_needs_plugin(vpath->planned) && !terms.with_plugin)
 		plan_set_result(row, "waiting", PLAN_NEEDS_PLUGIN);
-	else if (remedy_is_ours(site->planned))
+	else if (recovery_action_is_ours(vpath->planned))
 		plan_set_result(row, "planned", NULL);
-	else if (site->planned != REMEDY_NONE)
-		plan_set_result(row, "waiting", reason_to_wait(site));
+	else if (vpath->planned != RECOVERY_NONE)
+		plan_set_result(row, "waiting", reason_to_wait(vpath));
 	return row;
 }
 
@@ -108,27 +109,27 @@ void plan_add_rows(json_t *rows, const struct volume *volume, struct plan_terms 
 {
 	const char *call = volume->managed ? managed_pending_call(volume) : NULL;
 	bool with_plugin = terms.with_plugin;
-	const struct site *site;
+	const struct volume_path *vpath;
 
-	if (call || TAILQ_EMPTY(&volume->sites))
+	if (call || TAILQ_EMPTY(&volume->paths))
 		json_array_append_new(
 			rows,
 			plan_volume_row(volume, call ? call : "none",
 					!call ? "none" : (with_plugin ? "planned" : "waiting"),
 					call && !with_plugin ? PLAN_NEEDS_PLUGIN : NULL));
-	TAILQ_FOREACH(site, &volume->sites, entry) {
-		if (site->stands_for && site->planned == REMEDY_NONE)
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		if (vpath->stands_for && vpath->planned == RECOVERY_NONE)
 			continue;
 
-		json_t *row = site_row(site, terms);
+		json_t *row = vpath_row(vpath, terms);
 		const char *reason = json_string_value(json_object_get(row, "reason"));
 
-		if (site->planned != REMEDY_NONE && row && logged)
+		if (vpath->planned != RECOVERY_NONE && row && logged)
 			log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 				 "recovery: volume '%s' is %s and %s at '%s': %s",
 				 volume_label(volume),
 				 json_string_value(json_object_get(row, "state")),
-				 json_string_value(json_object_get(row, "kernel")), site->path,
+				 json_string_value(json_object_get(row, "kernel")), vpath->path,
 				 reason ? reason : json_string_value(json_object_get(row, "step")));
 		json_array_append_new(rows, row);
 	}

@@ -5,14 +5,15 @@
 
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
-#include "supervisor/checkpoint/checkpoint.h"
 #include "supervisor/recovery/pass.h"
-#include "supervisor/volume/reminder.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/worker/volume_timer.h"
 
 enum {
 	FIRST_RETRY_MS = 1000,
 	RETRIES_MAX = 9,
-	CALLS_PER_CENSUS = 64, /* and one more for each entry of the ledger, which pays for it */
+	CALLS_PER_CENSUS =
+		64, /* and one more for each entry of the volume table, which pays for it */
 	LEFTOVERS_TOLERATED = 32
 };
 
@@ -23,7 +24,7 @@ struct recovery {
 	struct network_wait network;
 	struct event *retry;
 	unsigned retries;
-	struct reminders second_looks;
+	struct volume_timers second_looks;
 	size_t calls_since_census, entries_at_census;
 };
 
@@ -72,17 +73,17 @@ static void on_retry(evutil_socket_t fd, short what, void *arg)
 static void note_driver(struct node *node)
 {
 	const char *name = link_facts(node->link)->name;
-	struct ledger *ledger = &node->ledger;
+	struct volume_table *volumes = &node->volumes;
 	struct err e;
 
-	if (!*name || strcmp(name, ledger->driver) == 0)
+	if (!*name || strcmp(name, volumes->driver) == 0)
 		return;
-	if (*ledger->driver && !TAILQ_EMPTY(&ledger->volumes))
+	if (*volumes->driver && !TAILQ_EMPTY(&volumes->list))
 		log_warn("the checkpoint was written for the driver '%s', and this is '%s'; each "
 			 "driver needs a --state-dir of its own",
-			 ledger->driver, name);
-	snprintf(ledger->driver, sizeof ledger->driver, "%s", name);
-	checkpoint_save_node(ledger, STORE_LAZY, &e);
+			 volumes->driver, name);
+	snprintf(volumes->driver, sizeof volumes->driver, "%s", name);
+	checkpoint_save_node(volumes, STORE_LAZY, &e);
 }
 
 static void on_link_event(void *arg, enum link_event event)
@@ -92,7 +93,7 @@ static void on_link_event(void *arg, enum link_event event)
 	if (event != LINK_DOWN)
 		note_driver(recovery->node);
 	/* Managed volumes need the controller, and its answers may come late. */
-	if (event == LINK_DOWN || (event == LINK_LEARNED && !recovery->node->ledger.by_name))
+	if (event == LINK_DOWN || (event == LINK_LEARNED && !recovery->node->volumes.by_name))
 		return;
 	recovery->retries = 0;
 	event_del(recovery->retry);
@@ -105,12 +106,12 @@ void recovery_revisit(struct recovery *recovery, const struct volume *volume)
 		run(recovery, PASS_LISTED, volume);
 }
 
-static void on_second_look(struct reminder *look)
+static void on_second_look(struct volume_timer *look)
 {
 	struct recovery *recovery = look->set->owner;
-	const struct volume *volume = ledger_by_id(&recovery->node->ledger, look->id);
+	const struct volume *volume = volume_by_id(&recovery->node->volumes, look->id);
 
-	reminder_free(look);
+	volume_timer_free(look);
 	if (volume)
 		recovery_revisit(recovery, volume);
 }
@@ -121,25 +122,25 @@ void recovery_after_call_timeout(struct recovery *recovery, const struct volume 
 	int64_t delay_ms = recovery->node->settings->call_timeout_ms;
 	struct timeval delay = clock_timeval(delay_ms);
 
-	if (reminder_set(&recovery->second_looks, volume->id, delay_ms) < 0)
+	if (volume_timer_set(&recovery->second_looks, volume->id, delay_ms) < 0)
 		event_add(recovery->retry, &delay);
 }
 
-static size_t count_leftovers(const struct ledger *ledger, size_t *entries)
+static size_t count_leftovers(const struct volume_table *volumes, size_t *entries)
 {
 	const struct volume *volume;
-	const struct site *site;
+	const struct volume_path *vpath;
 	const struct made_dir *dir;
 	size_t leftovers = 0;
 
 	*entries = 0;
-	TAILQ_FOREACH(volume, &ledger->volumes, entry)
-		TAILQ_FOREACH(site, &volume->sites, entry) {
-			leftovers += site_was_refused(site);
+	TAILQ_FOREACH(volume, &volumes->list, entry)
+		TAILQ_FOREACH(vpath, &volume->paths, entry) {
+			leftovers += vpath_was_refused(vpath);
 			++*entries;
 		}
-	LIST_FOREACH(dir, &ledger->dirs, entry) {
-		leftovers += !ledger_site_within(ledger, dir->path);
+	LIST_FOREACH(dir, &volumes->dirs, entry) {
+		leftovers += !vpath_within(volumes, dir->path);
 		++*entries;
 	}
 	return leftovers;
@@ -157,7 +158,7 @@ void recovery_after_call(struct recovery *recovery)
 	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))
 		return;
 	recovery->calls_since_census = 0;
-	if (count_leftovers(&node->ledger, &recovery->entries_at_census) > LEFTOVERS_TOLERATED &&
+	if (count_leftovers(&node->volumes, &recovery->entries_at_census) > LEFTOVERS_TOLERATED &&
 	    pass_start(node, &options, NULL, NULL, &e) < 0)
 		log_warn("cannot clear away what calls have left: %s", e.msg);
 }
@@ -184,7 +185,7 @@ struct recovery *recovery_new(struct node *node, bool automatic)
 		free(recovery);
 		return NULL;
 	}
-	if (node->link && node->ledger.by_name)
+	if (node->link && node->volumes.by_name)
 		link_need_controller(node->link);
 	if (recovery->link)
 		link_listen(recovery->link, &recovery->listener, on_link_event, recovery);
@@ -198,7 +199,7 @@ void recovery_free(struct recovery *recovery)
 	if (recovery->link)
 		link_unlisten(recovery->link, &recovery->listener);
 	network_wait_end(&recovery->network);
-	reminders_clear(&recovery->second_looks);
+	volume_timers_clear(&recovery->second_looks);
 	event_free(recovery->retry);
 	free(recovery);
 }

@@ -4,36 +4,37 @@
 
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
-#include "supervisor/volume/look.h"
+#include "supervisor/volume/inspect.h"
 
-static bool is_source(const struct site *site)
+static bool is_source(const struct volume_path *vpath)
 {
-	return site->level == LEVEL_PUBLISH && !site->stands_for && site->phase == PHASE_UP &&
-	       site->seen && site->seen->view.kind == PATH_MOUNT_POINT &&
-	       site_sight(site, &site->seen->view) == SIGHT_OK && view_has_fuse(&site->seen->view);
+	return vpath->level == LEVEL_PUBLISH && !vpath->stands_for && vpath->phase == PHASE_UP &&
+	       vpath->seen && vpath->seen->view.kind == PATH_MOUNT_POINT &&
+	       vpath_health(vpath, &vpath->seen->view) == MOUNT_OK &&
+	       view_has_fuse(&vpath->seen->view);
 }
 
-static struct holder_search search_for(const struct site *site, const struct op *op)
+static struct holder_search search_for(const struct volume_path *vpath, const struct op *op)
 {
-	const struct mount_stack *stack = site->seen->view.stacks;
+	const struct mount_stack *stack = vpath->seen->view.stacks;
 	struct holder_search search = { .repair = op->visit.repair };
 
-	memcpy(search.dead, site->stale.devices, site->stale.count * sizeof *search.dead);
-	if (stack->layers > 1 && (site->stale.count > 0 || op->visit.again))
-		search.dead[site->stale.count] = stack->bottom.device;
+	memcpy(search.dead, vpath->stale.devices, vpath->stale.count * sizeof *search.dead);
+	if (stack->layers > 1 && (vpath->stale.count > 0 || op->visit.again))
+		search.dead[vpath->stale.count] = stack->bottom.device;
 	return search;
 }
 
 /* Targets of one filesystem are searched for once, from a writable one if there is any: a clone
  * never has more rights than its source. */
-static struct site *next_source(struct op *op)
+static struct volume_path *next_source(struct op *op)
 {
-	struct site *site, *source = NULL;
+	struct volume_path *vpath, *source = NULL;
 
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (is_source(site) && site->visit == VISIT_DUE && search_for(site, op).dead[0] &&
-		    (!source || source->traits.read_only))
-			source = site;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (is_source(vpath) && vpath->visit == VISIT_DUE &&
+		    search_for(vpath, op).dead[0] && (!source || source->traits.read_only))
+			source = vpath;
 	return source;
 }
 
@@ -81,23 +82,24 @@ static void visit_next(struct op *op);
 static void visited(struct op *op)
 {
 	bool finished = op->result->status == JOB_DONE;
-	struct site *site;
+	struct volume_path *vpath;
 
 	if (finished)
 		keep_stranded(op, &op->result->holders);
 	else
 		log_warn("volume '%s': cannot look for its workloads: %s", volume_label(op->volume),
 			 op->result->err.msg);
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->visit == VISIT_UNDER_WAY) {
-			site->visit = VISIT_DONE;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath->visit == VISIT_UNDER_WAY) {
+			vpath->visit = VISIT_DONE;
 			if (finished)
-				pins_keep(&site->stale, op->result->holders.held, HOLDERS_DEVICES);
+				pins_keep(&vpath->stale, op->result->holders.held, HOLDERS_DEVICES);
 		}
 	visit_next(op);
 }
 
-static bool same_search(const struct site *a, const struct site *b, const struct op *op)
+static bool same_search(const struct volume_path *a, const struct volume_path *b,
+			const struct op *op)
 {
 	struct holder_search one = search_for(a, op), other = search_for(b, op);
 
@@ -107,10 +109,10 @@ static bool same_search(const struct site *a, const struct site *b, const struct
 
 static void visit_next(struct op *op)
 {
-	struct site *site, *source;
+	struct volume_path *vpath, *source;
 
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->level == LEVEL_PUBLISH && !look_at(op, site, LOOK_MOUNTS, visit_next))
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath->level == LEVEL_PUBLISH && !look_at(op, vpath, LOOK_MOUNTS, visit_next))
 			return;
 	if (!(source = next_source(op))) {
 		op->visit.next(op);
@@ -118,9 +120,9 @@ static void visit_next(struct op *op)
 	}
 
 	struct job job = { .kind = JOB_HOLDERS, .holders = search_for(source, op) };
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (is_source(site) && same_search(site, source, op))
-			site->visit = VISIT_UNDER_WAY;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (is_source(vpath) && same_search(vpath, source, op))
+			vpath->visit = VISIT_UNDER_WAY;
 	op_job(op, &job, source->path, "", visited);
 }
 
@@ -133,12 +135,12 @@ int workloads_check(enum heal_mode mode, struct err *e)
 
 void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)
 {
-	struct site *site;
+	struct volume_path *vpath;
 	bool needed = false;
 
-	TAILQ_FOREACH(site, &op->volume->sites, entry) {
-		site->visit = VISIT_DUE;
-		needed = needed || site->stale.count > 0 || (again && site->stands_for);
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
+		vpath->visit = VISIT_DUE;
+		needed = needed || vpath->stale.count > 0 || (again && vpath->stands_for);
 	}
 	if (!needed) {
 		next(op);

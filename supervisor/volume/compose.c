@@ -5,11 +5,12 @@
 #include "nsutil/hash.h"
 #include "proto/fields.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/entries.h"
+#include "supervisor/volume/request/entries.h"
 
-bool site_has_secrets(const struct node *node, const struct site *site, struct wire_span offered)
+bool vpath_has_secrets(const struct node *node, const struct volume_path *vpath,
+		       struct wire_span offered)
 {
-	return !site->traits.had_secrets || site->secret_request.size > 0 || offered.size > 0 ||
+	return !vpath->traits.had_secrets || vpath->secret_request.size > 0 || offered.size > 0 ||
 	       node->secrets.size > 0;
 }
 
@@ -25,7 +26,7 @@ static int add_secrets(struct op *op)
 		offered = wire_buffer_span(&op->request->message);
 		field = request_layouts[op->request->level].secrets;
 	}
-	entries_copy(&op->outgoing, request_layouts[op->site->level].secrets, offered, field);
+	entries_copy(&op->outgoing, request_layouts[op->vpath->level].secrets, offered, field);
 	if (op->outgoing.size > before)
 		return 0;
 	return err_set(&op->err, ERR_STATE, 0,
@@ -35,12 +36,12 @@ static int add_secrets(struct op *op)
 
 static int compose_replay(struct op *op)
 {
-	const struct site *site = op->site;
-	bool has_own = site->secret_request.size > 0 && !(op->secrets_win && op->secrets.size > 0);
+	const struct volume_path *vpath = op->vpath;
+	bool has_own = vpath->secret_request.size > 0 && !(op->secrets_win && op->secrets.size > 0);
 	struct wire_span recorded =
-		wire_buffer_span(has_own ? &site->secret_request : &site->request);
+		wire_buffer_span(has_own ? &vpath->secret_request : &vpath->request);
 
-	if (site->request.size == 0)
+	if (vpath->request.size == 0)
 		return err_set(
 			&op->err, ERR_STATE, 0,
 			"nssup has never seen the request for it; the orchestrator must ask again");
@@ -51,10 +52,10 @@ static int compose_replay(struct op *op)
 	if (op->request)
 		entries_copy(&op->outgoing, REQUEST_PUBLISH_CONTEXT,
 			     wire_buffer_span(&op->request->message), REQUEST_PUBLISH_CONTEXT);
-	return site->traits.had_secrets && !has_own ? add_secrets(op) : 0;
+	return vpath->traits.had_secrets && !has_own ? add_secrets(op) : 0;
 }
 
-int compose_raise(struct op *op)
+int compose_setup(struct op *op)
 {
 	wire_buffer_free(&op->outgoing);
 	if (drive_has_request(op, true))
@@ -64,12 +65,12 @@ int compose_raise(struct op *op)
 	return op->outgoing.failed ? err_nomem(&op->err) : 0;
 }
 
-void compose_lower(struct op *op)
+void compose_teardown(struct op *op)
 {
-	const struct site *site = op->site;
+	const struct volume_path *vpath = op->vpath;
 	/* The plugin may know the path only as its caller spelled it. */
 	struct wire_span path =
-		wire_find(wire_buffer_span(&site->request), request_layouts[site->level].path);
+		wire_find(wire_buffer_span(&vpath->request), request_layouts[vpath->level].path);
 
 	wire_buffer_free(&op->outgoing);
 	if (drive_has_request(op, false)) {
@@ -77,7 +78,7 @@ void compose_lower(struct op *op)
 		return;
 	}
 	if (path.size == 0)
-		path = WIRE_SPAN(site->path, strlen(site->path));
+		path = WIRE_SPAN(vpath->path, strlen(vpath->path));
 	wire_put_bytes(&op->outgoing, REQUEST_ID, op->volume->id, strlen(op->volume->id));
 	wire_put_bytes(&op->outgoing, LOWER_PATH, path.data, path.size);
 }
@@ -95,28 +96,28 @@ static uint64_t digest(struct wire_span message)
 
 int remember_request(struct op *op)
 {
-	struct site *site = op->site;
+	struct volume_path *vpath = op->vpath;
 	AUTO_WIRE struct wire_buffer stripped = { 0 };
 
-	if (request_without_secrets(&stripped, site->level, wire_buffer_span(&op->outgoing)) < 0)
+	if (request_without_secrets(&stripped, vpath->level, wire_buffer_span(&op->outgoing)) < 0)
 		return err_nomem(&op->err);
-	if (digest(wire_buffer_span(&stripped)) != digest(wire_buffer_span(&site->request)))
-		site->volume->unsaved = true;
+	if (digest(wire_buffer_span(&stripped)) != digest(wire_buffer_span(&vpath->request)))
+		vpath->volume->unsaved = true;
 	if (drive_has_request(op, true)) {
-		if (site->traits.block != op->request->traits.block)
-			site_forget_mounts(site);
-		site->traits = op->request->traits;
+		if (vpath->traits.block != op->request->traits.block)
+			vpath_forget_mounts(vpath);
+		vpath->traits = op->request->traits;
 	}
-	return wire_buffer_set(&site->request, wire_buffer_span(&stripped)) ? err_nomem(&op->err)
-									    : 0;
+	return wire_buffer_set(&vpath->request, wire_buffer_span(&stripped)) ? err_nomem(&op->err)
+									     : 0;
 }
 
 int remember_secrets(struct op *op)
 {
-	struct site *site = op->site;
+	struct volume_path *vpath = op->vpath;
 	struct wire_span whole = wire_buffer_span(&op->outgoing);
 
-	if (!site->traits.had_secrets)
+	if (!vpath->traits.had_secrets)
 		whole.size = 0;
-	return wire_buffer_set(&site->secret_request, whole) < 0 ? err_nomem(&op->err) : 0;
+	return wire_buffer_set(&vpath->secret_request, whole) < 0 ? err_nomem(&op->err) : 0;
 }

@@ -2,11 +2,11 @@
 
 #include "nsutil/log.h"
 #include "proto/csi.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/entries.h"
-#include "supervisor/volume/keys.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/steps.h"
 
 /* Fails the operation unless the plugin answered OK. */
@@ -21,7 +21,7 @@ static bool answered_ok(struct op *op, const char *method)
 
 static void save_and_go_on(struct op *op, unsigned flags, op_fn *next)
 {
-	if (checkpoint_save_volume(&op->node->ledger, op->volume, flags, &op->err) < 0)
+	if (checkpoint_save_volume(&op->node->volumes, op->volume, flags, &op->err) < 0)
 		op_fail(op);
 	else
 		next(op);
@@ -67,7 +67,7 @@ static int take_volume(struct op *op)
 
 	if (id && (!*id || strlen(id) != id_bytes.size || id_bytes.size > REQUEST_ID_MAX))
 		return err_set(&op->err, ERR_STATE, 0, "the plugin gave it no usable id");
-	if (id && ledger_by_id(&op->node->ledger, id))
+	if (id && volume_by_id(&op->node->volumes, id))
 		return err_set(&op->err, ERR_CONFLICT, 0, "its id '%s' is in use on this node", id);
 
 	/* The user's entries come last, and so win. */
@@ -75,7 +75,7 @@ static int take_volume(struct op *op)
 	wire_append(&context, managed->context.data, managed->context.size);
 	if (!id || context.failed ||
 	    wire_buffer_set(&managed->context, wire_buffer_span(&context)) ||
-	    volume_set_id(&op->node->ledger, op->volume, id) < 0)
+	    volume_set_id(&op->node->volumes, op->volume, id) < 0)
 		return err_nomem(&op->err);
 	log_info("volume '%s': created with id '%s'", op->volume->name, id);
 	return 0;
@@ -88,7 +88,7 @@ static void created(struct op *op)
 	if (!answered_ok(op, CSI_CREATE_VOLUME)) {
 		if (rejected) {
 			volume_unmanage(op->volume);
-			checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+			checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 		}
 	} else if (take_volume(op) < 0) {
 		op_fail(op);
@@ -125,7 +125,7 @@ void controller_create(struct op *op, op_fn *next)
 static void forget(struct op *op)
 {
 	volume_unmanage(op->volume);
-	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	op->after_controller(op);
 }
 
@@ -186,7 +186,7 @@ static void send_attach(struct op *op)
 	wire_put_bytes(&op->outgoing, layout->capability, managed->capability.data,
 		       managed->capability.size);
 	entries_copy(&op->outgoing, layout->context, wire_buffer_span(&context), ENTRIES_FIELD);
-	call_with_secrets(op, layout->raise_method, layout->secrets, attached);
+	call_with_secrets(op, layout->setup_method, layout->secrets, attached);
 }
 
 static void attach_here(struct op *op)
@@ -207,7 +207,7 @@ static void attach_here(struct op *op)
 		op_fail_nomem(op);
 		return;
 	}
-	managed->attachment = PHASE_RISING;
+	managed->attachment = PHASE_SETUP;
 	save_and_go_on(op, STORE_NEW_WORK, send_attach);
 }
 
@@ -220,7 +220,7 @@ static void mark_detached(struct op *op)
 {
 	op->volume->managed->attachment = PHASE_DOWN;
 	wire_buffer_free(&op->volume->managed->publish_context);
-	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	drive(op);
 }
 
@@ -236,8 +236,8 @@ void step_detach(struct op *op)
 		mark_detached(op);
 		return;
 	}
-	op->volume->managed->attachment = PHASE_FALLING;
-	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	op->volume->managed->attachment = PHASE_TEARDOWN;
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	begin_request(op);
 	call_with_secrets(op, CSI_CONTROLLER_UNPUBLISH_VOLUME, DETACH_SECRETS, detached);
 }

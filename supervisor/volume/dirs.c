@@ -5,9 +5,9 @@
 
 #include "nsutil/log.h"
 #include "nsutil/path.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 
-bool dirs_are_changing(const struct ledger *ledger, const char *path)
+bool dirs_are_changing(const struct volume_table *volumes, const char *path)
 {
 	char ancestor[PATH_MAX];
 
@@ -15,45 +15,45 @@ bool dirs_are_changing(const struct ledger *ledger, const char *path)
 	for (size_t length = strlen(ancestor); length; length = path_parent_length(path, length)) {
 		ancestor[length] = '\0';
 
-		const struct made_dir *dir = ledger_dir(ledger, ancestor);
+		const struct made_dir *dir = made_dir_find(volumes, ancestor);
 		if (dir && dir->removing)
 			return true;
 	}
 	return false;
 }
 
-/* How much of the site's path must exist before its call. The plugin makes the target. */
-static size_t needed_length(const struct op *op, const struct site *site)
+/* How much of the path's path must exist before its call. The plugin makes the target. */
+static size_t needed_length(const struct op *op, const struct volume_path *vpath)
 {
-	size_t length = strlen(site->path);
+	size_t length = strlen(vpath->path);
 
-	if (site->level == LEVEL_STAGE ||
-	    (op->node->settings->create_target && !site->traits.block))
+	if (vpath->level == LEVEL_STAGE ||
+	    (op->node->settings->create_target && !vpath->traits.block))
 		return length;
-	return path_parent_length(site->path, length);
+	return path_parent_length(vpath->path, length);
 }
 
-static size_t existing_length(const struct op *op, const struct site *site)
+static size_t existing_length(const struct op *op, const struct volume_path *vpath)
 {
-	return op->before->from_table ? strlen(site->path) : op->before->view.existing;
+	return op->before->from_table ? strlen(vpath->path) : op->before->view.existing;
 }
 
-int dirs_plan(struct op *op, const struct site *site)
+int dirs_plan(struct op *op, const struct volume_path *vpath)
 {
-	struct ledger *ledger = &op->node->ledger;
+	struct volume_table *volumes = &op->node->volumes;
 	char path[PATH_MAX];
 
-	for (size_t length = needed_length(op, site); length > existing_length(op, site);
-	     length = path_parent_length(site->path, length)) {
-		snprintf(path, sizeof path, "%.*s", (int)length, site->path);
-		if (ledger_dir(ledger, path))
+	for (size_t length = needed_length(op, vpath); length > existing_length(op, vpath);
+	     length = path_parent_length(vpath->path, length)) {
+		snprintf(path, sizeof path, "%.*s", (int)length, vpath->path);
+		if (made_dir_find(volumes, path))
 			continue;
 
-		struct made_dir *dir = made_dir_new(ledger, path);
+		struct made_dir *dir = made_dir_new(volumes, path);
 		if (!dir)
 			return err_nomem(&op->err);
-		if (checkpoint_save_dir(ledger, dir, false, STORE_LAZY, &op->err) < 0) {
-			made_dir_free(ledger, dir);
+		if (checkpoint_save_dir(volumes, dir, false, STORE_LAZY, &op->err) < 0) {
+			made_dir_free(volumes, dir);
 			return -1;
 		}
 	}
@@ -70,20 +70,20 @@ static void made(struct op *op)
 	op_fail(op);
 }
 
-void dirs_make(struct op *op, const struct site *site, op_fn *next)
+void dirs_make(struct op *op, const struct volume_path *vpath, op_fn *next)
 {
 	/* A workload on a plain host must be able to pass through a target's parents. */
 	struct job job = { .kind = JOB_MAKE_DIR,
-			   .make = { existing_length(op, site),
-				     site->level == LEVEL_STAGE ? 0750 : 0755 } };
-	size_t length = needed_length(op, site);
+			   .make = { existing_length(op, vpath),
+				     vpath->level == LEVEL_STAGE ? 0750 : 0755 } };
+	size_t length = needed_length(op, vpath);
 	char path[PATH_MAX];
 
 	if (length <= job.make.existing) {
 		next(op);
 		return;
 	}
-	snprintf(path, sizeof path, "%.*s", (int)length, site->path);
+	snprintf(path, sizeof path, "%.*s", (int)length, vpath->path);
 	op->after_dirs = next;
 	op_job(op, &job, path, "", made);
 }
@@ -92,8 +92,8 @@ static void remove_next(struct op *op);
 
 static void removed(struct op *op)
 {
-	struct ledger *ledger = &op->node->ledger;
-	struct made_dir *dir = ledger_dir(ledger, op->dir_to_remove);
+	struct volume_table *volumes = &op->node->volumes;
+	struct made_dir *dir = made_dir_find(volumes, op->dir_to_remove);
 	bool gone = op->result->status == JOB_DONE;
 	struct err e;
 
@@ -106,20 +106,20 @@ static void removed(struct op *op)
 		*op->dir_to_remove = '\0';
 	}
 	/* If this is lost, the directory is merely tried once more. */
-	checkpoint_save_dir(ledger, dir, gone, STORE_TEARDOWN | STORE_LAZY, &e);
+	checkpoint_save_dir(volumes, dir, gone, STORE_TEARDOWN | STORE_LAZY, &e);
 	if (gone)
-		made_dir_free(ledger, dir);
+		made_dir_free(volumes, dir);
 	remove_next(op);
 }
 
 static void remove_next(struct op *op)
 {
-	struct ledger *ledger = &op->node->ledger;
+	struct volume_table *volumes = &op->node->volumes;
 	char *path = op->dir_to_remove;
 
-	for (; path && *path && !ledger_site_within(ledger, path);
+	for (; path && *path && !vpath_within(volumes, path);
 	     path[path_parent_length(path, strlen(path))] = '\0') {
-		struct made_dir *dir = ledger_dir(ledger, path);
+		struct made_dir *dir = made_dir_find(volumes, path);
 
 		if (!dir)
 			continue;

@@ -1,7 +1,7 @@
 /* dirs.h: makes the directories that a call needs, and removes exactly those again.
  *
  * A directory is recorded before it is made. It may come to serve several volumes, so it is removed
- * only when no site is left at or beneath it. One that is not empty by then becomes an orphan. */
+ * only when no path is left at or beneath it. One that is not empty by then becomes an orphan. */
 #pragma once
 
 #include "supervisor/volume/op.h"
@@ -12,12 +12,12 @@ enum {
 
 /* Whether a directory on the way to `path` is being removed just now. If so, ask again after
  * DIRS_PAUSE_MS. */
-bool dirs_are_changing(const struct ledger *ledger, const char *path);
+bool dirs_are_changing(const struct volume_table *volumes, const char *path);
 
-/* Records what dirs_make() will create for a site, by op->before. The records become
- * durable with the site's own. */
-int dirs_plan(struct op *op, const struct site *site);
-void dirs_make(struct op *op, const struct site *site, op_fn *next);
+/* Records what dirs_make() will create for a path, by op->before. The records become
+ * durable with the path's own. */
+int dirs_plan(struct op *op, const struct volume_path *vpath);
+void dirs_make(struct op *op, const struct volume_path *vpath, op_fn *next);
 
 /* Removes what nssup made of `path` and its parents, as far as it can. Never fails. */
 void dirs_remove(struct op *op, const char *path, op_fn *next);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "nsutil/log.h"
-#include "supervisor/checkpoint/checkpoint.h"
-#include "supervisor/volume/look.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/inspect.h"
 #include "supervisor/volume/scratch.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
@@ -14,70 +14,70 @@ enum {
 	ATTEMPTS_MAX = MOUNT_VIEW_MAX + 1
 };
 
-bool drive_has_request(const struct op *op, bool rising)
+bool drive_has_request(const struct op *op, bool is_setup)
 {
-	return op->request && op->site == op->requested && op->request->rising == rising;
+	return op->request && op->vpath == op->requested && op->request->is_setup == is_setup;
 }
 
 static bool staging_must_fall(const struct op *op)
 {
-	const struct site *staging = op->lane[LEVEL_STAGE];
+	const struct volume_path *staging = op->chain[LEVEL_STAGE];
 
-	return staging && (op->goal <= NODE_READY || staging->phase == PHASE_FALLING);
+	return staging && (op->goal <= NODE_READY || staging->phase == PHASE_TEARDOWN);
 }
 
-static bool look_at_lane(struct op *op)
+static bool look_at_chain(struct op *op)
 {
 	for (enum level level = LEVEL_STAGE; level < LEVEL_COUNT; level++) {
 		/* Teardown must go on when the volume hangs, so it asks the volume nothing. */
 		enum look_depth depth = (int)level < (int)op->goal ? LOOK_PROBE_FUSE : LOOK_MOUNTS;
 
-		if (op->lane[level] && !look_at(op, op->lane[level], depth, drive))
+		if (op->chain[level] && !look_at(op, op->chain[level], depth, drive))
 			return false;
 	}
 	return !staging_must_fall(op) ||
-	       look_at_targets(op, op->lane[LEVEL_STAGE], LOOK_MOUNTS, drive);
+	       look_at_targets(op, op->chain[LEVEL_STAGE], LOOK_MOUNTS, drive);
 }
 
-static struct lane describe_lane(const struct op *op)
+static struct path_chain describe_chain(const struct op *op)
 {
 	const struct managed *managed = op->volume->managed;
-	bool target_alone = op->lane[LEVEL_PUBLISH] && op->goal < PUBLISHED;
-	struct lane lane = { .live_targets = staging_must_fall(op) && !op->ignore_targets &&
-					     first_live_target(op->lane[LEVEL_STAGE]) };
+	bool target_alone = op->chain[LEVEL_PUBLISH] && op->goal < PUBLISHED;
+	struct path_chain chain = { .live_targets = staging_must_fall(op) && !op->ignore_targets &&
+						    first_live_target(op->chain[LEVEL_STAGE]) };
 
 	if (managed && !op->metadata && !target_alone)
-		lane.rungs[LEVEL_ATTACH] = (struct rung){
-			.in_lane = true,
+		chain.levels[LEVEL_ATTACH] = (struct level_state){
+			.in_chain = true,
 			.phase = managed->attachment,
 			.plain = node_has_plugin(op->node) && !link_facts(op->node->link)->attach,
 		};
 	for (enum level level = LEVEL_STAGE; level < LEVEL_COUNT; level++) {
-		const struct site *site = op->lane[level];
+		const struct volume_path *vpath = op->chain[level];
 
-		if (site)
-			lane.rungs[level] = (struct rung){
-				.in_lane = true,
-				.phase = site->phase,
-				.sight = site_sight(site, &site->seen->view),
-				.stacked = site_excess(site, &site->seen->view),
-				.repeat = site == op->requested && op->metadata && !op->delivered,
+		if (vpath)
+			chain.levels[level] = (struct level_state){
+				.in_chain = true,
+				.phase = vpath->phase,
+				.health = vpath_health(vpath, &vpath->seen->view),
+				.stacked = vpath_excess(vpath, &vpath->seen->view),
+				.repeat = vpath == op->requested && op->metadata && !op->delivered,
 			};
 	}
-	return lane;
+	return chain;
 }
 
 static void mark_attachment(struct op *op, enum phase phase)
 {
 	op->volume->managed->attachment = phase;
-	checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	drive(op);
 }
 
 static void wait_for_targets(struct op *op)
 {
 	err_fill(&op->err, ERR_PENDING, 0, "it is still published at '%s'",
-		 first_live_target(op->lane[LEVEL_STAGE])->path);
+		 first_live_target(op->chain[LEVEL_STAGE])->path);
 	op->ignore_targets = op_guard_waived(op);
 	(op->ignore_targets ? drive : op_fail)(op);
 }
@@ -86,20 +86,20 @@ static void refuse_foreign(struct op *op)
 {
 	err_fill(&op->err, ERR_STATE, 0,
 		 "another filesystem has taken the place of its mount at '%s'; unmount that",
-		 op->lane[LEVEL_STAGE]->path);
+		 op->chain[LEVEL_STAGE]->path);
 	if (!op_guard_waived(op)) {
 		op_fail(op);
 		return;
 	}
-	op->lane[LEVEL_STAGE] = NULL;
+	op->chain[LEVEL_STAGE] = NULL;
 	drive(op);
 }
 
 /* A target that has come down takes its scratch target with it. */
 static void arrive(struct op *op)
 {
-	const struct site *target = op->lane[LEVEL_PUBLISH];
-	struct site *scratch = target && op->goal < PUBLISHED ? scratch_of(target) : NULL;
+	const struct volume_path *target = op->chain[LEVEL_PUBLISH];
+	struct volume_path *scratch = target && op->goal < PUBLISHED ? scratch_of(target) : NULL;
 
 	if (scratch)
 		drive_to(op, NULL, scratch, VOL_READY, op->arrived);
@@ -110,11 +110,11 @@ static void arrive(struct op *op)
 static void take(struct op *op, struct step step)
 {
 	switch (step.action) {
-	case ACTION_RAISE:
-		(op->site ? step_raise : step_attach)(op);
+	case ACTION_SETUP:
+		(op->vpath ? step_setup : step_attach)(op);
 		break;
-	case ACTION_LOWER:
-		(op->site ? step_lower : step_detach)(op);
+	case ACTION_TEARDOWN:
+		(op->vpath ? step_teardown : step_detach)(op);
 		break;
 	case ACTION_MARK_UP:
 		mark_attachment(op, PHASE_UP);
@@ -122,8 +122,8 @@ static void take(struct op *op, struct step step)
 	case ACTION_MARK_DOWN:
 		mark_attachment(op, PHASE_DOWN);
 		break;
-	case ACTION_PEEL:
-		step_peel(op);
+	case ACTION_UNSTACK:
+		step_unstack(op);
 		break;
 	case ACTION_CLEAR_DEAD:
 		step_clear_dead(op);
@@ -143,15 +143,15 @@ static void take(struct op *op, struct step step)
 
 void drive(struct op *op)
 {
-	if (!look_at_lane(op))
+	if (!look_at_chain(op))
 		return;
 
-	struct lane lane = describe_lane(op);
-	struct step step = machine_next(&lane, op->goal);
-	bool unmounts = step.action == ACTION_LOWER || step.action == ACTION_PEEL;
+	struct path_chain chain = describe_chain(op);
+	struct step step = machine_next(&chain, op->goal);
+	bool unmounts = step.action == ACTION_TEARDOWN || step.action == ACTION_UNSTACK;
 
-	op->site = op->lane[step.level];
-	if (unmounts && op->site && !walk_stop(op, op->site, drive))
+	op->vpath = op->chain[step.level];
+	if (unmounts && op->vpath && !walk_stop(op, op->vpath, drive))
 		return;
 	if (step.action != ACTION_DONE && op->attempts[step.action][step.level]++ == ATTEMPTS_MAX)
 		op_fail_with(op, ERR_PENDING, MOUNTS_KEEP_CHANGING);
@@ -159,11 +159,11 @@ void drive(struct op *op)
 		take(op, step);
 }
 
-void drive_to(struct op *op, struct site *staging, struct site *target, enum volume_state goal,
-	      op_fn *arrived)
+void drive_to(struct op *op, struct volume_path *staging, struct volume_path *target,
+	      enum volume_state goal, op_fn *arrived)
 {
-	op->lane[LEVEL_STAGE] = staging;
-	op->lane[LEVEL_PUBLISH] = target;
+	op->chain[LEVEL_STAGE] = staging;
+	op->chain[LEVEL_PUBLISH] = target;
 	op->goal = goal;
 	op->arrived = arrived;
 	memset(op->attempts, 0, sizeof op->attempts);
@@ -176,41 +176,41 @@ static void target_settled(struct op *op)
 {
 	if (op->failed)
 		err_prepend(&op->err, "an unfinished call at '%s' cannot be undone",
-			    op->lane[LEVEL_PUBLISH]->path);
+			    op->chain[LEVEL_PUBLISH]->path);
 	if (op->failed && !op_guard_waived(op)) {
 		op->unstaged(op);
 		return;
 	}
 	op->failed = false;
-	site_give_up(op->lane[LEVEL_PUBLISH]);
+	vpath_give_up(op->chain[LEVEL_PUBLISH]);
 	settle_targets(op);
 }
 
 static void settle_targets(struct op *op)
 {
-	struct site *staging = op->unstaging, *site;
+	struct volume_path *staging = op->unstaging, *vpath;
 
 	op->arrived = op->unstaged;
 	if (!look_at_targets(op, staging, LOOK_MOUNTS, settle_targets))
 		return;
-	TAILQ_FOREACH(site, &op->volume->sites, entry) {
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
 		/* While one is live the unstage is refused, and then changes nothing. */
-		if (!site_is_target_of(site, staging) || !site_is_known(site) ||
+		if (!vpath_is_target_of(vpath, staging) || !vpath_is_known(vpath) ||
 		    first_live_target(staging))
 			continue;
-		if (site->phase == PHASE_RISING || site->phase == PHASE_FALLING ||
-		    (site->stands_for && site->phase == PHASE_UP)) {
-			drive_to(op, NULL, site, VOL_READY, target_settled);
+		if (vpath->phase == PHASE_SETUP || vpath->phase == PHASE_TEARDOWN ||
+		    (vpath->stands_for && vpath->phase == PHASE_UP)) {
+			drive_to(op, NULL, vpath, VOL_READY, target_settled);
 			return;
 		}
 		/* Whoever unstages is done with it, and there is nothing to unmount. */
-		site_give_up(site);
+		vpath_give_up(vpath);
 		op->volume->unsaved = true;
 	}
 	drive_to(op, staging, NULL, NODE_READY, op->unstaged);
 }
 
-void drive_unstage(struct op *op, struct site *staging, op_fn *arrived)
+void drive_unstage(struct op *op, struct volume_path *staging, op_fn *arrived)
 {
 	op->unstaging = staging;
 	op->unstaged = arrived;

@@ -7,8 +7,8 @@
 #include "nsutil/path.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/entries.h"
-#include "supervisor/volume/look.h"
+#include "supervisor/volume/inspect.h"
+#include "supervisor/volume/request/entries.h"
 
 /* Not in the state directory: whoever deletes that would delete through the mounts. */
 #define DEFAULT_STAGING_DIR "/run/nssup/staging"
@@ -55,10 +55,10 @@ int managed_put_secrets(struct op *op, uint32_t field)
 	return 0;
 }
 
-/* Makes op->request the one that an orchestrator would send for the site. */
-static int compose(struct op *op, struct site *site)
+/* Makes op->request the one that an orchestrator would send for the path. */
+static int compose(struct op *op, struct volume_path *vpath)
 {
-	const struct request_layout *layout = &request_layouts[site->level];
+	const struct request_layout *layout = &request_layouts[vpath->level];
 	const struct managed *managed = op->volume->managed;
 	struct wire_buffer *out = &op->outgoing;
 
@@ -66,12 +66,12 @@ static int compose(struct op *op, struct site *site)
 	wire_put_bytes(out, REQUEST_ID, op->volume->id, strlen(op->volume->id));
 	entries_copy(out, REQUEST_PUBLISH_CONTEXT, wire_buffer_span(&managed->publish_context),
 		     ENTRIES_FIELD);
-	if (site->staging_path)
-		wire_put_bytes(out, layout->staging_path, site->staging_path,
-			       strlen(site->staging_path));
-	wire_put_bytes(out, layout->path, site->path, strlen(site->path));
+	if (vpath->staging_path)
+		wire_put_bytes(out, layout->staging_path, vpath->staging_path,
+			       strlen(vpath->staging_path));
+	wire_put_bytes(out, layout->path, vpath->path, strlen(vpath->path));
 	wire_put_bytes(out, layout->capability, managed->capability.data, managed->capability.size);
-	if (layout->read_only && site->asked_read_only)
+	if (layout->read_only && vpath->asked_read_only)
 		wire_put_varint(out, layout->read_only, 1);
 	entries_copy(out, layout->context, wire_buffer_span(&managed->context), ENTRIES_FIELD);
 	if (managed_put_secrets(op, layout->secrets) < 0)
@@ -80,15 +80,15 @@ static int compose(struct op *op, struct site *site)
 		return err_nomem(&op->err);
 
 	request_free(op->request);
-	op->requested = site;
-	op->request = request_new(site->level, true, wire_buffer_span(out), op->node->settings,
+	op->requested = vpath;
+	op->request = request_new(vpath->level, true, wire_buffer_span(out), op->node->settings,
 				  link_facts(op->node->link), &op->err);
 	return op->request ? 0 : -1;
 }
 
 static void converge(struct op *op);
 
-static void raise_site(struct op *op, struct site *staging, struct site *target)
+static void raise_vpath(struct op *op, struct volume_path *staging, struct volume_path *target)
 {
 	if (compose(op, target ? target : staging) < 0)
 		op_fail(op);
@@ -96,18 +96,18 @@ static void raise_site(struct op *op, struct site *staging, struct site *target)
 		drive_to(op, staging, target, target ? PUBLISHED : VOL_READY, converge);
 }
 
-static struct site *find_site(struct volume *volume, enum level level, bool wanted)
+static struct volume_path *find_vpath(struct volume *volume, enum level level, bool wanted)
 {
-	struct site *site;
+	struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &volume->sites, entry)
-		if (site->level == level && site->wanted == wanted && site_is_known(site) &&
-		    !site->stands_for)
-			return site;
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->level == level && vpath->wanted == wanted && vpath_is_known(vpath) &&
+		    !vpath->stands_for)
+			return vpath;
 	return NULL;
 }
 
-static struct site *new_staging(struct op *op)
+static struct volume_path *new_staging(struct op *op)
 {
 	struct node *node = op->node;
 	const struct root *root = roots_first(&node->roots, LEVEL_STAGE);
@@ -122,87 +122,87 @@ static struct site *new_staging(struct op *op)
 				  (unsigned long long)hash_text(HASH_START, state_dir),
 				  op->volume->name);
 
-	struct site *site = length < PATH_MAX ? ledger_site(&node->ledger, path) : NULL;
-	if (site && site->volume == op->volume && site->level == LEVEL_STAGE)
-		return site;
-	if (length >= PATH_MAX || ledger_site_around(&node->ledger, path) ||
-	    ledger_site_within(&node->ledger, path)) {
+	struct volume_path *vpath = length < PATH_MAX ? vpath_find(&node->volumes, path) : NULL;
+	if (vpath && vpath->volume == op->volume && vpath->level == LEVEL_STAGE)
+		return vpath;
+	if (length >= PATH_MAX || vpath_around(&node->volumes, path) ||
+	    vpath_within(&node->volumes, path)) {
 		err_fill(&op->err, ERR_CONFLICT, 0,
 			 "its staging path is taken; set --staging-root");
 		return NULL;
 	}
-	site = site_new(&node->ledger, op->volume, LEVEL_STAGE, path);
-	if (!site)
+	vpath = vpath_new(&node->volumes, op->volume, LEVEL_STAGE, path);
+	if (!vpath)
 		(void)err_nomem(&op->err);
-	return site;
+	return vpath;
 }
 
 /* Returns true if it has taken control. */
 static bool lower_unwanted(struct op *op)
 {
 	struct volume *volume = op->volume;
-	struct site *site = find_site(volume, LEVEL_PUBLISH, false);
+	struct volume_path *vpath = find_vpath(volume, LEVEL_PUBLISH, false);
 
-	if (site) {
-		drive_to(op, NULL, site, VOL_READY, converge);
+	if (vpath) {
+		drive_to(op, NULL, vpath, VOL_READY, converge);
 		return true;
 	}
-	if (find_site(volume, LEVEL_PUBLISH, true))
+	if (find_vpath(volume, LEVEL_PUBLISH, true))
 		return false;
-	site = find_site(volume, LEVEL_STAGE, true);
-	if (!site)
-		site = find_site(volume, LEVEL_STAGE, false);
-	if (!site)
+	vpath = find_vpath(volume, LEVEL_STAGE, true);
+	if (!vpath)
+		vpath = find_vpath(volume, LEVEL_STAGE, false);
+	if (!vpath)
 		return false;
-	site->wanted = false;
+	vpath->wanted = false;
 	volume->unsaved = true;
-	drive_unstage(op, site, converge);
+	drive_unstage(op, vpath, converge);
 	return true;
 }
 
-static bool is_sound(const struct site *site)
+static bool is_sound(const struct volume_path *vpath)
 {
-	enum sight sight = site_sight(site, &site->seen->view);
+	enum mount_health health = vpath_health(vpath, &vpath->seen->view);
 
-	return site->phase == PHASE_UP && sight != SIGHT_MISSING && sight != SIGHT_DEAD;
+	return vpath->phase == PHASE_UP && health != MOUNT_MISSING && health != MOUNT_DEAD;
 }
 
 /* Returns true if it has taken control. */
-static bool raise_if_needed(struct op *op, struct site *staging, struct site *target)
+static bool raise_if_needed(struct op *op, struct volume_path *staging, struct volume_path *target)
 {
-	struct site *site = target ? target : staging;
+	struct volume_path *vpath = target ? target : staging;
 
-	if (dirs_are_changing(&op->node->ledger, site->path)) {
+	if (dirs_are_changing(&op->node->volumes, vpath->path)) {
 		op_later(op, DIRS_PAUSE_MS, converge);
 		return true;
 	}
-	if (!look_at(op, site, LOOK_PROBE_FUSE, converge))
+	if (!look_at(op, vpath, LOOK_PROBE_FUSE, converge))
 		return true;
-	if (is_sound(site))
+	if (is_sound(vpath))
 		return false;
-	if (site->phase == PHASE_DOWN && !site->established && site->seen->view.count > 0) {
-		site_give_up(site);
+	if (vpath->phase == PHASE_DOWN && !vpath->established && vpath->seen->view.count > 0) {
+		vpath_give_up(vpath);
 		op->volume->unsaved = true;
 		op_fail_with(
 			op, ERR_CONFLICT,
 			"something else is mounted at '%s'; unmount that, or give another path",
-			site->path);
-	} else if (target && site_set_staging(target, staging ? staging->path : NULL) < 0) {
+			vpath->path);
+	} else if (target && vpath_set_staging(target, staging ? staging->path : NULL) < 0) {
 		op_fail_nomem(op);
 	} else {
-		raise_site(op, staging, target);
+		raise_vpath(op, staging, target);
 	}
 	return true;
 }
 
 static bool raise_wanted(struct op *op)
 {
-	struct site *staging = NULL, *site;
+	struct volume_path *staging = NULL, *vpath;
 
-	if (!find_site(op->volume, LEVEL_PUBLISH, true))
+	if (!find_vpath(op->volume, LEVEL_PUBLISH, true))
 		return false;
 	if (link_facts(op->node->link)->stage) {
-		staging = find_site(op->volume, LEVEL_STAGE, true);
+		staging = find_vpath(op->volume, LEVEL_STAGE, true);
 		if (!staging && !(staging = new_staging(op))) {
 			op_fail(op);
 			return true;
@@ -210,9 +210,9 @@ static bool raise_wanted(struct op *op)
 		if (raise_if_needed(op, staging, NULL))
 			return true;
 	}
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for &&
-		    raise_if_needed(op, staging, site))
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath->level == LEVEL_PUBLISH && vpath->wanted && !vpath->stands_for &&
+		    raise_if_needed(op, staging, vpath))
 			return true;
 	return false;
 }

@@ -1,6 +1,6 @@
 /* managed.h: volumes of `nssup volume`, for which nssup is the orchestrator.
  *
- * A command only records what is wanted: the volume's goal, and which sites are wanted. Converging
+ * A command only records what is wanted: the volume's goal, and which paths are wanted. Converging
  * on that is the same work whether a command or recovery asks for it, so any crash is resumed. */
 #pragma once
 

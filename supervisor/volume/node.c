@@ -9,12 +9,12 @@
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
-#include "supervisor/checkpoint/checkpoint.h"
-#include "supervisor/ledger/sight.h"
-#include "supervisor/volume/entries.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/state/health.h"
+#include "supervisor/volume/namespace_identity.h"
 #include "supervisor/volume/op.h"
-#include "supervisor/volume/propagation.h"
-#include "supervisor/volume/vantage.h"
+#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/roots/propagation.h"
 #include "supervisor/volume/walk.h"
 
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
@@ -22,30 +22,30 @@ static int forget_last_boot(struct node *node, struct err *e)
 {
 	struct mount_table *table = mount_table_read(&node->ns, e);
 	struct volume *volume;
-	struct site *site;
+	struct volume_path *vpath;
 	size_t lost = 0;
 
 	if (!table)
 		return -1;
-	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
-		TAILQ_FOREACH(site, &volume->sites, entry) {
+	TAILQ_FOREACH(volume, &node->volumes.list, entry)
+		TAILQ_FOREACH(vpath, &volume->paths, entry) {
 			struct mount_view view;
 
-			mount_table_view(table, site->path, &view);
-			if (view.count > 0 || !site->established || !site->wanted)
+			mount_table_view(table, vpath->path, &view);
+			if (view.count > 0 || !vpath->established || !vpath->wanted)
 				continue;
 			/* The plugin is to remove a scratch target, which nobody will ask for. */
-			site->phase = site->stands_for ? PHASE_FALLING : PHASE_DOWN;
-			site->daemon_died = false;
+			vpath->phase = vpath->stands_for ? PHASE_TEARDOWN : PHASE_DOWN;
+			vpath->daemon_died = false;
 			lost++;
 		}
 	/* A first call that was interrupted is undone, never repeated in another boot. */
-	TAILQ_FOREACH(volume, &node->ledger.volumes, entry)
-		TAILQ_FOREACH(site, &volume->sites, entry)
-			if (!volume->managed && !site->established)
-				site->wanted = false;
+	TAILQ_FOREACH(volume, &node->volumes.list, entry)
+		TAILQ_FOREACH(vpath, &volume->paths, entry)
+			if (!volume->managed && !vpath->established)
+				vpath->wanted = false;
 	mount_table_free(table);
-	if (lost > 0 && node->ledger.store)
+	if (lost > 0 && node->volumes.store)
 		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
 	return 1;
 }
@@ -53,45 +53,45 @@ static int forget_last_boot(struct node *node, struct err *e)
 /* Returns 1 if volumes have changed, 0 if not, or -1. */
 static int notice_boot(struct node *node, enum node_mode mode, bool beside_plugin, struct err *e)
 {
-	struct ledger *ledger = &node->ledger;
+	struct volume_table *volumes = &node->volumes;
 	AUTO_FREE char *id = file_read(node->ns.proc_fd, "sys/kernel/random/boot_id", 64, NULL, e);
 
 	if (!id)
 		return -1;
 	id[strcspn(id, "\n")] = '\0';
 
-	bool same = strncmp(id, ledger->boot_id, sizeof ledger->boot_id - 1) == 0;
-	if (mode != NODE_SERVING && vantage_check(node, same, beside_plugin, e) < 0)
+	bool same = strncmp(id, volumes->boot_id, sizeof volumes->boot_id - 1) == 0;
+	if (mode != NODE_SERVING && namespace_identity_check(node, same, beside_plugin, e) < 0)
 		return -1;
-	snprintf(ledger->boot_id, sizeof ledger->boot_id, "%s", id);
-	return same || TAILQ_EMPTY(&ledger->volumes) ? 0 : forget_last_boot(node, e);
+	snprintf(volumes->boot_id, sizeof volumes->boot_id, "%s", id);
+	return same || TAILQ_EMPTY(&volumes->list) ? 0 : forget_last_boot(node, e);
 }
 
 static int choose_roots(struct node *node, enum node_mode mode, struct err *e)
 {
 	const struct settings *settings = node->settings;
-	struct ledger *ledger = &node->ledger;
+	struct volume_table *volumes = &node->volumes;
 
 	if (mode == NODE_SERVING || settings_is_set(settings, "orchestrator") ||
 	    settings->staging_roots.count > 0 || settings->target_roots.count > 0) {
-		ledger->orchestrator = settings->orchestrator;
-		if (text_list_copy(&ledger->staging_roots, settings->staging_roots.items,
+		volumes->orchestrator = settings->orchestrator;
+		if (text_list_copy(&volumes->staging_roots, settings->staging_roots.items,
 				   settings->staging_roots.count) < 0 ||
-		    text_list_copy(&ledger->target_roots, settings->target_roots.items,
+		    text_list_copy(&volumes->target_roots, settings->target_roots.items,
 				   settings->target_roots.count) < 0)
 			return err_nomem(e);
 	}
-	return roots_resolve(&node->roots, &node->ns, &presets[ledger->orchestrator],
-			     &ledger->staging_roots, &ledger->target_roots, e);
+	return roots_resolve(&node->roots, &node->ns, &presets[volumes->orchestrator],
+			     &volumes->staging_roots, &volumes->target_roots, e);
 }
 
 static int take_charge(struct node *node, bool rebooted, struct err *e)
 {
 	const struct settings *settings = node->settings;
-	struct ledger *ledger = &node->ledger;
+	struct volume_table *volumes = &node->volumes;
 	bool lenient = settings->guards == GUARDS_WARN;
 
-	if (vantage_require(node, e) < 0)
+	if (namespace_identity_require(node, e) < 0)
 		return -1;
 	if (!mntns_is_foreign(&node->ns) &&
 	    roots_check_layout(&node->roots, settings->state_dir, settings->listen, e) < 0) {
@@ -99,21 +99,22 @@ static int take_charge(struct node *node, bool rebooted, struct err *e)
 			return -1;
 		log_warn("%s", e->msg);
 	}
-	if (roots_prepare(&node->roots, &node->ns, lenient, e) < 0 || vantage_record(node, e) < 0)
+	if (roots_prepare(&node->roots, &node->ns, lenient, e) < 0 ||
+	    namespace_identity_record(node, e) < 0)
 		return -1;
 	/* The new boot id must not be recorded without the states that follow from it. */
-	if ((rebooted ? store_compact(ledger->store, e)
-		      : checkpoint_save_node(ledger, STORE_TEARDOWN | STORE_LAZY, e)) == 0)
+	if ((rebooted ? store_compact(volumes->store, e)
+		      : checkpoint_save_node(volumes, STORE_TEARDOWN | STORE_LAZY, e)) == 0)
 		return 0;
 	log_warn("going on without recording this start: %s", e->msg);
 	if (rebooted)
-		*ledger->boot_id = '\0';
+		*volumes->boot_id = '\0';
 	return 0;
 }
 
 static int open_namespace(struct node *node, struct mntns *container, struct err *e)
 {
-	struct own_wish wish = node->settings->ownership;
+	struct ownership_spec spec = node->settings->ownership;
 	pid_t pid = node->settings->pid;
 
 	if (container) {
@@ -123,7 +124,7 @@ static int open_namespace(struct node *node, struct mntns *container, struct err
 		return -1;
 	}
 	/* An id that the container lacks would fail every publish. */
-	return container_translate(&node->ns, &wish, e);
+	return container_translate(&node->ns, &spec, e);
 }
 
 static int open_parts(struct node *node, const struct node_parts *parts, enum node_mode mode,
@@ -139,9 +140,9 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 		return -1;
 	if (open_namespace(node, parts->container, e) < 0)
 		return -1;
-	if (mode != NODE_LOOKING && checkpoint_lock(&node->ledger, settings->state_dir, e) < 0)
+	if (mode != NODE_LOOKING && checkpoint_lock(&node->volumes, settings->state_dir, e) < 0)
 		return -1;
-	if (checkpoint_load(&node->ledger, settings->state_dir, e) < 0 ||
+	if (checkpoint_load(&node->volumes, settings->state_dir, e) < 0 ||
 	    choose_roots(node, mode, e) < 0)
 		return -1;
 
@@ -164,7 +165,7 @@ struct node *node_open(const struct node_parts *parts, enum node_mode mode, stru
 			       .base = parts->base,
 			       .stop = parts->stop,
 			       .ns = MNTNS_CLOSED };
-	ledger_init(&node->ledger);
+	volume_table_init(&node->volumes);
 	if (open_parts(node, parts, mode, e) == 0)
 		return node;
 	node_close(node);
@@ -175,7 +176,7 @@ void node_wind_down(struct node *node)
 {
 	struct volume *volume;
 
-	TAILQ_FOREACH(volume, &node->ledger.volumes, entry) {
+	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
 		walk_interrupt(volume);
 		op_unpark_all(volume);
 	}
@@ -190,11 +191,11 @@ void node_halt(struct node *node)
 		return;
 	pool_free(node->pool);
 	node->pool = NULL;
-	TAILQ_FOREACH(volume, &node->ledger.volumes, entry) {
+	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
 		walk_discard(volume);
 		op_discard_all(volume);
 	}
-	if (node->ledger.store && store_sync(node->ledger.store, &e) < 0)
+	if (node->volumes.store && store_sync(node->volumes.store, &e) < 0)
 		log_warn("%s", e.msg);
 }
 
@@ -202,8 +203,8 @@ void node_close(struct node *node)
 {
 	if (!node)
 		return;
-	store_close(node->ledger.store);
-	ledger_clear(&node->ledger);
+	store_close(node->volumes.store);
+	volume_table_clear(&node->volumes);
 	roots_clear(&node->roots);
 	mntns_close(&node->ns);
 	wire_buffer_free(&node->secrets);
@@ -236,7 +237,7 @@ static uint64_t unstaged_key(const char *volume_id, const char *path)
 	return hash_text(hash_text(HASH_START, volume_id), path);
 }
 
-void node_note_unstaged(struct node *node, const struct site *staging)
+void node_note_unstaged(struct node *node, const struct volume_path *staging)
 {
 	node->unstaged[node->unstaged_count++ % NODE_UNSTAGED_MEMORY] =
 		unstaged_key(staging->volume->id, staging->path);

@@ -1,11 +1,11 @@
-/* node.h: everything that work on a volume needs: the namespace, the roots, the ledger, the workers
- * and the plugin. */
+/* node.h: everything that work on a volume needs: the namespace, the roots, the volume table, the
+ * workers and the plugin. */
 #pragma once
 
-#include "supervisor/ledger/ledger.h"
 #include "supervisor/plugin/link.h"
 #include "supervisor/plugin/stop.h"
-#include "supervisor/volume/roots.h"
+#include "supervisor/state/volume_table.h"
+#include "supervisor/volume/roots/roots.h"
 #include "supervisor/worker/pool.h"
 
 enum {
@@ -28,10 +28,12 @@ struct node {
 	struct plugin_link *link; /* NULL if there is no plugin; its owner sets it */
 
 	struct mntns ns;
-	bool elsewhere; /* the ledger's paths are not this namespace's (vantage.h) */
-	bool brokered;  /* the plugin may mount only at the ledger's sites, so it must add none */
+	bool elsewhere; /* the volume table's paths are not this namespace's (namespace_identity.h)
+			 */
+	bool brokered; /* the plugin may mount only at the volume table's paths, so it must add none
+			*/
 	struct roots roots;
-	struct ledger ledger;
+	struct volume_table volumes;
 	struct pool *pool;          /* NULL once the node is closing */
 	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
 
@@ -72,7 +74,7 @@ bool node_has_plugin(const struct node *node);
 int node_match_path(const struct node *node, enum level level, struct wire_span given,
 		    char out[PATH_MAX], struct err *e);
 
-/* A publish that comes after its unstage finds a path that the ledger no longer knows. These tell
- * it from a volume that was staged, without a mount, before nssup came. */
-void node_note_unstaged(struct node *node, const struct site *staging);
+/* A publish that comes after its unstage finds a path that the volume table no longer knows. These
+ * tell it from a volume that was staged, without a mount, before nssup came. */
+void node_note_unstaged(struct node *node, const struct volume_path *staging);
 bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path);

@@ -10,10 +10,10 @@
 #include "nsutil/path.h"
 #include "nsutil/secret.h"
 #include "proto/csi.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
-#include "supervisor/volume/entries.h"
-#include "supervisor/volume/redact.h"
+#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/request/redact.h"
 
 static void on_event(evutil_socket_t fd, short what, void *arg)
 {
@@ -54,15 +54,15 @@ static void dequeue(struct op *op)
 {
 	struct volume *volume = op->volume;
 	bool was_first = TAILQ_FIRST(&volume->queue) == op;
-	struct site *site;
+	struct volume_path *vpath;
 
 	TAILQ_REMOVE(op->place == OP_PARKED ? &volume->parked : &volume->queue, op, entry);
 	event_del(op->event);
 	if (op->place == OP_RUNNING) {
 		stop_work_end(op->node->stop);
-		TAILQ_FOREACH(site, &volume->sites, entry) {
-			free(site->seen);
-			site->seen = NULL;
+		TAILQ_FOREACH(vpath, &volume->paths, entry) {
+			free(vpath->seen);
+			vpath->seen = NULL;
 		}
 	}
 	if (was_first && !TAILQ_EMPTY(&volume->queue))
@@ -82,7 +82,7 @@ bool op_look_is_waiting(const struct volume *volume)
 void volume_release(struct node *node, struct volume *volume)
 {
 	if (!volume_is_known(volume) && !volume_is_busy(volume))
-		volume_free(&node->ledger, volume);
+		volume_free(&node->volumes, volume);
 }
 
 int op_submit(struct op *op, op_fn *begin, op_fn *ended, struct err *e)
@@ -128,20 +128,20 @@ static void dispose_and_release(struct op *op)
 	volume_release(node, volume);
 }
 
-static void release_sites(struct op *op)
+static void release_paths(struct op *op)
 {
-	struct site *site;
+	struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &op->volume->sites, entry)
-		if (!site_is_known(site)) {
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (!vpath_is_known(vpath)) {
 			char path[PATH_MAX];
 
-			snprintf(path, sizeof path, "%s", site->path);
-			site_free(&op->node->ledger, site);
-			if (op->node->ledger.store)
-				dirs_remove(op, path, release_sites);
+			snprintf(path, sizeof path, "%s", vpath->path);
+			vpath_free(&op->node->volumes, vpath);
+			if (op->node->volumes.store)
+				dirs_remove(op, path, release_paths);
 			else
-				op_later(op, 0, release_sites);
+				op_later(op, 0, release_paths);
 			return;
 		}
 	dispose_and_release(op);
@@ -160,10 +160,10 @@ void op_end(struct op *op)
 	}
 	/* Worth no sync, and none of the space that is kept for teardown. */
 	if (!op->only_looks && volume->unsaved)
-		checkpoint_save_volume(&op->node->ledger, volume,
+		checkpoint_save_volume(&op->node->volumes, volume,
 				       STORE_LAZY | (volume_is_known(volume) ? 0 : STORE_TEARDOWN),
 				       &(struct err){ 0 });
-	release_sites(op);
+	release_paths(op);
 }
 
 bool op_withdraw(struct op *op)
@@ -179,7 +179,7 @@ void op_park(struct op *op, op_fn *next)
 	dequeue(op);
 	op->place = OP_PARKED;
 	op->next = next;
-	op->site = op->requested = op->lane[LEVEL_STAGE] = op->lane[LEVEL_PUBLISH] = NULL;
+	op->vpath = op->requested = op->chain[LEVEL_STAGE] = op->chain[LEVEL_PUBLISH] = NULL;
 	TAILQ_INSERT_TAIL(&op->volume->parked, op, entry);
 }
 
@@ -312,7 +312,7 @@ static char *redacted_text(const struct op *op, const char *method)
 	redact_map(text, op->secrets, ENTRIES_FIELD);
 	redact_map(text, wire_buffer_span(&op->node->secrets), ENTRIES_FIELD);
 	for (enum level level = 0; level < LEVEL_COUNT; level++)
-		if (strcmp(method, request_layouts[level].raise_method) == 0)
+		if (strcmp(method, request_layouts[level].setup_method) == 0)
 			redact_request(text, level, sent);
 	if (strcmp(method, CSI_NODE_EXPAND_VOLUME) == 0)
 		redact_expand(text, sent);

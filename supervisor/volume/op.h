@@ -6,9 +6,9 @@
 #pragma once
 
 #include "proto/grpc/channel.h"
-#include "supervisor/ledger/sight.h"
+#include "supervisor/state/health.h"
 #include "supervisor/volume/node.h"
-#include "supervisor/volume/request.h"
+#include "supervisor/volume/request/request.h"
 
 struct op;
 typedef void op_fn(struct op *op);
@@ -23,30 +23,30 @@ struct op {
 	struct err err;
 	struct grpc_reply *answer;
 
-	/* The caller's own request, if there is one, and the site that it is for. */
+	/* The caller's own request, if there is one, and the path that it is for. */
 	struct request *request;
-	struct site *requested;
+	struct volume_path *requested;
 	bool adopted_staging;                 /* on this request's word alone */
 	const struct grpc_metadata *metadata; /* set for an orchestrator's call */
 	bool delivered;
-	struct wire_span secrets; /* entries, for a site whose own are lost... */
+	struct wire_span secrets; /* entries, for a path whose own are lost... */
 	bool secrets_win;         /* ...or in place of them */
 
 	/* Where it is heading (drive.h). op_fail() goes on at `arrived`. */
-	struct site *lane[LEVEL_COUNT], *unstaging;
+	struct volume_path *chain[LEVEL_COUNT], *unstaging;
 	enum volume_state goal;
 	op_fn *arrived, *unstaged, *converged;
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 	bool ignore_targets, forced;
-	const struct site *sole_site; /* if set, no other may be raised on the way */
-	unsigned rounds;              /* of managed_converge() */
-	bool unsettled;               /* a call that timed out may still take effect */
-	bool mended;                  /* something that was lost is back */
+	const struct volume_path *sole_vpath; /* if set, no other may be raised on the way */
+	unsigned rounds;                      /* of managed_converge() */
+	bool unsettled;                       /* a call that timed out may still take effect */
+	bool recovered;                       /* something that was lost is back */
 
 	/* The step in hand. */
-	struct site *site, *looked_at;
+	struct volume_path *vpath, *looked_at;
 	enum phase phase_before;
-	struct sighting *before; /* the site as it was before the call */
+	struct observation *before; /* the path as it was before the call */
 	bool was_healthy;
 	unsigned cursor;
 	struct wire_buffer outgoing;
@@ -78,13 +78,13 @@ struct op {
  * after op_end(), and frees it. On failure nothing is called, and an unused volume is freed. */
 int op_submit(struct op *op, op_fn *begin, op_fn *ended, struct err *e);
 
-/* Lets go of the sites that it gave up, removes the directories made for them, and ends it. */
+/* Lets go of the paths that it gave up, removes the directories made for them, and ends it. */
 void op_end(struct op *op);
 /* Ends one that waits for its turn or is parked. False, and nothing is done, if it is running. */
 bool op_withdraw(struct op *op);
 
 /* Gives the volume to the next operation until op_unpark_all(); `next` runs on its new turn. No
- * pointer to a site survives that. */
+ * pointer to a path survives that. */
 void op_park(struct op *op, op_fn *next);
 void op_unpark_all(struct volume *volume);
 /* For closing the node: ends them all as failed, with no further step. */

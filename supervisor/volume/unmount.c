@@ -1,17 +1,17 @@
 #include "supervisor/volume/steps.h"
 
 #include "nsutil/log.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/look.h"
+#include "supervisor/volume/inspect.h"
 #include "supervisor/volume/scratch.h"
 
 void unmount_stack(struct op *op, struct job *job, unsigned index, op_fn *next)
 {
-	struct mount_stack stack = op->site->seen->view.stacks[index];
+	struct mount_stack stack = op->vpath->seen->view.stacks[index];
 
 	look_again_at_all(op->volume);
-	op_job(op, job, op->site->path, stack.below, next);
+	op_job(op, job, op->vpath->path, stack.below, next);
 }
 
 static void unmounted(struct op *op)
@@ -26,12 +26,12 @@ static void unmounted(struct op *op)
 }
 
 /* Whether taking a layer off this target could propagate to another. */
-static bool has_peers(const struct site *target)
+static bool has_peers(const struct volume_path *target)
 {
-	const struct site *site;
+	const struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &target->volume->sites, entry)
-		if (site != target && site->level == LEVEL_PUBLISH)
+	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
+		if (vpath != target && vpath->level == LEVEL_PUBLISH)
 			return target->level == LEVEL_PUBLISH && !target->traits.block;
 	return false;
 }
@@ -43,59 +43,61 @@ static void flattened(struct op *op)
 	drive(op);
 }
 
-void step_peel(struct op *op)
+void step_unstack(struct op *op)
 {
-	const struct site *site = op->site;
-	const struct mount_stack *stack = site_excess(site, &site->seen->view);
-	struct job job = { .kind = stack->copies > 0 ? JOB_PEEL_COPIES : JOB_PEEL_TO,
-			   .keep = site->height };
-	bool flatten = stack->copies == 0 && site->height <= 1 && !site->isolated &&
-		       has_peers(site) && op->attempts[ACTION_PEEL][site->level] < MOUNT_VIEW_MAX;
+	const struct volume_path *vpath = op->vpath;
+	const struct mount_stack *stack = vpath_excess(vpath, &vpath->seen->view);
+	struct job job = { .kind = stack->copies > 0 ? JOB_UNSTACK_COPIES : JOB_UNSTACK_TO,
+			   .keep = vpath->height };
+	bool flatten = stack->copies == 0 && vpath->height <= 1 && !vpath->isolated &&
+		       has_peers(vpath) &&
+		       op->attempts[ACTION_UNSTACK][vpath->level] < MOUNT_VIEW_MAX;
 
 	if (flatten)
 		job.kind = JOB_FLATTEN;
 	log_warn("volume '%s': peeling extra layers off '%s%s', which has %u",
-		 volume_label(op->volume), site->path, stack->below, stack->layers);
-	unmount_stack(op, &job, stack - site->seen->view.stacks, flatten ? flattened : unmounted);
+		 volume_label(op->volume), vpath->path, stack->below, stack->layers);
+	unmount_stack(op, &job, stack - vpath->seen->view.stacks, flatten ? flattened : unmounted);
 }
 
 static void clear_dead(struct op *op)
 {
-	struct site *site = op->site;
-	const struct mount_view *view = &site->seen->view;
-	unsigned turn = op->attempts[ACTION_CLEAR_DEAD][site->level];
+	struct volume_path *vpath = op->vpath;
+	const struct mount_view *view = &vpath->seen->view;
+	unsigned turn = op->attempts[ACTION_CLEAR_DEAD][vpath->level];
 
-	if (scratch_can_cover(op)) {
-		step_cover(op);
+	if (scratch_can_overmount(op)) {
+		step_overmount(op);
 		return;
 	}
 	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
-	if (site->wanted && !site->daemon_died) {
-		site->daemon_died = true;
-		checkpoint_note_volume(&op->node->ledger, op->volume, STORE_TEARDOWN);
+	if (vpath->wanted && !vpath->daemon_died) {
+		vpath->daemon_died = true;
+		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	}
 	log_info("volume '%s': detaching the dead mount at '%s'", volume_label(op->volume),
-		 site->path);
-	site->ailment = SIGHT_OK;
+		 vpath->path);
+	vpath->probe_result = MOUNT_OK;
 	unmount_stack(op, &(struct job){ .kind = JOB_DETACH_DEAD }, turn % view->count, unmounted);
 }
 
 static void pinned(struct op *op)
 {
-	struct site *site = op->site;
+	struct volume_path *vpath = op->vpath;
 
 	if (op->result->status == JOB_DONE && op->result->fd >= 0)
-		pins_add(&site->stale, site->seen->view.stacks[0].top.device, op->result->fd);
+		pins_add(&vpath->stale, vpath->seen->view.stacks[0].top.device, op->result->fd);
 	clear_dead(op);
 }
 
 void step_clear_dead(struct op *op)
 {
-	const struct site *site = op->site;
+	const struct volume_path *vpath = op->vpath;
 
-	if (site->level == LEVEL_PUBLISH && site->wanted && !site->stands_for && !site->uncovered)
-		op_job(op, &(struct job){ .kind = JOB_PIN }, site->path,
-		       site->seen->view.stacks[0].below, pinned);
+	if (vpath->level == LEVEL_PUBLISH && vpath->wanted && !vpath->stands_for &&
+	    !vpath->uncovered)
+		op_job(op, &(struct job){ .kind = JOB_PIN }, vpath->path,
+		       vpath->seen->view.stacks[0].below, pinned);
 	else
 		clear_dead(op);
 }

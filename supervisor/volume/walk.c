@@ -7,7 +7,7 @@
 #include "nsutil/clock.h"
 #include "nsutil/container.h"
 #include "nsutil/log.h"
-#include "supervisor/checkpoint/checkpoint.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 
 struct walk {
 	struct node *node;
@@ -68,7 +68,7 @@ static void on_result(void *arg, const struct job_result *result)
 {
 	struct walk *walk = arg;
 	struct volume *volume = walk->volume;
-	struct ledger *ledger = &walk->node->ledger;
+	struct volume_table *volumes = &walk->node->volumes;
 	struct err e;
 	struct op *op;
 
@@ -77,11 +77,11 @@ static void on_result(void *arg, const struct job_result *result)
 		return;
 	}
 
-	struct site *site = volume_site(ledger, volume, LEVEL_PUBLISH, walk->path);
+	struct volume_path *vpath = volume_find_path(volumes, volume, LEVEL_PUBLISH, walk->path);
 	int outcome = judge(walk, result, &e);
-	if (outcome == 0 && site) {
-		site->ownership = OWNERSHIP_SETTLED;
-		outcome = checkpoint_save_volume(ledger, volume, STORE_NEW_WORK, &e);
+	if (outcome == 0 && vpath) {
+		vpath->ownership = OWNERSHIP_SETTLED;
+		outcome = checkpoint_save_volume(volumes, volume, STORE_NEW_WORK, &e);
 	}
 	TAILQ_FOREACH(op, &volume->parked, entry)
 		if (outcome < 0 && walk_is_on(volume, op->awaited_walk)) {
@@ -96,92 +96,95 @@ static void on_result(void *arg, const struct job_result *result)
 	free(walk);
 }
 
-/* Another target of the same tree that has had the same wish: its workload may have changed modes
- * since, and would not survive a second walk. */
-static const struct site *settled_twin(const struct site *target)
+/* Another target of the same tree that has had the same ownership spec: its workload may have
+ * changed modes since, and would not survive a second walk. */
+static const struct volume_path *settled_twin(const struct volume_path *target)
 {
-	const struct site *site;
+	const struct volume_path *vpath;
 
 	if (target->ownership != OWNERSHIP_PENDING || target->mount_count == 0 ||
-	    target->wish.change == OWN_CHANGE_ALWAYS)
+	    target->spec.change == OWN_CHANGE_ALWAYS)
 		return NULL;
-	TAILQ_FOREACH(site, &target->volume->sites, entry)
-		if (site != target && site->phase == PHASE_UP &&
-		    site->ownership == OWNERSHIP_SETTLED &&
-		    own_wish_equal(&site->wish, &target->wish) &&
-		    site_shows(site, target->mounts[0].device, target->mounts[0].root_hash))
-			return site;
+	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
+		if (vpath != target && vpath->phase == PHASE_UP &&
+		    vpath->ownership == OWNERSHIP_SETTLED &&
+		    ownership_spec_equal(&vpath->spec, &target->spec) &&
+		    vpath_shows(vpath, target->mounts[0].device, target->mounts[0].root_hash))
+			return vpath;
 	return NULL;
 }
 
 /* The walk for `target` undoes other wishes, so their targets can no longer stand as twins. */
-static void forget_other_wishes(const struct site *target)
+static void forget_other_specs(const struct volume_path *target)
 {
-	struct site *site;
+	struct volume_path *vpath;
 
-	TAILQ_FOREACH(site, &target->volume->sites, entry)
-		if (site->ownership == OWNERSHIP_SETTLED &&
-		    !own_wish_equal(&site->wish, &target->wish))
-			site->wish = (struct own_wish){ 0 };
+	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
+		if (vpath->ownership == OWNERSHIP_SETTLED &&
+		    !ownership_spec_equal(&vpath->spec, &target->spec))
+			vpath->spec = (struct ownership_spec){ 0 };
 }
 
-static int start(struct node *node, struct site *site, struct err *e)
+static int start(struct node *node, struct volume_path *vpath, struct err *e)
 {
 	struct job job = { .kind = JOB_OWN,
-			   .own = { .wish = site->wish,
-				    .distrust_root = site->ownership == OWNERSHIP_STARTED,
+			   .own = { .spec = vpath->spec,
+				    .distrust_root = vpath->ownership == OWNERSHIP_STARTED,
 				    .must_be_mounted =
-					    site->mount_count > 0 && !*site->mounts[0].below } };
-	size_t size = strlen(site->path) + 1;
+					    vpath->mount_count > 0 && !*vpath->mounts[0].below } };
+	size_t size = strlen(vpath->path) + 1;
 
-	if (container_translate(&node->ns, &job.own.wish, e) < 0)
+	if (container_translate(&node->ns, &job.own.spec, e) < 0)
 		return -1;
 	/* The engine marks the root as well, so this need not be durable first. */
-	site->ownership = OWNERSHIP_STARTED;
-	forget_other_wishes(site);
-	if (checkpoint_save_volume(&node->ledger, site->volume, STORE_LAZY, e) < 0)
+	vpath->ownership = OWNERSHIP_STARTED;
+	forget_other_specs(vpath);
+	if (checkpoint_save_volume(&node->volumes, vpath->volume, STORE_LAZY, e) < 0)
 		return -1;
 
 	struct walk *walk = malloc(sizeof *walk + size);
 	if (!walk)
 		return err_nomem(e);
-	*walk = (struct walk){ .node = node, .volume = site->volume, .started_ms = clock_now_ms() };
-	memcpy(walk->path, site->path, size);
-	memcpy(job.path, site->path, size);
-	walk->task = pool_submit(node->pool, volume_label(site->volume), &job, on_result, walk);
+	*walk = (struct walk){ .node = node,
+			       .volume = vpath->volume,
+			       .started_ms = clock_now_ms() };
+	memcpy(walk->path, vpath->path, size);
+	memcpy(job.path, vpath->path, size);
+	walk->task = pool_submit(node->pool, volume_label(vpath->volume), &job, on_result, walk);
 	if (!walk->task) {
 		free(walk);
 		return err_nomem(e);
 	}
-	site->volume->walk = walk;
+	vpath->volume->walk = walk;
 	return 0;
 }
 
 static void check(struct op *op)
 {
 	struct node *node = op->node;
-	struct site *site = volume_site(&node->ledger, op->volume, LEVEL_PUBLISH, op->awaited_walk);
-	const struct site *twin = site && !op->volume->walk ? settled_twin(site) : NULL;
+	struct volume_path *vpath =
+		volume_find_path(&node->volumes, op->volume, LEVEL_PUBLISH, op->awaited_walk);
+	const struct volume_path *twin = vpath && !op->volume->walk ? settled_twin(vpath) : NULL;
 
 	if (twin) {
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
-			 volume_label(op->volume), site->path, twin->path);
-		site->ownership = OWNERSHIP_SETTLED;
-		checkpoint_note_volume(&node->ledger, op->volume, STORE_NEW_WORK);
+			 volume_label(op->volume), vpath->path, twin->path);
+		vpath->ownership = OWNERSHIP_SETTLED;
+		checkpoint_note_volume(&node->volumes, op->volume, STORE_NEW_WORK);
 	}
-	if (!op->failed && (!site || site->phase != PHASE_UP))
+	if (!op->failed && (!vpath || vpath->phase != PHASE_UP))
 		op_fail_with(op, ERR_PENDING, "it was unpublished before it had its ownership");
-	else if (op->failed || site->ownership == OWNERSHIP_SETTLED)
+	else if (op->failed || vpath->ownership == OWNERSHIP_SETTLED)
 		op_later(op, 0, op->arrived);
 	else if (stop_has_begun(node->stop))
 		op_fail_with(op, ERR_PENDING, "nssup is stopping before ownership is applied");
-	else if (!op->volume->walk && start(node, site, &op->err) < 0)
+	else if (!op->volume->walk && start(node, vpath, &op->err) < 0)
 		op_fail(op);
 	else
 		op_park(op, check);
 }
 
-void walk_await(struct op *op, const struct site *target, op_fn *arrived)
+void walk_await(struct op *op, const struct volume_path *target, op_fn *arrived)
 {
 	op->arrived = arrived;
 	free(op->awaited_walk);
@@ -192,9 +195,9 @@ void walk_await(struct op *op, const struct site *target, op_fn *arrived)
 		op_fail_nomem(op);
 }
 
-bool walk_stop(struct op *op, const struct site *site, op_fn *again)
+bool walk_stop(struct op *op, const struct volume_path *vpath, op_fn *again)
 {
-	if (!walk_is_on(op->volume, site->path))
+	if (!walk_is_on(op->volume, vpath->path))
 		return true;
 	op->volume->walk->stopper = op;
 	op->volume->walk->stopped = again;

@@ -6,16 +6,16 @@
 
 /* Goes on at `arrived` once the target's ownership is settled, or has failed. Starts the walk or
  * joins it, and is parked meanwhile. */
-void walk_await(struct op *op, const struct site *target, op_fn *arrived);
+void walk_await(struct op *op, const struct volume_path *target, op_fn *arrived);
 
 /* Whether the volume's walk is on `path`, which may be NULL. */
 bool walk_is_on(const struct volume *volume, const char *path);
 /* NULL unless the walk is on `path`. */
 const struct own_counts *walk_progress(const struct volume *volume, const char *path);
 
-/* True if no walk keeps the site busy. Otherwise it takes control, stops the walk, and goes on at
+/* True if no walk keeps the path busy. Otherwise it takes control, stops the walk, and goes on at
  * `again`. */
-bool walk_stop(struct op *op, const struct site *site, op_fn *again);
+bool walk_stop(struct op *op, const struct volume_path *vpath, op_fn *again);
 /* Asks the volume's walk, if it has one, to stop. */
 void walk_interrupt(struct volume *volume);
 /* For closing the node, after the pool has gone. */

@@ -12,9 +12,9 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
-#include "nsutil/mount/cover.h"
 #include "nsutil/mount/inspect.h"
-#include "nsutil/mount/peel.h"
+#include "nsutil/mount/overmount.h"
+#include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
 
 static bool send_result(const struct job_result *result)
@@ -54,7 +54,7 @@ static int own(const struct mntns *ns, const struct job *job, struct job_result 
 
 	/* Killed between a chown and its chmod, a walk would cost a file its set-ID bits. */
 	prctl(PR_SET_PDEATHSIG, 0);
-	int done = own_apply(root, &job->own.wish, &options, &result->own, e);
+	int done = own_apply(root, &job->own.spec, &options, &result->own, e);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	return done;
 }
@@ -63,7 +63,7 @@ static int cover(const struct mntns *ns, const struct job *job, struct err *e)
 {
 	AUTO_FD int tree = mount_clone(job->source, 0, e);
 
-	return tree < 0 ? -1 : mount_cover(ns, job->path, tree, e);
+	return tree < 0 ? -1 : mount_overmount(ns, job->path, tree, e);
 }
 
 static struct broker_answer ask_supervisor(const struct broker_question *question)
@@ -105,21 +105,21 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 				      job->make.mode, e);
 	case JOB_REMOVE_DIR:
 		return path_remove_dir(job->path, e);
-	case JOB_PEEL_COPIES:
-		return mount_peel_copies(ns, job->path, e);
-	case JOB_PEEL_TO:
-		return mount_peel_to(ns, job->path, job->keep, e);
+	case JOB_UNSTACK_COPIES:
+		return mount_unstack_copies(ns, job->path, e);
+	case JOB_UNSTACK_TO:
+		return mount_unstack_to(ns, job->path, job->keep, e);
 	case JOB_FLATTEN:
 		return mount_flatten(ns, job->path, e);
-	case JOB_SEAL:
-		return mount_seal(ns, job->path, e);
+	case JOB_MAKE_READ_ONLY:
+		return mount_make_read_only(ns, job->path, e);
 	case JOB_DETACH_DEAD:
 		return mount_detach_dead(ns, job->path, 0, e);
 	case JOB_ISOLATE:
 		return mount_isolate(job->path, e);
 	case JOB_PIN:
 		return result->fd = mount_clone(job->path, 0, e);
-	case JOB_COVER:
+	case JOB_OVERMOUNT:
 		return cover(ns, job, e);
 	case JOB_HOLDERS:
 		return holders_find(ns, job->path, &job->holders, &result->holders, e);

@@ -22,13 +22,13 @@ enum job_kind {
 	JOB_PROBE,
 	JOB_MAKE_DIR,
 	JOB_REMOVE_DIR,
-	JOB_PEEL_COPIES,
-	JOB_PEEL_TO,
+	JOB_UNSTACK_COPIES,
+	JOB_UNSTACK_TO,
 	JOB_FLATTEN,
-	JOB_SEAL,
+	JOB_MAKE_READ_ONLY,
 	JOB_ISOLATE,
 	JOB_PIN, /* gives a descriptor that keeps the filesystem at the path in being */
-	JOB_COVER,
+	JOB_OVERMOUNT,
 	JOB_HOLDERS,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
@@ -44,12 +44,12 @@ struct job {
 			mode_t mode;
 		} make;
 		unsigned keep;
-		char source[PATH_MAX]; /* JOB_COVER */
+		char source[PATH_MAX]; /* JOB_OVERMOUNT */
 		struct holder_search holders;
 		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
 		bool probes_fuse; /* JOB_PROBE */
 		struct {
-			struct own_wish wish;
+			struct ownership_spec spec;
 			bool distrust_root;
 			bool must_be_mounted;
 		} own;

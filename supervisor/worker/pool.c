@@ -269,7 +269,7 @@ static bool stands_in_the_way(const struct task *stuck, const struct task *task)
 	if (strcmp(stuck->volume, task->volume) != 0)
 		return false;
 	return stuck->job.kind != JOB_PROBE || !stuck->job.probes_fuse || kind == JOB_PROBE ||
-	       kind == JOB_OWN || kind == JOB_DETACH_DEAD || kind == JOB_COVER ||
+	       kind == JOB_OWN || kind == JOB_DETACH_DEAD || kind == JOB_OVERMOUNT ||
 	       kind == JOB_HOLDERS;
 }
 

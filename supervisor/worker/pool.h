@@ -9,7 +9,7 @@
 #include <event2/event.h>
 
 #include "nsutil/mntns.h"
-#include "supervisor/plugin/children.h"
+#include "supervisor/worker/children.h"
 #include "supervisor/worker/job.h"
 
 /* A filesystem that takes longer to answer counts as hung. */

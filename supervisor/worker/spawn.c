@@ -8,7 +8,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "supervisor/bundle/bundle.h"
+#include "supervisor/worker/bundle.h"
 #include "supervisor/worker/job.h"
 
 /* Returns an errno. The descriptors become WORKER_SOCKET_FD and those after it. */

@@ -1,0 +1,19 @@
+/* overmount.h: puts a live mount on top of a dead one.
+ *
+ * A workload with slave propagation receives only what is mounted on the mount that it was given.
+ * So the bottom layer stays as an anchor, which also keeps everybody from the directory beneath.
+ * Like unstack.h, these are for a worker that is inside `ns`. */
+#pragma once
+
+#include "nsutil/mntns.h"
+
+/* Mounts `path` anew in a peer group of its own, as a slave of the old one. A later cover then
+ * reaches its workloads, and not the other binds of the same source. Fails if it is in use. */
+int mount_isolate(const char *path, struct err *e);
+
+/* A private clone of what is at `source`, with the MOUNT_ATTR_* restrictions in `attributes`. */
+int mount_clone(const char *source, unsigned attributes, struct err *e);
+
+/* Replaces the dead layers above the anchor at `path` with `tree`. Returns 1, or 0 if it has
+ * turned out to be alive, or -1. */
+int mount_overmount(const struct mntns *ns, const char *path, int tree, struct err *e);

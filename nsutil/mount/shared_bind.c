@@ -1,0 +1,166 @@
+#include "nsutil/mount/shared_bind.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "nsutil/kernel.h"
+#include "nsutil/mount/share.h"
+#include "nsutil/path.h"
+
+static int clone_tree(const char *path, struct err *e)
+{
+	AUTO_FD int dir = path_open_dir(path, strlen(path), NULL, e);
+
+	if (dir < 0)
+		return -1;
+
+	int tree = open_tree(dir, "",
+			     AT_EMPTY_PATH | AT_RECURSIVE | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	return tree < 0 ? err_sys(e, "cannot clone the mount at '%s'", path) : tree;
+}
+
+static int attach_tree(int tree, const char *path, struct err *e)
+{
+	AUTO_FD int dir = path_open_dir(path, strlen(path), NULL, e);
+
+	if (dir < 0)
+		return -1;
+	if (FAULT_INJECTED("graft.attach") ||
+	    move_mount(tree, "", dir, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+		return err_sys(e, "cannot mount on '%s'", path);
+	return 0;
+}
+
+int shared_bind_clone(struct shared_bind *shared_bind, struct err *e)
+{
+	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
+		return err_wrap(e, "cannot share '%s'", shared_bind->host_dir);
+	shared_bind->tree = clone_tree(shared_bind->host_dir, e);
+	return shared_bind->tree < 0 ? -1 : 0;
+}
+
+struct comparison {
+	const struct shared_bind *shared_bind;
+	const struct mount_table *host;
+	const char *stranger;
+};
+
+static void find_stranger(const char *point, const struct mount_stack *stack, void *data)
+{
+	struct comparison *c = data;
+	struct mount_place place;
+	char there[2 * PATH_MAX];
+
+	snprintf(there, sizeof there, "%s%s",
+		 c->shared_bind->host_dir[1] ? c->shared_bind->host_dir : "",
+		 path_below(c->shared_bind->dir, point));
+	if (!mount_table_place(c->host, there, &place) || strcmp(place.point, there) != 0 ||
+	    place.layer.device != stack->top.device ||
+	    place.layer.root_hash != stack->top.root_hash)
+		c->stranger = point;
+}
+
+/* Whether an unmount on the mount that `path` lies on would happen on the host as well. */
+static bool reaches_host(const struct shared_bind *shared_bind, const struct mount_table *host,
+			 const char *path)
+{
+	struct mount_place place;
+
+	return !mount_table_place(shared_bind->before, path, &place) ||
+	       mount_table_has_group(host, place.peer_group);
+}
+
+/* Clears away, or notes for shared_bind_commit(), a view of the host's directory that is no peer.
+ */
+static int retire(struct shared_bind *shared_bind, const struct mount_table *host, int *dir,
+		  bool is_bind, struct err *e)
+{
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof parent, "%.*s",
+		 (int)path_parent_length(shared_bind->dir, strlen(shared_bind->dir)),
+		 shared_bind->dir);
+	if (!is_bind || reaches_host(shared_bind, host, *parent ? parent : "/")) {
+		if (!reaches_host(shared_bind, host, shared_bind->dir))
+			shared_bind->covered = fd_take(dir);
+		return 0;
+	}
+
+	AUTO_FD int copy = clone_tree(shared_bind->dir, e);
+	if (copy < 0 || mount_detach_alone(shared_bind->dir, e) < 0)
+		return -1;
+	shared_bind->replaced = fd_take(&copy);
+	return 0;
+}
+
+int shared_bind_attach(struct shared_bind *shared_bind, const struct mntns *inside,
+		       const struct mount_table *host, struct err *e)
+{
+	struct comparison comparison = { shared_bind, host, NULL };
+	struct mount_place ours = { .point = "" }, theirs = { .point = "" };
+
+	AUTO_FD int dir = path_open_dir(shared_bind->dir, strlen(shared_bind->dir), NULL, e);
+	if (dir < 0 || !(shared_bind->before = mount_table_read(inside, e)))
+		return -1;
+	mount_table_place(shared_bind->before, shared_bind->dir, &ours);
+	mount_table_place(host, shared_bind->host_dir, &theirs);
+
+	bool same = path_same_file(dir, "", shared_bind->tree, "");
+	if (same && ours.peer_group && ours.peer_group == theirs.peer_group)
+		return 0;
+	mount_table_each_beneath(shared_bind->before, shared_bind->dir, find_stranger, &comparison);
+	if (comparison.stranger)
+		return err_set(e, ERR_STATE, 0,
+			       "that would hide the container's mount at '%s', which the host does "
+			       "not have; unmount it, or share the directory before it is used",
+			       comparison.stranger);
+	if (same &&
+	    retire(shared_bind, host, &dir, strcmp(ours.point, shared_bind->dir) == 0, e) < 0)
+		return -1;
+	shared_bind->attached = attach_tree(shared_bind->tree, shared_bind->dir, e) == 0;
+	return shared_bind->attached ? 0 : -1;
+}
+
+int shared_bind_undo(struct shared_bind *shared_bind, struct err *e)
+{
+	if (shared_bind->attached && mount_detach_alone(shared_bind->dir, e) < 0)
+		return -1;
+	return shared_bind->replaced < 0 ? 0
+					 : attach_tree(shared_bind->replaced, shared_bind->dir, e);
+}
+
+/* A user namespace locks such copies in place; they then go with the container. */
+static void drop_copy(const char *point, const struct mount_stack *stack, void *data)
+{
+	const struct shared_bind *shared_bind = data;
+	const char *below = path_below(shared_bind->dir, point);
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof parent, ".%.*s", (int)path_parent_length(below, strlen(below)),
+		 below);
+
+	AUTO_FD int dir = path_open_in_root(shared_bind->covered, parent, O_PATH | O_DIRECTORY);
+	for (unsigned left = stack->layers; dir >= 0 && left > 0; left--)
+		mount_change_in(dir, path_last_name(point), MS_REC | MS_PRIVATE, true);
+}
+
+void shared_bind_commit(struct shared_bind *shared_bind)
+{
+	if (shared_bind->covered >= 0)
+		mount_table_each_beneath(shared_bind->before, shared_bind->dir, drop_copy,
+					 shared_bind);
+}
+
+void shared_bind_close(struct shared_bind *shared_bind)
+{
+	fd_close(&shared_bind->tree);
+	fd_close(&shared_bind->replaced);
+	fd_close(&shared_bind->covered);
+	mount_table_free(shared_bind->before);
+	shared_bind->before = NULL;
+}

@@ -1,0 +1,120 @@
+#include "nsutil/own/spec.h"
+
+#include <ctype.h>
+#include <stdint.h>
+#include <string.h>
+#include <strings.h>
+
+/* chown() takes the next one to mean "leave it as it is". */
+#define LARGEST_ID (UINT32_MAX - 1)
+
+static const char *const change_names[] = {
+	[OWN_CHANGE_ALWAYS] = "Always",
+	[OWN_CHANGE_ON_ROOT_MISMATCH] = "OnRootMismatch",
+	[OWN_CHANGE_ROOT_ONLY] = "RootOnly",
+};
+
+struct word {
+	const char *start;
+	size_t length;
+};
+
+static struct word trim(const char *text)
+{
+	while (isspace((unsigned char)*text))
+		text++;
+
+	size_t length = strlen(text);
+	while (length > 0 && isspace((unsigned char)text[length - 1]))
+		length--;
+	return (struct word){ text, length };
+}
+
+static bool skip_prefix(struct word *word, const char *prefix)
+{
+	size_t length = strlen(prefix);
+
+	if (word->length < length || strncasecmp(word->start, prefix, length) != 0)
+		return false;
+	word->start += length;
+	word->length -= length;
+	return true;
+}
+
+/* False unless the word is all digits. A value past 32 bits stays past them. */
+static bool read_digits(struct word word, unsigned base, uint64_t *value)
+{
+	*value = 0;
+	for (size_t i = 0; i < word.length; i++) {
+		unsigned digit = (unsigned char)word.start[i] - (unsigned)'0';
+
+		if (digit >= base)
+			return false;
+		if (*value <= UINT32_MAX)
+			*value = *value * base + digit;
+	}
+	return word.length > 0;
+}
+
+int own_parse_id(const char *name, const char *text, id_t *id, struct err *e)
+{
+	struct word word = trim(text);
+	bool negative = skip_prefix(&word, "-");
+	const char *fault;
+	uint64_t value;
+
+	if (!read_digits(word, 10, &value)) {
+		fault = "is not a number";
+	} else if (negative) {
+		fault = "is negative";
+	} else if (value > LARGEST_ID) {
+		fault = "is too large";
+	} else {
+		*id = (id_t)value;
+		return 0;
+	}
+	return err_set(e, ERR_INVALID, 0, "%s: '%.64s' %s; give a numeric id from 0 to %u", name,
+		       text, fault, LARGEST_ID);
+}
+
+int own_parse_mode(const char *name, const char *text, mode_t *mode, struct err *e)
+{
+	struct word word = trim(text);
+	uint64_t value;
+
+	skip_prefix(&word, "0o");
+	if (!read_digits(word, 8, &value) || value > 07777)
+		return err_set(e, ERR_INVALID, 0,
+			       "%s: '%.64s' is not a mode; give an octal number up to 7777, "
+			       "such as 0750",
+			       name, text);
+	*mode = (mode_t)value;
+	return 0;
+}
+
+int own_parse_change(const char *name, const char *text, enum own_change *change, struct err *e)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(change_names); i++) {
+		struct word word = trim(text);
+
+		if (skip_prefix(&word, change_names[i]) && word.length == 0) {
+			*change = (enum own_change)i;
+			return 0;
+		}
+	}
+	return err_set(e, ERR_INVALID, 0, "%s: '%.64s' is not Always, OnRootMismatch or RootOnly",
+		       name, text);
+}
+
+const char *own_change_name(enum own_change change)
+{
+	return change_names[change];
+}
+
+bool ownership_spec_equal(const struct ownership_spec *a, const struct ownership_spec *b)
+{
+	return a->has_owner == b->has_owner && (!a->has_owner || a->owner == b->owner) &&
+	       a->has_group == b->has_group && (!a->has_group || a->group == b->group) &&
+	       a->has_mode == b->has_mode && (!a->has_mode || a->mode == b->mode) &&
+	       a->change == b->change;
+}

@@ -1,0 +1,245 @@
+/* Leaves the plugin only the devices that its profile grants and the host does not use. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/major.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/quota.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+#include "policy/sandbox/cover.h"
+
+#define DEAD (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)
+
+struct survey {
+	const struct territory *territory;
+	const struct mount_table *table;
+	int fresh; /* the new /dev, if there is one */
+};
+
+typedef int entry_fn(const struct survey *survey, int dir, const char *name,
+		     const struct stat *status, struct err *e);
+
+static bool is_device(const struct stat *status)
+{
+	return S_ISBLK(status->st_mode) || S_ISCHR(status->st_mode);
+}
+
+/* A partition that nothing has claimed may still hold the host's boot loader. So the question goes
+ * to its disk, which cannot be claimed while any of its partitions is. Returns 0 if unknown. */
+static dev_t whole_disk(dev_t device)
+{
+	char path[64], *rest;
+	struct err ignored;
+
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/partition", major(device), minor(device));
+	if (access(path, F_OK) < 0)
+		return errno == ENOENT ? device : 0;
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/../dev", major(device), minor(device));
+
+	AUTO_FREE char *numbers = file_read(AT_FDCWD, path, 1 << 16, NULL, &ignored);
+	if (!numbers)
+		return 0;
+
+	unsigned long first = strtoul(numbers, &rest, 10);
+	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
+}
+
+/* Loop devices change hands all the time, and a claim would fail their owner's mkfs or mount.
+ * quotactl() opens nothing, and says ENODEV if no namespace has a filesystem from the device. */
+static bool looks_idle(int dir, const char *name, dev_t disk)
+{
+	char path[64];
+	uint32_t format;
+	glob_t holders = { 0 };
+
+	snprintf(path, sizeof path, "/proc/self/fd/%d/%s", dir, name);
+	if (quotactl((int)QCMD((unsigned)Q_GETFMT, USRQUOTA), path, 0, (char *)&format) == 0 ||
+	    errno != ENODEV)
+		return false;
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/holders/*", major(disk), minor(disk));
+
+	int found = glob(path, GLOB_NOSORT, NULL, &holders);
+	globfree(&holders);
+	return found == GLOB_NOMATCH;
+}
+
+/* By a node of our own: the one in /dev may be absent, or shut already. */
+static bool is_free(dev_t device)
+{
+	dev_t disk = whole_disk(device);
+	bool loop = disk == device && major(device) == LOOP_MAJOR;
+	char binding[64];
+	struct err ignored;
+
+	snprintf(binding, sizeof binding, "/sys/dev/block/%u:%u/loop", major(disk), minor(disk));
+	if (loop && access(binding, F_OK) < 0 && errno == ENOENT)
+		return true;
+
+	AUTO_FD int dir = cover_tmpfs(0, &ignored);
+	if (dir < 0 || mknodat(dir, "disk", S_IFBLK | 0600, disk) < 0)
+		return false;
+	return (loop && looks_idle(dir, "disk", disk)) || device_try_claim(dir, "disk") == 0;
+}
+
+static bool may_use(const struct survey *survey, const struct stat *node)
+{
+	char name[NAME_MAX + 1];
+
+	if (!device_name(node, name) ||
+	    !grants_cover(survey->territory->grants, GRANT_DEVICE, name))
+		return false;
+	if (S_ISCHR(node->st_mode))
+		return true;
+
+	enum tenure tenure = territory_tenure(survey->territory, survey->table, node->st_rdev);
+	if (tenure != TENURE_UNMOUNTED)
+		return tenure == TENURE_PLUGIN;
+	return is_free(node->st_rdev);
+}
+
+static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,
+		      struct err *e)
+{
+	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct stat status;
+	int result = 0;
+
+	if (!dir)
+		return err_sys(e, "cannot list '%s'", name);
+	fd_take(&fd);
+	for (struct dirent *entry; result == 0 && (entry = readdir(dir));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		    fstatat(dirfd(dir), entry->d_name, &status,
+			    AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0)
+			result = visit(survey, dirfd(dir), entry->d_name, &status, e);
+	closedir(dir);
+	return result;
+}
+
+static bool is_mount_point(int dir, const char *name)
+{
+	struct statx status;
+
+	return statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &status) == 0 &&
+	       (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static int copy_link(int from, int to, const char *name)
+{
+	char target[PATH_MAX];
+	ssize_t length = readlinkat(from, name, target, sizeof target - 1);
+
+	if (length < 0)
+		return -1;
+	target[length] = '\0';
+	return symlinkat(target, to, name);
+}
+
+/* Takes granted nodes, symlinks, and mounts such as pts and shm, but no plain directory. */
+static int copy_entry(const struct survey *survey, int dir, const char *name,
+		      const struct stat *status, struct err *e)
+{
+	bool mounted = !is_device(status) && is_mount_point(dir, name);
+	bool is_dir = S_ISDIR(status->st_mode);
+	int result = 0;
+
+	if (S_ISLNK(status->st_mode))
+		result = copy_link(dir, survey->fresh, name);
+	else if (is_dir && (mounted || strcmp(name, "shm") == 0))
+		result = mkdirat(survey->fresh, name, 01777);
+	else if (mounted || (is_device(status) && may_use(survey, status)))
+		result = mknodat(survey->fresh, name, status->st_mode, status->st_rdev);
+	if (result < 0)
+		return err_sys(e, "cannot make '/dev/%s'", name);
+	return 0;
+}
+
+static int carry_mount(const struct survey *survey, int dir, const char *name,
+		       const struct stat *status, struct err *e)
+{
+	if (is_device(status) || !is_mount_point(dir, name))
+		return 0;
+	return cover_attach(cover_clone(dir, name, AT_RECURSIVE, 0, e), survey->fresh, name, e);
+}
+
+static int replace_dev(struct survey *survey, struct err *e)
+{
+	AUTO_FD int old = open("/dev", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int fresh = cover_tmpfs(MOUNT_ATTR_NOSUID, e);
+
+	if (fresh < 0)
+		return -1;
+	survey->fresh = fresh;
+
+	mode_t mask = umask(0);
+	int result = each_entry(survey, old, ".", copy_entry, e);
+	umask(mask);
+	if (result < 0 || cover_path(survey->table, dup(fresh), "/dev", e) < 0)
+		return -1;
+	return each_entry(survey, old, ".", carry_mount, e);
+}
+
+static int disable_entry(const struct survey *survey, int dir, const char *name,
+			 const struct stat *status, struct err *e)
+{
+	if (S_ISDIR(status->st_mode) && !is_mount_point(dir, name))
+		return each_entry(survey, dir, name, disable_entry, e);
+	if (!is_device(status) || may_use(survey, status) ||
+	    cover_attach(cover_clone(dir, name, 0, DEAD, e), dir, name, e) == 0)
+		return 0;
+	return e->sys == ENOENT ? 0 : -1;
+}
+
+/* The host's /dev, which the plugin cannot change, with a dead copy over each node to be shut. */
+static int screen_dev(const struct survey *survey, struct err *e)
+{
+	if (cover_path(survey->table, cover_clone(AT_FDCWD, "/dev", AT_RECURSIVE, 0, e), "/dev",
+		       e) < 0 ||
+	    cover_restrict(AT_FDCWD, "/dev", 0, MOUNT_ATTR_RDONLY, e) < 0)
+		return -1;
+	return each_entry(survey, AT_FDCWD, "/dev", disable_entry, e);
+}
+
+int sandbox_devices(const struct sandbox *sandbox, const struct mount_table *table, struct err *e)
+{
+	const struct territory *territory = &sandbox->territory;
+	struct survey survey = { territory, table, -1 };
+	struct mount_place mount;
+
+	/* Such as /host/dev, and the raw block volumes of other drivers. */
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
+		if (strcmp(mount.layer.fs_type, "devtmpfs") == 0 &&
+		    !path_below("/dev", mount.point) && cover_is_visible(table, &mount) &&
+		    territory_standing(territory, &mount) < STANDING_OWN_MOUNT &&
+		    cover_restrict(AT_FDCWD, mount.point, 0, DEAD, e) < 0 && e->sys != ENOENT)
+			return -1;
+	return sandbox->hotplug ? screen_dev(&survey, e) : replace_dev(&survey, e);
+}
+
+static int add_disk(const struct survey *survey, int dir, const char *name,
+		    const struct stat *status, struct err *e)
+{
+	if (!S_ISBLK(status->st_mode) ||
+	    faccessat(survey->fresh, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return 0;
+	return copy_entry(survey, dir, name, status, e) < 0 && e->sys != EEXIST ? -1 : 0;
+}
+
+int sandbox_add_disks(const struct sandbox *sandbox, const struct mntns *ns, int dev, struct err *e)
+{
+	struct mount_table *table = mount_table_read(ns, e);
+	struct survey survey = { &sandbox->territory, table, dev };
+
+	umask(0);
+
+	int result = table ? each_entry(&survey, AT_FDCWD, "/dev", add_disk, e) : -1;
+	mount_table_free(table);
+	return result;
+}

@@ -1,0 +1,122 @@
+#include "policy/sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "policy/sandbox/cover.h"
+
+enum {
+	LANDLOCK_WITH_REFER = 2,
+	LANDLOCK_WITH_SCOPES = 6,
+	SCOPE_SIGNAL = 1 << 1
+};
+
+static long landlock_version(void)
+{
+	return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+}
+
+int sandbox_check(struct err *e)
+{
+	if (landlock_version() < LANDLOCK_WITH_REFER)
+		return err_set(
+			e, ERR_STATE, 0,
+			"it needs Landlock (landlock_create_ruleset) of Linux 5.19 or later, which "
+			"this kernel lacks or has not enabled with lsm=");
+
+	AUTO_FD int sys = device_open_sysfs();
+	if (sys < 0)
+		return err_set(e, ERR_STATE, 0, "it needs sysfs to be mounted on /sys");
+	return 0;
+}
+
+/* Any domain bars the way to processes outside it. This one also forbids new device nodes. */
+static int enter_landlock_domain(struct err *e)
+{
+	struct {
+		uint64_t handled_access_fs, handled_access_net, scoped;
+	} handled = {
+		.handled_access_fs = LANDLOCK_ACCESS_FS_MAKE_BLOCK | LANDLOCK_ACCESS_FS_REFER,
+		.scoped = landlock_version() >= LANDLOCK_WITH_SCOPES ? SCOPE_SIGNAL : 0,
+	};
+	AUTO_FD int ruleset =
+		(int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+	AUTO_FD int root = ruleset < 0 ? -1 : open("/", O_PATH | O_CLOEXEC);
+	/* Unless a rule allows it, Landlock refuses every rename between directories. */
+	struct landlock_path_beneath_attr rule = { LANDLOCK_ACCESS_FS_REFER, root };
+
+	if (root < 0 ||
+	    syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) < 0 ||
+	    syscall(SYS_landlock_restrict_self, ruleset, 0) < 0)
+		return err_sys(e, "cannot enter a Landlock domain");
+	return 0;
+}
+
+static bool shows_kernel_settings(const char *type)
+{
+	static const char *const types[] = { "proc",     "sysfs",      "cgroup",   "cgroup2",
+					     "debugfs",  "tracefs",    "configfs", "binfmt_misc",
+					     "efivarfs", "securityfs", "bpf",      "fusectl" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (strcmp(types[i], type) == 0)
+			return true;
+	return false;
+}
+
+static int seal_kernel_settings(const struct mount_table *table, struct err *e)
+{
+	struct mount_place mount;
+
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
+		if (shows_kernel_settings(mount.layer.fs_type) && cover_is_visible(table, &mount) &&
+		    cover_restrict(AT_FDCWD, mount.point, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e) < 0)
+			return -1;
+	return 0;
+}
+
+/* Each step gets a table that shows what the one before it did. */
+static int take_step(const struct sandbox *sandbox, const struct mntns *ns, sandbox_step *step,
+		     struct err *e)
+{
+	struct mount_table *table = mount_table_read(ns, e);
+	int result = table ? step(sandbox, table, e) : -1;
+
+	mount_table_free(table);
+	return result;
+}
+
+static int sandbox_kernel(const struct sandbox *sandbox, const struct mount_table *table,
+			  struct err *e)
+{
+	return seal_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e);
+}
+
+int sandbox_enter(const struct sandbox *sandbox, struct err *e)
+{
+	AUTO_FREE char *cwd = getcwd(NULL, 0);
+	struct mntns ns;
+
+	CRASH_POINT("shield.raising");
+	if (unshare(CLONE_NEWNS) < 0)
+		return err_sys(e, "cannot make a mount namespace");
+	if (mntns_open_own(&ns, e) < 0)
+		return -1;
+
+	int result = take_step(sandbox, &ns, sandbox_kernel, e)
+			     ?: take_step(sandbox, &ns, sandbox_files, e);
+	mntns_close(&ns);
+	if (result < 0)
+		return -1;
+	/* The working directory may be one that has just been covered. */
+	if ((!cwd || chdir(cwd) < 0) && chdir("/") < 0)
+		return err_sys(e, "cannot change to '/'");
+	return enter_landlock_domain(e);
+}

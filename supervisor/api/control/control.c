@@ -1,0 +1,247 @@
+#include "supervisor/api/control/control.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/secret.h"
+#include "proto/grpc/server.h"
+#include "proto/grpc/socket.h"
+#include "supervisor/state/checkpoint/store.h"
+
+/* A plugin that we have only just started gets longer than one that should be there. */
+enum {
+	PLUGIN_START_MS = 60000
+};
+
+struct control {
+	struct control_parts parts;
+	struct grpc_server *server;
+	LIST_HEAD(, inquiry) awaiting_plugin;
+};
+
+static const struct method {
+	const char *name;
+	void (*handle)(struct inquiry *inquiry);
+	bool wants_plugin;
+} methods[] = {
+	{ CONTROL_STATUS, handle_status, false },
+	{ CONTROL_RECOVER, handle_recover, true },
+	{ CONTROL_VOLUME, handle_volume, true },
+};
+
+bool inquiry_flag(const struct inquiry *inquiry, const char *key)
+{
+	return json_is_true(json_object_get(inquiry->request, key));
+}
+
+const char *inquiry_text(const struct inquiry *inquiry, const char *key)
+{
+	return json_string_value(json_object_get(inquiry->request, key));
+}
+
+static void stop_waiting(struct inquiry *inquiry)
+{
+	if (inquiry->link) {
+		link_unlisten(inquiry->link, &inquiry->listener);
+		LIST_REMOVE(inquiry, entry);
+		event_free(inquiry->timer);
+	}
+	inquiry->link = NULL;
+}
+
+static void conclude(struct inquiry *inquiry, json_t *answer, const struct err *e)
+{
+	stop_waiting(inquiry);
+	inquiry->answered(inquiry->arg, answer, e);
+	json_decref(answer);
+	json_decref(inquiry->request);
+	free(inquiry);
+}
+
+void inquiry_fail(struct inquiry *inquiry, const struct err *e)
+{
+	conclude(inquiry, NULL, e);
+}
+
+void inquiry_answer(struct inquiry *inquiry, json_t *answer)
+{
+	struct err e;
+
+	(void)err_nomem(&e);
+	conclude(inquiry, answer, &e);
+}
+
+static bool plugin_is_known(const struct inquiry *inquiry, const struct plugin_link *link)
+{
+	return link_is_up(link) &&
+	       (!inquiry->needs_controller || link_facts(link)->known[ASK_CONTROLLER]);
+}
+
+static void on_wait_over(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct inquiry *inquiry = arg;
+
+	stop_waiting(inquiry);
+	inquiry->handle(inquiry);
+}
+
+static void on_link_event(void *arg, enum link_event event)
+{
+	(void)event;
+	struct inquiry *inquiry = arg;
+
+	if (plugin_is_known(inquiry, inquiry->link))
+		event_active(inquiry->timer, 0, 0);
+}
+
+/* The handler runs in any case, and does without the plugin if it must. */
+static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
+{
+	const struct control_parts *parts = &control->parts;
+	struct node *node = parts->node;
+	struct timeval limit = clock_timeval(parts->process && !parts->serving
+						     ? PLUGIN_START_MS
+						     : node->settings->worker_timeout_ms);
+
+	if (node->link && inquiry->needs_controller)
+		link_need_controller(node->link);
+	if (!node->link || plugin_is_known(inquiry, node->link) ||
+	    !(inquiry->timer = evtimer_new(node->base, on_wait_over, inquiry))) {
+		inquiry->handle(inquiry);
+		return;
+	}
+	inquiry->link = node->link;
+	LIST_INSERT_HEAD(&control->awaiting_plugin, inquiry, entry);
+	link_listen(node->link, &inquiry->listener, on_link_event, inquiry);
+	event_add(inquiry->timer, &limit);
+}
+
+void control_ask(struct control *control, const char *name, json_t *request,
+		 control_answer_fn *answered, void *arg)
+{
+	const struct method *method = methods;
+	struct err e;
+
+	while (method < methods + ARRAY_SIZE(methods) && strcmp(method->name, name) != 0)
+		method++;
+
+	bool known = method < methods + ARRAY_SIZE(methods) && json_is_object(request);
+	struct inquiry *inquiry = known ? malloc(sizeof *inquiry) : NULL;
+	if (!inquiry) {
+		err_fill(&e, ERR_STATE, known ? ENOMEM : 0, "the supervisor cannot serve %s", name);
+		answered(arg, NULL, &e);
+		return;
+	}
+	*inquiry = (struct inquiry){ .parts = &control->parts,
+				     .request = json_incref(request),
+				     .handle = method->handle,
+				     .answered = answered,
+				     .arg = arg,
+				     .needs_controller = method->handle == handle_volume ||
+							 control->parts.node->volumes.by_name };
+	if (method->wants_plugin)
+		handle_with_plugin(control, inquiry);
+	else
+		inquiry->handle(inquiry);
+}
+
+/* The work goes on if the operator leaves; `arg` points to the call, or to NULL after that. */
+static void on_gone(struct grpc_call *call, void *arg)
+{
+	(void)call;
+	*(struct grpc_call **)arg = NULL;
+}
+
+static void send_answer(void *arg, json_t *answer, const struct err *e)
+{
+	struct grpc_call *call = *(struct grpc_call **)arg;
+	char *text = call && answer ? json_dumps(answer, JSON_COMPACT) : NULL;
+
+	if (text)
+		grpc_call_respond(call, WIRE_SPAN(text, strlen(text)));
+	else if (call && !answer)
+		grpc_call_fail_err(call, e);
+	else if (call)
+		grpc_call_fail(call, GRPC_INTERNAL, "out of memory");
+	secret_free(text);
+	free(arg);
+}
+
+static void on_request(struct grpc_call *call, struct wire_span message, void *arg)
+{
+	AUTO_FREE char *method = strdup(grpc_call_method(call));
+	struct grpc_call **holder = method ? malloc(sizeof(void *)) : NULL;
+
+	if (!holder) {
+		grpc_call_fail(call, GRPC_INTERNAL, "out of memory");
+		return;
+	}
+	*holder = call;
+	grpc_call_watch(call, on_gone, holder);
+
+	json_t *request = json_loadb((const char *)message.data, message.size, 0, NULL);
+	control_ask(arg, method, request, send_answer, holder);
+	json_decref(request);
+}
+
+static void on_call(struct grpc_call *call, void *arg)
+{
+	uid_t caller = grpc_call_peer(call).uid;
+
+	if (caller == 0 || caller == geteuid())
+		grpc_call_read(call, on_request, arg);
+	else
+		grpc_call_fail(call, GRPC_PERMISSION_DENIED, "only root may control nssup");
+}
+
+static int listen_in_state_dir(struct control *control, struct err *e)
+{
+	const struct node *node = control->parts.node;
+	char path[PATH_MAX + sizeof CONTROL_SOCKET];
+
+	snprintf(path, sizeof path, "%s/" CONTROL_SOCKET, node->settings->state_dir);
+
+	int fd = grpc_socket_listen(path, 0600, e);
+	if (fd < 0)
+		return -1;
+	control->server = grpc_server_new(node->base, fd, on_call, control);
+	return control->server ? 0 : err_nomem(e);
+}
+
+struct control *control_new(const struct control_parts *parts, struct err *e)
+{
+	struct control *control = calloc(1, sizeof *control);
+
+	if (!control) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	control->parts = *parts;
+	if (!parts->serving || listen_in_state_dir(control, e) == 0)
+		return control;
+	free(control);
+	return NULL;
+}
+
+void control_shut(struct control *control)
+{
+	struct err e;
+
+	if (!control)
+		return;
+	err_fill(&e, ERR_PLUGIN_DOWN, 0, "nssup stopped before the plugin was ready");
+	while (!LIST_EMPTY(&control->awaiting_plugin))
+		inquiry_fail(LIST_FIRST(&control->awaiting_plugin), &e);
+	if (control->server)
+		unlinkat(store_dir_fd(control->parts.node->volumes.store), CONTROL_SOCKET, 0);
+	grpc_server_free(control->server);
+	control->server = NULL;
+}
+
+void control_free(struct control *control)
+{
+	free(control);
+}

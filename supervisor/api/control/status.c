@@ -1,0 +1,104 @@
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "supervisor/api/control/control.h"
+#include "supervisor/api/report.h"
+#include "supervisor/recovery/pass.h"
+#include "supervisor/volume/namespace_identity.h"
+
+/* A running supervisor answers by then with what it knows, however many volumes hang. */
+enum {
+	PROBES_MS = 2 * POOL_PROBE_MS
+};
+
+struct status {
+	struct inquiry *inquiry; /* NULL once it is answered */
+	struct event *timer;
+};
+
+static json_t *report_plugin(const struct control_parts *parts)
+{
+	const struct node *node = parts->node;
+	const struct plugin_facts *facts = node->link ? link_facts(node->link) : NULL;
+	const char *name = facts && *facts->name ? facts->name : node->volumes.driver;
+	pid_t pid = parts->process ? process_pid(parts->process) : node->ns.pid;
+
+	return json_pack("{s:o, s:o, s:b, s:o, s:i}", "name", report_text(*name ? name : NULL),
+			 "version", report_text(facts && *facts->version ? facts->version : NULL),
+			 "ready", node_has_plugin(node), "pid",
+			 pid ? json_integer(pid) : json_null(), "restarts",
+			 parts->process ? (int)process_restarts(parts->process) : 0);
+}
+
+static void answer(struct inquiry *inquiry)
+{
+	const struct control_parts *parts = inquiry->parts;
+	const struct node *node = parts->node;
+	bool healthy = parts->serving ? node_has_plugin(node) : !node->volumes.damaged;
+	struct err e;
+	struct mount_table *table = mount_table_read(&node->ns, &e);
+
+	if (!table) {
+		inquiry_fail(inquiry, &e);
+		return;
+	}
+
+	json_t *volumes = report_volumes(node, table, &healthy);
+	mount_table_free(table);
+	inquiry_answer(inquiry,
+		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o}", "healthy", healthy, "running",
+				 parts->serving, "orchestrator", node->roots.preset->name,
+				 "checkpoint_damaged", node->volumes.damaged, "plugin",
+				 report_plugin(parts), "volumes", volumes));
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct status *status = arg;
+
+	answer(status->inquiry);
+	status->inquiry = NULL;
+}
+
+static void on_probed(void *arg, json_t *steps, bool failed)
+{
+	(void)steps, (void)failed;
+	struct status *status = arg;
+
+	if (status->inquiry)
+		answer(status->inquiry);
+	if (status->timer)
+		event_free(status->timer);
+	free(status);
+}
+
+/* Only a request tells a dead FUSE mount from a live one. */
+void handle_status(struct inquiry *inquiry)
+{
+	struct node *node = inquiry->parts->node;
+	struct pass_options options = { .scope = PASS_HUNG, .dry_run = true };
+	struct timeval limit = clock_timeval(PROBES_MS);
+	struct status *status = calloc(1, sizeof *status);
+	struct err e;
+
+	if (!status) {
+		inquiry_answer(inquiry, NULL);
+		return;
+	}
+	status->inquiry = inquiry;
+	if (namespace_identity_require(node, &e) < 0) {
+		log_warn("%s", e.msg);
+		on_probed(status, NULL, true);
+		return;
+	}
+	if (inquiry->parts->serving) {
+		/* Nobody waits for these; the next status has the result. */
+		pass_start(node, &options, NULL, NULL, &e);
+		status->timer = evtimer_new(node->base, on_timer, status);
+		if (status->timer)
+			event_add(status->timer, &limit);
+	}
+	options.scope = PASS_RESPONSIVE;
+	if (pass_start(node, &options, on_probed, status, &e) < 0)
+		on_probed(status, NULL, true);
+}

@@ -1,0 +1,60 @@
+#include "supervisor/api/csi/calls.h"
+
+#include "proto/csi.h"
+#include "proto/fields.h"
+#include "supervisor/api/csi/quirks.h"
+
+static const struct call_kind kinds[] = {
+	{ CSI_NODE_STAGE_VOLUME, handle_volume_call, .level = LEVEL_STAGE, .is_setup = true },
+	{ CSI_NODE_UNSTAGE_VOLUME, handle_volume_call, .level = LEVEL_STAGE },
+	{ CSI_NODE_PUBLISH_VOLUME, handle_volume_call, .level = LEVEL_PUBLISH, .is_setup = true },
+	{ CSI_NODE_UNPUBLISH_VOLUME, handle_volume_call, .level = LEVEL_PUBLISH },
+	{ CSI_NODE_EXPAND_VOLUME, handle_volume_call, .level = LEVEL_ATTACH },
+	{ CSI_NODE_GET_CAPABILITIES, handle_node_capabilities, .maps = { 0 } },
+	{ CSI_NODE_GET_VOLUME_STATS, handle_volume_stats, .maps = { 0 } },
+	{ CSI_CREATE_VOLUME, handle_create_volume, .maps = { CREATE_PARAMETERS } },
+	{ CSI_CONTROLLER_PUBLISH_VOLUME, handle_without_keys, .maps = { ATTACH_CONTEXT } },
+	{ "/csi.v1.Controller/ValidateVolumeCapabilities", handle_without_keys,
+	  .maps = { VALIDATE_CONTEXT, VALIDATE_PARAMETERS } },
+	{ "/csi.v1.Controller/GetCapacity", handle_without_keys,
+	  .maps = { GET_CAPACITY_PARAMETERS } },
+};
+
+struct calls {
+	struct call_route routes[ARRAY_SIZE(kinds)];
+	struct route probe;
+};
+
+static void read_request(struct grpc_call *call, void *arg)
+{
+	struct call_route *route = arg;
+
+	grpc_call_read(call, route->kind->handle, route);
+}
+
+struct calls *calls_new(struct node *node, struct recovery *recovery, struct router *router)
+{
+	struct calls *calls = malloc(sizeof *calls);
+
+	for (size_t i = 0; calls && i < ARRAY_SIZE(kinds); i++) {
+		struct call_route *route = &calls->routes[i];
+
+		*route = (struct call_route){
+			.route = { .method = kinds[i].method,
+				   .handle = read_request,
+				   .arg = route },
+			.node = node,
+			.recovery = recovery,
+			.kind = &kinds[i],
+		};
+		router_add(router, &route->route);
+	}
+	if (calls)
+		quirks_route_probe(&calls->probe, node, router);
+	return calls;
+}
+
+void calls_free(struct calls *calls)
+{
+	free(calls);
+}

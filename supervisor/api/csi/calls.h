@@ -1,0 +1,42 @@
+/* calls.h: the orchestrator's calls that nssup does more with than relay. */
+#pragma once
+
+#include "supervisor/api/csi/router.h"
+#include "supervisor/recovery/recovery.h"
+
+struct calls;
+
+/* Adds the routes. Borrows its arguments, and must outlive the router and the node. */
+struct calls *calls_new(struct node *node, struct recovery *recovery, struct router *router);
+void calls_free(struct calls *calls);
+
+/* For the handlers. */
+
+struct call_route {
+	struct route route;
+	struct node *node;
+	struct recovery *recovery;
+	const struct call_kind *kind;
+};
+
+struct call_kind {
+	const char *method;
+	grpc_request_fn *handle; /* its `arg` is the call_route */
+	/* For a call that changes a volume; LEVEL_ATTACH stands for an expand. */
+	enum level level;
+	bool is_setup;
+	/* For one that passes at once: the maps that may hold our keys. */
+	uint32_t maps[2];
+};
+
+/* Stage, publish, their inverses and expand: one at a time per volume, and they outlive their
+ * caller. */
+grpc_request_fn handle_volume_call;
+
+/* These pass at once, with the caller's deadline and cancellation. */
+grpc_request_fn handle_without_keys, handle_create_volume, handle_node_capabilities,
+	handle_volume_stats;
+/* Appends `fields` to a successful answer. */
+void pass_and_append(struct node *node, struct grpc_call *call, struct wire_span message,
+		     const struct wire_buffer *fields);
+void pass_message(struct node *node, struct grpc_call *call, struct wire_span message);

@@ -1,0 +1,60 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/fields.h"
+#include "supervisor/api/csi/calls.h"
+#include "supervisor/api/report.h"
+
+/* By what has been noticed so far: this call must not wait for a look. */
+static enum health noticed_health(const struct volume_path *vpath)
+{
+	return vpath->vanished ? HEALTH_MISSING : report_health_of(vpath->probe_result);
+}
+
+static const struct volume_path *find_vpath(const struct node *node, struct wire_span message)
+{
+	struct wire_span id = wire_find(message, REQUEST_ID),
+			 given = wire_find(message, STATS_PATH);
+	char path[PATH_MAX];
+	struct err e;
+
+	if (roots_match(&node->roots, LEVEL_PUBLISH, given, path, &e) < 0 &&
+	    roots_match(&node->roots, LEVEL_STAGE, given, path, &e) < 0)
+		return NULL;
+
+	const struct volume_path *vpath = vpath_find(&node->volumes, path);
+	if (!vpath || !vpath->wanted || !vpath->volume->id ||
+	    strlen(vpath->volume->id) != id.size ||
+	    memcmp(vpath->volume->id, id.data, id.size) != 0)
+		return NULL;
+	return vpath;
+}
+
+static void put_condition(struct wire_buffer *out, bool abnormal, const char *text)
+{
+	AUTO_WIRE struct wire_buffer condition = { 0 };
+
+	if (abnormal)
+		wire_put_varint(&condition, CONDITION_ABNORMAL, 1);
+	wire_put_bytes(&condition, CONDITION_MESSAGE, text, strlen(text));
+	wire_put_nested(out, STATS_CONDITION, &condition);
+}
+
+void handle_volume_stats(struct grpc_call *call, struct wire_span message, void *arg)
+{
+	struct node *node = ((struct call_route *)arg)->node;
+	const struct volume_path *vpath = find_vpath(node, message);
+	enum health health = vpath ? noticed_health(vpath) : HEALTH_OK;
+	AUTO_WIRE struct wire_buffer condition = { 0 };
+	char text[64];
+
+	snprintf(text, sizeof text, "nssup finds the mount %s", report_health_name(health));
+	put_condition(&condition, health != HEALTH_OK, text);
+	/* The plugin would hang on it, fail, or report the node's own disk. */
+	if (health != HEALTH_OK && !condition.failed)
+		grpc_call_respond(call, wire_buffer_span(&condition));
+	else if (node->settings->volume_condition && !link_facts(node->link)->condition)
+		pass_and_append(node, call, message, &condition);
+	else
+		grpc_call_relay(call, link_channel(node->link));
+}

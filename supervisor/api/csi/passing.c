@@ -1,0 +1,168 @@
+#include <string.h>
+
+#include "proto/csi.h"
+#include "proto/fields.h"
+#include "supervisor/api/csi/calls.h"
+#include "supervisor/volume/request/keys.h"
+
+/* Appends the plugin's successful answer to `out`, with `addition` in its place. */
+typedef int amend_fn(struct wire_buffer *out, struct wire_span answer,
+		     struct wire_buffer *addition);
+
+struct passage {
+	struct grpc_call *call;
+	struct grpc_invocation *invocation;
+	amend_fn *amend;
+	struct wire_buffer addition;
+};
+
+static void passage_free(struct passage *passage)
+{
+	wire_buffer_free(&passage->addition);
+	free(passage);
+}
+
+static void on_gone(struct grpc_call *call, void *arg)
+{
+	(void)call;
+	struct passage *passage = arg;
+
+	grpc_invocation_cancel(passage->invocation);
+	passage_free(passage);
+}
+
+static void on_reply(struct grpc_reply *reply, void *arg)
+{
+	struct passage *passage = arg;
+	AUTO_WIRE struct wire_buffer amended = { 0 };
+
+	if (reply->code != GRPC_OK || !passage->amend)
+		grpc_call_reply(passage->call, reply);
+	else if (passage->amend(&amended, wire_buffer_span(&reply->message), &passage->addition) ==
+		 0)
+		grpc_call_reply_with(passage->call, reply, wire_buffer_span(&amended));
+	else
+		grpc_call_fail(passage->call, GRPC_UNAVAILABLE,
+			       "the plugin's answer cannot be read");
+	grpc_reply_free(reply);
+	passage_free(passage);
+}
+
+static void pass(struct node *node, struct grpc_call *call, struct wire_span message,
+		 amend_fn *amend, const struct wire_buffer *addition)
+{
+	struct passage *passage = calloc(1, sizeof *passage);
+
+	if (passage &&
+	    (!amend || (!addition->failed &&
+			wire_buffer_set(&passage->addition, wire_buffer_span(addition)) == 0)))
+		passage->invocation = grpc_invoke(link_channel(node->link), grpc_call_method(call),
+						  grpc_call_metadata(call), message,
+						  grpc_call_remaining_ms(call), on_reply, passage);
+	if (!passage || !passage->invocation) {
+		if (passage)
+			passage_free(passage);
+		grpc_call_fail(call, GRPC_UNAVAILABLE, "out of memory");
+		return;
+	}
+	passage->call = call;
+	passage->amend = amend;
+	grpc_call_watch(call, on_gone, passage);
+}
+
+void pass_message(struct node *node, struct grpc_call *call, struct wire_span message)
+{
+	pass(node, call, message, NULL, NULL);
+}
+
+static void pass_without_keys(struct call_route *route, struct grpc_call *call,
+			      struct wire_span message, amend_fn *amend,
+			      const struct wire_buffer *addition)
+{
+	AUTO_WIRE struct wire_buffer first = { 0 };
+	AUTO_WIRE struct wire_buffer second = { 0 };
+	const uint32_t *maps = route->kind->maps;
+
+	if (wire_drop_entries(&first, message, maps[0], keys_is_ours, NULL) < 0 ||
+	    wire_drop_entries(&second, wire_buffer_span(&first), maps[1], keys_is_ours, NULL) < 0)
+		grpc_call_fail(call, GRPC_INVALID_ARGUMENT, "the request cannot be decoded");
+	else if (second.size == message.size)
+		grpc_call_relay(call, link_channel(route->node->link));
+	else
+		pass(route->node, call, wire_buffer_span(&second), amend, addition);
+}
+
+void handle_without_keys(struct grpc_call *call, struct wire_span message, void *arg)
+{
+	pass_without_keys(arg, call, message, NULL, NULL);
+}
+
+static int append_to(struct wire_buffer *out, struct wire_span message, void *addition)
+{
+	const struct wire_buffer *fields = addition;
+
+	wire_append(out, message.data, message.size);
+	wire_append(out, fields->data, fields->size);
+	return out->failed ? -1 : 0;
+}
+
+static int add_to_context(struct wire_buffer *out, struct wire_span answer,
+			  struct wire_buffer *entries)
+{
+	return wire_rewrite(out, answer, CREATED_VOLUME, append_to, entries);
+}
+
+/* The orchestrator keeps the volume's context, and sends it to whichever node gets the volume. */
+void handle_create_volume(struct grpc_call *call, struct wire_span message, void *arg)
+{
+	struct call_route *route = arg;
+	AUTO_WIRE struct wire_buffer keys = { 0 };
+	struct ownership_spec checked = { 0 };
+	struct err e;
+
+	if (keys_parse(&checked, message, route->kind->maps[0], &e) < 0) {
+		grpc_call_fail_err(call, &e);
+		return;
+	}
+	keys_copy(&keys, VOLUME_CONTEXT, message, route->kind->maps[0]);
+	pass_without_keys(route, call, message, add_to_context, &keys);
+}
+
+static void put_capability(struct wire_buffer *out, unsigned number)
+{
+	AUTO_WIRE struct wire_buffer type = { 0 };
+	AUTO_WIRE struct wire_buffer rpc = { 0 };
+
+	wire_put_varint(&type, RPC_TYPE, number);
+	wire_put_nested(&rpc, NODE_CAPABILITY_RPC, &type);
+	wire_put_nested(out, NODE_CAPABILITIES, &rpc);
+}
+
+static int add_fields(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *fields)
+{
+	return append_to(out, answer, fields);
+}
+
+void pass_and_append(struct node *node, struct grpc_call *call, struct wire_span message,
+		     const struct wire_buffer *fields)
+{
+	pass(node, call, message, add_fields, fields);
+}
+
+void handle_node_capabilities(struct grpc_call *call, struct wire_span message, void *arg)
+{
+	struct node *node = ((struct call_route *)arg)->node;
+	const struct plugin_facts *facts = link_facts(node->link);
+	AUTO_WIRE struct wire_buffer added = { 0 };
+
+	if (node->settings->mount_group && !facts->mount_group)
+		put_capability(&added,
+			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_MOUNT_GROUP);
+	if (node->settings->volume_condition && facts->stats && !facts->condition)
+		put_capability(&added,
+			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_CONDITION);
+	if (added.size == 0 && !added.failed)
+		grpc_call_relay(call, link_channel(node->link));
+	else
+		pass_and_append(node, call, message, &added);
+}

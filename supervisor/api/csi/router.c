@@ -1,0 +1,185 @@
+#include "supervisor/api/csi/router.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+#include "proto/grpc/socket.h"
+
+/* How long before its deadline a held call is answered, so that the caller hears the reason. */
+enum {
+	ANSWER_MARGIN_MS = 250
+};
+
+struct held_call {
+	TAILQ_ENTRY(held_call) entry;
+	struct router *router;
+	struct grpc_call *call;
+	struct event *expiry;
+};
+
+struct router {
+	struct event_base *base;
+	struct grpc_server *server;
+	struct plugin_link *link;
+	struct link_listener listener;
+	struct route *routes;
+	TAILQ_HEAD(, held_call) held;
+	int64_t hold_limit_ms;
+	const char *socket; /* NULL once it is removed */
+	struct stat socket_identity;
+};
+
+static void dispatch(struct router *router, struct grpc_call *call)
+{
+	const char *method = grpc_call_method(call);
+
+	for (const struct route *route = router->routes; route; route = route->next) {
+		if (strcmp(route->method, method) == 0) {
+			route->handle(call, route->arg);
+			return;
+		}
+	}
+	grpc_call_relay(call, link_channel(router->link));
+}
+
+static void forget(struct grpc_call *call, void *arg)
+{
+	struct held_call *held = arg;
+
+	(void)call;
+	TAILQ_REMOVE(&held->router->held, held, entry);
+	event_free(held->expiry);
+	free(held);
+}
+
+static struct grpc_call *release(struct held_call *held)
+{
+	struct grpc_call *call = held->call;
+
+	grpc_call_watch(call, NULL, NULL);
+	forget(call, held);
+	return call;
+}
+
+static void on_expiry(int fd, short what, void *arg)
+{
+	struct held_call *held = arg;
+	const char *obstacle = link_obstacle(held->router->link);
+
+	(void)fd;
+	(void)what;
+	log_warn("%s ran out of time, as the plugin is not ready: %s", grpc_call_method(held->call),
+		 obstacle);
+	grpc_call_fail(release(held), GRPC_UNAVAILABLE, "the plugin is not ready: %s", obstacle);
+}
+
+static void hold(struct router *router, struct grpc_call *call)
+{
+	int64_t left = grpc_call_remaining_ms(call);
+	struct timeval delay =
+		clock_timeval(left == GRPC_NO_TIMEOUT ? router->hold_limit_ms
+						      : left - MIN(ANSWER_MARGIN_MS, left / 10));
+	struct held_call *held = malloc(sizeof *held);
+	struct event *expiry = held ? evtimer_new(router->base, on_expiry, held) : NULL;
+
+	if (!expiry || evtimer_add(expiry, &delay) < 0) {
+		if (expiry)
+			event_free(expiry);
+		free(held);
+		grpc_call_fail(call, GRPC_UNAVAILABLE, "the plugin is not ready");
+		return;
+	}
+	*held = (struct held_call){ .router = router, .call = call, .expiry = expiry };
+	TAILQ_INSERT_TAIL(&router->held, held, entry);
+	grpc_call_watch(call, forget, held);
+	log_debug("holding %s until the plugin is ready", grpc_call_method(call));
+}
+
+static void on_call(struct grpc_call *call, void *arg)
+{
+	struct router *router = arg;
+
+	if (link_is_up(router->link))
+		dispatch(router, call);
+	else
+		hold(router, call);
+}
+
+static void on_link_event(void *arg, enum link_event event)
+{
+	struct router *router = arg;
+
+	(void)event;
+	while (link_is_up(router->link) && !TAILQ_EMPTY(&router->held))
+		dispatch(router, release(TAILQ_FIRST(&router->held)));
+}
+
+/* Leaves alone a socket that somebody else has put in the place of ours. */
+static void remove_socket(struct router *router)
+{
+	if (router->socket && grpc_socket_is_at(router->socket, &router->socket_identity))
+		unlink(router->socket);
+	router->socket = NULL;
+}
+
+struct router *router_new(struct event_base *base, struct plugin_link *link, const char *socket,
+			  int64_t hold_limit_ms, struct err *e)
+{
+	struct router *router = malloc(sizeof *router);
+
+	if (!router) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	*router = (struct router){ .base = base, .link = link, .hold_limit_ms = hold_limit_ms };
+	TAILQ_INIT(&router->held);
+
+	int fd = grpc_socket_listen(socket, 0660, e);
+	if (fd >= 0) {
+		if (lstat(socket, &router->socket_identity) == 0)
+			router->socket = socket;
+		router->server = grpc_server_new(base, fd, on_call, router);
+		if (!router->server)
+			(void)err_nomem(e);
+	}
+	if (!router->server) {
+		router_free(router);
+		return NULL;
+	}
+	link_listen(link, &router->listener, on_link_event, router);
+	return router;
+}
+
+void router_free(struct router *router)
+{
+	if (!router)
+		return;
+	remove_socket(router);
+	link_unlisten(router->link, &router->listener);
+	grpc_server_free(router->server);
+	free(router);
+}
+
+void router_add(struct router *router, struct route *route)
+{
+	route->next = router->routes;
+	router->routes = route;
+}
+
+struct grpc_server *router_server(const struct router *router)
+{
+	return router->server;
+}
+
+void router_drain(struct router *router, grpc_drained_fn *on_drained, void *arg)
+{
+	remove_socket(router);
+	while (!TAILQ_EMPTY(&router->held))
+		grpc_call_fail(release(TAILQ_FIRST(&router->held)), GRPC_UNAVAILABLE,
+			       "the plugin is stopping");
+	grpc_server_drain(router->server, on_drained, arg);
+}

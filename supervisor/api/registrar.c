@@ -1,0 +1,344 @@
+#include "supervisor/api/registrar.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "nsutil/text.h"
+#include "proto/grpc/server.h"
+#include "proto/grpc/socket.h"
+
+#define GET_INFO "/pluginregistration.Registration/GetInfo"
+#define NOTIFY_STATUS "/pluginregistration.Registration/NotifyRegistrationStatus"
+
+/* Field numbers of the messages PluginInfo and RegistrationStatus. */
+enum {
+	INFO_TYPE = 1,
+	INFO_NAME = 2,
+	INFO_ENDPOINT = 3,
+	INFO_SUPPORTED_VERSIONS = 4,
+	STATUS_REGISTERED = 1,
+	STATUS_ERROR = 2
+};
+
+enum {
+	MESSAGE_LIMIT = 64 << 10,
+	FIRST_RETRY_MS = 1000,
+	FIRST_REMINDER_MS = 5000,
+	LONGEST_RETRY_MS = 60000,
+	LONGEST_REMINDER_MS = 300000
+};
+
+struct registrar {
+	struct plugin_link *link;
+	struct link_listener listener;
+	const char *dir;
+	char endpoint[PATH_MAX];
+	char name[sizeof((struct plugin_facts *)0)->name];
+
+	struct grpc_server *server; /* NULL while there is no socket of ours */
+	char socket[PATH_MAX];
+	struct stat socket_identity;
+
+	int watch_fd;
+	struct event *watch, *retry, *timer;
+	int64_t retry_ms, reminder_ms;
+	bool registered;
+	struct err obstacle;
+};
+
+static void back_off(struct event *timer, int64_t *delay_ms, int64_t longest_ms)
+{
+	struct timeval delay = clock_timeval(*delay_ms);
+
+	if (evtimer_pending(timer, NULL))
+		return;
+	evtimer_add(timer, &delay);
+	*delay_ms = MIN(*delay_ms * 2, longest_ms);
+}
+
+static void on_reminder(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct registrar *registrar = arg;
+
+	log_warn("not registered: %s", registrar->obstacle.msg);
+	back_off(registrar->timer, &registrar->reminder_ms, LONGEST_REMINDER_MS);
+}
+
+/* Logs the obstacle, and starts over after a while. */
+static void fail(struct registrar *registrar)
+{
+	log_error("not registered: %s", registrar->obstacle.msg);
+	registrar->registered = false;
+	event_del(registrar->timer);
+	back_off(registrar->retry, &registrar->retry_ms, LONGEST_RETRY_MS);
+}
+
+static void put_text(struct wire_buffer *out, uint32_t number, const char *text)
+{
+	wire_put_bytes(out, number, text, strlen(text));
+}
+
+static void on_get_info(struct grpc_call *call, struct wire_span request, void *arg)
+{
+	(void)request;
+	struct registrar *registrar = arg;
+	AUTO_WIRE struct wire_buffer info = { 0 };
+
+	put_text(&info, INFO_TYPE, "CSIPlugin");
+	put_text(&info, INFO_NAME, registrar->name);
+	put_text(&info, INFO_ENDPOINT, registrar->endpoint);
+	put_text(&info, INFO_SUPPORTED_VERSIONS, "1.0.0");
+	if (info.failed)
+		grpc_call_fail(call, GRPC_UNAVAILABLE, "out of memory");
+	else
+		grpc_call_respond(call, wire_buffer_span(&info));
+	/* After a refusal, its reason is the better one to show. */
+	if (registrar->obstacle.kind == ERR_PENDING)
+		err_fill(&registrar->obstacle, ERR_PENDING, 0,
+			 "kubelet has found the socket in '%s' but has not confirmed; probably it "
+			 "cannot reach '%s', which must be --listen as the host sees it "
+			 "(--registration-path)",
+			 registrar->dir, registrar->endpoint);
+}
+
+static void confirmed(struct registrar *registrar)
+{
+	log_info("kubelet has registered the driver '%s'", registrar->name);
+	registrar->registered = true;
+	registrar->retry_ms = FIRST_RETRY_MS;
+	registrar->reminder_ms = FIRST_REMINDER_MS;
+	event_del(registrar->retry);
+	event_del(registrar->timer);
+}
+
+static void refused(struct registrar *registrar, struct wire_span reason)
+{
+	char text[512];
+
+	text_escape(text, sizeof text, reason.size ? (const char *)reason.data : "", reason.size);
+	err_fill(&registrar->obstacle, ERR_STATE, 0,
+		 "kubelet has refused the driver '%s' in '%s': %s", registrar->name, registrar->dir,
+		 *text ? text : "it gave no reason");
+	if (strstr(text, "dial") || strstr(text, "deadline exceeded"))
+		err_append(&registrar->obstacle,
+			   "probably '%s' is not --listen as the host sees it; set "
+			   "--registration-path",
+			   registrar->endpoint);
+	else
+		err_append(&registrar->obstacle,
+			   "probably the driver's name or its answer to NodeGetInfo does not suit "
+			   "this node; see kubelet's log");
+	fail(registrar);
+}
+
+static void on_status(struct grpc_call *call, struct wire_span request, void *arg)
+{
+	struct wire_span rest = request;
+	struct wire_field field;
+	bool registered = false;
+	int more;
+
+	while ((more = wire_next(&rest, &field)) > 0)
+		if (field.number == STATUS_REGISTERED && field.type == WIRE_VARINT)
+			registered = field.varint != 0;
+	if (more < 0) {
+		grpc_call_fail(call, GRPC_INVALID_ARGUMENT, "the request is malformed");
+		return;
+	}
+	if (registered)
+		confirmed(arg);
+	else
+		refused(arg, wire_find(request, STATUS_ERROR));
+	grpc_call_respond(call, WIRE_SPAN("", 0));
+}
+
+static void on_call(struct grpc_call *call, void *arg)
+{
+	const char *method = grpc_call_method(call);
+
+	if (strcmp(method, GET_INFO) == 0)
+		grpc_call_read(call, on_get_info, arg);
+	else if (strcmp(method, NOTIFY_STATUS) == 0)
+		grpc_call_read(call, on_status, arg);
+	else
+		grpc_call_fail(call, GRPC_UNIMPLEMENTED, "this is the registration socket");
+}
+
+static bool socket_is_ours(const struct registrar *registrar)
+{
+	return registrar->server &&
+	       grpc_socket_is_at(registrar->socket, &registrar->socket_identity);
+}
+
+static void withdraw(struct registrar *registrar)
+{
+	if (socket_is_ours(registrar))
+		unlink(registrar->socket);
+	grpc_server_free(registrar->server);
+	registrar->server = NULL;
+	registrar->registered = false;
+}
+
+static int open_socket(struct registrar *registrar, struct err *e)
+{
+	if (!*registrar->name || strchr(registrar->name, '/'))
+		return err_set(e, ERR_INVALID, 0,
+			       "the plugin's answer to GetPluginInfo, '%s', is no driver's name",
+			       registrar->name);
+	if (snprintf(registrar->socket, PATH_MAX, "%s/%s-reg.sock", registrar->dir,
+		     registrar->name) >= PATH_MAX)
+		return err_set(e, ERR_INVALID, 0, "--registration-dir is too long");
+
+	int fd = grpc_socket_listen(registrar->socket, 0600, e);
+	if (fd < 0 && e->kind == ERR_CONFLICT)
+		return err_hint(e, "a node-driver-registrar must not run beside nssup");
+	if (fd < 0)
+		return -1;
+	if (lstat(registrar->socket, &registrar->socket_identity) < 0)
+		registrar->socket_identity = (struct stat){ 0 };
+	registrar->server =
+		grpc_server_new(event_get_base(registrar->retry), fd, on_call, registrar);
+	if (!registrar->server)
+		return err_nomem(e);
+	grpc_server_set_message_limit(registrar->server, MESSAGE_LIMIT);
+	return 0;
+}
+
+static void announce(struct registrar *registrar)
+{
+	withdraw(registrar);
+	event_del(registrar->retry);
+	if (open_socket(registrar, &registrar->obstacle) < 0) {
+		fail(registrar);
+		return;
+	}
+	log_info("waiting for kubelet at '%s'", registrar->socket);
+	err_fill(&registrar->obstacle, ERR_PENDING, 0,
+		 "kubelet has not called the socket in '%s'; probably that is not the directory "
+		 "plugins_registry in its --root-dir (under k0s /var/lib/k0s/kubelet, under "
+		 "microk8s /var/snap/microk8s/common/var/lib/kubelet), or kubelet is not running",
+		 registrar->dir);
+	back_off(registrar->timer, &registrar->reminder_ms, LONGEST_REMINDER_MS);
+}
+
+static void on_retry(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	announce(arg);
+}
+
+/* The pause lets a rival that has removed the socket put its own there, and be reported. */
+static void on_dir_changed(evutil_socket_t fd, short what, void *arg)
+{
+	(void)what;
+	struct registrar *registrar = arg;
+	char events[4096];
+
+	if (read(fd, events, sizeof events) < 0 || !registrar->server || socket_is_ours(registrar))
+		return;
+	withdraw(registrar);
+	err_fill(&registrar->obstacle, ERR_STATE, 0, "the socket '%s' has been removed",
+		 registrar->socket);
+	fail(registrar);
+}
+
+static void on_link_event(void *arg, enum link_event event)
+{
+	struct registrar *registrar = arg;
+	const struct plugin_facts *facts = link_facts(registrar->link);
+
+	if (event == LINK_DOWN || !facts->known[ASK_NAME] ||
+	    (registrar->server && strcmp(facts->name, registrar->name) == 0))
+		return;
+	memcpy(registrar->name, facts->name, sizeof registrar->name);
+	announce(registrar);
+}
+
+static int find_places(struct registrar *registrar, const struct settings *settings, struct err *e)
+{
+	const char *path = settings->registration_path ?: settings->listen;
+	struct stat status;
+
+	registrar->dir = settings->registration_dir;
+	if (stat(registrar->dir, &status) == 0 && !S_ISDIR(status.st_mode))
+		errno = ENOTDIR;
+	else if (access(registrar->dir, W_OK) == 0)
+		errno = 0;
+	if (errno) {
+		err_fill(e, ERR_INVALID, errno, "--registration-dir: cannot use '%s'",
+			 registrar->dir);
+		return err_hint(e, "mount kubelet's directory plugins_registry there");
+	}
+	if (path_clean(registrar->endpoint, path, strlen(path), e) < 0)
+		return err_wrap(e, "--registration-path: kubelet cannot be sent to '%s'", path);
+	return 0;
+}
+
+/* Registration works without the watch, and a node's inotify instances do run out. */
+static void watch_dir(struct registrar *registrar, struct event_base *base)
+{
+	int fd = registrar->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+
+	if (fd >= 0 && inotify_add_watch(fd, registrar->dir, IN_DELETE | IN_MOVE) >= 0)
+		registrar->watch =
+			event_new(base, fd, EV_READ | EV_PERSIST, on_dir_changed, registrar);
+	if (!registrar->watch || event_add(registrar->watch, NULL) < 0)
+		log_warn("cannot watch '%s', so a socket that is removed will not be made anew: %s",
+			 registrar->dir, strerror(errno));
+}
+
+struct registrar *registrar_new(struct event_base *base, struct plugin_link *link,
+				const struct settings *settings, struct err *e)
+{
+	struct registrar *registrar = calloc(1, sizeof *registrar);
+
+	if (!registrar) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	registrar->link = link;
+	registrar->watch_fd = -1;
+	registrar->retry_ms = FIRST_RETRY_MS;
+	registrar->reminder_ms = FIRST_REMINDER_MS;
+	registrar->retry = evtimer_new(base, on_retry, registrar);
+	registrar->timer = evtimer_new(base, on_reminder, registrar);
+	if ((registrar->retry && registrar->timer ? find_places(registrar, settings, e)
+						  : err_nomem(e)) < 0) {
+		registrar_free(registrar);
+		return NULL;
+	}
+	err_fill(&registrar->obstacle, ERR_PENDING, 0, "the plugin has not told its name yet");
+	watch_dir(registrar, base);
+	link_listen(link, &registrar->listener, on_link_event, registrar);
+	return registrar;
+}
+
+void registrar_free(struct registrar *registrar)
+{
+	if (!registrar)
+		return;
+
+	struct event *events[] = { registrar->watch, registrar->retry, registrar->timer };
+
+	withdraw(registrar);
+	link_unlisten(registrar->link, &registrar->listener);
+	for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+		if (events[i])
+			event_free(events[i]);
+	fd_close(&registrar->watch_fd);
+	free(registrar);
+}
+
+const char *registrar_obstacle(const struct registrar *registrar)
+{
+	return registrar->registered ? NULL : registrar->obstacle.msg;
+}

@@ -1,0 +1,182 @@
+#include "supervisor/cli/client.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/secret.h"
+#include "proto/grpc/once.h"
+#include "proto/grpc/socket.h"
+#include "supervisor/cli/docker_plugin.h"
+#include "supervisor/daemon/supervisor.h"
+#include "supervisor/state/checkpoint/store.h"
+#include "supervisor/volume/request/entries.h"
+
+enum {
+	ANSWER_LIMIT = 1 << 30,
+	LOCK_POLL_MS = 50,
+	LOOK_PATIENCE_MS = 1000
+};
+
+struct outcome {
+	struct supervisor *supervisor;
+	json_t *answer;
+	struct err *e;
+};
+
+static json_t *read_answer(const struct grpc_reply *reply, struct err *e)
+{
+	json_t *answer = NULL;
+
+	if (reply->code != GRPC_OK)
+		err_fill(e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
+			 reply->from_peer ? "%s" : "the supervisor did not answer: %s; see its log",
+			 reply->text);
+	else if (!(answer = json_loadb((const char *)reply->message.data, reply->message.size, 0,
+				       NULL)))
+		err_fill(e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
+	return answer;
+}
+
+static json_t *ask_over_socket(const char *socket, const char *method, json_t *request,
+			       int64_t timeout_ms, struct err *e)
+{
+	char *text = json_dumps(request, JSON_COMPACT);
+	struct grpc_once call = { .address = socket,
+				  .root_fd = -1,
+				  .method = method,
+				  .message = WIRE_SPAN(text, text ? strlen(text) : 0),
+				  .timeout_ms = timeout_ms,
+				  .reply_limit = ANSWER_LIMIT };
+	struct grpc_reply *reply = text ? grpc_call_once(&call) : NULL;
+
+	secret_free(text);
+	if (!reply) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+
+	json_t *answer = read_answer(reply, e);
+	grpc_reply_free(reply);
+	return answer;
+}
+
+static void on_answer(void *arg, json_t *answer, const struct err *e)
+{
+	struct outcome *outcome = arg;
+
+	outcome->answer = json_incref(answer);
+	if (!answer)
+		*outcome->e = *e;
+	if (outcome->supervisor)
+		supervisor_stop(outcome->supervisor);
+}
+
+static json_t *ask_own(struct supervisor *s, const char *method, json_t *request, struct err *e)
+{
+	struct outcome outcome = { .supervisor = s, .e = e };
+
+	/* Standard output is for the answer, so what the plugin prints goes with the log. */
+	AUTO_FD int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	if (output >= 0)
+		dup2(STDERR_FILENO, STDOUT_FILENO);
+	control_ask(s->control, method, request, on_answer, &outcome);
+	supervisor_run(s);
+	if (output >= 0)
+		dup2(output, STDOUT_FILENO);
+	outcome.supervisor = NULL;
+	supervisor_close(s);
+	return outcome.answer;
+}
+
+/* Its paths mean nothing on the host, so no supervisor of our own can stand in for it. */
+static json_t *ask_docker_plugin(const char *plugin, const char *method, json_t *request,
+				 int64_t timeout_ms, struct err *e)
+{
+	char socket[PATH_MAX];
+
+	if (docker_plugin_path(plugin, SWARM_STATE_DIR "/" CONTROL_SOCKET, socket, e) < 0)
+		return NULL;
+
+	AUTO_FD int connection = grpc_socket_connect(socket, e);
+	if (connection >= 0)
+		return ask_over_socket(socket, method, request, timeout_ms, e);
+	err_fill(e, ERR_STATE, 0,
+		 "no nssup is running in the Docker plugin '%s'; enable it, or see 'nssup logs "
+		 "--docker-plugin %s'",
+		 plugin, plugin);
+	return NULL;
+}
+
+json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
+	    const char *method, json_t *request, struct err *e)
+{
+	struct supervisor_options options = { .plugin =
+						      mode == ASK_TO_ACT ? arguments->plugin : NULL,
+					      .only_look = mode == ASK_TO_LOOK };
+	int64_t timeout_ms =
+		strcmp(method, CONTROL_STATUS) == 0 ? settings->worker_timeout_ms : GRPC_NO_TIMEOUT;
+	int64_t started = clock_now_ms();
+	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
+	bool told = false;
+
+	if (!request) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	if (settings->docker_plugin)
+		return ask_docker_plugin(settings->docker_plugin, method, request, timeout_ms, e);
+	snprintf(socket, sizeof socket, "%s/" CONTROL_SOCKET, settings->state_dir);
+	/* The lock's holder may be starting or stopping, or be a command like this one. */
+	for (;; usleep(LOCK_POLL_MS * 1000)) {
+		int64_t waited = clock_now_ms() - started;
+		AUTO_FD int connection = grpc_socket_connect(socket, e);
+
+		if (connection >= 0)
+			return ask_over_socket(socket, method, request, timeout_ms, e);
+
+		int locked = store_is_locked(settings->state_dir, e);
+		if (locked < 0)
+			return NULL;
+		if (locked &&
+		    waited < (options.only_look ? LOOK_PATIENCE_MS : settings->call_timeout_ms)) {
+			if (!told && waited >= LOOK_PATIENCE_MS)
+				log_info("waiting for another nssup to finish with '%s'",
+					 settings->state_dir);
+			told = waited >= LOOK_PATIENCE_MS;
+			continue;
+		}
+
+		struct supervisor *s = supervisor_open(settings, &options, e);
+		if (s)
+			return ask_own(s, method, request, e);
+		if (locked || e->kind != ERR_CONFLICT ||
+		    store_is_locked(settings->state_dir, &(struct err){ 0 }) <= 0)
+			return NULL;
+	}
+}
+
+int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e)
+{
+	json_t *secrets = settings->secrets ? secrets_read(settings->secrets, e) : json_object();
+
+	if (!secrets)
+		return settings->secrets ? -1 : err_nomem(e);
+	return json_object_set_new(request, "secrets", secrets) < 0 ? err_nomem(e) : 0;
+}
+
+int ask_add_text(json_t *container, const char *key, const char *text, struct err *e)
+{
+	if (!text)
+		return 0;
+
+	json_t *string = json_string(text);
+	if ((key ? json_object_set_new(container, key, string)
+		 : json_array_append_new(container, string)) < 0)
+		return err_set(e, ERR_INVALID, 0, "'%s' is not UTF-8 text", key ? key : text);
+	return 0;
+}

@@ -1,0 +1,151 @@
+#include "supervisor/container/hook/oci.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/secret.h"
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+/* No runtime can use a string with a NUL in it, so none begins like this. */
+#define NUMBER_MARK "\"\\u0000"
+
+/* The length of the JSON string at `text`, with its quotes; of the rest if it has no end. */
+static size_t string_length(const char *text)
+{
+	size_t length = 1;
+
+	while (text[length] && text[length] != '"')
+		length += text[length] == '\\' && text[length + 1] ? 2 : 1;
+	return length + (text[length] == '"');
+}
+
+/* The length of the JSON number at `text`, or 0. */
+static size_t number_length(const char *text)
+{
+	if (*text != '-' && (*text < '0' || *text > '9'))
+		return 0;
+
+	size_t length = strspn(text, "-+.eE0123456789");
+	json_auto_t *number =
+		json_loadb(text, length, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+	return number ? length : 0;
+}
+
+static size_t mark_token(FILE *out, const char *text)
+{
+	size_t length = number_length(text);
+
+	if (length)
+		fprintf(out, NUMBER_MARK "%.*s\"", (int)length, text);
+	else
+		fwrite(text, 1, length = *text == '"' ? string_length(text) : 1, out);
+	return length;
+}
+
+static size_t unmark_token(FILE *out, const char *text)
+{
+	size_t length = *text == '"' ? string_length(text) : 1, mark = strlen(NUMBER_MARK);
+
+	if (strncmp(text, NUMBER_MARK, mark) == 0)
+		fwrite(text + mark, 1, length - mark - 1, out);
+	else
+		fwrite(text, 1, length, out);
+	return length;
+}
+
+/* `copy` writes the token at `text` and returns its length. */
+static char *rewrite(const char *text, size_t (*copy)(FILE *out, const char *text))
+{
+	char *result = NULL;
+	size_t size;
+	FILE *out = open_memstream(&result, &size);
+
+	if (!out)
+		return NULL;
+	while (*text)
+		text += copy(out, text);
+	fputc('\n', out);
+
+	bool failed = ferror(out);
+	if (fclose(out) == 0 && !failed)
+		return result;
+	free(result);
+	return NULL;
+}
+
+static const char *skip_mark(const char *text)
+{
+	return strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? text + 3 : text;
+}
+
+json_t *oci_parse(const char *text, size_t size, struct err *e)
+{
+	const char *start = skip_mark(text);
+	json_error_t error;
+
+	/* jansson overlooks one that follows a number. */
+	if (memchr(text, '\0', size)) {
+		err_fill(e, ERR_INVALID, 0, "it is not JSON in UTF-8: it holds a NUL byte");
+		return NULL;
+	}
+
+	json_auto_t *document =
+		json_loadb(start, size - (start - text),
+			   JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &error);
+
+	if (json_is_object(document))
+		return json_incref(document);
+	if (document)
+		err_fill(e, ERR_INVALID, 0, "it is not a JSON object");
+	else if (size == 0)
+		err_fill(e, ERR_INVALID, 0, "it is empty");
+	else
+		err_fill(e, ERR_INVALID, 0, "it is not JSON: line %d: %s", error.line, error.text);
+	return NULL;
+}
+
+json_t *oci_config_read(const char *bundle, bool to_rewrite, struct err *e)
+{
+	char path[PATH_MAX];
+	size_t size;
+
+	snprintf(path, sizeof path, "%s/config.json", bundle);
+
+	AUTO_FREE char *text = file_read(AT_FDCWD, path, OCI_DOCUMENT_LIMIT, &size, e);
+	if (!text) {
+		e->kind = ERR_INVALID;
+		return NULL;
+	}
+
+	json_t *config = oci_parse(text, size, e);
+	if (!config)
+		err_prepend(e, "cannot use '%s'", path);
+	if (!config || !to_rewrite)
+		return config;
+	json_decref(config);
+
+	AUTO_FREE char *marked = rewrite(skip_mark(text), mark_token);
+	config = marked ? json_loads(marked, JSON_ALLOW_NUL, NULL) : NULL;
+	if (!config)
+		(void)err_nomem(e);
+	return config;
+}
+
+char *oci_config_dump(json_t *config)
+{
+	char *marked = json_dumps(config, JSON_INDENT(2));
+	char *text = marked ? rewrite(marked, unmark_token) : NULL;
+
+	secret_free(marked);
+	return text;
+}
+
+double oci_config_number(json_t *value)
+{
+	const char *text = json_string_value(value);
+
+	return json_string_length(value) > 0 && !*text ? strtod(text + 1, NULL) : 0;
+}

@@ -1,0 +1,64 @@
+#include "supervisor/daemon/false_start.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/mount/table.h"
+#include "nsutil/path.h"
+
+/* Docker gives a plugin 10 s to stop. */
+enum {
+	RECENT_SECONDS = 60
+};
+
+static void note_path(char path[PATH_MAX], const char *state_dir)
+{
+	snprintf(path, PATH_MAX, "%s/stopped", state_dir);
+}
+
+static bool has_fragile_root(const struct node *node)
+{
+	const struct root *root = roots_first(&node->roots, LEVEL_PUBLISH);
+	const char *name = node->roots.preset->fragile_mount;
+	struct mount_place place;
+	struct err e;
+
+	if (!name || !root || mntns_is_foreign(&node->ns))
+		return false;
+
+	struct mount_table *table = mount_table_read(&node->ns, &e);
+	bool fragile = table && mount_table_place(table, root->path, &place) &&
+		       strcmp(path_last_name(place.root), name) == 0;
+	mount_table_free(table);
+	return fragile;
+}
+
+void false_start_note_stop(const struct node *node)
+{
+	char path[PATH_MAX];
+
+	if (!has_fragile_root(node))
+		return;
+	note_path(path, node->settings->state_dir);
+
+	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+	if (fd < 0)
+		log_warn("cannot create '%s': %s; if Docker is restarting, restart the plugin too",
+			 path, strerror(errno));
+}
+
+bool false_start_is_due(const char *state_dir)
+{
+	char path[PATH_MAX];
+	struct stat note;
+
+	note_path(path, state_dir);
+	return lstat(path, &note) == 0 && unlink(path) == 0 &&
+	       time(NULL) - note.st_mtime < RECENT_SECONDS;
+}

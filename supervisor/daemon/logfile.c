@@ -1,0 +1,164 @@
+#include "supervisor/daemon/logfile.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+#include "nsutil/text.h"
+#include "supervisor/config/settings.h"
+
+enum {
+	LINE_LIMIT = 4096,
+	FLUSH_PATIENCE_MS = 1000
+};
+
+struct book {
+	char path[PATH_MAX], older[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
+	int fd;
+	char line[LINE_LIMIT];
+	size_t length;
+};
+
+/* It reads as ended once the copier has. */
+static int copier_fd = -1;
+
+static int open_file(const char *path, int flags)
+{
+	return open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+}
+
+/* A brokered plugin has a cover on each of the two files, and would have none on a new one. So they
+ * change places, where the filesystem can do that. */
+static bool rotate(const struct book *book)
+{
+	AUTO_FD int older = open_file(book->older, O_WRONLY | O_TRUNC);
+
+	if (older >= 0 &&
+	    renameat2(AT_FDCWD, book->path, AT_FDCWD, book->older, RENAME_EXCHANGE) == 0)
+		return true;
+	return rename(book->path, book->older) == 0 || errno == ENOENT;
+}
+
+static void write_line(struct book *book)
+{
+	char text[sizeof "2000-01-01T00:00:00Z " + TEXT_ESCAPED_SIZE(LINE_LIMIT)];
+	time_t now = time(NULL);
+	size_t used = strftime(text, sizeof text, "%FT%TZ ", gmtime(&now));
+	struct stat st;
+
+	used += strlen(text_escape(text + used, sizeof text - used, book->line, book->length));
+	text[used++] = '\n';
+	book->length = 0;
+	if (book->fd >= 0 && fstat(book->fd, &st) == 0 && st.st_size >= LOGFILE_FILE_LIMIT) {
+		if (!rotate(book))
+			return;
+		fd_close(&book->fd);
+	}
+	if (book->fd < 0)
+		book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
+	if (book->fd >= 0)
+		fd_write_all(book->fd, text, used);
+}
+
+static void copy_output(struct book *book, int from)
+{
+	char chunk[LINE_LIMIT];
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, NULL);
+	prctl(PR_SET_NAME, "nssup-log");
+	prctl(PR_SET_DUMPABLE, 0);
+	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk))) > 0;) {
+		for (ssize_t i = 0; i < size; i++) {
+			if (chunk[i] == '\n' || book->length == LINE_LIMIT)
+				write_line(book);
+			if (chunk[i] != '\n')
+				book->line[book->length++] = chunk[i];
+		}
+		fd_write_all(STDERR_FILENO, chunk, size);
+	}
+	if (book->length > 0)
+		write_line(book);
+}
+
+/* A container's processes die with its first one, and the last lines say why that ended. */
+static void await_copier(void)
+{
+	close(STDOUT_FILENO);
+	close(STDERR_FILENO);
+	poll(&(struct pollfd){ .fd = copier_fd }, 1, FLUSH_PATIENCE_MS);
+}
+
+static int open_book(struct book *book, const char *path, struct err *e)
+{
+	if (path_resolve(book->path, path, e) < 0 ||
+	    path_make_dirs(book->path, path_parent_length(book->path, strlen(book->path)), 0, 0755,
+			   e) < 0)
+		return -1;
+	snprintf(book->older, sizeof book->older, "%s" OLDER_LOG_SUFFIX, book->path);
+
+	int older = open_file(book->older, O_WRONLY | O_CREAT);
+	fd_close(&older);
+	book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
+	return book->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
+}
+
+int logfile_start(const char *path, struct err *e)
+{
+	struct book book = { .fd = -1 };
+	int output[2], alive[2];
+
+	if (open_book(&book, path, e) < 0)
+		return -1;
+
+	AUTO_FD int file = book.fd;
+	if (pipe2(output, O_CLOEXEC) < 0)
+		return err_sys(e, "cannot make a pipe");
+	AUTO_FD int from = output[0];
+	AUTO_FD int to = output[1];
+	if (pipe2(alive, O_CLOEXEC) < 0)
+		return err_sys(e, "cannot make a pipe");
+	AUTO_FD int held = alive[1];
+	copier_fd = alive[0];
+
+	pid_t pid = fork();
+	if (pid == 0) {
+		fd_close_others((int[]){ file, from, held }, 3);
+		copy_output(&book, from);
+		_exit(0);
+	}
+	if (pid < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)
+		return err_sys(e, "cannot start copying the output");
+	return atexit(await_copier) == 0 ? 0 : err_nomem(e);
+}
+
+static int print_file(const char *path, struct err *e)
+{
+	char chunk[LINE_LIMIT];
+	ssize_t size = -1;
+
+	AUTO_FD int fd = open_file(path, O_RDONLY);
+	while (fd >= 0 && (size = read(fd, chunk, sizeof chunk)) > 0)
+		fwrite(chunk, 1, size, stdout);
+	return size < 0 ? err_set(e, ERR_STATE, errno, "cannot read '%s'", path) : 0;
+}
+
+int logfile_print(const char *path, struct err *e)
+{
+	AUTO_FREE char *older = NULL;
+
+	if (asprintf(&older, "%s" OLDER_LOG_SUFFIX, path) < 0)
+		return err_nomem(e);
+	if (print_file(older, e) < 0 && e->sys != ENOENT)
+		return -1;
+	return print_file(path, e);
+}

@@ -1,0 +1,374 @@
+#include "supervisor/daemon/supervisor.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "nsutil/log.h"
+#include "nsutil/notify.h"
+#include "nsutil/path.h"
+#include "policy/confine.h"
+#include "policy/modules.h"
+#include "supervisor/broker/owned_mounts.h"
+#include "supervisor/daemon/container_socket.h"
+#include "supervisor/daemon/false_start.h"
+#include "supervisor/daemon/self.h"
+#include "supervisor/recovery/watch.h"
+#include "supervisor/recovery/workloads.h"
+#include "supervisor/worker/signals.h"
+
+static void on_drained(void *arg)
+{
+	stop_work_end(arg);
+}
+
+void supervisor_stop(struct supervisor *s)
+{
+	if (stop_has_begun(s->stop))
+		return;
+	stop_begin(s->stop, s->process);
+	node_wind_down(s->node);
+	registrar_free(s->registrar);
+	s->registrar = NULL;
+	if (s->router) {
+		stop_work_begin(s->stop);
+		router_drain(s->router, on_drained, s->stop);
+	}
+}
+
+static bool signal_means_stop(const struct supervisor *s, int number)
+{
+	/* A terminal that has hung up no longer passes for one. */
+	if (number == SIGHUP)
+		return s->on_terminal && !isatty(STDERR_FILENO);
+	return number == SIGTERM || number == SIGINT;
+}
+
+static void on_signal(void *arg, int number)
+{
+	struct supervisor *s = arg;
+
+	if (!signal_means_stop(s, number)) {
+		process_signal(s->process, number);
+	} else if (!stop_has_begun(s->stop)) {
+		log_info("stopping on signal %d (%s)", number, strsignal(number));
+		s->stop_signal = number;
+		false_start_note_stop(s->node);
+		supervisor_stop(s);
+	}
+}
+
+static void add_forwarded_signals(sigset_t *set)
+{
+	static const int named[] = { SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGPWR };
+	struct sigaction hangup;
+
+	for (size_t i = 0; i < ARRAY_SIZE(named); i++)
+		sigaddset(set, named[i]);
+	for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+		sigaddset(set, number);
+	/* Under nohup it stays ignored. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(set, SIGHUP);
+}
+
+static int open_loop(struct supervisor *s, bool forward_signals, struct err *e)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGTERM);
+	sigaddset(&set, SIGINT);
+	if (forward_signals)
+		add_forwarded_signals(&set);
+	s->on_terminal = isatty(STDERR_FILENO);
+
+	s->base = event_base_new();
+	if (!s->base)
+		return err_sys(e, "cannot create the event loop");
+	s->signals = signals_new(s->base, &set, on_signal, s, e);
+	s->children = s->signals ? children_new(s->base, e) : NULL;
+	s->stop = s->children ? stop_new(s->base, s->settings->stop_timeout_ms, e) : NULL;
+	return s->stop ? 0 : -1;
+}
+
+static void on_process_event(void *arg, enum process_event event)
+{
+	struct supervisor *s = arg;
+
+	switch (event) {
+	case PROCESS_STARTED:
+		link_connect(s->link);
+		break;
+	case PROCESS_EXITED:
+		link_disconnect(s->link);
+		break;
+	case PROCESS_FINISHED:
+		stop_plugin_finished(s->stop);
+		supervisor_stop(s);
+		break;
+	}
+}
+
+static int prepare_confinement(struct supervisor *s, bool learning, struct err *e)
+{
+	s->profile = profile_load(s->settings->profile, e);
+	s->confinement = s->profile ? confine_prepare(s->profile, learning, e) : NULL;
+	return s->confinement ? modules_load(s->profile, e) : -1;
+}
+
+/* A container's plugin is confined by its runtime, which hands the filter's listener over. */
+static int open_broker(struct supervisor *s, const struct supervisor_options *options,
+		       struct err *e)
+{
+	bool for_runtime = options->serve && mntns_is_foreign(&s->node->ns);
+
+	if (for_runtime && !(s->profile = profile_load(s->settings->profile, e)))
+		return -1;
+	if (!s->profile || (for_runtime && !s->profile->brokered))
+		return 0;
+	s->broker = broker_new(s->node, s->children, s->profile, options->recorder, e);
+	if (!s->broker || !for_runtime)
+		return s->broker ? 0 : -1;
+	if (broker_check(e) < 0)
+		return -1;
+	s->handover = handover_new(s->base, s->broker, s->settings->state_dir, e);
+	return s->handover ? 0 : -1;
+}
+
+static void on_call_failed(void *arg)
+{
+	struct supervisor *s = arg;
+
+	broker_offer_disks(s->broker, process_pid(s->process));
+}
+
+static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
+			struct err *e)
+{
+	const struct settings *settings = s->settings;
+
+	if ((settings->plugin_socket ? endpoint_named(&s->endpoint, settings->plugin_socket, e)
+				     : endpoint_private(&s->endpoint, settings->state_dir, e)) < 0)
+		return -1;
+
+	struct process_options options = {
+		.spawn = { command, s->endpoint.socket, s->confinement, open_files,
+			   settings->node_name, broker_sandbox(s->broker, s->endpoint.socket),
+			   broker_take_listener, s->broker },
+		.restart = settings->restart,
+		.notify = on_process_event,
+		.arg = s,
+	};
+	s->process = process_new(s->base, s->children, &options, e);
+	if (!s->process)
+		return -1;
+	s->node->call_failed = on_call_failed;
+	s->node->call_failed_arg = s;
+	return 0;
+}
+
+static int open_link(struct supervisor *s, const char *socket, struct err *e)
+{
+	const struct mntns *ns = &s->node->ns;
+
+	if (!socket)
+		return 0;
+	if (mntns_is_foreign(ns) && socket_locate(ns, socket, s->container_socket, e) < 0)
+		return -1;
+	s->link = link_new(s->base, mntns_is_foreign(ns) ? s->container_socket : socket, e);
+	if (s->link && mntns_is_foreign(ns))
+		link_set_root(s->link, ns->root_fd);
+	return s->link ? 0 : -1;
+}
+
+static void on_container_ended(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	log_info("stopping, since the container has ended");
+	supervisor_stop(arg);
+}
+
+/* The handle would keep all the container's mounts alive. */
+static int watch_container(struct supervisor *s, struct err *e)
+{
+	if (!mntns_is_foreign(&s->node->ns))
+		return 0;
+	s->container_ended = event_new(s->base, s->node->ns.pid_fd, EV_READ, on_container_ended, s);
+	return s->container_ended && event_add(s->container_ended, NULL) == 0 ? 0 : err_nomem(e);
+}
+
+static bool is_plugin_socket(const struct supervisor *s, const char *socket,
+			     const char *plugin_socket)
+{
+	const struct mntns *ns = &s->node->ns;
+
+	return mntns_is_foreign(ns) ? socket_is_host_file(ns, s->container_socket, socket)
+				    : path_same_file(AT_FDCWD, socket, AT_FDCWD, plugin_socket);
+}
+
+static int open_router(struct supervisor *s, const char *plugin_socket, struct err *e)
+{
+	const char *socket = s->settings->listen;
+
+	s->router = router_new(s->base, s->link, socket, s->settings->call_timeout_ms, e);
+	if (!s->router)
+		return -1;
+	if (is_plugin_socket(s, socket, plugin_socket))
+		return err_set(e, ERR_INVALID, 0,
+			       "--listen and --plugin-socket both name '%s'; the plugin needs a "
+			       "socket of its own",
+			       socket);
+	log_info("listening on '%s'", socket);
+	return 0;
+}
+
+static int open_sidecars(struct supervisor *s, struct err *e)
+{
+	const struct settings *settings = s->settings;
+	struct monitor_parts parts = { s->node, router_server(s->router), s->process,
+				       &s->registrar };
+
+	if (settings->registration_path && !settings->registration_dir)
+		return err_set(e, ERR_INVALID, 0, "--registration-path needs --registration-dir");
+	if (settings->registration_dir &&
+	    !(s->registrar = registrar_new(s->base, s->link, settings, e)))
+		return -1;
+	if (settings->http_endpoint &&
+	    !(s->monitor = monitor_new(&parts, settings->http_endpoint, e)))
+		return -1;
+	return 0;
+}
+
+static int open_node(struct supervisor *s, const struct supervisor_options *options, struct err *e)
+{
+	struct node_parts parts = { .settings = s->settings,
+				    .base = s->base,
+				    .children = s->children,
+				    .stop = s->stop,
+				    .container = options->container,
+				    .starts_plugin = options->plugin != NULL };
+	enum node_mode visit = options->only_look ? NODE_LOOKING : NODE_VISITING;
+
+	s->node = node_open(&parts, options->serve ? NODE_SERVING : visit, e);
+	return s->node ? watch_container(s, e) : -1;
+}
+
+static int open_services(struct supervisor *s, bool serve, const char *plugin_socket, struct err *e)
+{
+	s->node->link = s->link;
+	/* Before the router, so that recovery is queued ahead of the calls that were held. */
+	s->recovery = recovery_new(s->node, serve);
+	if (!s->recovery)
+		return err_nomem(e);
+	if (serve && open_router(s, plugin_socket, e) < 0)
+		return -1;
+	if (serve && !(s->calls = calls_new(s->node, s->recovery, s->router)))
+		return err_nomem(e);
+	if (serve && !(s->watch = watch_new(s->node, s->recovery, s->children)))
+		return err_nomem(e);
+	if (serve && open_sidecars(s, e) < 0)
+		return -1;
+	s->control =
+		control_new(&(struct control_parts){ s->node, s->recovery, s->process, serve }, e);
+	return s->control ? 0 : -1;
+}
+
+static int open_parts(struct supervisor *s, const struct supervisor_options *options, struct err *e)
+{
+	struct rlimit open_files;
+
+	if (options->plugin && s->settings->pid)
+		return err_set(e, ERR_INVALID, 0,
+			       "with --pid the plugin is the container's, and nssup starts none; "
+			       "give --plugin-socket in place of a command");
+	if (options->serve && workloads_check(s->settings->heal, e) < 0)
+		return -1;
+	if (options->serve)
+		log_allow_loss();
+	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
+		return -1;
+	if (options->plugin && prepare_confinement(s, options->recorder, e) < 0)
+		return -1;
+
+	/* Nothing on disk is touched before the lock is ours. */
+	if (open_node(s, options, e) < 0 || open_broker(s, options, e) < 0)
+		return -1;
+	if (options->plugin && open_process(s, options->plugin, open_files, e) < 0)
+		return -1;
+	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
+	if ((options->plugin || options->serve) && !s->node->brokered)
+		owned_mounts_renounce(&s->node->volumes);
+	if (!options->only_look && open_link(s, plugin_socket, e) < 0)
+		return -1;
+	return open_services(s, options->serve, plugin_socket, e);
+}
+
+struct supervisor *supervisor_open(const struct settings *settings,
+				   const struct supervisor_options *options, struct err *e)
+{
+	struct supervisor *s = calloc(1, sizeof *s);
+
+	if (!s) {
+		(void)err_nomem(e);
+		return NULL;
+	}
+	s->settings = settings;
+	s->connect_later = options->connect_later;
+	s->is_service = options->is_service;
+	if (open_parts(s, options, e) < 0) {
+		supervisor_close(s);
+		return NULL;
+	}
+	return s;
+}
+
+int supervisor_run(struct supervisor *s)
+{
+	struct err e;
+
+	if (s->process && process_start(s->process, &e) < 0) {
+		log_error("%s", e.msg);
+		return process_exit_status(s->process);
+	}
+	if (s->link && !s->process && !s->connect_later)
+		link_connect(s->link);
+	if (s->is_service && notify_ready(&e) < 0)
+		log_warn("%s", e.msg);
+	if (event_base_dispatch(s->base) < 0) {
+		log_error("the event loop failed: %s", strerror(errno));
+		return 1;
+	}
+	return s->process ? process_exit_status(s->process) : 0;
+}
+
+void supervisor_close(struct supervisor *s)
+{
+	if (!s)
+		return;
+	monitor_free(s->monitor);
+	registrar_free(s->registrar);
+	router_free(s->router);
+	control_shut(s->control);
+	node_halt(s->node);
+	control_free(s->control);
+	calls_free(s->calls);
+	watch_free(s->watch);
+	recovery_free(s->recovery);
+	link_free(s->link);
+	process_free(s->process);
+	endpoint_close(&s->endpoint);
+	handover_free(s->handover);
+	broker_free(s->broker);
+	confine_free(s->confinement);
+	if (s->container_ended)
+		event_free(s->container_ended);
+	profile_free(s->profile);
+	node_close(s->node);
+	stop_free(s->stop);
+	children_free(s->children);
+	signals_free(s->signals);
+	if (s->base)
+		event_base_free(s->base);
+	free(s);
+}

@@ -1,0 +1,209 @@
+#include "supervisor/recovery/unknown_mounts.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "supervisor/api/report.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/state/health.h"
+#include "supervisor/volume/op.h"
+#include "supervisor/volume/roots/persistent_dir.h"
+
+enum {
+	LABEL_LIMIT = 16384
+};
+
+struct search {
+	const struct node *node;
+	const struct mount_table *table;
+	const struct root *root;
+	void (*found)(struct search *search, const char *point, const struct mount_stack *stack);
+	void *arg;
+};
+
+static void visit(const char *point, const struct mount_stack *stack, void *data)
+{
+	struct search *search = data;
+	const struct roots *roots = &search->node->roots;
+
+	/* What is in the persistent directory shows in the staging root too. */
+	if (vpath_around(&search->node->volumes, point) || persistent_dir_holds(roots, point))
+		return;
+	/* A root inside this one is searched in its own turn. */
+	for (const struct root *other = roots->list; other < roots->list + roots->count; other++)
+		if (path_below(point, other->path) ||
+		    (path_below(other->path, point) && other != search->root &&
+		     strlen(other->path) >= strlen(search->root->path) + (other > search->root)))
+			return;
+	search->found(search, point, stack);
+}
+
+/* Staging roots are last in the list, and go first here, so that targets find their staging. */
+static void search_roots(struct search *search)
+{
+	const struct roots *roots = &search->node->roots;
+
+	for (size_t i = roots->count; i-- > 0;) {
+		search->root = &roots->list[i];
+		mount_table_each_beneath(search->table, search->root->path, visit, search);
+	}
+}
+
+/* A path of the only volume that is known to show this. */
+static struct volume_path *sole_twin(const struct volume_table *volumes,
+				     const struct mount_layer *layer)
+{
+	struct volume_path *vpath, *twin = NULL;
+	struct volume *volume;
+
+	TAILQ_FOREACH(volume, &volumes->list, entry)
+		TAILQ_FOREACH(vpath, &volume->paths, entry)
+			if (vpath->phase == PHASE_UP &&
+			    vpath_shows(vpath, layer->device, layer->root_hash)) {
+				if (twin)
+					return NULL;
+				twin = vpath;
+				break;
+			}
+	return twin;
+}
+
+static void adopt(struct search *search, struct volume *volume, enum level level, const char *path,
+		  bool ephemeral)
+{
+	struct node *node = search->arg;
+	const struct volume_path *first = TAILQ_FIRST(&volume->paths);
+	bool staged = level == LEVEL_PUBLISH && first && first->level == LEVEL_STAGE;
+	struct volume_path *vpath = volume_is_busy(volume) || vpath_within(&node->volumes, path)
+					    ? NULL
+					    : vpath_new(&node->volumes, volume, level, path);
+	struct mount_view view;
+	struct err e;
+
+	mount_table_view(search->table, path, &view);
+	if (vpath && vpath_set_staging(vpath, staged ? first->path : NULL) == 0 &&
+	    vpath_adopt(vpath, &view, &e) == 0) {
+		vpath->traits.ephemeral = ephemeral;
+		log_info("volume '%s': adopting the mount at '%s'", volume_label(volume), path);
+		checkpoint_note_volume(&node->volumes, volume, STORE_LAZY);
+	} else if (vpath) {
+		vpath_free(&node->volumes, vpath);
+	}
+	volume_release(node, volume);
+}
+
+struct label {
+	char path[PATH_MAX];
+	char text[LABEL_LIMIT];
+};
+
+/* The file is on the node's own disk, beside the mount and not in it. */
+static int read_label(const struct mntns *inside, void *data, struct err *e)
+{
+	(void)inside;
+	struct label *label = data;
+	struct stat status;
+
+	AUTO_FD int dir = path_open_parent(label->path, e);
+	AUTO_FD int fd = dir < 0 ? -1
+				 : openat(dir, "vol_data.json",
+					  O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+		return err_set(e, ERR_STATE, 0, "'%s' has no label", label->path);
+
+	AUTO_FREE char *text = fd_read_all(fd, sizeof label->text - 1, NULL, e);
+	return text ? snprintf(label->text, sizeof label->text, "%s", text) : -1;
+}
+
+static void adopt_labelled(struct search *search, const char *point)
+{
+	struct node *node = search->arg;
+	const char *staging = strstr(point, "/globalmount");
+	const char *driver = "", *id = "", *mode = "";
+	struct label label;
+	struct err e;
+
+	if (search->root->level == LEVEL_STAGE && staging)
+		snprintf(label.path, sizeof label.path, "%.*s/globalmount", (int)(staging - point),
+			 point);
+	else if (fnmatch("/*/volumes/kubernetes.io~csi/*/mount",
+			 path_below(search->root->path, point), FNM_PATHNAME) == 0)
+		snprintf(label.path, sizeof label.path, "%s", point);
+	else
+		return;
+	if (!path_below(label.path, point) ||
+	    mntns_run(&node->ns, read_label, &label, sizeof label, &e) < 0)
+		return;
+
+	json_t *fields = json_loads(label.text, 0, NULL);
+	if (json_unpack(fields, "{s:s, s:s, s?s}", "driverName", &driver, "volumeHandle", &id,
+			"volumeLifecycleMode", &mode) == 0 &&
+	    *id && strlen(id) <= REQUEST_ID_MAX && *driver &&
+	    strcmp(driver, node->volumes.driver) == 0) {
+		struct volume *volume = volume_by_id(&node->volumes, id);
+
+		if (volume || (volume = volume_new(&node->volumes, id, NULL)))
+			adopt(search, volume, search->root->level, label.path,
+			      strcmp(mode, "Ephemeral") == 0);
+	}
+	json_decref(fields);
+}
+
+static void adopt_unknown(struct search *search, const char *point, const struct mount_stack *stack)
+{
+	const struct node *node = search->node;
+
+	/* There a twin may be kubelet's own bind of a sub-path. */
+	if (node->roots.preset->labels_mounts) {
+		adopt_labelled(search, point);
+		return;
+	}
+
+	struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
+	if (twin && search->root->level == LEVEL_PUBLISH && !twin->volume->managed)
+		adopt(search, twin->volume, LEVEL_PUBLISH, point, twin->traits.ephemeral);
+}
+
+void unknown_mounts_adopt(struct node *node, const struct mount_table *table)
+{
+	bool labels = node->roots.preset->labels_mounts;
+
+	/* A label is an ordinary file, which the plugin can write. */
+	if (labels ? !node->brokered || node->volumes.unsearched : node->volumes.damaged)
+		search_roots(&(struct search){ node, table, .found = adopt_unknown, .arg = node });
+	if (*node->volumes.driver)
+		node->volumes.unsearched = false;
+}
+
+static void add_orphan(json_t *orphans, const char *kind, const char *path, const char *volume)
+{
+	json_array_append_new(orphans, json_pack("{s:s, s:o, s:o}", "kind", kind, "path",
+						 report_text(path), "volume", report_text(volume)));
+}
+
+static void list_unknown(struct search *search, const char *point, const struct mount_stack *stack)
+{
+	const struct node *node = search->node;
+	const struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
+
+	if (twin || node->roots.preset->roots_are_private)
+		add_orphan(search->arg, "mount", point, twin ? volume_label(twin->volume) : NULL);
+}
+
+void unknown_mounts_list(const struct node *node, const struct mount_table *table, json_t *orphans)
+{
+	const struct made_dir *dir;
+
+	if (!node->roots.preset->labels_mounts)
+		search_roots(
+			&(struct search){ node, table, .found = list_unknown, .arg = orphans });
+	LIST_FOREACH(dir, &node->volumes.dirs, entry)
+		if (!vpath_within(&node->volumes, dir->path))
+			add_orphan(orphans, "directory", dir->path, NULL);
+}

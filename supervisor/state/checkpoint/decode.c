@@ -1,0 +1,255 @@
+#include "supervisor/state/checkpoint/records.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/path.h"
+#include "proto/checkpoint.pb-c.h"
+#include "proto/csi.h"
+
+static bool is_text(ProtobufCBinaryData bytes, size_t limit)
+{
+	return bytes.len < limit && (bytes.len == 0 || !memchr(bytes.data, '\0', bytes.len));
+}
+
+/* `bytes` must have passed is_text() for PATH_MAX. NULL if it is empty. */
+static char *as_text(char out[PATH_MAX], ProtobufCBinaryData bytes)
+{
+	if (bytes.len == 0)
+		return NULL;
+	memcpy(out, bytes.data, bytes.len);
+	out[bytes.len] = '\0';
+	return out;
+}
+
+static bool is_clean_path(ProtobufCBinaryData bytes)
+{
+	char clean[PATH_MAX];
+	struct err e;
+
+	return bytes.len > 1 && path_clean(clean, (const char *)bytes.data, bytes.len, &e) == 0 &&
+	       strlen(clean) == bytes.len;
+}
+
+static bool vpath_is_valid(const Nssup__Checkpoint__VolumePath *vpath)
+{
+	for (size_t i = 0; i < vpath->n_mounts; i++)
+		if (vpath->mounts[i]->below.len > 0 && !is_clean_path(vpath->mounts[i]->below))
+			return false;
+	return is_clean_path(vpath->path) && vpath->n_mounts <= MOUNT_VIEW_MAX &&
+	       (vpath->staging_path.len == 0 || is_clean_path(vpath->staging_path)) &&
+	       (vpath->stands_for.len == 0 || is_clean_path(vpath->stands_for)) &&
+	       (unsigned)vpath->phase < PHASE_COUNT &&
+	       (unsigned)vpath->ownership <= OWNERSHIP_STARTED &&
+	       (!vpath->spec || (unsigned)vpath->spec->change <= OWN_CHANGE_ROOT_ONLY);
+}
+
+static bool volume_is_valid(const Nssup__Checkpoint__Volume *volume)
+{
+	const Nssup__Checkpoint__Managed *managed = volume->managed;
+
+	for (size_t i = 0; i < volume->n_paths; i++)
+		if (!vpath_is_valid(volume->paths[i]))
+			return false;
+	if (managed && (volume->name.len == 0 || (unsigned)managed->goal > GOAL_DELETED ||
+			(unsigned)managed->attachment >= PHASE_COUNT))
+		return false;
+	return is_text(volume->id, PATH_MAX) && is_text(volume->name, PATH_MAX) &&
+	       (volume->id.len > 0 || (volume->name.len > 0 && (managed || !volume->n_paths)));
+}
+
+/* Exactly as large as its content, since there is one for every path. */
+static int keep(struct wire_buffer *buffer, ProtobufCBinaryData bytes)
+{
+	return wire_buffer_set(buffer, WIRE_SPAN(bytes.data, bytes.len));
+}
+
+static int take_mounts(struct volume_path *vpath, const Nssup__Checkpoint__VolumePath *message)
+{
+	for (size_t i = 0; i < message->n_mounts; i++) {
+		const Nssup__Checkpoint__Mount *from = message->mounts[i];
+		char below[PATH_MAX];
+		struct recorded_mount mount = { .below = as_text(below, from->below) ? below : "",
+						.device = from->device,
+						.root_hash = from->root_hash };
+
+		snprintf(mount.fs_type, sizeof mount.fs_type, "%s", from->fs_type);
+		if (vpath_add_mount(vpath, &mount) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int take_vpath(struct volume_table *volumes, struct volume *volume,
+		      const Nssup__Checkpoint__VolumePath *message)
+{
+	const Nssup__Checkpoint__OwnershipSpec *spec = message->spec;
+	char path[PATH_MAX];
+	struct volume_path *vpath = vpath_find(volumes, as_text(path, message->path));
+
+	/* The record that took the path from its earlier holder may have been lost. */
+	if (vpath)
+		vpath_free(volumes, vpath);
+	vpath = vpath_new(volumes, volume, message->is_target ? LEVEL_PUBLISH : LEVEL_STAGE, path);
+	if (!vpath)
+		return -1;
+	vpath->phase = (enum phase)message->phase;
+	vpath->wanted = message->wanted;
+	vpath->established = message->established;
+	vpath->daemon_died = message->daemon_died;
+	vpath->asked_read_only = message->asked_read_only;
+	vpath->inherited = message->inherited;
+	vpath->height = message->height;
+	vpath->isolated = message->isolated;
+	vpath->local = message->local;
+	vpath->traits = (struct traits){ .block = message->block,
+					 .read_only = message->read_only,
+					 .ephemeral = message->ephemeral,
+					 .shareable = message->shareable,
+					 .had_secrets = message->had_secrets };
+	vpath->ownership = (enum ownership)message->ownership;
+	if (spec)
+		vpath->spec = (struct ownership_spec){ .has_owner = spec->has_owner,
+						       .owner = spec->owner,
+						       .has_group = spec->has_group,
+						       .group = spec->group,
+						       .has_mode = spec->has_mode,
+						       .mode = spec->mode & 07777,
+						       .change = (enum own_change)spec->change };
+	if (vpath_set_staging(vpath, as_text(path, message->staging_path)) < 0 ||
+	    keep(&vpath->request, message->request) < 0)
+		return -1;
+	if (as_text(path, message->stands_for) && !(vpath->stands_for = strdup(path)))
+		return -1;
+	return take_mounts(vpath, message);
+}
+
+static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed *message)
+{
+	struct managed *managed = volume->managed = calloc(1, sizeof *managed);
+
+	if (!managed)
+		return -1;
+	managed->goal = (enum managed_goal)message->goal;
+	managed->attachment = (enum phase)message->attachment;
+	managed->imported = message->imported;
+	managed->had_secrets = message->had_secrets;
+	if (*message->node_id && !(managed->node_id = strdup(message->node_id)))
+		return -1;
+	if (keep(&managed->create_request, message->create_request) < 0 ||
+	    keep(&managed->capability, message->capability) < 0 ||
+	    keep(&managed->context, message->context) < 0)
+		return -1;
+	return keep(&managed->publish_context, message->publish_context);
+}
+
+static int take_volume(struct volume_table *volumes, const Nssup__Checkpoint__Volume *message)
+{
+	char id_text[PATH_MAX], name_text[PATH_MAX];
+	const char *id = as_text(id_text, message->id), *name = as_text(name_text, message->name);
+	struct volume *volume;
+
+	if ((volume = volume_by_name(volumes, name)))
+		volume_free(volumes, volume);
+	if ((volume = volume_by_id(volumes, id)))
+		volume_free(volumes, volume);
+	if (message->n_paths == 0 && !message->managed)
+		return 0;
+
+	volume = volume_new(volumes, id, name);
+	if (!volume || (message->managed && take_managed(volume, message->managed) < 0))
+		return -1;
+	volume->recorded = true;
+	volume_set_error(volume, *message->last_error ? message->last_error : NULL);
+	for (size_t i = 0; i < message->n_paths; i++)
+		if (take_vpath(volumes, volume, message->paths[i]) < 0)
+			return -1;
+	return 0;
+}
+
+static int take_node(struct volume_table *volumes, const Nssup__Checkpoint__Node *node)
+{
+	snprintf(volumes->boot_id, sizeof volumes->boot_id, "%s", node->boot_id);
+	snprintf(volumes->driver, sizeof volumes->driver, "%s", node->driver);
+	volumes->has_all_owned_mounts = node->has_all_owned_mounts;
+	volumes->identity = (struct namespace_identity){ .namespace = node->mount_namespace };
+	for (size_t i = 0; i < node->n_root_inodes && i < ROOT_INODES_MAX; i++)
+		volumes->identity.root_inodes[volumes->identity.count++] =
+			(struct root_inode){ node->root_inodes[i]->device,
+					     node->root_inodes[i]->inode };
+	for (int i = 0; i < ORCHESTRATOR_COUNT; i++)
+		if (strcmp(presets[i].name, node->orchestrator) == 0)
+			volumes->orchestrator = (enum orchestrator)i;
+	if (text_list_copy(&volumes->staging_roots, node->staging_roots, node->n_staging_roots) < 0)
+		return -1;
+	return text_list_copy(&volumes->target_roots, node->target_roots, node->n_target_roots);
+}
+
+static int take_dir(struct volume_table *volumes, const Nssup__Checkpoint__Directory *message)
+{
+	char path[PATH_MAX];
+	struct made_dir *dir = made_dir_find(volumes, as_text(path, message->path));
+
+	if (message->state == NSSUP__CHECKPOINT__DIRECTORY__STATE__REMOVED) {
+		if (dir)
+			made_dir_free(volumes, dir);
+		return 0;
+	}
+	if (!dir && !(dir = made_dir_new(volumes, path)))
+		return -1;
+	dir->orphaned = message->state == NSSUP__CHECKPOINT__DIRECTORY__STATE__ORPHANED;
+	return 0;
+}
+
+static int take_owned_mount(struct volume_table *volumes,
+			    const Nssup__Checkpoint__OwnedMount *message)
+{
+	char point[PATH_MAX];
+	struct owned_mount *owned_mount = owned_mount_find(volumes, message->number);
+
+	if (owned_mount)
+		owned_mount_free(volumes, owned_mount);
+	if (!as_text(point, message->point))
+		return 0;
+	if (!(owned_mount = owned_mount_new(volumes, message->number, point)))
+		return -1;
+	owned_mount->device = message->device;
+	owned_mount->inode = message->inode;
+	owned_mount->disk_sequence = message->disk_sequence;
+	owned_mount->own_filesystem = message->own_filesystem;
+	return 0;
+}
+
+static int take(struct volume_table *volumes, const Nssup__Checkpoint__Record *record)
+{
+	switch (record->kind_case) {
+	case NSSUP__CHECKPOINT__RECORD__KIND_NODE:
+		return take_node(volumes, record->node);
+	case NSSUP__CHECKPOINT__RECORD__KIND_VOLUME:
+		return volume_is_valid(record->volume) ? take_volume(volumes, record->volume)
+						       : STORE_BAD_RECORD;
+	case NSSUP__CHECKPOINT__RECORD__KIND_DIRECTORY:
+		return is_clean_path(record->directory->path) ? take_dir(volumes, record->directory)
+							      : STORE_BAD_RECORD;
+	case NSSUP__CHECKPOINT__RECORD__KIND_OWNED_MOUNT:
+		return record->owned_mount->point.len == 0 ||
+				       is_clean_path(record->owned_mount->point)
+			       ? take_owned_mount(volumes, record->owned_mount)
+			       : STORE_BAD_RECORD;
+	default:
+		return STORE_BAD_RECORD;
+	}
+}
+
+int record_apply(void *owner, const void *bytes, size_t size, struct err *e)
+{
+	errno = 0;
+	Nssup__Checkpoint__Record *record = nssup__checkpoint__record__unpack(NULL, size, bytes);
+
+	if (!record)
+		return errno == ENOMEM ? err_nomem(e) : STORE_BAD_RECORD;
+
+	int result = take(owner, record);
+	nssup__checkpoint__record__free_unpacked(record, NULL);
+	return result < 0 ? err_nomem(e) : result;
+}

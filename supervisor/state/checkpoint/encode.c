@@ -1,0 +1,196 @@
+#include "supervisor/state/checkpoint/records.h"
+
+#include "proto/checkpoint.pb-c.h"
+#include "proto/csi.h"
+
+struct vpath_message {
+	Nssup__Checkpoint__VolumePath vpath;
+	Nssup__Checkpoint__OwnershipSpec spec;
+	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
+};
+
+static ProtobufCBinaryData borrow(const struct wire_buffer *buffer)
+{
+	return (ProtobufCBinaryData){ .len = buffer->size, .data = buffer->data };
+}
+
+void record_encode_node(struct wire_buffer *out, const struct volume_table *volumes)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__Node node = NSSUP__CHECKPOINT__NODE__INIT;
+	Nssup__Checkpoint__RootInode root_inodes[ROOT_INODES_MAX],
+		*root_inode_list[ROOT_INODES_MAX];
+
+	for (size_t i = 0; i < volumes->identity.count; i++) {
+		nssup__checkpoint__root_inode__init(&root_inodes[i]);
+		root_inodes[i].device = volumes->identity.root_inodes[i].device;
+		root_inodes[i].inode = volumes->identity.root_inodes[i].inode;
+		root_inode_list[i] = &root_inodes[i];
+	}
+	node.mount_namespace = volumes->identity.namespace;
+	node.root_inodes = root_inode_list;
+	node.n_root_inodes = volumes->identity.count;
+	node.has_all_owned_mounts = volumes->has_all_owned_mounts;
+	node.boot_id = (char *)volumes->boot_id;
+	node.driver = (char *)volumes->driver;
+	node.orchestrator = (char *)presets[volumes->orchestrator].name;
+	node.staging_roots = volumes->staging_roots.items;
+	node.n_staging_roots = volumes->staging_roots.count;
+	node.target_roots = volumes->target_roots.items;
+	node.n_target_roots = volumes->target_roots.count;
+	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_NODE;
+	record.node = &node;
+	wire_append_message(out, &record.base);
+}
+
+static void fill_ownership_spec(Nssup__Checkpoint__OwnershipSpec *message,
+				const struct ownership_spec *spec)
+{
+	nssup__checkpoint__ownership_spec__init(message);
+	message->has_owner = spec->has_owner;
+	message->owner = spec->owner;
+	message->has_group = spec->has_group;
+	message->group = spec->group;
+	message->has_mode = spec->has_mode;
+	message->mode = spec->mode;
+	message->change = (Nssup__Checkpoint__OwnershipSpec__Change)spec->change;
+}
+
+static void fill_vpath(struct vpath_message *parts, const struct volume_path *vpath)
+{
+	Nssup__Checkpoint__VolumePath *message = &parts->vpath;
+
+	nssup__checkpoint__volume_path__init(message);
+	message->is_target = vpath->level == LEVEL_PUBLISH;
+	message->path = csi_bytes(vpath->path);
+	message->staging_path = csi_bytes(vpath->staging_path);
+	message->phase = (Nssup__Checkpoint__Phase)vpath->phase;
+	message->wanted = vpath->wanted;
+	message->established = vpath->established;
+	message->daemon_died = vpath->daemon_died;
+	message->request = borrow(&vpath->request);
+	message->block = vpath->traits.block;
+	message->read_only = vpath->traits.read_only;
+	message->ephemeral = vpath->traits.ephemeral;
+	message->shareable = vpath->traits.shareable;
+	message->had_secrets = vpath->traits.had_secrets;
+	message->asked_read_only = vpath->asked_read_only;
+	message->inherited = vpath->inherited;
+	message->height = vpath->height;
+	message->isolated = vpath->isolated;
+	message->stands_for = csi_bytes(vpath->stands_for);
+	message->local = vpath->local;
+	message->ownership = (Nssup__Checkpoint__VolumePath__Ownership)vpath->ownership;
+	if (!ownership_spec_is_empty(&vpath->spec)) {
+		fill_ownership_spec(&parts->spec, &vpath->spec);
+		message->spec = &parts->spec;
+	}
+	message->mounts = parts->mount_list;
+	for (unsigned i = 0; i < vpath->mount_count && i < MOUNT_VIEW_MAX; i++) {
+		Nssup__Checkpoint__Mount *mount = &parts->mounts[i];
+
+		nssup__checkpoint__mount__init(mount);
+		mount->below = csi_bytes(vpath->mounts[i].below);
+		mount->fs_type = vpath->mounts[i].fs_type;
+		mount->device = vpath->mounts[i].device;
+		mount->root_hash = vpath->mounts[i].root_hash;
+		message->mounts[message->n_mounts++] = mount;
+	}
+}
+
+static void fill_managed(Nssup__Checkpoint__Managed *message, const struct managed *managed)
+{
+	message->goal = (Nssup__Checkpoint__Managed__Goal)managed->goal;
+	message->attachment = (Nssup__Checkpoint__Phase)managed->attachment;
+	message->imported = managed->imported;
+	message->had_secrets = managed->had_secrets;
+	message->create_request = borrow(&managed->create_request);
+	message->capability = borrow(&managed->capability);
+	message->context = borrow(&managed->context);
+	message->publish_context = borrow(&managed->publish_context);
+	if (managed->node_id)
+		message->node_id = managed->node_id;
+}
+
+void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__Volume message = NSSUP__CHECKPOINT__VOLUME__INIT;
+	Nssup__Checkpoint__Managed managed = NSSUP__CHECKPOINT__MANAGED__INIT;
+	const struct volume_path *vpath;
+	size_t count = 1;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		count++;
+
+	AUTO_FREE struct vpath_message *parts = calloc(count, sizeof *parts);
+	AUTO_FREE Nssup__Checkpoint__VolumePath **list = calloc(count, sizeof(void *));
+	if (!parts || !list) {
+		out->failed = true;
+		return;
+	}
+	message.id = csi_bytes(volume->id);
+	message.name = csi_bytes(volume->name);
+	if (volume->last_error)
+		message.last_error = volume->last_error;
+	message.paths = list;
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath_is_known(vpath)) {
+			fill_vpath(&parts[message.n_paths], vpath);
+			list[message.n_paths] = &parts[message.n_paths].vpath;
+			message.n_paths++;
+		}
+	if (volume->managed) {
+		fill_managed(&managed, volume->managed);
+		message.managed = &managed;
+	}
+	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_VOLUME;
+	record.volume = &message;
+	wire_append_message(out, &record.base);
+}
+
+void record_encode_dir(struct wire_buffer *out, const struct made_dir *dir, bool removed)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__Directory message = NSSUP__CHECKPOINT__DIRECTORY__INIT;
+
+	message.path = csi_bytes(dir->path);
+	if (removed)
+		message.state = NSSUP__CHECKPOINT__DIRECTORY__STATE__REMOVED;
+	else if (dir->orphaned)
+		message.state = NSSUP__CHECKPOINT__DIRECTORY__STATE__ORPHANED;
+	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_DIRECTORY;
+	record.directory = &message;
+	wire_append_message(out, &record.base);
+}
+
+void record_encode_owned_mount(struct wire_buffer *out, const struct owned_mount *owned_mount,
+			       bool gone)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__OwnedMount message = NSSUP__CHECKPOINT__OWNED_MOUNT__INIT;
+
+	message.number = owned_mount->number;
+	if (!gone) {
+		message.point = csi_bytes(owned_mount->point);
+		message.device = owned_mount->device;
+		message.inode = owned_mount->inode;
+		message.disk_sequence = owned_mount->disk_sequence;
+		message.own_filesystem = owned_mount->own_filesystem;
+	}
+	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_OWNED_MOUNT;
+	record.owned_mount = &message;
+	wire_append_message(out, &record.base);
+}
+
+/* These enums are written by number. */
+#define SAME(ours, theirs) _Static_assert((int)(ours) == (int)NSSUP__CHECKPOINT__##theirs, #ours)
+SAME(PHASE_SETUP, PHASE__SETUP);
+SAME(PHASE_UP, PHASE__UP);
+SAME(PHASE_TEARDOWN, PHASE__TEARDOWN);
+SAME(OWNERSHIP_PENDING, VOLUME_PATH__OWNERSHIP__PENDING);
+SAME(OWNERSHIP_STARTED, VOLUME_PATH__OWNERSHIP__STARTED);
+SAME(OWN_CHANGE_ON_ROOT_MISMATCH, OWNERSHIP_SPEC__CHANGE__ON_ROOT_MISMATCH);
+SAME(OWN_CHANGE_ROOT_ONLY, OWNERSHIP_SPEC__CHANGE__ROOT_ONLY);
+SAME(GOAL_ATTACHED, MANAGED__GOAL__ATTACHED);
+SAME(GOAL_DELETED, MANAGED__GOAL__DELETED);

@@ -1,0 +1,92 @@
+/* machine.h: the volume machine. Pure: no system call, clock or allocation.
+ *
+ *           CONTROLLER_PUBLISH                NODE_STAGE               NODE_PUBLISH
+ *   CREATED <------------------> NODE_READY <------------> VOL_READY <--------------> PUBLISHED
+ *          CONTROLLER_UNPUBLISH              NODE_UNSTAGE             NODE_UNPUBLISH
+ *
+ * A volume may have many targets and several staging paths, so the machine works on one chain of it
+ * at a time: its attachment, one staging path and one target. Each of these levels has a phase of
+ * its own, and a state is a phase of a level. */
+#pragma once
+
+#include <stdbool.h>
+
+enum volume_state {
+	/* Stable, from the bottom up. Goals are among these. */
+	CREATED,
+	NODE_READY,
+	VOL_READY,
+	PUBLISHED,
+	/* Recorded before the call of that name, and kept until it is known to have worked. */
+	CONTROLLER_PUBLISH,
+	CONTROLLER_UNPUBLISH,
+	NODE_STAGE,
+	NODE_UNSTAGE,
+	NODE_PUBLISH,
+	NODE_UNPUBLISH,
+	VOLUME_STATE_COUNT
+};
+
+enum level {
+	LEVEL_ATTACH,
+	LEVEL_STAGE,
+	LEVEL_PUBLISH,
+	LEVEL_COUNT
+};
+enum phase {
+	PHASE_DOWN,
+	PHASE_SETUP,
+	PHASE_UP,
+	PHASE_TEARDOWN,
+	PHASE_COUNT
+};
+
+/* What the kernel shows, against what was recorded. */
+enum mount_health {
+	MOUNT_OK,
+	MOUNT_MISSING,
+	MOUNT_FOREIGN, /* another kind of filesystem is in its place */
+	MOUNT_DEAD,    /* its FUSE daemon has gone */
+	MOUNT_BROKEN,  /* it gives I/O errors, as on a node that has been fenced */
+	MOUNT_HUNG,
+	MOUNT_HEALTH_COUNT
+};
+
+struct level_state {
+	bool in_chain; /* the machine leaves the others to somebody else */
+	bool plain;    /* the plugin lacks its calls */
+	bool repeat;   /* the caller's own call for it has yet to reach the plugin */
+	bool stacked;  /* it has more layers than the plugin will take off */
+	enum phase phase;
+	enum mount_health health;
+};
+
+struct path_chain {
+	struct level_state levels[LEVEL_COUNT];
+	bool live_targets; /* the staging path has some */
+};
+
+enum action {
+	ACTION_DONE,
+	ACTION_SETUP,
+	ACTION_TEARDOWN,
+	ACTION_MARK_UP, /* a plain change of state */
+	ACTION_MARK_DOWN,
+	ACTION_UNSTACK,
+	ACTION_CLEAR_DEAD,
+	ACTION_WAIT_FOR_TARGETS,
+	ACTION_REFUSE_FOREIGN,
+	ACTION_COUNT
+};
+
+struct step {
+	enum action action;
+	enum level level;
+};
+
+enum volume_state machine_state(enum level level, enum phase phase);
+const char *machine_state_name(enum volume_state state);
+
+/* The next step from where the chain is towards `goal`. Whether a lost mount may be brought back at
+ * all is for recovery_action.h to say. */
+struct step machine_next(const struct path_chain *chain, enum volume_state goal);

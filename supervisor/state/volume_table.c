@@ -1,0 +1,373 @@
+#include "supervisor/state/volume_table.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/path.h"
+#include "nsutil/text.h"
+
+/* An index holds pointers to the `char *` members that are its keys. */
+static int compare_keys(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static int compare_prefix(const void *prefix, const void *key)
+{
+	const char *text = *(char *const *)prefix;
+
+	return strncmp(text, *(char *const *)key, strlen(text));
+}
+
+static void *index_find(void *const *index, const char *key, size_t key_offset, comparison_fn_t by)
+{
+	char **node = key ? tfind(&key, index, by) : NULL;
+
+	return node ? *node - key_offset : NULL;
+}
+
+/* Sets *key to a copy of `text`, and enters it. */
+static int index_add(void **index, char **key, const char *text)
+{
+	*key = strdup(text);
+	if (*key && tsearch(key, index, compare_keys))
+		return 0;
+	free(*key);
+	*key = NULL;
+	return -1;
+}
+
+static void index_remove(void **index, char **key)
+{
+	if (*key)
+		tdelete(key, index, compare_keys);
+	free(*key);
+	*key = NULL;
+}
+
+void volume_table_init(struct volume_table *volumes)
+{
+	*volumes = (struct volume_table){ .store = NULL };
+	TAILQ_INIT(&volumes->list);
+}
+
+void volume_table_clear(struct volume_table *volumes)
+{
+	while (!TAILQ_EMPTY(&volumes->list))
+		volume_free(volumes, TAILQ_FIRST(&volumes->list));
+	while (!LIST_EMPTY(&volumes->dirs))
+		made_dir_free(volumes, LIST_FIRST(&volumes->dirs));
+	owned_mounts_clear(volumes);
+	text_list_clear(&volumes->staging_roots);
+	text_list_clear(&volumes->target_roots);
+}
+
+struct volume *volume_by_id(const struct volume_table *volumes, const char *id)
+{
+	return index_find(&volumes->by_id, id, offsetof(struct volume, id), compare_keys);
+}
+
+struct volume *volume_by_name(const struct volume_table *volumes, const char *name)
+{
+	return index_find(&volumes->by_name, name, offsetof(struct volume, name), compare_keys);
+}
+
+struct volume *volume_new(struct volume_table *volumes, const char *id, const char *name)
+{
+	struct volume *volume = calloc(1, sizeof *volume);
+
+	if (!volume)
+		return NULL;
+	TAILQ_INIT(&volume->paths);
+	TAILQ_INIT(&volume->queue);
+	TAILQ_INIT(&volume->parked);
+	TAILQ_INSERT_TAIL(&volumes->list, volume, entry);
+	if ((id && volume_set_id(volumes, volume, id) < 0) ||
+	    (name && index_add(&volumes->by_name, &volume->name, name) < 0)) {
+		volume_free(volumes, volume);
+		return NULL;
+	}
+	return volume;
+}
+
+int volume_set_id(struct volume_table *volumes, struct volume *volume, const char *id)
+{
+	index_remove(&volumes->by_id, &volume->id);
+	return id ? index_add(&volumes->by_id, &volume->id, id) : 0;
+}
+
+void volume_unmanage(struct volume *volume)
+{
+	struct managed *managed = volume->managed;
+
+	if (!managed)
+		return;
+	wire_buffer_free(&managed->create_request);
+	wire_buffer_free(&managed->capability);
+	wire_buffer_free(&managed->context);
+	wire_buffer_free(&managed->publish_context);
+	wire_buffer_free(&managed->secrets);
+	free(managed->node_id);
+	free(managed);
+	volume->managed = NULL;
+}
+
+void volume_free(struct volume_table *volumes, struct volume *volume)
+{
+	while (!TAILQ_EMPTY(&volume->paths))
+		vpath_free(volumes, TAILQ_FIRST(&volume->paths));
+	TAILQ_REMOVE(&volumes->list, volume, entry);
+	index_remove(&volumes->by_id, &volume->id);
+	index_remove(&volumes->by_name, &volume->name);
+	volume_unmanage(volume);
+	free(volume->last_error);
+	free(volume->stranded);
+	free(volume);
+}
+
+const char *volume_label(const struct volume *volume)
+{
+	return volume->name ? volume->name : volume->id;
+}
+
+bool volume_is_busy(const struct volume *volume)
+{
+	return !TAILQ_EMPTY(&volume->queue) || !TAILQ_EMPTY(&volume->parked) || volume->walk;
+}
+
+bool volume_is_known(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath_is_known(vpath))
+			return true;
+	return volume->managed;
+}
+
+enum volume_state volume_state(const struct volume *volume)
+{
+	enum volume_state state = machine_state(
+		LEVEL_ATTACH, volume->managed ? volume->managed->attachment : PHASE_UP);
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->phase != PHASE_DOWN && !vpath->stands_for && vpath_state(vpath) > state)
+			state = vpath_state(vpath);
+	return state;
+}
+
+void volume_set_error(struct volume *volume, const char *text)
+{
+	char line[sizeof((struct err *)0)->msg];
+
+	free(volume->last_error);
+	volume->last_error =
+		text ? strdup(text_escape(line, sizeof line, text, strlen(text))) : NULL;
+}
+
+struct volume_path *vpath_find(const struct volume_table *volumes, const char *path)
+{
+	return index_find(&volumes->paths_by_path, path, 0, compare_keys);
+}
+
+struct volume_path *vpath_within(const struct volume_table *volumes, const char *path)
+{
+	char prefix[PATH_MAX + 1];
+
+	snprintf(prefix, sizeof prefix, "%s/", path);
+
+	struct volume_path *vpath = vpath_find(volumes, path);
+	return vpath ? vpath : index_find(&volumes->paths_by_path, prefix, 0, compare_prefix);
+}
+
+struct volume_path *vpath_around(const struct volume_table *volumes, const char *path)
+{
+	char ancestor[PATH_MAX];
+
+	snprintf(ancestor, sizeof ancestor, "%s", path);
+	for (size_t length = strlen(ancestor); length; length = path_parent_length(path, length)) {
+		ancestor[length] = '\0';
+
+		struct volume_path *vpath = vpath_find(volumes, ancestor);
+		if (vpath)
+			return vpath;
+	}
+	return NULL;
+}
+
+struct volume_path *volume_find_path(const struct volume_table *volumes,
+				     const struct volume *volume, enum level level,
+				     const char *path)
+{
+	struct volume_path *vpath = vpath_find(volumes, path);
+
+	return vpath && vpath->volume == volume && vpath->level == level ? vpath : NULL;
+}
+
+struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume, enum level level,
+			      const char *path)
+{
+	struct volume_path *vpath = calloc(1, sizeof *vpath);
+
+	if (!vpath || index_add(&volumes->paths_by_path, &vpath->path, path) < 0) {
+		free(vpath);
+		return NULL;
+	}
+	vpath->volume = volume;
+	vpath->level = level;
+	/* Staging paths come first: what is done about a target depends on its staging path. */
+	if (level == LEVEL_STAGE)
+		TAILQ_INSERT_HEAD(&volume->paths, vpath, entry);
+	else
+		TAILQ_INSERT_TAIL(&volume->paths, vpath, entry);
+	return vpath;
+}
+
+void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
+{
+	TAILQ_REMOVE(&vpath->volume->paths, vpath, entry);
+	index_remove(&volumes->paths_by_path, &vpath->path);
+	vpath_forget_mounts(vpath);
+	pins_keep(&vpath->stale, NULL, 0);
+	wire_buffer_free(&vpath->request);
+	wire_buffer_free(&vpath->secret_request);
+	free(vpath->staging_path);
+	free(vpath->stands_for);
+	free(vpath->seen);
+	free(vpath);
+}
+
+bool vpath_is_known(const struct volume_path *vpath)
+{
+	return vpath->wanted || vpath->phase != PHASE_DOWN;
+}
+
+void vpath_give_up(struct volume_path *vpath)
+{
+	vpath->phase = PHASE_DOWN;
+	vpath->wanted = vpath->established = vpath->daemon_died = vpath->inherited = false;
+}
+
+enum volume_state vpath_state(const struct volume_path *vpath)
+{
+	/* A target that is down says nothing of its staging path. */
+	return machine_state(vpath->phase == PHASE_DOWN ? LEVEL_STAGE : vpath->level, vpath->phase);
+}
+
+int vpath_set_staging(struct volume_path *target, const char *staging_path)
+{
+	char *copy = staging_path ? strdup(staging_path) : NULL;
+
+	if (staging_path && !copy)
+		return -1;
+	free(target->staging_path);
+	target->staging_path = copy;
+	return 0;
+}
+
+bool vpath_is_target_of(const struct volume_path *target, const struct volume_path *staging)
+{
+	return target->staging_path && strcmp(target->staging_path, staging->path) == 0;
+}
+
+void vpath_forget_mounts(struct volume_path *vpath)
+{
+	while (vpath->mount_count > 0)
+		free(vpath->mounts[--vpath->mount_count].below);
+	free(vpath->mounts);
+	vpath->mounts = NULL;
+}
+
+int vpath_add_mount(struct volume_path *vpath, const struct recorded_mount *mount)
+{
+	struct recorded_mount *mounts =
+		reallocarray(vpath->mounts, vpath->mount_count + 1, sizeof *mounts);
+
+	if (!mounts)
+		return -1;
+	vpath->mounts = mounts;
+	mounts[vpath->mount_count] = *mount;
+	mounts[vpath->mount_count].below = strdup(mount->below);
+	if (!mounts[vpath->mount_count].below)
+		return -1;
+	vpath->mount_count++;
+	return 0;
+}
+
+struct made_dir *made_dir_find(const struct volume_table *volumes, const char *path)
+{
+	return index_find(&volumes->dirs_by_path, path, 0, compare_keys);
+}
+
+struct made_dir *made_dir_new(struct volume_table *volumes, const char *path)
+{
+	struct made_dir *dir = calloc(1, sizeof *dir);
+
+	if (!dir || index_add(&volumes->dirs_by_path, &dir->path, path) < 0) {
+		free(dir);
+		return NULL;
+	}
+	LIST_INSERT_HEAD(&volumes->dirs, dir, entry);
+	return dir;
+}
+
+void made_dir_free(struct volume_table *volumes, struct made_dir *dir)
+{
+	LIST_REMOVE(dir, entry);
+	index_remove(&volumes->dirs_by_path, &dir->path);
+	free(dir);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+	uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+struct owned_mount *owned_mount_find(const struct volume_table *volumes, uint64_t number)
+{
+	struct owned_mount **node =
+		tfind(&number, &volumes->owned_mounts_by_number, compare_numbers);
+
+	return node ? *node : NULL;
+}
+
+struct owned_mount *owned_mount_new(struct volume_table *volumes, uint64_t number,
+				    const char *point)
+{
+	size_t size = strlen(point) + 1;
+	struct owned_mount *owned_mount = calloc(1, sizeof *owned_mount + size);
+
+	if (!owned_mount)
+		return NULL;
+	owned_mount->number = number;
+	memcpy(owned_mount->point, point, size);
+	if (!tsearch(owned_mount, &volumes->owned_mounts_by_number, compare_numbers)) {
+		free(owned_mount);
+		return NULL;
+	}
+	if (number > volumes->last_owned_mount)
+		volumes->last_owned_mount = number;
+	LIST_INSERT_HEAD(&volumes->owned_mounts, owned_mount, entry);
+	return owned_mount;
+}
+
+void owned_mount_free(struct volume_table *volumes, struct owned_mount *owned_mount)
+{
+	tdelete(owned_mount, &volumes->owned_mounts_by_number, compare_numbers);
+	LIST_REMOVE(owned_mount, entry);
+	free(owned_mount);
+}
+
+void owned_mounts_clear(struct volume_table *volumes)
+{
+	for (struct owned_mount *owned_mount = LIST_FIRST(&volumes->owned_mounts), *next;
+	     owned_mount; owned_mount = next) {
+		next = LIST_NEXT(owned_mount, entry);
+		owned_mount_free(volumes, owned_mount);
+	}
+	volumes->has_all_owned_mounts = false;
+}

@@ -1,0 +1,171 @@
+/* The kernel, capabilities and /dev. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/capability.h>
+#include <unistd.h>
+
+#include "nsutil/kernel.h"
+#include "policy/broker/call.h"
+#include "policy/capabilities.h"
+#include "policy/confine.h"
+#include "policy/names.h"
+#include "policy/profile.h"
+#include "supervisor/tools/doctor/checks.h"
+
+static const struct feature {
+	enum kernel_call call;
+	enum severity severity;
+	const char *use;
+} features[] = {
+	{ KERNEL_STATX, SEVERITY_ERROR, "tell mount points" },
+	{ KERNEL_SECCOMP, SEVERITY_ERROR, "confine the plugin" },
+	{ KERNEL_OPEN_TREE, SEVERITY_WARNING,
+	  "serve Swarm, or share a directory with a container" },
+	{ KERNEL_MOVE_MOUNT, SEVERITY_WARNING,
+	  "serve Swarm, or share a directory with a container" },
+	{ KERNEL_PIDFD_OPEN, SEVERITY_WARNING, "enter a container from outside" },
+	{ KERNEL_PIDFD_SEND_SIGNAL, SEVERITY_WARNING, "enter a container from outside" },
+	{ KERNEL_OPENAT2, SEVERITY_WARNING,
+	  "enter a container from outside, or apply ownership at full speed" },
+	{ KERNEL_MOUNT_SETATTR, SEVERITY_WARNING,
+	  "heal a dead FUSE mount for running workloads, or enforce Swarm's read-only mode" },
+};
+
+/* It tries what `run` would. Without the capabilities that fails anyway, and is reported as that.
+ */
+static void check_broker(struct patient *patient)
+{
+	struct err e;
+	struct profile *profile = profile_load(patient->settings->profile, &e);
+	struct confinement *trial = NULL;
+	uint64_t held;
+
+	if (profile && profile->brokered && capabilities_held(&held, &e) == 0 &&
+	    !(broker_capabilities() & ~held) &&
+	    (mntns_is_foreign(&patient->ns) ? broker_check(&e) < 0
+					    : !(trial = confine_prepare(profile, false, &e)))) {
+		finding_add(patient->findings, SEVERITY_ERROR, "kernel-feature", profile->name,
+			    "%s", e.msg);
+		finding_remedy(patient->findings,
+			       "use Linux 5.19 or later with Landlock, and allow the calls in the "
+			       "container's seccomp profile; or use a profile without the broker");
+	}
+	confine_free(trial);
+	profile_free(profile);
+}
+
+int check_kernel(struct patient *patient, struct err *e)
+{
+	(void)e;
+	for (const struct feature *f = features; f < features + ARRAY_SIZE(features); f++) {
+		struct kernel_lack lack;
+
+		if (!kernel_lacks(f->call, &lack))
+			continue;
+		finding_add(patient->findings, f->severity, "kernel-feature", lack.name,
+			    "the system call %s is %s, so nssup cannot %s", lack.name,
+			    lack.refused ? "refused" : "missing", f->use);
+		finding_remedy(
+			patient->findings,
+			"use Linux %s or later, and allow the call in the container's seccomp "
+			"profile",
+			lack.since);
+	}
+	check_broker(patient);
+	return 0;
+}
+
+static bool holds(cap_t held, int number)
+{
+	cap_flag_value_t value;
+
+	return cap_get_flag(held, number, CAP_EFFECTIVE, &value) < 0 || value == CAP_SET;
+}
+
+static void note_missing(struct patient *patient, const char *who, int number, const char *use)
+{
+	char name[NAMES_CAPABILITY_SIZE];
+
+	names_capability_name(number, name);
+	finding_add(patient->findings, number == CAP_SYS_ADMIN ? SEVERITY_ERROR : SEVERITY_WARNING,
+		    "capability-missing", name, "%s lacks %s, which is needed to %s", who, name,
+		    use);
+	if (geteuid() != 0)
+		finding_remedy(patient->findings, "run as root");
+	else
+		finding_remedy(patient->findings, "add %s to the %s", name,
+			       patient->on_host
+				       ? "service's CapabilityBoundingSet="
+				       : "container's capabilities, or make it privileged");
+}
+
+static const char *own_use(int number)
+{
+	switch (number) {
+	case CAP_SYS_ADMIN:
+		return "mount and unmount";
+	case CAP_CHOWN:
+	case CAP_FOWNER:
+	case CAP_FSETID:
+	case CAP_DAC_OVERRIDE:
+		return "apply ownership";
+	default:
+		return NULL;
+	}
+}
+
+static void compare(struct patient *patient, const struct profile *profile, cap_t own, cap_t plugin)
+{
+	uint64_t granted = profile_capability_mask(profile);
+	bool apart = mntns_is_foreign(&patient->ns);
+
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
+		const struct profile_rule *rule = profile->capabilities[number];
+		bool brokers = profile->brokered && broker_capabilities() >> number & 1;
+		const char *use = own_use(number) ?: brokers ? "broker the plugin's mounts" : NULL;
+		bool own_lack = use && !holds(own, number);
+
+		if (own_lack)
+			note_missing(patient, "nssup", number, use);
+		/* A grant of everything asks for no capability in particular. */
+		if ((granted >> number & 1) && (!rule->names_all || number == CAP_SYS_ADMIN) &&
+		    !holds(plugin, number) && (apart || !own_lack))
+			note_missing(patient, "the plugin", number,
+				     rule->names_all ? own_use(number) : rule->reason);
+	}
+}
+
+int check_capabilities(struct patient *patient, struct err *e)
+{
+	cap_t own = cap_get_proc(), plugin = cap_get_pid(patient->settings->pid);
+	struct profile *profile = NULL;
+
+	if (!own || !plugin)
+		err_fill(e, ERR_INTERNAL, errno, "cannot read capabilities");
+	else if ((profile = profile_load(patient->settings->profile, e)))
+		compare(patient, profile, own, plugin);
+
+	int result = profile ? 0 : -1;
+	profile_free(profile);
+	cap_free(own);
+	cap_free(plugin);
+	return result;
+}
+
+int check_devices(struct patient *patient, struct err *e)
+{
+	(void)e;
+	struct mount_place place;
+
+	if (mount_table_place(patient->table, "/dev", &place) &&
+	    strcmp(place.layer.fs_type, "devtmpfs") == 0)
+		return 0;
+	finding_add(
+		patient->findings, SEVERITY_WARNING, "private-dev", "/dev",
+		"/dev is not the kernel's devtmpfs, so a newly attached disk does not appear in "
+		"it, and a plugin that finds no filesystem there may format the disk");
+	finding_remedy(patient->findings, "if the plugin uses block devices, %s",
+		       patient->on_host ? "mount devtmpfs on /dev"
+					: "bind the host's /dev into the container at /dev");
+	return 0;
+}

@@ -1,0 +1,221 @@
+#include "supervisor/tools/flexvolume/driver.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/fd.h"
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "supervisor/tools/flexvolume/init.h"
+#include "supervisor/worker/json.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+enum {
+	DRIVER_MODE = 0755,
+	RELATIVE_SIZE = 2 * NAME_MAX + 4
+};
+
+static bool is_name(const char *text, size_t length)
+{
+	return length > 0 && strspn(text, NAME_CHARACTERS) == length && !strchr("._-", *text);
+}
+
+int driver_name_parse(struct driver_name *name, const char *text, struct err *e)
+{
+	size_t vendor = strcspn(text, "/~");
+	const char *file = text[vendor] ? text + vendor + 1 : text;
+
+	if (strlen(text) >= sizeof name->dir || !is_name(text, vendor) ||
+	    !is_name(file, strlen(file)))
+		return err_set(e, ERR_INVALID, 0,
+			       "'%.100s' is not VENDOR/DRIVER; each is made of letters, digits, "
+			       "'.', '_' and '-', and begins with a letter or digit, in at most "
+			       "%zu characters",
+			       text, sizeof name->dir - 1);
+	snprintf(name->dir, sizeof name->dir, "%s", text);
+	snprintf(name->file, sizeof name->file, "%s", file);
+	if (text[vendor])
+		name->dir[vendor] = '~';
+	return 0;
+}
+
+/* The lock lets the hidden names be fixed, so that the next call clears what a killed one left. */
+static int open_locked(const char *dir, struct err *e)
+{
+	AUTO_FD int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+		return err_sys(e, "cannot open and lock '%s'", dir);
+	return fd_take(&fd);
+}
+
+static int open_home(int dir, const char *name)
+{
+	return openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static int copy_into(int home, const char *name, int source, struct err *e)
+{
+	char chunk[1 << 16];
+	ssize_t size;
+
+	unlinkat(home, name, 0);
+
+	AUTO_FD int copy = openat(home, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0700);
+	if (copy < 0)
+		return err_sys(e, "cannot create the copy");
+	while ((size = TEMP_FAILURE_RETRY(read(source, chunk, sizeof chunk))) > 0)
+		if (fd_write_all(copy, chunk, size) < 0)
+			return err_sys(e, "cannot write the copy");
+	if (size < 0)
+		return err_sys(e, "cannot read the file");
+	if (fchmod(copy, DRIVER_MODE) < 0 || fsync(copy) < 0 || fsync(home) < 0)
+		return err_sys(e, "cannot write the copy");
+	return 0;
+}
+
+/* A new driver is made in a hidden directory, which is then renamed: kubelet would complain of an
+ * empty one. A replacement is a hidden file beside the old program and any helpers of it. */
+struct installation {
+	const char *dir;
+	const struct driver_name *name;
+	int dir_fd, source;
+	bool replaces;
+	char home[NAME_MAX + 1], file[NAME_MAX + 1];
+	int64_t init_timeout_ms;
+};
+
+static int try_and_rename(const struct installation *job, int home, struct err *e)
+{
+	char program[PATH_MAX + RELATIVE_SIZE];
+
+	snprintf(program, sizeof program, "%s/%s/%s", job->dir, job->home, job->file);
+	if (copy_into(home, job->file, job->source, e) < 0 ||
+	    driver_call_init(program, job->init_timeout_ms, e) < 0)
+		return -1;
+	CRASH_POINT("flexvolume.rename.before");
+	if ((job->replaces ? renameat(home, job->file, home, job->name->file)
+			   : renameat(job->dir_fd, job->home, job->dir_fd, job->name->dir)) < 0)
+		return err_sys(e, "cannot move the copy into place");
+	CRASH_POINT("flexvolume.rename.after");
+	if (fsync(job->replaces ? home : job->dir_fd) < 0)
+		log_warn("the driver may not outlast a power cut: %s", strerror(errno));
+	return 0;
+}
+
+static int install(struct installation *job, struct err *e)
+{
+	job->replaces = faccessat(job->dir_fd, job->name->dir, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+	snprintf(job->home, sizeof job->home, "%s%s", job->replaces ? "" : ".", job->name->dir);
+	snprintf(job->file, sizeof job->file, "%s%s", job->replaces ? "." : "", job->name->file);
+	if (!job->replaces && mkdirat(job->dir_fd, job->home, DRIVER_MODE) < 0 && errno != EEXIST)
+		return err_sys(e, "cannot create a directory in '%s'", job->dir);
+
+	AUTO_FD int home = open_home(job->dir_fd, job->home);
+	if (home < 0)
+		return err_sys(e, "cannot open '%s/%s'", job->dir, job->home);
+	if (try_and_rename(job, home, e) == 0)
+		return 0;
+	unlinkat(home, job->file, 0);
+	if (!job->replaces)
+		unlinkat(job->dir_fd, job->home, AT_REMOVEDIR);
+	return -1;
+}
+
+int driver_install(const char *dir, const struct driver_name *name, const char *file,
+		   int64_t init_timeout_ms, struct err *e)
+{
+	AUTO_FD int source = open(file, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	char resolved[PATH_MAX];
+	struct stat status;
+
+	if (source < 0 || fstat(source, &status) < 0)
+		return err_set(e, ERR_INVALID, errno, "cannot open '%s'", file);
+	if (!S_ISREG(status.st_mode))
+		return err_set(e, ERR_INVALID, 0, "'%s' is not a regular file", file);
+	umask(022);
+	if (path_resolve(resolved, dir, e) < 0 ||
+	    path_make_dirs(resolved, strlen(resolved), 0, DRIVER_MODE, e) < 0)
+		return -1;
+
+	AUTO_FD int dir_fd = open_locked(resolved, e);
+	struct installation job = { .dir = resolved,
+				    .name = name,
+				    .dir_fd = dir_fd,
+				    .source = source,
+				    .init_timeout_ms = init_timeout_ms };
+	if (dir_fd < 0 || install(&job, e) < 0)
+		return err_wrap(e, "'%s' was not installed", file);
+	return 0;
+}
+
+int driver_remove(const char *dir, const struct driver_name *name, struct err *e)
+{
+	AUTO_FD int dir_fd = open_locked(dir, e);
+	if (dir_fd < 0)
+		return e->sys == ENOENT ? 0 : -1;
+
+	AUTO_FD int home = open_home(dir_fd, name->dir);
+	char hidden[NAME_MAX + 1];
+	if (home < 0)
+		return errno == ENOENT ? 0 : err_sys(e, "cannot open '%s/%s'", dir, name->dir);
+	if (unlinkat(home, name->file, 0) < 0 && errno != ENOENT)
+		return err_sys(e, "cannot remove '%s/%s/%s'", dir, name->dir, name->file);
+	snprintf(hidden, sizeof hidden, ".%s", name->file);
+	unlinkat(home, hidden, 0);
+	if (unlinkat(dir_fd, name->dir, AT_REMOVEDIR) == 0)
+		return 1;
+	if (errno != ENOTEMPTY && errno != EEXIST)
+		return err_sys(e, "cannot remove '%s/%s'", dir, name->dir);
+	log_warn("'%s/%s' holds other files, and stays", dir, name->dir);
+	return 1;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+	return entry->d_name[0] != '.';
+}
+
+static int add_driver(const char *dir, char *name, json_t *drivers)
+{
+	char path[PATH_MAX + RELATIVE_SIZE];
+	const char *tilde = strrchr(name, '~'), *state = "ok";
+	struct stat status;
+
+	snprintf(path, sizeof path, "%s/%s", dir, name);
+	if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
+		return 0;
+	snprintf(path, sizeof path, "%s/%s/%s", dir, name, tilde ? tilde + 1 : name);
+	if (stat(path, &status) < 0)
+		state = "missing";
+	else if (!S_ISREG(status.st_mode) || access(path, X_OK) < 0)
+		state = "not-executable";
+	for (char *c = name; (c = strchr(c, '~'));)
+		*c = '/';
+	return json_array_append_new(drivers,
+				     json_pack("{s:o, s:s, s:o}", "name", report_text(name),
+					       "state", state, "path", report_text(path)));
+}
+
+int driver_list(const char *dir, json_t *drivers, struct err *e)
+{
+	struct dirent **entries;
+	int count = scandir(dir, &entries, is_visible, alphasort), result = 0;
+
+	if (count < 0)
+		return errno == ENOENT ? 0 : err_sys(e, "cannot read '%s'", dir);
+	for (int i = 0; i < count; i++) {
+		if (add_driver(dir, entries[i]->d_name, drivers) < 0)
+			result = err_nomem(e);
+		free(entries[i]);
+	}
+	free(entries);
+	return result;
+}

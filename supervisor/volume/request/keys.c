@@ -1,0 +1,76 @@
+#include "supervisor/volume/request/keys.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "nsutil/text.h"
+
+#define PREFIX "nssup."
+
+bool keys_is_ours(struct wire_span key, struct wire_span value, void *unused)
+{
+	(void)value, (void)unused;
+	return key.size >= strlen(PREFIX) &&
+	       strncasecmp((const char *)key.data, PREFIX, strlen(PREFIX)) == 0;
+}
+
+static bool next_key(struct wire_span *rest, uint32_t number, struct wire_span *key,
+		     struct wire_span *value)
+{
+	struct wire_field field;
+
+	while (wire_next(rest, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES &&
+		    wire_entry(field.value, key, value) == 0 && keys_is_ours(*key, *value, NULL))
+			return true;
+	return false;
+}
+
+void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from)
+{
+	for (struct wire_span key, value; next_key(&message, from, &key, &value);)
+		wire_put_entry(out, to, key, value);
+}
+
+static int parse_one(struct ownership_spec *spec, const char *key, const char *value, struct err *e)
+{
+	const char *name = key + strlen(PREFIX);
+
+	if (strcasecmp(name, "owner") == 0) {
+		spec->has_owner = true;
+		return own_parse_id(key, value, &spec->owner, e);
+	}
+	if (strcasecmp(name, "fs-group") == 0) {
+		spec->has_group = true;
+		return own_parse_id(key, value, &spec->group, e);
+	}
+	if (strcasecmp(name, "mode") == 0) {
+		spec->has_mode = true;
+		return own_parse_mode(key, value, &spec->mode, e);
+	}
+	if (strcasecmp(name, "fs-group-change") == 0)
+		return own_parse_change(key, value, &spec->change, e);
+	return err_set(e, ERR_INVALID, 0,
+		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode and "
+		       "nssup.fs-group-change",
+		       key);
+}
+
+int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field, struct err *e)
+{
+	for (struct wire_span key, value; next_key(&message, field, &key, &value);) {
+		char key_text[80], value_text[80];
+
+		/* YAML's block scalars end in a newline. */
+		while (value.size > 0 && strchr("\r\n", value.data[value.size - 1]) &&
+		       value.data[value.size - 1])
+			value.size--;
+		text_escape(key_text, sizeof key_text, (const char *)key.data, key.size);
+		if (value.size >= sizeof value_text)
+			return err_set(e, ERR_INVALID, 0, "%s: the value is too long", key_text);
+		text_escape(value_text, sizeof value_text, (const char *)value.data, value.size);
+		if (*value_text && parse_one(spec, key_text, value_text, e) < 0)
+			return -1;
+	}
+	return 0;
+}

@@ -1,0 +1,17 @@
+/* keys.h: a volume's own `nssup.*` settings, which travel in its parameters and its context, and
+ * which the plugin never sees. Pure. */
+#pragma once
+
+#include "nsutil/own/spec.h"
+#include "proto/wire.h"
+
+/* For wire_drop_entries(): whether the key is one of ours, in any letter case. */
+wire_entry_fn keys_is_ours;
+
+/* Appends our entries of map `from` in `message` as map `to`. */
+void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from);
+
+/* Overrides the parts of *ownership spec for which map `field` has a key. An unknown key of ours,
+ * or a bad value, is ERR_INVALID and names the key. An empty value counts as unset. */
+int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field,
+	       struct err *e);

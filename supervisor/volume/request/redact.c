@@ -1,0 +1,106 @@
+#include "supervisor/volume/request/redact.h"
+
+#include <string.h>
+
+#include "proto/fields.h"
+#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/request/request.h"
+
+enum {
+	SHORTEST_SECRET = 3
+};
+
+static void redact(struct redaction text, struct wire_span secret)
+{
+	const char *end = text.original + strlen(text.original);
+
+	if (secret.size < SHORTEST_SECRET)
+		return;
+	for (const char *found = text.original;
+	     (found = memmem(found, end - found, secret.data, secret.size)); found++)
+		memset(text.masked + (found - text.original), '*', secret.size);
+}
+
+/* A flag such as "user=a,password=b", or the JSON around a token, may be quoted in pieces. */
+static void redact_pieces(struct redaction text, struct wire_span secret, const char *separators)
+{
+	redact(text, secret);
+	for (size_t start = 0, end = 0; end <= secret.size; end++)
+		if (end == secret.size || strchr(separators, secret.data[end])) {
+			redact(text, WIRE_SPAN(secret.data + start, end - start));
+			start = end + 1;
+		}
+}
+
+static void redact_entries(struct redaction text, struct wire_span message, uint32_t number,
+			   bool only_tokens)
+{
+	struct wire_span key, value;
+	struct wire_field field;
+
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES &&
+		    wire_entry(field.value, &key, &value) == 0 &&
+		    (!only_tokens || request_is_tokens(key, value, NULL)))
+			redact_pieces(text, value, only_tokens ? "\"" : "\n");
+}
+
+void redact_map(struct redaction text, struct wire_span message, uint32_t field)
+{
+	redact_entries(text, message, field, false);
+}
+
+static void redact_flag(struct redaction text, struct wire_span flag)
+{
+	redact_pieces(text, flag, ",=");
+}
+
+/* A decoder merges the parts of a message that is given twice, so each counts. */
+static void redact_each(struct redaction text, struct wire_span message, uint32_t number,
+			void (*redact_in)(struct redaction text, struct wire_span value))
+{
+	struct wire_field field;
+
+	while (wire_next(&message, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES)
+			redact_in(text, field.value);
+}
+
+static void redact_mount(struct redaction text, struct wire_span mount)
+{
+	redact_each(text, mount, MOUNT_FLAGS, redact_flag);
+}
+
+static void redact_capability(struct redaction text, struct wire_span capability)
+{
+	redact_each(text, capability, CAPABILITY_MOUNT, redact_mount);
+}
+
+void redact_request(struct redaction text, enum level level, struct wire_span message)
+{
+	const struct request_layout *layout = &request_layouts[level];
+
+	redact_entries(text, message, layout->secrets, false);
+	redact_entries(text, message, layout->context, true);
+	redact_each(text, message, layout->capability, redact_capability);
+}
+
+void redact_expand(struct redaction text, struct wire_span message)
+{
+	redact_map(text, message, EXPAND_SECRETS);
+	redact_each(text, message, EXPAND_CAPABILITY, redact_capability);
+}
+
+void redact_volume(struct redaction text, const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		redact_request(text, vpath->level, wire_buffer_span(&vpath->request));
+		redact_request(text, vpath->level, wire_buffer_span(&vpath->secret_request));
+	}
+	if (volume->managed) {
+		redact_map(text, wire_buffer_span(&volume->managed->secrets), ENTRIES_FIELD);
+		redact_capability(text, wire_buffer_span(&volume->managed->capability));
+	}
+}

@@ -1,0 +1,209 @@
+#include "supervisor/volume/request/request.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "supervisor/volume/request/keys.h"
+#include "supervisor/volume/request/ownership.h"
+
+#define TOKENS_KEY "csi.storage.k8s.io/serviceAccount.tokens"
+#define EPHEMERAL_KEY "csi.storage.k8s.io/ephemeral"
+#define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
+
+const struct request_layout request_layouts[LEVEL_COUNT] = {
+	[LEVEL_ATTACH] = { CSI_CONTROLLER_PUBLISH_VOLUME, CSI_CONTROLLER_UNPUBLISH_VOLUME, "attach",
+			   "detach", .capability = 3, .read_only = 4, .secrets = 5, .context = 6 },
+	[LEVEL_STAGE] = { CSI_NODE_STAGE_VOLUME, CSI_NODE_UNSTAGE_VOLUME, "stage", "unstage",
+			  .path = 3, .capability = 4, .secrets = 5, .context = 6 },
+	[LEVEL_PUBLISH] = { CSI_NODE_PUBLISH_VOLUME, CSI_NODE_UNPUBLISH_VOLUME, "publish",
+			    "unpublish", .staging_path = 3, .path = 4, .capability = 5,
+			    .read_only = 6, .secrets = 7, .context = 8 },
+};
+
+/* The parts that stage and publish have in common. */
+struct decoded {
+	ProtobufCBinaryData id;
+	const Csi__V1__VolumeCapability *capability;
+	Csi__V1__Entry **context;
+	size_t context_count, secret_count;
+	bool read_only;
+};
+
+static struct decoded common_parts(enum level level, const ProtobufCMessage *message)
+{
+	const Csi__V1__NodeStageVolumeRequest *stage = (const void *)message;
+	const Csi__V1__NodePublishVolumeRequest *publish = (const void *)message;
+
+	if (level == LEVEL_STAGE)
+		return (struct decoded){ stage->volume_id,      stage->volume_capability,
+					 stage->volume_context, stage->n_volume_context,
+					 stage->n_secrets,      false };
+	return (struct decoded){ publish->volume_id,      publish->volume_capability,
+				 publish->volume_context, publish->n_volume_context,
+				 publish->n_secrets,      publish->readonly };
+}
+
+/* kubelet marks an inline volume only for drivers that ask for pod information, but it always
+ * names one "csi-" and a SHA-256. */
+static bool is_inline(const struct decoded *parts)
+{
+	const ProtobufCBinaryData *mark =
+		csi_map_get(parts->context, parts->context_count, EPHEMERAL_KEY);
+	bool named_so = parts->id.len == 68 && memcmp(parts->id.data, "csi-", 4) == 0;
+
+	for (size_t i = 4; named_so && i < parts->id.len; i++)
+		named_so = isxdigit(parts->id.data[i]);
+	return named_so || (mark && csi_bytes_equal(*mark, "true"));
+}
+
+static struct traits traits_of(const struct decoded *parts)
+{
+	const Csi__V1__VolumeCapability *capability = parts->capability;
+	int mode = capability->access_mode ? (int)capability->access_mode->mode : MODE(UNKNOWN);
+	bool reader = mode == MODE(SINGLE_NODE_READER_ONLY) || mode == MODE(MULTI_NODE_READER_ONLY);
+
+	return (struct traits){
+		.block = capability->block,
+		.read_only = reader || parts->read_only,
+		.shareable = reader || mode == MODE(MULTI_NODE_MULTI_WRITER),
+		.ephemeral = is_inline(parts),
+		.had_secrets = parts->secret_count > 0 ||
+			       csi_map_get(parts->context, parts->context_count, TOKENS_KEY),
+	};
+}
+
+static int set_group_in_mount(struct wire_buffer *out, struct wire_span mount, void *group)
+{
+	if (wire_drop_fields(out, mount, &(uint32_t){ MOUNT_GROUP }, 1) < 0)
+		return -1;
+	if (*(char *)group)
+		wire_put_bytes(out, MOUNT_GROUP, group, strlen(group));
+	return 0;
+}
+
+static int set_group(struct wire_buffer *out, struct wire_span capability, void *group)
+{
+	return wire_rewrite(out, capability, CAPABILITY_MOUNT, set_group_in_mount, group);
+}
+
+/* `group` is NULL to leave volume_mount_group alone, and empty to remove it. */
+static int edit_for_plugin(struct request *request, struct wire_span message, char *group)
+{
+	const struct request_layout *layout = &request_layouts[request->level];
+	AUTO_WIRE struct wire_buffer regrouped = { 0 };
+
+	if (group) {
+		if (wire_rewrite(&regrouped, message, layout->capability, set_group, group) < 0)
+			return -1;
+		message = wire_buffer_span(&regrouped);
+	}
+	return wire_drop_entries(&request->message, message, layout->context, keys_is_ours, NULL);
+}
+
+static int take_setup(struct request *request, struct wire_span message,
+		      const struct decoded *parts, const struct settings *settings,
+		      const struct plugin_facts *facts, struct err *e)
+{
+	struct ownership_decision decision = { .withheld = NULL };
+	char group[16] = "";
+
+	if (parts->capability) {
+		request->traits = traits_of(parts);
+		struct ownership_sources sources = {
+			settings,          facts->mount_group,
+			parts->capability, &request->traits,
+			message,           request_layouts[request->level].context
+		};
+		/* A stage only passes the group on; the publish that follows reports a bad key. */
+		if (ownership_decide(&sources, &decision, e) < 0 && request->level == LEVEL_PUBLISH)
+			return -1;
+	}
+	if (request->level == LEVEL_PUBLISH) {
+		request->spec = decision.ours;
+		request->withheld = decision.withheld;
+	}
+	if (decision.hand_over)
+		snprintf(group, sizeof group, "%u", decision.group);
+
+	bool only_we_asked = settings->mount_group && !facts->mount_group;
+	if (edit_for_plugin(request, message, decision.hand_over || only_we_asked ? group : NULL) <
+	    0)
+		return err_set(e, ERR_INVALID, 0, "the request cannot be decoded");
+	request->complete = parts->capability;
+	return 0;
+}
+
+static int take(struct request *request, struct wire_span message, const struct settings *settings,
+		const struct plugin_facts *facts, struct err *e)
+{
+	const ProtobufCMessageDescriptor *type =
+		&csi__v1__node_unpublish_volume_request__descriptor;
+	int result = 0;
+
+	/* The two inverses have the same fields. */
+	if (request->is_setup)
+		type = request->level == LEVEL_STAGE
+			       ? &csi__v1__node_stage_volume_request__descriptor
+			       : &csi__v1__node_publish_volume_request__descriptor;
+
+	ProtobufCMessage *decoded = csi_unpack(type, message, e);
+	if (!decoded)
+		return err_wrap(e, "the request cannot be decoded");
+	if (request->is_setup) {
+		struct decoded parts = common_parts(request->level, decoded);
+
+		result = take_setup(request, message, &parts, settings, facts, e);
+	} else {
+		request->complete = true;
+		if (wire_buffer_set(&request->message, message) < 0)
+			result = err_nomem(e);
+	}
+	csi_free(decoded);
+	return result;
+}
+
+struct request *request_new(enum level level, bool is_setup, struct wire_span message,
+			    const struct settings *settings, const struct plugin_facts *facts,
+			    struct err *e)
+{
+	const struct request_layout *layout = &request_layouts[level];
+	struct request *request = malloc(sizeof *request);
+
+	if (request)
+		*request = (struct request){ .level = level, .is_setup = is_setup };
+	if (request ? take(request, message, settings, facts, e) < 0 : err_nomem(e)) {
+		request_free(request);
+		return NULL;
+	}
+	message = wire_buffer_span(&request->message);
+	request->volume_id = wire_find(message, REQUEST_ID);
+	request->path = wire_find(message, is_setup ? layout->path : LOWER_PATH);
+	request->staging_path = wire_find(message, is_setup ? layout->staging_path : 0);
+	request->complete = request->complete && request->volume_id.size && request->path.size;
+	return request;
+}
+
+void request_free(struct request *request)
+{
+	if (request)
+		wire_buffer_free(&request->message);
+	free(request);
+}
+
+bool request_is_tokens(struct wire_span key, struct wire_span value, void *unused)
+{
+	(void)value, (void)unused;
+	return key.size == strlen(TOKENS_KEY) && memcmp(key.data, TOKENS_KEY, key.size) == 0;
+}
+
+int request_without_secrets(struct wire_buffer *out, enum level level, struct wire_span message)
+{
+	const struct request_layout *layout = &request_layouts[level];
+	AUTO_WIRE struct wire_buffer rest = { 0 };
+
+	if (wire_drop_fields(&rest, message, &layout->secrets, 1) < 0)
+		return -1;
+	return wire_drop_entries(out, wire_buffer_span(&rest), layout->context, request_is_tokens,
+				 NULL);
+}

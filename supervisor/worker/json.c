@@ -1,0 +1,28 @@
+#include "supervisor/worker/json.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/text.h"
+#include "nsutil/util.h"
+
+json_t *report_text(const char *text)
+{
+	if (!text)
+		return json_null();
+
+	json_t *string = json_string(text);
+	if (string)
+		return string;
+
+	size_t length = strlen(text);
+	AUTO_FREE char *escaped = malloc(TEXT_ESCAPED_SIZE(length));
+	return escaped ? json_string(text_escape(escaped, TEXT_ESCAPED_SIZE(length), text, length))
+		       : NULL;
+}
+
+void print_json(json_t *value)
+{
+	json_dumpf(value, stdout, JSON_INDENT(2));
+	putchar('\n');
+}
