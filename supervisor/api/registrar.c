@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
@@ -31,9 +31,9 @@ enum {
 enum {
 	MESSAGE_LIMIT = 64 << 10,
 	FIRST_RETRY_MS = 1000,
-	FIRST_REMINDER_MS = 5000,
+	FIRST_WARNING_MS = 5000,
 	LONGEST_RETRY_MS = 60000,
-	LONGEST_REMINDER_MS = 300000
+	LONGEST_WARNING_MS = 300000
 };
 
 struct registrar {
@@ -48,29 +48,28 @@ struct registrar {
 	struct stat socket_identity;
 
 	int watch_fd;
-	struct event *watch, *retry, *timer;
-	int64_t retry_ms, reminder_ms;
+	struct event *watch, *retry, *warning;
+	unsigned retries, warnings;
 	bool registered;
 	struct err obstacle;
 };
 
-static void back_off(struct event *timer, int64_t *delay_ms, int64_t longest_ms)
+static void back_off(struct event *timer, int64_t first_ms, int64_t longest_ms, unsigned *attempts)
 {
-	struct timeval delay = clock_timeval(*delay_ms);
-
 	if (evtimer_pending(timer, NULL))
 		return;
+
+	struct timeval delay = clock_timeval(backoff_ms(first_ms, longest_ms, (*attempts)++));
 	evtimer_add(timer, &delay);
-	*delay_ms = MIN(*delay_ms * 2, longest_ms);
 }
 
-static void on_reminder(evutil_socket_t fd, short what, void *arg)
+static void on_warning(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
 	struct registrar *registrar = arg;
 
 	log_warn("not registered: %s", registrar->obstacle.msg);
-	back_off(registrar->timer, &registrar->reminder_ms, LONGEST_REMINDER_MS);
+	back_off(registrar->warning, FIRST_WARNING_MS, LONGEST_WARNING_MS, &registrar->warnings);
 }
 
 /* Logs the obstacle, and starts over after a while. */
@@ -78,8 +77,8 @@ static void fail(struct registrar *registrar)
 {
 	log_error("not registered: %s", registrar->obstacle.msg);
 	registrar->registered = false;
-	event_del(registrar->timer);
-	back_off(registrar->retry, &registrar->retry_ms, LONGEST_RETRY_MS);
+	event_del(registrar->warning);
+	back_off(registrar->retry, FIRST_RETRY_MS, LONGEST_RETRY_MS, &registrar->retries);
 }
 
 static void put_text(struct wire_buffer *out, uint32_t number, const char *text)
@@ -114,10 +113,10 @@ static void confirmed(struct registrar *registrar)
 {
 	log_info("kubelet has registered the driver '%s'", registrar->name);
 	registrar->registered = true;
-	registrar->retry_ms = FIRST_RETRY_MS;
-	registrar->reminder_ms = FIRST_REMINDER_MS;
+	registrar->retries = 0;
+	registrar->warnings = 0;
 	event_del(registrar->retry);
-	event_del(registrar->timer);
+	event_del(registrar->warning);
 }
 
 static void refused(struct registrar *registrar, struct wire_span reason)
@@ -227,7 +226,7 @@ static void announce(struct registrar *registrar)
 		 "plugins_registry in its --root-dir (under k0s /var/lib/k0s/kubelet, under "
 		 "microk8s /var/snap/microk8s/common/var/lib/kubelet), or kubelet is not running",
 		 registrar->dir);
-	back_off(registrar->timer, &registrar->reminder_ms, LONGEST_REMINDER_MS);
+	back_off(registrar->warning, FIRST_WARNING_MS, LONGEST_WARNING_MS, &registrar->warnings);
 }
 
 static void on_retry(evutil_socket_t fd, short what, void *arg)
@@ -307,12 +306,10 @@ struct registrar *registrar_new(struct event_base *base, struct plugin_link *lin
 	}
 	registrar->link = link;
 	registrar->watch_fd = -1;
-	registrar->retry_ms = FIRST_RETRY_MS;
-	registrar->reminder_ms = FIRST_REMINDER_MS;
 	registrar->retry = evtimer_new(base, on_retry, registrar);
-	registrar->timer = evtimer_new(base, on_reminder, registrar);
-	if ((registrar->retry && registrar->timer ? find_places(registrar, settings, e)
-						  : err_nomem(e)) < 0) {
+	registrar->warning = evtimer_new(base, on_warning, registrar);
+	if ((registrar->retry && registrar->warning ? find_places(registrar, settings, e)
+						    : err_nomem(e)) < 0) {
 		registrar_free(registrar);
 		return NULL;
 	}
@@ -327,7 +324,7 @@ void registrar_free(struct registrar *registrar)
 	if (!registrar)
 		return;
 
-	struct event *events[] = { registrar->watch, registrar->retry, registrar->timer };
+	struct event *events[] = { registrar->watch, registrar->retry, registrar->warning };
 
 	withdraw(registrar);
 	link_unlisten(registrar->link, &registrar->listener);

@@ -3,10 +3,10 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/exit_status.h"
 #include "nsutil/log.h"
@@ -20,8 +20,8 @@ struct plugin_process {
 	struct spawned group; /* while stopping, it outlasts its leader */
 	pid_t server;         /* while stopping: the member that serves the socket, or 0 */
 	bool running, stopping;
-	int64_t started_at, next_delay_ms;
-	unsigned restarts;
+	int64_t started_at;
+	unsigned restarts, short_runs;
 	int exit_status;
 };
 
@@ -58,15 +58,17 @@ static bool wants_restart(const struct plugin_process *process)
 static void restart_or_finish(struct plugin_process *process)
 {
 	if (clock_now_ms() - process->started_at >= PROCESS_SETTLED_MS)
-		process->next_delay_ms = PROCESS_FIRST_DELAY_MS;
+		process->short_runs = 0;
 
-	struct timeval delay = clock_timeval(process->next_delay_ms);
+	int64_t delay_ms =
+		backoff_ms(PROCESS_FIRST_DELAY_MS, PROCESS_MAX_DELAY_MS, process->short_runs);
+	struct timeval delay = clock_timeval(delay_ms);
 	if (!wants_restart(process) || evtimer_add(process->restart_timer, &delay) < 0) {
 		notify(process, PROCESS_FINISHED);
 		return;
 	}
-	log_info("restarting the plugin in %.1f s", (double)process->next_delay_ms / 1000);
-	process->next_delay_ms = MIN(2 * process->next_delay_ms, PROCESS_MAX_DELAY_MS);
+	log_info("restarting the plugin in %.1f s", (double)delay_ms / 1000);
+	process->short_runs++;
 }
 
 static void log_exit(const struct plugin_process *process, int status)
@@ -166,7 +168,6 @@ struct plugin_process *process_new(struct event_base *base, struct children *chi
 		.children = children,
 		.restart_timer = timer,
 		.group.lifeline = { -1, -1 },
-		.next_delay_ms = PROCESS_FIRST_DELAY_MS,
 	};
 	return process;
 }
