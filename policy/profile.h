@@ -1,8 +1,8 @@
 /* profile.h: what a plugin may do, as plain data.
  *
- * A profile is a YAML file, built in or on disk; docs/security.md has the format. Loading follows
- * `extends` and leaves one verdict for each capability and system call. Nothing here depends on
- * the architecture or touches the process: confine.h applies a profile. */
+ * A profile is a YAML file, built in or on disk; docs/reference/security.md has the format.
+ * Loading follows `extends` and leaves one verdict for each capability and system call. Nothing
+ * here depends on the architecture or touches the process: confine.h applies a profile. */
 #pragma once
 
 #include <stdbool.h>

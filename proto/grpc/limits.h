@@ -1,4 +1,5 @@
-/* limits.h: what a peer can make nssup hold. docs/proxy.md says what happens at each limit. */
+/* limits.h: what a peer can make nssup hold.
+ * docs/reference/proxy.md says what happens at each limit. */
 #pragma once
 
 enum {

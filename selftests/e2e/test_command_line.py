@@ -33,7 +33,7 @@ def test_help_and_version_work_everywhere():
 
 
 def test_each_command_takes_the_options_that_the_manual_gives_it():
-    page = (build.TOP / "docs/configuration.md").read_text().split("## Values")[0]
+    page = (build.TOP / "docs/reference/configuration.md").read_text().split("## Values")[0]
     documented = {command: set() for command in commands()}
     for option, cell in re.findall(r"^\| `--([a-z-]+)[^|]*\| ([^|]+) \|", page, re.M):
         cell = cell.replace("node", "`run`, `recover`, `volume`")

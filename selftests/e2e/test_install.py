@@ -34,8 +34,9 @@ def test_destdir_holds_every_file_and_uninstall_leaves_only_those_of_others(tmp_
         build.make("release", "install", f"DESTDIR={stage}", f"PREFIX={prefix}/")
 
     assert not prefix.exists() and len(files(stage)) == len(files(top))
-    assert {"bin/nssup", "share/man/man8/nssup-run.8", "share/doc/nssup/docs/install.md",
+    assert {"bin/nssup", "share/man/man8/nssup-run.8", "share/doc/nssup/docs/guides/install.md",
             "share/bash-completion/completions/nssup"} <= files(top)
+    run("diff", "-r", build.TOP / "docs", top / "share/doc/nssup/docs")
     assert run("find", top, "-perm", "/022", "-o", "!", "-perm", "-444").stdout == ""
     hook = json.loads((top / "share/nssup/nssup-hook.json").read_text())
     assert hook["hook"]["path"] == f"{prefix}/bin/nssup"
@@ -48,6 +49,7 @@ def test_destdir_holds_every_file_and_uninstall_leaves_only_those_of_others(tmp_
     for _ in range(2):
         build.make("release", "uninstall", f"DESTDIR={stage}", f"PREFIX={prefix}")
     assert files(top) == others and not (top / "lib/nssup").exists()
+    assert not (top / "share/doc/nssup").exists()
 
 
 @pytest.mark.parametrize("prefix", ["opt", "/a b", "/a|b", "/%i"])

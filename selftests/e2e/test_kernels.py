@@ -107,6 +107,6 @@ def test_the_variable_reaches_nssup_and_skips_what_cannot_work(rig):
 def test_every_call_is_in_the_manual_and_is_tried():
     needed = {call for calls in FEATURES.values() for call in calls}
     in_code = set(re.findall(r"SYS_(\w+), \"", (build.TOP / "nsutil/kernel.c").read_text()))
-    page = (build.TOP / "docs/kernels.md").read_text()
+    page = (build.TOP / "docs/reference/kernels.md").read_text()
     assert in_code - {"statx", "seccomp"} <= needed <= set(REACHED_BY)
     assert [call for call in {*in_code, *REACHED_BY} if f"`{call}`" not in page] == []

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md, held against the sources."""
+"""The rules of docs/internals/architecture.md, held against the sources."""
 
 import graphlib
 import re
@@ -38,7 +38,7 @@ def test_the_folders_of_the_program_include_one_way():
 
 
 def test_every_folder_of_the_program_is_described():
-    page = (build.TOP / "docs/architecture.md").read_text()
+    page = (build.TOP / "docs/internals/architecture.md").read_text()
     folders = {path.parts[1] for path in sources() if path.match("supervisor/*/*")}
     assert folders and {name for name in folders if f"`{name}/`" not in page} == set()
 

@@ -55,24 +55,25 @@ def test_the_runbook(rig, reader):
     csi = client_for(rig, "/run/csi.sock", "/data/staged", "/data/published")
     reader.start("nssup run --orchestrator swarm --listen /run/csi.sock -- my-plugin", csi.socket)
     mounts.unmount(csi.up(csi.create("pg")).target)
-    printed = reader.type(shown("recovery.md", "nssup recover")).stdout
+    printed = reader.type(shown("guides/recovery.md", "nssup recover")).stdout
     assert "publish at /data/published/pg: done\neverything is healthy" in printed
 
 
 def test_a_volume_without_an_orchestrator(rig, reader):
     write(reader.home / "secrets.yaml", "key: value\n")
-    reader.start(shown("volumes.md", "nssup run"), "/run/nssup.sock")
-    reader.type(shown("volumes.md", "nssup volume create"),
+    reader.start(shown("reference/volumes.md", "nssup run"), "/run/nssup.sock")
+    reader.type(shown("reference/volumes.md", "nssup volume create"),
                 {"nssup volume detach": "test $(stat -c %u /srv/pg) = 999; nssup volume detach"})
     assert rig.plugin.methods("pg")[-1] == "ControllerUnpublishVolume"
 
 
 def test_own(reader):
     write("/data/file", "")
-    assert "done: 2 seen, 2 changed" in reader.type(shown("ownership.md", "nssup own")).stdout
+    printed = reader.type(shown("reference/ownership.md", "nssup own")).stdout
+    assert "done: 2 seen, 2 changed" in printed
 
 
-@pytest.mark.parametrize("page", ["broker.md", "security.md"])
+@pytest.mark.parametrize("page", ["reference/broker.md", "reference/security.md"])
 def test_profiles_are_sound(reader, page):
     for text in manual.blocks(build.TOP / "docs" / page, "yaml"):
         write(reader.home / "profile.yaml",
@@ -84,16 +85,16 @@ def test_profiles_are_sound(reader, page):
 def test_the_brokers_profile(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
     mounts.tmpfs("/csi-data-dir")
-    write(reader.home / "host-path.yaml", shown("broker.md", "/csi-data-dir", "yaml"))
+    write(reader.home / "host-path.yaml", shown("reference/broker.md", "/csi-data-dir", "yaml"))
     reader.provide("hostpathplugin", build.TEST_PLUGIN, "--data-dir", "/csi-data-dir")
-    reader.start(shown("broker.md", "nssup run"), csi.socket)
+    reader.start(shown("reference/broker.md", "nssup run"), csi.socket)
     assert mounts.at(csi.up(csi.create()).target)
 
 
 @pytest.mark.needs("broker")
 def test_learning(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
-    learner = reader.start(shown("security.md", "nssup policy learn"), csi.socket)
+    learner = reader.start(shown("reference/security.md", "nssup policy learn"), csi.socket)
     csi.down(csi.up(csi.create()))
     learner.stop()
     assert reader.type("nssup policy check my-driver.yaml").stdout.endswith("ok\n")
@@ -103,7 +104,7 @@ def test_the_config_file(rig, reader):
     mounts.tmpfs("/data/kubelet", "shared")
     csi = kubelet_client(rig, "/run/csi.sock")
     csi.target_root = pathlib.Path("/data/kubelet/pods")
-    write(reader.home / "nssup.yaml", shown("configuration.md", "orchestrator:", "yaml"))
+    write(reader.home / "nssup.yaml", shown("reference/configuration.md", "orchestrator:", "yaml"))
     reader.start("nssup run --config nssup.yaml --listen /run/csi.sock -- my-plugin", csi.socket)
     assert csi.up(csi.create()).target.stat().st_gid == 999
     assert pathlib.Path("/var/lib/nssup/rbd/checkpoint").exists()
@@ -114,7 +115,7 @@ def test_flexvolume(rig):
     stand_in(rig, "kubelet")
     reader = Reader(rig)
     write(reader.home / "cifs", "#!/bin/sh\necho '{\"status\": \"Success\"}'\n", 0o755)
-    printed = reader.type(shown("flexvolume.md", "nssup flexvolume")).stdout
+    printed = reader.type(shown("reference/flexvolume.md", "nssup flexvolume")).stdout
     assert re.search(r"example.com/cifs +ok", printed)
     assert list(pathlib.Path("/usr/libexec").rglob("*cifs")) == []
 
@@ -123,7 +124,7 @@ def test_flexvolume(rig):
 def test_doctor(rig, reader):
     container = Plain(rig).write()
     container.launch()
-    for line in shown("doctor.md", "nssup doctor --fix").splitlines():
+    for line in shown("reference/doctor.md", "nssup doctor --fix").splitlines():
         done = reader.type(line.replace("4711", str(container.pid)), status=None)
         assert done.returncode in (0, 1) and done.stdout and not done.stderr
 
@@ -133,7 +134,7 @@ def test_prepare(rig, reader):
     container = Plain(rig).write()
     container.launch()
     pathlib.Path("/srv/csi").mkdir()
-    reader.type(shown("hooks.md", "nssup prepare"), {"4242": container.pid})
+    reader.type(shown("reference/hooks.md", "nssup prepare"), {"4242": container.pid})
     assert pathlib.Path("/srv/csi/targets").stat().st_uid == 1000
 
 
@@ -145,7 +146,7 @@ def test_the_hook(rig, reader):
     pathlib.Path("/srv/bundle").symlink_to(container.bundle)
     reader.provide("runc", "/usr/sbin/runc", *container.runtime[1:])
     csi = client_for(rig, "/run/my-driver.sock", "/csi/staging", "/csi/targets")
-    reader.start(shown("hooks.md", "nssup package oci"), csi.socket)
+    reader.start(shown("reference/hooks.md", "nssup package oci"), csi.socket)
     csi.up(csi.create())
     assert mounts.at("/srv/csi/targets/vol")
 
@@ -163,7 +164,8 @@ def test_podman(rig, reader):
              *(f"--volume={entry['source']}:{entry['destination']}"
                for entry in container.config["mounts"] if entry["type"] == "bind"),
              "--rootfs", container.rootfs, *container.plugin_command("--endpoint", "/csi.sock")]
-    reader.type(shown("hooks.md", "podman run"), {"my-driver:1.0": " ".join(map(str, image))})
+    reader.type(shown("reference/hooks.md", "podman run"),
+                {"my-driver:1.0": " ".join(map(str, image))})
     csi = client_for(rig, "/srv/csi/my-driver.sock", "/csi/targets/.staging", "/csi/targets")
     wait_for(lambda: process.accepts(csi.socket), "the supervisor")
     csi.up(csi.create())

@@ -49,24 +49,25 @@ def test_swarm(rig):
                   "quay.io/cephcsi/cephcsi:v3.12.2")
     reader = reader_on(node)
     reader.provide("ceph", "echo", "key", "from")
-    reader.type(shown("swarm.md", "package swarm ceph-rbd"), {"sudo scripts/setup build && ": ""})
+    reader.type(shown("guides/swarm.md", "package swarm ceph-rbd"),
+                {"sudo scripts/setup build && ": ""})
     assert "cephcsi" in (reader.home / "rbd/config.json").read_text()
 
     # Ceph needs a kernel module, so the other driver goes on in its place.
-    reader.type(shown("swarm.md", "--image my/driver"))
+    reader.type(shown("guides/swarm.md", "--image my/driver"))
     reader.type("rm -r rbd; mv mine rbd; docker plugin create example.com/rbd:2 rbd; "
                 "docker plugin push example.com/rbd:2; docker plugin rm example.com/rbd:2",
                 registry)
-    reader.type(shown("swarm.md", "docker plugin install"), registry)
+    reader.type(shown("guides/swarm.md", "docker plugin install"), registry)
     node.init_swarm()
-    reader.type(shown("swarm.md", "docker service create"), {
+    reader.type(shown("guides/swarm.md", "docker service create"), {
         "my/app": f"--name app --detach --network host --no-resolve-image --stop-grace-period 0s "
                   f"{node.image} sleep 3600"})
     first = node.wait_container("app")
     node("exec", first, "touch", "/data/file")
-    assert "PUBLISHED" in reader.type(shown("swarm.md", "nssup logs")).stdout
+    assert "PUBLISHED" in reader.type(shown("guides/swarm.md", "nssup logs")).stdout
 
-    drain, *upgrade = shown("swarm.md", "docker plugin upgrade").splitlines()
+    drain, *upgrade = shown("guides/swarm.md", "docker plugin upgrade").splitlines()
     reader.type(drain, {"NODE": node.name})
     wait_for(lambda: not node.volume("data").get("PublishStatus"), "the volume to be released")
     reader.type("\n".join(upgrade), {"NODE": node.name, **registry})
@@ -84,15 +85,15 @@ def test_the_bundles_image_and_nomad(rig):
     nomad.add_client(node)
     reader = reader_on(node, **nomad.env)
     reader.provide("nomad", NOMAD)
-    reader.type(shown("kubernetes.md", "docker push"), registry)
+    reader.type(shown("guides/kubernetes.md", "docker push"), registry)
 
-    reader.type(shown("nomad.md", "nssup package nomad"), registry, timeout=300)
+    reader.type(shown("guides/nomad.md", "nssup package nomad"), registry, timeout=300)
     nomad.wait(lambda: [plugin for plugin in nomad.get("plugins?type=csi")
                         if plugin["ControllersHealthy"]], "the plugin")
-    reader.type(shown("nomad.md", "nomad volume create"))
+    reader.type(shown("guides/nomad.md", "nomad volume create"))
     assert nomad.get("volume/csi/pg-data")["Context"]["nssup.owner"] == "999"
     allocation, = nomad.get("allocations")
-    assert "test.csi" in reader.type(shown("nomad.md", "nomad alloc exec"),
+    assert "test.csi" in reader.type(shown("guides/nomad.md", "nomad alloc exec"),
                                      {"ALLOCATION": allocation["ID"]}).stdout
 
 
@@ -101,13 +102,14 @@ def test_kubernetes(rig):
     cluster = Cluster(rig)
     reader = Reader(rig)
     reader.provide("kubectl", *cluster.kubectl)
-    reader.type(shown("kubernetes.md", "--default-class"))
+    reader.type(shown("guides/kubernetes.md", "--default-class"))
     assert "my.csi.example.com" in cluster("get", "csidrivers").stdout
-    assert "csidriver-missing" not in reader.type(shown("doctor.md", "kubectl get")).stdout
+    findings = reader.type(shown("reference/doctor.md", "kubectl get")).stdout
+    assert "csidriver-missing" not in findings
 
     cluster.apply(VENDOR.replace("vendor-node", "my-node"))
-    reader.type(shown("kubernetes.md", "kubectl patch"))
+    reader.type(shown("guides/kubernetes.md", "kubectl patch"))
     patched = cluster.get("daemonset", "my-node", "-n", "kube-system")
     plugin, _ = patched["spec"]["template"]["spec"]["containers"]
     # With no kubelet there is no pod to enter; the guest's test runs it.
-    assert f" -- {plugin['command'][0]} status" in shown("kubernetes.md", "kubectl exec")
+    assert f" -- {plugin['command'][0]} status" in shown("guides/kubernetes.md", "kubectl exec")

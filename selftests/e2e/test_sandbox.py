@@ -1,4 +1,4 @@
-"""What a plugin can reach under each profile, and that docs/security.md says the same.
+"""What a plugin can reach under each profile, and that docs/reference/security.md says the same.
 
 Disks and directories are stand-ins, settings are the test's own network's, and nothing is written
 to any of them.
@@ -49,7 +49,7 @@ REFUSALS = {
 
 
 def documented(column):
-    text = (build.TOP / "docs/security.md").read_text()
+    text = (build.TOP / "docs/reference/security.md").read_text()
     rows = re.findall(r"^\| (.*) \| (yes|no) \| (yes|no) \| (yes|no) \|$", text, re.M)
     return {row[0]: row[column] for row in rows}
 

@@ -1,6 +1,7 @@
 /* One call for the mount broker. The input is the caller's memory: the kind of call, a bit for each
  * text that is a null pointer, eight bytes of flags, and then source, target, type and options,
- * each up to a NUL. Whatever the broker then asks of the kernel is held against docs/broker.md. */
+ * each up to a NUL. Whatever the broker then asks of the kernel is held against
+ * docs/reference/broker.md. */
 #include <sys/mount.h>
 #include <sys/syscall.h>
 

@@ -50,7 +50,7 @@ static void check_path(const struct settings *settings, const char *name, const 
 		require_beneath(dir, path);
 }
 
-/* What docs/hooks.md promises, whatever the annotations say. */
+/* What docs/reference/hooks.md promises, whatever the annotations say. */
 static void check_settings(const struct settings *settings)
 {
 	static const char *const barred[] = { "profile",  "config",        "pid",

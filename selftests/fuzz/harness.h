@@ -1,4 +1,4 @@
-/* harness.h: what the fuzz targets share. docs/testing.md says how to run them.
+/* harness.h: what the fuzz targets share. docs/internals/testing.md says how to run them.
  *
  * A target defines fuzz_start() and fuzz_one(). Both run in a scratch directory, the same for all
  * inputs. An input that leaves memory or a descriptor behind is a finding. */

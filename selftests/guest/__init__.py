@@ -1,4 +1,4 @@
-"""Tests that need a kernel of their own, in QEMU. docs/testing.md is their guide."""
+"""Tests that need a kernel of their own, in QEMU. docs/internals/testing.md is their guide."""
 
 from .machine import GUEST_ADDRESS, HOST_ADDRESS, Guest
 

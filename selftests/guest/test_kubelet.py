@@ -167,7 +167,7 @@ def test_generated_daemon_set(start_node):
 
     reader = Reader(node.guest.rig)
     reader.provide("kubectl", *node.kubectl.kubectl)
-    assert "PUBLISHED" in reader.type(shown("kubernetes.md", "kubectl exec"),
+    assert "PUBLISHED" in reader.type(shown("guides/kubernetes.md", "kubectl exec"),
                                       {"POD": plugin["metadata"]["name"]}, timeout=300).stdout
 
     node.kubectl("delete", "pod", "-n", "kube-system", plugin["metadata"]["name"], "--wait=false")

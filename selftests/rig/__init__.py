@@ -1,4 +1,4 @@
-"""The harness of the end-to-end tests and benchmarks. docs/testing.md is its guide."""
+"""The harness of the end-to-end tests and benchmarks. docs/internals/testing.md is its guide."""
 
 import os
 

@@ -6,7 +6,7 @@ import textwrap
 
 from . import build, process
 
-PAGES = [build.TOP / "README.md", *sorted(build.TOP.glob("docs/*.md"))]
+PAGES = [build.TOP / "README.md", *sorted(build.TOP.glob("docs/*/*.md"))]
 
 
 def blocks(page, languages="sh|console"):
@@ -22,8 +22,8 @@ def blocks(page, languages="sh|console"):
 
 
 def shown(name, words, languages="sh|console"):
-    """The one paragraph of that page which has those words."""
-    page, = (page for page in PAGES if page.name == name)
+    """The one paragraph of a page, such as guides/swarm.md, which has those words."""
+    page, = (page for page in PAGES if page.match(name))
     text, = (text for text in blocks(page, languages) if words in text)
     return text
 

@@ -11,7 +11,7 @@ from . import build
 
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 
-# The calls without which a feature is refused. docs/kernels.md has the same for users.
+# The calls without which a feature is refused. docs/reference/kernels.md has the same for users.
 FEATURES = {
     "clone": ["open_tree", "move_mount"],
     "alter": ["open_tree", "move_mount", "mount_setattr"],

@@ -241,13 +241,13 @@ static void test_table_is_documented_and_safe_from_service_links(void **state)
 		assert_false(strstr(label, "_PORT") || strstr(label, "_SERVICE_"));
 		snprintf(row, sizeof row, "\n| `--%s%c", option->name, option->value ? ' ' : '`');
 		if (!strstr(*state, row))
-			fail_msg("docs/configuration.md lacks --%s", option->name);
+			fail_msg("docs/reference/configuration.md lacks --%s", option->name);
 	}
 }
 
 int main(void)
 {
-	AUTO_FREE char *manual = get_file("docs/configuration.md", NULL);
+	AUTO_FREE char *manual = get_file("docs/reference/configuration.md", NULL);
 	const struct CMUnitTest tests[] = {
 		scratch_test(test_defaults),
 		scratch_test(test_option_beats_variable_beats_file),

@@ -1,8 +1,8 @@
 /* options.h: the one table of options.
  *
- * To add one: a field in struct settings, a row in options.c, and a row in docs/configuration.md.
- * The command line, its variable, its key in the file, --help, the man pages and the shells'
- * completion all follow from the row. */
+ * To add one: a field in struct settings, a row in options.c, and a row in
+ * docs/reference/configuration.md. The command line, its variable, its key in the file, --help,
+ * the man pages and the shells' completion all follow from the row. */
 #pragma once
 
 #include "supervisor/config/settings.h"

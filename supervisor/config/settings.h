@@ -1,7 +1,8 @@
 /* settings.h: every option's value, from the command line, NSSUP_* variables and a YAML file.
  *
  * An option that the command does not take keeps its default. Text that is unset is NULL. The
- * struct owns all that it points to. options.c has the table; docs/configuration.md the rules. */
+ * struct owns all that it points to. options.c has the table;
+ * docs/reference/configuration.md has the rules. */
 #pragma once
 
 #include <stdbool.h>

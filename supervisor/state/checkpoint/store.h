@@ -2,7 +2,8 @@
  *
  * The owner keeps the live records in memory, and a later record supersedes an earlier one in a
  * way that only the owner knows. The store compacts and repairs the file by asking the owner for
- * a snapshot. docs/checkpoint.md has the format. Calls block on the state directory's disk. */
+ * a snapshot. docs/internals/checkpoint.md has the format. Calls block on the state
+ * directory's disk. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* store_format.h: the bytes of the checkpoint file, as docs/checkpoint.md gives them. No I/O. */
+/* store_format.h: the bytes of the checkpoint file, as docs/internals/checkpoint.md gives them.
+ * No I/O. */
 #pragma once
 
 #include "supervisor/state/checkpoint/store.h"

@@ -1,5 +1,5 @@
 /* recipe.h: what a driver needs in order to run as a Docker plugin. A YAML file, built in
- * (recipes/NAME.yaml) or on disk; docs/swarm-recipes.md has the format. */
+ * (recipes/NAME.yaml) or on disk; docs/reference/swarm.md has the format. */
 #pragma once
 
 #include <jansson.h>
