@@ -36,7 +36,7 @@ static const char *advice_on(enum grant_kind kind, const char *name)
 	return NULL;
 }
 
-int grants_spell(enum grant_kind kind, const char *text, char out[PATH_MAX], struct err *e)
+int grants_normalize(enum grant_kind kind, const char *text, char out[PATH_MAX], struct err *e)
 {
 	if (kind == GRANT_DIRECTORY) {
 		if (path_clean(out, text, strlen(text), e) < 0)
@@ -82,17 +82,17 @@ const char *grants_next(const struct grants *grants, enum grant_kind kind, const
 	return NULL;
 }
 
-static bool covers(enum grant_kind kind, const char *name, const char *thing)
+static bool matches(enum grant_kind kind, const char *name, const char *thing)
 {
 	if (kind == GRANT_DEVICE)
 		return fnmatch(name, thing, FNM_CASEFOLD) == 0;
 	return kind == GRANT_DIRECTORY ? path_below(name, thing) != NULL : strcmp(name, thing) == 0;
 }
 
-bool grants_cover(const struct grants *grants, enum grant_kind kind, const char *thing)
+bool grants_allow(const struct grants *grants, enum grant_kind kind, const char *thing)
 {
 	GRANTS_FOREACH(name, grants, kind)
-		if (covers(kind, name, thing))
+		if (matches(kind, name, thing))
 			return true;
 	return false;
 }

@@ -28,14 +28,14 @@ struct grants {
 extern const char *const grant_keys[GRANT_KIND_COUNT];
 
 /* Writes a name from a profile in its one spelling. ERR_INVALID if it is no name of that kind. */
-int grants_spell(enum grant_kind kind, const char *text, char out[PATH_MAX], struct err *e);
+int grants_normalize(enum grant_kind kind, const char *text, char out[PATH_MAX], struct err *e);
 
 /* Adds it unless it is there. False if there is no room. */
 bool grants_add(struct grants *grants, enum grant_kind kind, const char *name);
 /* The name of that kind that follows `name`, the first if that is NULL, or NULL after the last. */
 const char *grants_next(const struct grants *grants, enum grant_kind kind, const char *name);
-/* Whether some grant covers this type, device name, path, flag or ioctl. */
-bool grants_cover(const struct grants *grants, enum grant_kind kind, const char *thing);
+/* Whether some grant matches this type, device name, path, flag or ioctl. */
+bool grants_allow(const struct grants *grants, enum grant_kind kind, const char *thing);
 
 #define GRANTS_FOREACH(name, grants, kind)                                                         \
 	for (const char *(name) = grants_next(grants, kind, NULL); name;                           \

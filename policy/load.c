@@ -13,7 +13,7 @@
 #include "policy/schema.h"
 
 /* One file in a chain of `extends`. */
-struct source {
+struct profile_file {
 	struct yaml_node *root;
 	const struct builtin_profile *builtin; /* NULL for a file on disk */
 	dev_t device;
@@ -21,8 +21,8 @@ struct source {
 	const struct yaml_node *description, *extends, *broker, *capabilities, *syscalls, *modules;
 };
 
-struct chain {
-	struct source sources[PROFILE_MAX_FILES];
+struct profile_chain {
+	struct profile_file sources[PROFILE_MAX_FILES];
 	unsigned count;
 };
 
@@ -40,7 +40,7 @@ bool profile_name_is_file(const char *name)
 	       strcasecmp(suffix, ".yml") == 0;
 }
 
-static int open_builtin(struct source *source, const char *name, struct err *e)
+static int open_builtin(struct profile_file *source, const char *name, struct err *e)
 {
 	char text[256] = "";
 	size_t used = 0;
@@ -61,7 +61,8 @@ static int open_builtin(struct source *source, const char *name, struct err *e)
 }
 
 /* A relative path starts from the directory of `beside`, a file's path or "". */
-static int open_file(struct source *source, const char *name, const char *beside, struct err *e)
+static int open_file(struct profile_file *source, const char *name, const char *beside,
+		     struct err *e)
 {
 	const char *slash = name[0] == '/' ? NULL : strrchr(beside, '/');
 	char *joined;
@@ -79,7 +80,7 @@ static int open_file(struct source *source, const char *name, const char *beside
 	return source->root ? 0 : -1;
 }
 
-/* The version is judged before the other keys, which a later version may have added to. */
+/* The version is checked before the other keys, which a later version may have added to. */
 static int check_version(const struct yaml_node *root, struct err *e)
 {
 	for (const struct yaml_node *member = root->first; member; member = member->next) {
@@ -98,7 +99,7 @@ static int check_version(const struct yaml_node *root, struct err *e)
 	return yaml_fail(e, root, "a profile needs the line 'version: %d'", PROFILE_VERSION);
 }
 
-static int read_outline(struct source *source, struct err *e)
+static int read_top_level(struct profile_file *source, struct err *e)
 {
 	const struct yaml_node *version;
 	const struct schema_key keys[] = {
@@ -117,18 +118,19 @@ static int read_outline(struct source *source, struct err *e)
 	return source->extends ? yaml_expect(source->extends, YAML_KIND_TEXT, e) : 0;
 }
 
-static int chain_open(struct chain *chain, const char *name, const char *beside, struct err *e)
+static int chain_open(struct profile_chain *chain, const char *name, const char *beside,
+		      struct err *e)
 {
 	if (chain->count == PROFILE_MAX_FILES)
 		return err_set(e, ERR_INVALID, 0, "a chain of 'extends' holds at most %d profiles",
 			       PROFILE_MAX_FILES);
 
-	struct source *source = &chain->sources[chain->count++];
+	struct profile_file *source = &chain->sources[chain->count++];
 	if ((profile_name_is_file(name) ? open_file(source, name, beside, e)
 					: open_builtin(source, name, e)) < 0)
 		return -1;
 
-	for (const struct source *other = chain->sources; other < source; other++)
+	for (const struct profile_file *other = chain->sources; other < source; other++)
 		if (other->builtin == source->builtin && other->device == source->device &&
 		    other->inode == source->inode)
 			return err_set(e, ERR_INVALID, 0, "'extends' makes a cycle back to %s",
@@ -136,12 +138,12 @@ static int chain_open(struct chain *chain, const char *name, const char *beside,
 	return 0;
 }
 
-static int chain_read(struct chain *chain, const char *name, struct err *e)
+static int chain_read(struct profile_chain *chain, const char *name, struct err *e)
 {
 	if (chain_open(chain, name, "", e) < 0)
 		return -1;
-	for (struct source *source = chain->sources;; source++) {
-		if (read_outline(source, e) < 0)
+	for (struct profile_file *source = chain->sources;; source++) {
+		if (read_top_level(source, e) < 0)
 			return -1;
 		if (!source->extends)
 			return 0;
@@ -153,39 +155,40 @@ static int chain_read(struct chain *chain, const char *name, struct err *e)
 /* With one of these a plugin could mount by itself, or choose what the broker takes a path for. */
 static int check_broker(const struct profile *profile, struct err *e)
 {
-	static const char *const cloners[] = { "clone", "clone3", "unshare" };
-	static const char *const rivals[] = { "CAP_SYS_ADMIN",  "CAP_SYS_CHROOT", "CAP_SYS_PTRACE",
-					      "CAP_SYS_MODULE", "CAP_SYS_RAWIO",  "CAP_MKNOD" };
+	static const char *const namespace_calls[] = { "clone", "clone3", "unshare" };
+	static const char *const bypasses[] = { "CAP_SYS_ADMIN",  "CAP_SYS_CHROOT",
+						"CAP_SYS_PTRACE", "CAP_SYS_MODULE",
+						"CAP_SYS_RAWIO",  "CAP_MKNOD" };
 
-	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(rivals); i++) {
+	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(bypasses); i++) {
 		const struct profile_rule *rule =
-			profile->capabilities[names_capability_number(rivals[i])];
+			profile->capabilities[names_capability_number(bypasses[i])];
 
 		if (rule && rule->allow)
 			return err_set(e, ERR_INVALID, 0,
 				       "%s: %s would get round the mount broker; deny it, or set "
 				       "'broker: false'",
-				       rule->origin, rivals[i]);
+				       rule->origin, bypasses[i]);
 	}
-	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(cloners); i++) {
-		const struct profile_rule *rule = profile_syscall_rule(profile, cloners[i]);
+	for (size_t i = 0; profile->brokered && i < ARRAY_SIZE(namespace_calls); i++) {
+		const struct profile_rule *rule = profile_syscall_rule(profile, namespace_calls[i]);
 
-		if (profile_rule_allows_user_namespace(rule, cloners[i]))
+		if (profile_rule_allows_user_namespace(rule, namespace_calls[i]))
 			return err_set(
 				e, ERR_INVALID, 0,
 				"%s: %s could make a user namespace, and so get round the mount "
 				"broker; keep the rule that 'strict' has for it, or set 'broker: "
 				"false'",
-				rule->origin, cloners[i]);
+				rule->origin, namespace_calls[i]);
 	}
 	return 0;
 }
 
-static int resolve(struct profile *profile, const struct chain *chain, struct err *e)
+static int resolve(struct profile *profile, const struct profile_chain *chain, struct err *e)
 {
 	profile->other_syscalls = &nothing_allowed;
 	for (unsigned depth = chain->count; depth-- > 0;) {
-		const struct source *source = &chain->sources[depth];
+		const struct profile_file *source = &chain->sources[depth];
 
 		if (!source->builtin && !(profile->files[depth] = strdup(source->root->file)))
 			return err_nomem(e);
@@ -202,7 +205,7 @@ static int resolve(struct profile *profile, const struct chain *chain, struct er
 
 struct profile *profile_load(const char *name, struct err *e)
 {
-	struct chain chain = { 0 };
+	struct profile_chain chain = { 0 };
 	struct profile *profile = calloc(1, sizeof(*profile));
 
 	if (profile)

@@ -1,7 +1,7 @@
 /* profile.h: what a plugin may do, as plain data.
  *
  * A profile is a YAML file, built in or on disk; docs/reference/security.md has the format.
- * Loading follows `extends` and leaves one verdict for each capability and system call. Nothing
+ * Loading follows `extends` and leaves one rule for each capability and system call. Nothing
  * here depends on the architecture or touches the process: confine.h applies a profile. */
 #pragma once
 
@@ -77,7 +77,7 @@ struct profile {
 	struct profile_module modules[PROFILE_MAX_MODULES];
 	size_t module_count;
 
-	/* The plugin's mounts go through the broker, and it runs behind the sandbox. */
+	/* The plugin's mounts go through the broker, and it runs in the sandbox. */
 	bool brokered;
 	bool hotplug;                 /* its /dev shows devices that appear later */
 	struct profile_grant *grants; /* each once, inherited ones first */

@@ -17,7 +17,7 @@ void recorder_note_call(struct profile_recorder *recorder, int number, bool allo
 	if (number < 0 || number >= RECORDER_CALLS)
 		return;
 	recorder->calls[number].seen = true;
-	recorder->calls[number].overstepped |= !allowed;
+	recorder->calls[number].refused |= !allowed;
 }
 
 static size_t depth_of(const char *path, size_t length)
@@ -32,7 +32,7 @@ static size_t depth_of(const char *path, size_t length)
 static bool widens_a_grant(const struct grants *base, const char *dir)
 {
 	GRANTS_FOREACH(granted, base, GRANT_DIRECTORY)
-		if (path_below(dir, granted) && !grants_cover(base, GRANT_DIRECTORY, dir))
+		if (path_below(dir, granted) && !grants_allow(base, GRANT_DIRECTORY, dir))
 			return true;
 	return false;
 }
@@ -48,7 +48,7 @@ static void note_directory(struct profile_recorder *recorder, const struct grant
 
 	snprintf(dir, sizeof dir, "%.*s",
 		 (int)(path_parent_length(source, strlen(source)) ?: strlen(source)), source);
-	if ((depth_of(dir, strlen(dir)) == 2 && !grants_cover(base, GRANT_DIRECTORY, dir)) ||
+	if ((depth_of(dir, strlen(dir)) == 2 && !grants_allow(base, GRANT_DIRECTORY, dir)) ||
 	    widens_a_grant(base, dir))
 		snprintf(dir, sizeof dir, "%s", source);
 	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
@@ -90,7 +90,7 @@ static int learn_calls(struct profile *learnt, const struct profile_recorder *re
 			continue;
 
 		const struct profile_rule *rule = profile_syscall_rule(base, name);
-		bool keeps_condition = rule->when.mask && !recorder->calls[number].overstepped;
+		bool keeps_condition = rule->when.mask && !recorder->calls[number].refused;
 		if (base->brokered && profile_rule_allows_user_namespace(&seen, name)) {
 			/* No brokered profile may have more of these than the base has. */
 			if (!rule->allow)

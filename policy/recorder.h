@@ -13,7 +13,7 @@ enum {
 struct profile_recorder {
 	struct {
 		bool seen;
-		bool overstepped; /* the profile that it ran under would have refused it */
+		bool refused; /* the profile that it ran under would have refused it */
 	} calls[RECORDER_CALLS];
 	struct grants grants; /* for directories: each bind's source */
 	bool overflowed;

@@ -13,8 +13,8 @@ enum {
 };
 
 /* What differs between the lists. */
-struct section {
-	bool takes_answers; /* the keys `when` and `errno` */
+struct rule_section {
+	bool takes_errno; /* the keys `when` and `errno` */
 	void (*decide_all)(struct profile *profile, const struct profile_rule *rule);
 	int (*decide_one)(struct profile *profile, const struct profile_rule *rule,
 			  const struct yaml_node *name, struct err *e);
@@ -78,7 +78,7 @@ static int decide_grant(struct profile *profile, enum grant_kind kind,
 	struct grants packed;
 	char text[PATH_MAX];
 
-	if (grants_spell(kind, name->text, text, e) < 0)
+	if (grants_normalize(kind, name->text, text, e) < 0)
 		return yaml_wrap(e, name);
 
 	const struct profile_rule *earlier = profile_grant_rule(profile, kind, text);
@@ -123,8 +123,8 @@ static int read_condition(const struct yaml_node *map, struct profile_condition 
 	return 0;
 }
 
-static int read_answer(struct profile_rule *rule, const struct yaml_node *when,
-		       const struct yaml_node *error, struct err *e)
+static int read_when_and_errno(struct profile_rule *rule, const struct yaml_node *when,
+			       const struct yaml_node *error, struct err *e)
 {
 	if (when && (!rule->allow || rule->names_all))
 		return yaml_fail(e, when, "'when' goes only with 'allow' and named calls");
@@ -155,7 +155,7 @@ static bool is_all(const struct yaml_node *name)
 	return name->kind == YAML_KIND_TEXT && strcasecmp(name->text, "all") == 0;
 }
 
-static int decide_names(struct profile *profile, const struct section *section,
+static int decide_names(struct profile *profile, const struct rule_section *section,
 			const struct profile_rule *rule, const struct yaml_node *names,
 			bool first_rule, struct err *e)
 {
@@ -199,7 +199,7 @@ static struct profile_rule *add_rule(struct profile *profile, const struct yaml_
 	return rule;
 }
 
-static int read_rule(struct profile *profile, const struct section *section,
+static int read_rule(struct profile *profile, const struct rule_section *section,
 		     const struct yaml_node *entry, bool first_rule, unsigned depth, struct err *e)
 {
 	const struct yaml_node *allow, *deny, *reason, *when = NULL, *error = NULL;
@@ -210,7 +210,7 @@ static int read_rule(struct profile *profile, const struct section *section,
 
 	if (entry->kind != YAML_KIND_MAP)
 		return yaml_fail(e, entry, "a rule must look like {allow: [NAME], reason: TEXT}");
-	if (schema_members(entry, keys, ARRAY_SIZE(keys) - (section->takes_answers ? 0 : 2), e) < 0)
+	if (schema_members(entry, keys, ARRAY_SIZE(keys) - (section->takes_errno ? 0 : 2), e) < 0)
 		return -1;
 	if (!allow == !deny)
 		return yaml_fail(e, entry, "a rule needs either 'allow' or 'deny'");
@@ -222,7 +222,8 @@ static int read_rule(struct profile *profile, const struct section *section,
 	rule->allow = allow;
 	rule->names_all = first_name(names) && is_all(first_name(names));
 
-	if (schema_text(reason, &rule->reason, e) < 0 || read_answer(rule, when, error, e) < 0 ||
+	if (schema_text(reason, &rule->reason, e) < 0 ||
+	    read_when_and_errno(rule, when, error, e) < 0 ||
 	    decide_names(profile, section, rule, names, first_rule, e) < 0)
 		return -1;
 	if (allow && !rule->reason)
@@ -230,7 +231,7 @@ static int read_rule(struct profile *profile, const struct section *section,
 	return 0;
 }
 
-static int read_list(struct profile *profile, const struct section *section,
+static int read_list(struct profile *profile, const struct rule_section *section,
 		     const struct yaml_node *list, unsigned depth, struct err *e)
 {
 	if (!list || list->kind == YAML_KIND_NULL)
@@ -267,8 +268,8 @@ int rules_read_broker(struct profile *profile, const struct yaml_node *map, unsi
 	    (hotplug && schema_flag(hotplug, &profile->hotplug, e) < 0))
 		return -1;
 	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
-		if (read_list(profile, &(struct section){ .grant = kind }, lists[kind], depth, e) <
-		    0)
+		if (read_list(profile, &(struct rule_section){ .grant = kind }, lists[kind], depth,
+			      e) < 0)
 			return -1;
 	return 0;
 }
@@ -276,8 +277,8 @@ int rules_read_broker(struct profile *profile, const struct yaml_node *map, unsi
 int rules_read_capabilities(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			    struct err *e)
 {
-	static const struct section section = { .decide_all = decide_all_capabilities,
-						.decide_one = decide_capability };
+	static const struct rule_section section = { .decide_all = decide_all_capabilities,
+						     .decide_one = decide_capability };
 
 	return read_list(profile, &section, list, depth, e);
 }
@@ -285,9 +286,9 @@ int rules_read_capabilities(struct profile *profile, const struct yaml_node *lis
 int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, unsigned depth,
 			struct err *e)
 {
-	static const struct section section = { .takes_answers = true,
-						.decide_all = decide_all_syscalls,
-						.decide_one = decide_syscall };
+	static const struct rule_section section = { .takes_errno = true,
+						     .decide_all = decide_all_syscalls,
+						     .decide_one = decide_syscall };
 
 	return read_list(profile, &section, list, depth, e);
 }

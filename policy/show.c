@@ -13,19 +13,19 @@ enum {
 	TEXT_MAX = 4 * PATH_MAX
 };
 
-struct item {
+struct show_item {
 	const char *name;
 	const struct profile_rule *rule; /* NULL once it has been written */
 };
 
 /* One of a profile's lists. */
-struct list {
+struct show_list {
 	FILE *out;
 	const char *key;
 	int indent;
-	bool has_answers;
+	bool has_errno;
 	const struct profile_rule *others; /* to be written as `all`, or NULL */
-	struct item *items;
+	struct show_item *items;
 	size_t count;
 };
 
@@ -38,12 +38,12 @@ static void write_text(FILE *out, int indent, const char *key, const char *text)
 			quote_yaml(quoted, sizeof quoted, text));
 }
 
-static void write_names(const struct list *list, const struct profile_rule *rule, int column)
+static void write_names(const struct show_list *list, const struct profile_rule *rule, int column)
 {
 	const char *separator = "[";
 	char quoted[TEXT_MAX];
 
-	for (struct item *item = list->items; item < list->items + list->count; item++) {
+	for (struct show_item *item = list->items; item < list->items + list->count; item++) {
 		if (item->rule != rule)
 			continue;
 
@@ -60,7 +60,7 @@ static void write_names(const struct list *list, const struct profile_rule *rule
 	fputs("]\n", list->out);
 }
 
-static void write_rule(const struct list *list, const struct profile_rule *rule)
+static void write_rule(const struct show_list *list, const struct profile_rule *rule)
 {
 	const struct profile_condition *when = &rule->when;
 	int indent = list->indent + 4;
@@ -79,13 +79,13 @@ static void write_rule(const struct list *list, const struct profile_rule *rule)
 	if (when->mask)
 		fprintf(out, "%*swhen: {arg: %u, mask: %#" PRIx64 ", equals: %#" PRIx64 "}\n",
 			indent, "", when->arg, when->mask, when->equals);
-	if (list->has_answers && !profile_rule_always_allows(rule) && rule->error != EPERM)
+	if (list->has_errno && !profile_rule_always_allows(rule) && rule->error != EPERM)
 		fprintf(out, "%*serrno: %s\n", indent, "", strerrorname_np(rule->error));
 	write_text(out, indent, "reason", rule->reason);
 }
 
 /* Empties the list. */
-static void write_list(struct list *list)
+static void write_list(struct show_list *list)
 {
 	if (list->others || list->count > 0)
 		fprintf(list->out, "%s%*s%s:\n", list->indent ? "" : "\n", list->indent, "",
@@ -98,7 +98,7 @@ static void write_list(struct list *list)
 	list->count = 0;
 }
 
-static int write_capabilities(const struct profile *profile, struct list list)
+static int write_capabilities(const struct profile *profile, struct show_list list)
 {
 	/* No capability has the last number, so only `all` can have decided it. */
 	const struct profile_rule *rest = profile->capabilities[PROFILE_CAPABILITY_COUNT - 1];
@@ -112,13 +112,14 @@ static int write_capabilities(const struct profile *profile, struct list list)
 		const struct profile_rule *rule = profile->capabilities[number];
 
 		if (rule && (rule->allow || list.others))
-			list.items[list.count++] = (struct item){ json_string_value(name), rule };
+			list.items[list.count++] =
+				(struct show_item){ json_string_value(name), rule };
 	}
 	write_list(&list);
 	return names ? 0 : -1;
 }
 
-static void write_broker(const struct profile *profile, struct list list)
+static void write_broker(const struct profile *profile, struct show_list list)
 {
 	fprintf(list.out, "\nbroker:\n  hotplug: %s\n", profile->hotplug ? "true" : "false");
 	list.indent = 2;
@@ -128,7 +129,7 @@ static void write_broker(const struct profile *profile, struct list list)
 		     grant = grant->next)
 			if (grant->kind == kind && grant->rule->allow)
 				list.items[list.count++] =
-					(struct item){ grant->name, grant->rule };
+					(struct show_item){ grant->name, grant->rule };
 		write_list(&list);
 	}
 }
@@ -143,21 +144,22 @@ static void write_modules(const struct profile *profile, FILE *out)
 	}
 }
 
-static void write_syscalls(const struct profile *profile, struct list list)
+static void write_syscalls(const struct profile *profile, struct show_list list)
 {
 	list.key = "syscalls";
-	list.has_answers = true;
+	list.has_errno = true;
 	list.others = profile->other_syscalls;
 	for (; list.count < profile->syscall_count; list.count++)
-		list.items[list.count] = (struct item){ profile->syscalls[list.count].name,
-							profile->syscalls[list.count].rule };
+		list.items[list.count] = (struct show_item){ profile->syscalls[list.count].name,
+							     profile->syscalls[list.count].rule };
 	write_list(&list);
 }
 
 int profile_show(const struct profile *profile, FILE *out, struct err *e)
 {
-	AUTO_FREE struct item *items = calloc(profile->syscall_count + GRANTS_SIZE, sizeof *items);
-	struct list list = { .out = out, .items = items };
+	AUTO_FREE struct show_item *items =
+		calloc(profile->syscall_count + GRANTS_SIZE, sizeof *items);
+	struct show_list list = { .out = out, .items = items };
 
 	fprintf(out, "version: %d\n", PROFILE_VERSION);
 	write_text(out, 0, "description", profile->description);

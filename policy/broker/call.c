@@ -13,7 +13,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/hash.h"
 #include "nsutil/kernel.h"
-#include "policy/broker/hearing.h"
+#include "policy/broker/context.h"
 #include "policy/capabilities.h"
 #include "policy/ioctls.h"
 
@@ -63,27 +63,27 @@ bool broker_takes(const struct seccomp_data *data)
 	       (data->nr == SYS_ioctl && brokered_ioctl_find(data->args[1]));
 }
 
-static int copy_arguments(struct hearing *h)
+static int copy_arguments(struct syscall_context *ctx)
 {
-	const struct seccomp_data *data = &h->request->data;
-	const struct caller *caller = &h->caller;
+	const struct seccomp_data *data = &ctx->request->data;
+	const struct caller *caller = &ctx->caller;
 
 	if (data->nr == SYS_umount2)
-		return caller_read_text(caller, data->args[0], h->target);
+		return caller_read_text(caller, data->args[0], ctx->target);
 	if (data->nr != SYS_mount)
 		return 0;
-	return caller_read_text(caller, data->args[0], h->source)   ?:
-	       caller_read_text(caller, data->args[1], h->target)   ?:
-	       caller_read_text(caller, data->args[2], h->type)     ?:
-	       caller_read_text(caller, data->args[4], h->options);
+	return caller_read_text(caller, data->args[0], ctx->source)   ?:
+	       caller_read_text(caller, data->args[1], ctx->target)   ?:
+	       caller_read_text(caller, data->args[2], ctx->type)     ?:
+	       caller_read_text(caller, data->args[4], ctx->options);
 }
 
 /* A caller that makes two collide gets a wrong answer, and nothing else. */
-static uint64_t fingerprint(const struct hearing *h)
+static uint64_t fingerprint(const struct syscall_context *ctx)
 {
-	const struct seccomp_data *data = &h->request->data;
-	const char *texts[] = { h->source, h->target, h->type, h->options };
-	const char *paths[] = { h->source, h->target };
+	const struct seccomp_data *data = &ctx->request->data;
+	const char *texts[] = { ctx->source, ctx->target, ctx->type, ctx->options };
+	const char *paths[] = { ctx->source, ctx->target };
 	uint64_t hash = HASH_START;
 	char number[24], start[PATH_MAX];
 
@@ -97,72 +97,72 @@ static uint64_t fingerprint(const struct hearing *h)
 	 * resolve it could hang on the FUSE mount that the caller has made and does not serve yet.
 	 */
 	for (size_t i = 0; data->nr == SYS_mount && i < ARRAY_SIZE(paths); i++) {
-		caller_name_start(&h->caller, paths[i], start);
+		caller_name_start(&ctx->caller, paths[i], start);
 		hash = hash_text(hash_text(hash, start), "\n");
 	}
 	return hash ?: 1;
 }
 
-static int out_of_reach(struct hearing *h, int error)
+static int refuse_unreachable(struct syscall_context *ctx, int error)
 {
-	if (need_caller(h) == 0)
-		snprintf(h->outcome->refusal, sizeof h->outcome->refusal,
+	if (need_caller(ctx) == 0)
+		snprintf(ctx->outcome->refusal, sizeof ctx->outcome->refusal,
 			 "a call of thread %d, which the broker cannot reach: %s",
-			 h->request->thread, strerror(-error));
+			 ctx->request->thread, strerror(-error));
 	return -EPERM;
 }
 
-static int64_t hear(struct hearing *h, int proc_fd)
+static int64_t perform(struct syscall_context *ctx, int proc_fd)
 {
-	const struct broker_request *request = h->request;
-	int result = caller_open(&h->caller, proc_fd, request->thread);
+	const struct broker_request *request = ctx->request;
+	int result = caller_open(&ctx->caller, proc_fd, request->thread);
 
 	if (result < 0)
-		return out_of_reach(h, result);
-	result = copy_arguments(h);
+		return refuse_unreachable(ctx, result);
+	result = copy_arguments(ctx);
 	if (result < 0)
 		return result;
 	CRASH_POINT("broker.copied");
 
-	h->outcome->verdict.fingerprint = fingerprint(h);
-	if (h->outcome->verdict.fingerprint == request->earlier.fingerprint) {
-		h->outcome->verdict = request->earlier;
+	ctx->outcome->result.fingerprint = fingerprint(ctx);
+	if (ctx->outcome->result.fingerprint == request->earlier.fingerprint) {
+		ctx->outcome->result = request->earlier;
 		return request->earlier.value;
 	}
 
-	result = caller_join(&h->caller);
+	result = caller_join(&ctx->caller);
 	if (result < 0)
-		return out_of_reach(h, result);
+		return refuse_unreachable(ctx, result);
 	if (request->data.nr == SYS_mount)
-		return perform_mount(h);
-	return request->data.nr == SYS_umount2 ? perform_unmount(h) : perform_ioctl(h);
+		return perform_mount(ctx);
+	return request->data.nr == SYS_umount2 ? perform_unmount(ctx) : perform_ioctl(ctx);
 }
 
 int broker_perform(int proc_fd, const struct broker_request *request, broker_ask *ask,
 		   struct broker_outcome *outcome, int *spent, struct err *e)
 {
-	AUTO_FD int home = openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);
+	AUTO_FD int worker_ns = openat(proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);
 	AUTO_FD int root = open("/", O_PATH | O_CLOEXEC);
-	struct hearing h = { .request = request,
-			     .outcome = outcome,
-			     .ask = ask,
-			     .home_ns = home,
-			     .home_root = root,
-			     .node_root = -1 };
+	struct syscall_context ctx = { .request = request,
+				       .outcome = outcome,
+				       .ask = ask,
+				       .worker_ns = worker_ns,
+				       .worker_root = root,
+				       .node_root = -1 };
 
-	if (home < 0 || root < 0)
+	if (worker_ns < 0 || root < 0)
 		return err_sys(e, "cannot open the worker's mount namespace");
 
 	*outcome = (struct broker_outcome){ 0 };
-	outcome->verdict.value = hear(&h, proc_fd);
-	if (h.abandoned)
-		*outcome = (struct broker_outcome){ .verdict.value = -EINTR };
-	caller_close(&h.caller);
-	*spent = h.node_root;
-	explicit_bzero(&h, sizeof h);
+	outcome->result.value = perform(&ctx, proc_fd);
+	if (ctx.abandoned)
+		*outcome = (struct broker_outcome){ .result.value = -EINTR };
+	caller_close(&ctx.caller);
+	*spent = ctx.node_root;
+	explicit_bzero(&ctx, sizeof ctx);
 	CRASH_POINT("broker.done");
 
-	if (enter_namespace(home, root) < 0)
+	if (enter_namespace(worker_ns, root) < 0)
 		return err_sys(e, "cannot return to the worker's mount namespace");
 	return 0;
 }

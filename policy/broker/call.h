@@ -2,7 +2,7 @@
  * waits in a seccomp notification, or refuses it.
  *
  * The arguments are copied once. Paths are resolved once, in the caller's mount namespace, and
- * what was judged is then used by descriptor. The call is never left to continue.
+ * what was checked is then used by descriptor. The call is never left to continue.
  *
  * It may hang on the caller's memory or on a filesystem, and it changes the process's namespace,
  * root and working directory while it works: use it in a worker that has one thread. Requests and
@@ -15,10 +15,10 @@
 #include <sys/types.h>
 
 #include "nsutil/err.h"
-#include "policy/territory.h"
+#include "policy/owner.h"
 
 /* What became of a call that was performed or refused. */
-struct broker_verdict {
+struct broker_result {
 	uint64_t fingerprint; /* of the call and its copied arguments; 0 for none */
 	int64_t value;        /* what the call returns, or minus an errno */
 	bool added_mount;
@@ -29,43 +29,43 @@ struct broker_request {
 	struct seccomp_data data;
 	/* Of an earlier call whose answer may not have arrived. If this is the same call again, it
 	 * gets the same answer and nothing is done. */
-	struct broker_verdict earlier;
+	struct broker_result earlier;
 	bool learning; /* grant whatever a profile could, and note it */
 	struct grants grants;
 };
 
 struct broker_outcome {
-	struct broker_verdict verdict;
-	dev_t new_device; /* of an added mount that was announced without one, or 0 */
+	struct broker_result result;
+	dev_t new_device; /* of an added mount that was recorded without one, or 0 */
 	char refusal[sizeof((struct err *)0)->msg]; /* for the log; "" unless policy said no */
 	struct grants used;                         /* when learning */
 };
 
-enum broker_topic {
-	BROKER_CALLER,    /* only whether it still waits */
-	BROKER_SPOT,      /* the standing of `spot` */
-	BROKER_MOUNTING,  /* the same; if that is in order, `coming` is to be mounted there */
-	BROKER_UNMOUNTED, /* a layer has been taken off spot.path, and others remain */
-	BROKER_VACATED    /* likewise, and none does */
+enum broker_question_kind {
+	BROKER_CALLER,        /* only whether it still waits */
+	BROKER_OWNER,         /* the owner of `where` */
+	BROKER_MOUNTING,      /* the same; if that is in order, `planned` is to be mounted there */
+	BROKER_UNMOUNTED,     /* a layer has been taken off where.path, and others remain */
+	BROKER_UNMOUNTED_LAST /* likewise, and none does */
 };
 
-struct coming_mount {
+struct planned_mount {
 	dev_t device;   /* 0 if the kernel has yet to choose it */
 	uint64_t inode; /* of its root, or 0 */
 	bool own_filesystem;
 };
 
 struct broker_question {
-	enum broker_topic topic;
-	struct spot spot;
-	struct coming_mount coming;
+	enum broker_question_kind kind;
+	struct location where;
+	struct planned_mount planned;
 };
 
 struct broker_answer {
 	bool abandon; /* the caller has gone, so its number may be another process's by now */
 	bool waits;   /* in this very call */
-	enum standing standing;
-	int error; /* an errno, if the coming mount could not be written down */
+	enum mount_owner owner;
+	int error; /* an errno, if the planned mount could not be recorded */
 };
 
 /* Nothing is changed before a question has had another answer than `abandon`. */

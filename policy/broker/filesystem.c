@@ -7,7 +7,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
-#include "policy/broker/hearing.h"
+#include "policy/broker/context.h"
 
 /* The source of any other type must be a block device. That rules out the types which take paths
  * as options, such as overlay, and those which show the kernel's own state, such as proc. */
@@ -31,45 +31,45 @@ static const char *find_option(const char *options, const char *prefix)
 	return NULL;
 }
 
-int need_safe_options(struct hearing *h)
+int need_safe_options(struct syscall_context *ctx)
 {
-	static const char *const beyond[] = {
+	static const char *const unsafe[] = {
 		"journal_dev=", "journal_path=", "logdev=",      "rtdev=",
 		"device=",      "source=",       "errors=panic", "fatal_errors=panic",
 		"onerror=panic"
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(beyond); i++)
-		if (find_option(h->options, beyond[i]))
-			return hearing_refuse(h, "the option '%s' reaches beyond the volume",
-					      beyond[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(unsafe); i++)
+		if (find_option(ctx->options, unsafe[i]))
+			return context_refuse(ctx, "the option '%s' reaches beyond the volume",
+					      unsafe[i]);
 	return 0;
 }
 
 /* An image's superblock can ask for errors=panic too. Any option overrides that. */
-static int override_error_behaviour(struct hearing *h, const char *type)
+static int override_error_behaviour(struct syscall_context *ctx, const char *type)
 {
 	char rewritten[PATH_MAX];
 
 	if (strcmp(type, "ext2") != 0 && strcmp(type, "ext3") != 0 && strcmp(type, "ext4") != 0)
 		return 0;
-	if (snprintf(rewritten, sizeof rewritten, "errors=remount-ro,%s", h->options) >=
+	if (snprintf(rewritten, sizeof rewritten, "errors=remount-ro,%s", ctx->options) >=
 	    (int)sizeof rewritten)
 		return -EINVAL;
-	memcpy(h->options, rewritten, sizeof rewritten);
+	memcpy(ctx->options, rewritten, sizeof rewritten);
 	return 0;
 }
 
-unsigned long forced_flags(struct hearing *h)
+unsigned long forced_flags(struct syscall_context *ctx)
 {
-	return (hearing_has_grant(h, GRANT_FLAG, "suid") ? 0 : MS_NOSUID) |
-	       (hearing_has_grant(h, GRANT_FLAG, "dev") ? 0 : MS_NODEV);
+	return (context_has_grant(ctx, GRANT_FLAG, "suid") ? 0 : MS_NOSUID) |
+	       (context_has_grant(ctx, GRANT_FLAG, "dev") ? 0 : MS_NODEV);
 }
 
 /* Copies the caller's /dev/fuse descriptor, and puts the copy's number in the options. */
-static int borrow_fuse_device(struct hearing *h)
+static int borrow_fuse_device(struct syscall_context *ctx)
 {
-	const char *option = find_option(h->options, "fd=");
+	const char *option = find_option(ctx->options, "fd=");
 	char rewritten[PATH_MAX], *end;
 
 	if (!option)
@@ -80,13 +80,13 @@ static int borrow_fuse_device(struct hearing *h)
 	    (*end && *end != ',') || find_option(end, "fd="))
 		return -EINVAL;
 
-	AUTO_FD int device = caller_copy_fd(&h->caller, (int)number);
+	AUTO_FD int device = caller_copy_fd(&ctx->caller, (int)number);
 	if (device < 0)
 		return device == -EBADF ? -EINVAL : device;
-	if (snprintf(rewritten, sizeof rewritten, "%.*sfd=%d%s", (int)(option - h->options),
-		     h->options, device, end) >= (int)sizeof rewritten)
+	if (snprintf(rewritten, sizeof rewritten, "%.*sfd=%d%s", (int)(option - ctx->options),
+		     ctx->options, device, end) >= (int)sizeof rewritten)
 		return -EINVAL;
-	memcpy(h->options, rewritten, sizeof rewritten);
+	memcpy(ctx->options, rewritten, sizeof rewritten);
 	return fd_take(&device);
 }
 
@@ -109,54 +109,55 @@ static int isolate_node(const char *path, dev_t device)
 	return mknod(path, S_IFBLK | 0600, device) < 0 ? -errno : fd_take(&root);
 }
 
-/* Leaves in h->source the name to mount. Returns a descriptor to hold until that is done. */
-static int prepare_device(struct hearing *h, dev_t *device)
+/* Leaves in ctx->source the name to mount. Returns a descriptor to hold until that is done. */
+static int prepare_device(struct syscall_context *ctx, dev_t *device)
 {
-	struct glance glance = { 0 };
+	struct file_info info = { 0 };
 	char real[PATH_MAX], clean[PATH_MAX];
 	struct err ignored;
 
-	AUTO_FD int node = caller_resolve(&h->caller, h->source, 0, real);
-	int result = node < 0 ? node : glance_at(node, &glance);
+	AUTO_FD int node = caller_resolve(&ctx->caller, ctx->source, 0, real);
+	int result = node < 0 ? node : file_info_read(node, &info);
 	if (result < 0)
 		return result;
-	if (!S_ISBLK(glance.status.st_mode))
-		return hearing_refuse(h, "that type is mounted only from a block device");
+	if (!S_ISBLK(info.status.st_mode))
+		return context_refuse(ctx, "that type is mounted only from a block device");
 
-	result = need_device(h, &glance.status) ?: need_free_device(h, node, &glance.status);
+	result = need_device(ctx, &info.status) ?: need_free_device(ctx, node, &info.status);
 	if (result < 0)
 		return result;
 
-	bool keep = path_clean(clean, h->source, strlen(h->source), &ignored) == 0 &&
+	bool keep = path_clean(clean, ctx->source, strlen(ctx->source), &ignored) == 0 &&
 		    path_below("/dev", clean) && !path_below("/dev/fd", clean);
-	*device = glance.status.st_rdev;
-	memcpy(h->source, keep ? clean : real, PATH_MAX);
-	return isolate_node(h->source, glance.status.st_rdev);
+	*device = info.status.st_rdev;
+	memcpy(ctx->source, keep ? clean : real, PATH_MAX);
+	return isolate_node(ctx->source, info.status.st_rdev);
 }
 
-int perform_new_mount(struct hearing *h, int target, const struct spot *spot, unsigned long flags)
+int perform_new_mount(struct syscall_context *ctx, int target, const struct location *where,
+		      unsigned long flags)
 {
-	struct coming_mount coming = { .own_filesystem = true };
+	struct planned_mount planned = { .own_filesystem = true };
 	AUTO_FD int fuse = -1;
 	char type[64];
 
-	snprintf(type, sizeof type, "%.*s", (int)strcspn(h->type, "."), h->type);
+	snprintf(type, sizeof type, "%.*s", (int)strcspn(ctx->type, "."), ctx->type);
 	if (!type[0])
 		return -EINVAL;
 
-	int result = need_grant(h, GRANT_FILESYSTEM, type) ?: need_safe_options(h) ?: override_error_behaviour(h, type);
+	int result = need_grant(ctx, GRANT_FILESYSTEM, type) ?: need_safe_options(ctx) ?: override_error_behaviour(ctx, type);
 	if (result < 0)
 		return result;
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
-	    (fuse = borrow_fuse_device(h)) < 0)
+	    (fuse = borrow_fuse_device(ctx)) < 0)
 		return fuse;
-	if (needs_device(type) && (h->node_root = prepare_device(h, &coming.device)) < 0)
-		return fd_take(&h->node_root);
+	if (needs_device(type) && (ctx->node_root = prepare_device(ctx, &planned.device)) < 0)
+		return fd_take(&ctx->node_root);
 	/* Its mounts do not show the number of its device. */
 	if (strcmp(type, "btrfs") == 0)
-		coming.device = 0;
+		planned.device = 0;
 
-	return need_owned_mount(h, spot, coming)
-		       ?: mount_on(h, target, h->request->data.args[0] ? h->source : NULL, h->type,
-				   flags | forced_flags(h));
+	return need_mount_record(ctx, where, planned)
+		       ?: mount_on(ctx, target, ctx->request->data.args[0] ? ctx->source : NULL,
+				   ctx->type, flags | forced_flags(ctx));
 }

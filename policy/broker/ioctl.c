@@ -8,7 +8,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "policy/broker/hearing.h"
+#include "policy/broker/context.h"
 #include "policy/ioctls.h"
 
 enum {
@@ -16,39 +16,39 @@ enum {
 };
 
 /* The same number can mean anything to another driver, so the kind of file is checked first. */
-static int judge(struct hearing *h, const struct brokered_ioctl *row, int fd,
-		 const struct stat *file)
+static int check_file(struct syscall_context *ctx, const struct brokered_ioctl *row, int fd,
+		      const struct stat *file)
 {
 	switch (row->subject) {
 	case IOCTL_ON_FILESYSTEM:
 		if (!S_ISDIR(file->st_mode) && !S_ISREG(file->st_mode))
 			break;
-		return need_grant(h, GRANT_IOCTL, row->grant)
-			       ?: need_own_filesystem(h, file->st_dev);
+		return need_grant(ctx, GRANT_IOCTL, row->grant)
+			       ?: need_own_filesystem(ctx, file->st_dev);
 	case IOCTL_ON_BLOCK_DEVICE:
 		if (!S_ISBLK(file->st_mode))
 			break;
 		/* The claim on a device that it is writing to is likely to be the caller's own. */
 		if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR)
-			return need_device(h, file);
-		return need_device(h, file) ?: need_free_device(h, fd, file);
+			return need_device(ctx, file);
+		return need_device(ctx, file) ?: need_free_device(ctx, fd, file);
 	case IOCTL_ON_LOOP_DEVICE:
 		if (!S_ISBLK(file->st_mode) || major(file->st_rdev) != LOOP_MAJOR)
 			break;
-		return need_grant(h, GRANT_IOCTL, row->grant) ?:
-		       need_device(h, file) ?: need_free_device(h, fd, file);
+		return need_grant(ctx, GRANT_IOCTL, row->grant) ?:
+		       need_device(ctx, file) ?: need_free_device(ctx, fd, file);
 	case IOCTL_ON_LOOP_CONTROL:
 		if (!S_ISCHR(file->st_mode) ||
 		    file->st_rdev != makedev(MISC_MAJOR, LOOP_CONTROL_MINOR))
 			break;
-		return need_device(h, file);
+		return need_device(ctx, file);
 	}
 	return -ENOTTY;
 }
 
 /* A /dev that is not the host's learns of no new device by itself. If this fails, so does the
  * caller's attempt to open the node, which names it. */
-static void offer_loop_node(struct hearing *h, int number)
+static void add_loop_node(struct syscall_context *ctx, int number)
 {
 	char path[64], *minor;
 	struct err ignored;
@@ -60,34 +60,34 @@ static void offer_loop_node(struct hearing *h, int number)
 		return;
 
 	snprintf(path, sizeof path, "loop%d", number);
-	if (hearing_has_grant(h, GRANT_DEVICE, path))
+	if (context_has_grant(ctx, GRANT_DEVICE, path))
 		mknodat(dev, path, S_IFBLK | 0600,
 			makedev(LOOP_MAJOR, strtoul(minor + 1, NULL, 10)));
 }
 
-int perform_ioctl(struct hearing *h)
+int perform_ioctl(struct syscall_context *ctx)
 {
-	const struct seccomp_data *data = &h->request->data;
+	const struct seccomp_data *data = &ctx->request->data;
 	const struct brokered_ioctl *row = brokered_ioctl_find(data->args[1]);
 	alignas(uint64_t) char argument[IOCTL_ARGUMENT_MAX] = { 0 };
-	struct glance glance = { 0 };
+	struct file_info info = { 0 };
 
-	AUTO_FD int fd = caller_copy_fd(&h->caller, (int)data->args[0]);
+	AUTO_FD int fd = caller_copy_fd(&ctx->caller, (int)data->args[0]);
 	if (fd < 0)
 		return fd;
-	hearing_describe(h, "the ioctl %s", row->name);
+	context_describe(ctx, "the ioctl %s", row->name);
 
-	int result = caller_read(&h->caller, row->size ? data->args[2] : 0, argument, row->size) ?:
-		     glance_at(fd, &glance) ?: judge(h, row, fd, &glance.status) ?: need_caller(h);
+	int result = caller_read(&ctx->caller, row->size ? data->args[2] : 0, argument, row->size) ?:
+		     file_info_read(fd, &info) ?: check_file(ctx, row, fd, &info.status) ?: need_caller(ctx);
 	if (result < 0)
 		return result;
 
-	CRASH_POINT("broker.judged");
+	CRASH_POINT("broker.checked");
 	result = (int)result_or_errno(ioctl(fd, row->request, argument));
 	if (result >= 0 && row->subject == IOCTL_ON_LOOP_CONTROL)
-		offer_loop_node(h, result);
+		add_loop_node(ctx, result);
 	/* A caller that has left may be using that memory for something else. */
-	if (result >= 0 && row->writes_back && hearing_caller_waits(h))
-		return caller_write(&h->caller, data->args[2], argument, row->size) ?: result;
+	if (result >= 0 && row->writes_back && context_caller_waits(ctx))
+		return caller_write(&ctx->caller, data->args[2], argument, row->size) ?: result;
 	return result;
 }

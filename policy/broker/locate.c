@@ -1,4 +1,4 @@
-/* Finds the mount that a descriptor is on, without a word to its filesystem. */
+/* Finds the mount that a descriptor is on, without a request to its filesystem. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,16 +6,15 @@
 #include "nsutil/fd.h"
 #include "nsutil/mount/statmount.h"
 #include "nsutil/path.h"
-#include "policy/broker/hearing.h"
+#include "policy/broker/context.h"
 
-/* The table does not list the mount that holds a chroot, so that is what one not found stands for.
- */
-static int search_table(const struct hearing *h, int fd, char point[PATH_MAX], dev_t *device)
+/* A mount that the table does not list is the one that holds a chroot. */
+static int search_table(const struct syscall_context *ctx, int fd, char point[PATH_MAX],
+			dev_t *device)
 {
-	/* statx() fails on a filesystem that has shut down, which must be unmounted all the same.
-	 */
-	int id = fd_mount_id(h->caller.proc_fd, fd);
-	struct mount_table *table = id < 0 ? NULL : hearing_read_table(h);
+	/* statx() fails on a filesystem that has shut down, which must still be unmounted. */
+	int id = fd_mount_id(ctx->caller.proc_fd, fd);
+	struct mount_table *table = id < 0 ? NULL : context_read_table(ctx);
 	struct mount_place mount;
 
 	if (!table)
@@ -30,19 +29,19 @@ static int search_table(const struct hearing *h, int fd, char point[PATH_MAX], d
 	return 0;
 }
 
-int hearing_locate(struct hearing *h, int fd, const char *path, struct spot *spot)
+int context_locate(struct syscall_context *ctx, int fd, const char *path, struct location *where)
 {
 	char point[PATH_MAX];
 	struct statx status;
 
-	*spot = (struct spot){ .device = 0 };
-	snprintf(spot->path, sizeof spot->path, "%s", path);
+	*where = (struct location){ .device = 0 };
+	snprintf(where->path, sizeof where->path, "%s", path);
 	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_UNIQUE_MOUNT_ID,
 		  &status) < 0)
 		status = (struct statx){ 0 };
 	if ((!(status.stx_mask & STATX_UNIQUE_MOUNT_ID) ||
-	     statmount_point(status.stx_mnt_id, point, &spot->device) < 0) &&
-	    search_table(h, fd, point, &spot->device) < 0)
+	     statmount_point(status.stx_mnt_id, point, &where->device) < 0) &&
+	    search_table(ctx, fd, point, &where->device) < 0)
 		return -EIO;
 
 	const char *below = path_below(point, path);
@@ -51,7 +50,7 @@ int hearing_locate(struct hearing *h, int fd, const char *path, struct spot *spo
 	/* A rename has moved it since it was opened. */
 	if (!below || (is_root && *below))
 		return -ENOENT;
-	spot->point_length = point[1] ? strlen(point) : 0;
-	spot->inode = is_root && (status.stx_mask & STATX_INO) ? status.stx_ino : 0;
+	where->point_length = point[1] ? strlen(point) : 0;
+	where->inode = is_root && (status.stx_mask & STATX_INO) ? status.stx_ino : 0;
 	return 0;
 }

@@ -10,41 +10,41 @@
 #include "nsutil/fd.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
-#include "policy/broker/hearing.h"
+#include "policy/broker/context.h"
 
 #define PROPAGATION (MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE)
 
 /* mount(2) takes only paths. This one leads to the descriptor, and asks no filesystem anything. */
-int mount_on(struct hearing *h, int target, const char *source, const char *type,
+int mount_on(struct syscall_context *ctx, int target, const char *source, const char *type,
 	     unsigned long flags)
 {
 	char link[32];
 
 	snprintf(link, sizeof link, "self/fd/%d", target);
-	CRASH_POINT("broker.judged");
-	if (fchdir(h->caller.proc_fd) < 0)
+	CRASH_POINT("broker.checked");
+	if (fchdir(ctx->caller.proc_fd) < 0)
 		return -errno;
 	return (int)result_or_errno(
-		mount(source, link, type, flags, h->options[0] ? h->options : NULL));
+		mount(source, link, type, flags, ctx->options[0] ? ctx->options : NULL));
 }
 
-/* Leaves *standing alone for what lies in a data directory. */
-static int judge_source(struct hearing *h, int source, const struct spot *spot,
-			const struct stat *status, enum standing *standing)
+/* Leaves *owner alone for what lies in a data directory. */
+static int check_source(struct syscall_context *ctx, int source, const struct location *where,
+			const struct stat *status, enum mount_owner *owner)
 {
 	bool block = S_ISBLK(status->st_mode);
 
-	if (block && need_device(h, status) < 0)
+	if (block && need_device(ctx, status) < 0)
 		return -EPERM;
-	if (!block && hearing_has_grant(h, GRANT_DIRECTORY, spot->path))
+	if (!block && context_has_grant(ctx, GRANT_DIRECTORY, where->path))
 		return 0;
-	*standing = hearing_standing(h, spot);
-	if (*standing == STANDING_FOREIGN)
-		return refuse_standing(h, *standing);
-	if (*standing != STANDING_OUTSIDE)
+	*owner = context_mount_owner(ctx, where);
+	if (*owner == OWNER_FOREIGN)
+		return refuse_owner(ctx, *owner);
+	if (*owner != OWNER_OUTSIDE)
 		return 0;
-	return block ? need_free_device(h, source, status)
-		     : need_grant(h, GRANT_DIRECTORY, spot->path);
+	return block ? need_free_device(ctx, source, status)
+		     : need_grant(ctx, GRANT_DIRECTORY, where->path);
 }
 
 static int clone_tree(int source, unsigned recursive)
@@ -53,112 +53,117 @@ static int clone_tree(int source, unsigned recursive)
 		source, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive));
 }
 
-/* The plugin's /dev is a stand-in, or read-only. A raw volume is to be a bind of the real node, by
+/* The plugin's /dev is a copy, or read-only. A raw volume is to be a bind of the real node, by
  * which the supervisor and the orchestrator recognise it. */
-static int clone_node(struct hearing *h, int source, const char *path, const struct glance *node)
+static int clone_node(struct syscall_context *ctx, int source, const char *path,
+		      const struct file_info *node)
 {
-	struct glance glance = { 0 };
-	AUTO_FD int real = hearing_go_home(h) ?: open_real_path(path);
-	bool same = real >= 0 && glance_at(real, &glance) == 0 && S_ISBLK(glance.status.st_mode) &&
-		    glance.status.st_rdev == node->status.st_rdev;
+	struct file_info info = { 0 };
+	AUTO_FD int real = context_leave_caller(ctx) ?: open_real_path(path);
+	bool same = real >= 0 && file_info_read(real, &info) == 0 && S_ISBLK(info.status.st_mode) &&
+		    info.status.st_rdev == node->status.st_rdev;
 	AUTO_FD int tree = same ? clone_tree(real, 0) : -1;
 
-	return caller_join(&h->caller) ?: tree >= 0 ? fd_take(&tree) : clone_tree(source, 0);
+	return caller_join(&ctx->caller) ?: tree >= 0 ? fd_take(&tree) : clone_tree(source, 0);
 }
 
-/* Moves this process home, and opens the mount at `path` there if it is a copy of `mount`. */
-static int open_copy_at_home(struct hearing *h, const char *path, const struct glance *mount)
+/* Leaves the caller's namespace, and opens the mount at `path` if it is a copy of `mount`. */
+static int open_propagated(struct syscall_context *ctx, const char *path,
+			   const struct file_info *mount)
 {
-	struct glance glance = { 0 };
-	AUTO_FD int copy = hearing_go_home(h) ?: open_real_path(path);
+	struct file_info info = { 0 };
+	AUTO_FD int copy = context_leave_caller(ctx) ?: open_real_path(path);
 
-	if (copy < 0 || glance_at(copy, &glance) < 0 || !glance.mount_root ||
-	    glance.status.st_dev != mount->status.st_dev ||
-	    glance.status.st_ino != mount->status.st_ino)
+	if (copy < 0 || file_info_read(copy, &info) < 0 || !info.mount_root ||
+	    info.status.st_dev != mount->status.st_dev ||
+	    info.status.st_ino != mount->status.st_ino)
 		return -ENOENT;
 	return fd_take(&copy);
 }
 
 /* A mount that stays in the plugin's namespace would pass for a success, and leave the workload
  * writing to the node's own disk. It is taken off again. */
-static int need_propagation(struct hearing *h, int made, const char *path)
+static int need_propagation(struct syscall_context *ctx, int made, const char *path)
 {
-	struct glance glance = { 0 };
+	struct file_info info = { 0 };
 	char link[32];
 
-	h->outcome->verdict.added_mount = true;
-	if (made < 0 || glance_at(made, &glance) < 0 || !glance.mount_root)
+	ctx->outcome->result.added_mount = true;
+	if (made < 0 || file_info_read(made, &info) < 0 || !info.mount_root)
 		return 0;
 
-	AUTO_FD int copy = open_copy_at_home(h, path, &glance);
+	AUTO_FD int copy = open_propagated(ctx, path, &info);
 	if (copy >= 0)
 		return 0;
-	h->outcome->verdict.added_mount = false;
+	ctx->outcome->result.added_mount = false;
 	snprintf(link, sizeof link, "self/fd/%d", made);
-	if (caller_join(&h->caller) == 0 && fchdir(h->caller.proc_fd) == 0)
+	if (caller_join(&ctx->caller) == 0 && fchdir(ctx->caller.proc_fd) == 0)
 		umount2(link, MNT_DETACH);
-	return hearing_refuse(h, "only the plugin would see it, since that path is not on a shared "
-				 "mount; give nssup a root that holds it");
+	return context_refuse(ctx,
+			      "only the plugin would see it, since that path is not on a shared "
+			      "mount; give nssup a root that holds it");
 }
 
-static struct mount_attr bind_attributes(struct hearing *h, bool block, enum standing source)
+static struct mount_attr bind_attributes(struct syscall_context *ctx, bool block,
+					 enum mount_owner source)
 {
-	/* A path's own directories can be renamed to anywhere. Mounts and unmounts beneath a peer
-	 * of one would follow it there. */
-	struct mount_attr attributes = { .propagation = source == STANDING_GROUND ? MS_SLAVE : 0 };
+	/* A volume path's directories can be renamed to anywhere. Mounts and unmounts beneath a
+	 * peer of one would follow it there. */
+	struct mount_attr attributes = { .propagation = source == OWNER_UNDERLYING ? MS_SLAVE : 0 };
 
-	/* Nothing is ever cleared that lets a node work, so one on a nodev mount stays dead. */
-	if (!hearing_has_grant(h, GRANT_FLAG, "suid"))
+	/* Nothing is ever cleared that lets a node work, so one on a nodev mount stays unusable. */
+	if (!context_has_grant(ctx, GRANT_FLAG, "suid"))
 		attributes.attr_set |= MOUNT_ATTR_NOSUID;
-	if (!block && !hearing_has_grant(h, GRANT_FLAG, "dev"))
+	if (!block && !context_has_grant(ctx, GRANT_FLAG, "dev"))
 		attributes.attr_set |= MOUNT_ATTR_NODEV;
 	return attributes;
 }
 
-static int bind_mount(struct hearing *h, int target, const struct spot *onto, unsigned long flags)
+static int bind_mount(struct syscall_context *ctx, int target, const struct location *onto,
+		      unsigned long flags)
 {
 	unsigned recursive = flags & MS_REC ? AT_RECURSIVE : 0;
-	enum standing standing = STANDING_OUTSIDE;
-	struct glance glance = { 0 };
-	struct spot from = { .device = 0 };
+	enum mount_owner owner = OWNER_OUTSIDE;
+	struct file_info info = { 0 };
+	struct location from = { .device = 0 };
 	char real[PATH_MAX];
 
 	AUTO_FD int source =
-		h->source[0] ? caller_resolve(&h->caller, h->source, 0, real) : -EINVAL;
+		ctx->source[0] ? caller_resolve(&ctx->caller, ctx->source, 0, real) : -EINVAL;
 	if (source < 0)
 		return source;
-	hearing_describe(h, "a bind of '%.180s' on '%.180s'", real, onto->path);
+	context_describe(ctx, "a bind of '%.180s' on '%.180s'", real, onto->path);
 
-	int result = glance_at(source, &glance) ?: hearing_locate(h, source, real, &from) ?:
-		     judge_source(h, source, &from, &glance.status, &standing);
-	if (result == 0 && recursive && standing == STANDING_GROUND)
-		result = need_none_foreign_beneath(h, real);
+	int result = file_info_read(source, &info) ?: context_locate(ctx, source, real, &from) ?:
+		     check_source(ctx, source, &from, &info.status, &owner);
+	if (result == 0 && recursive && owner == OWNER_UNDERLYING)
+		result = need_none_foreign_beneath(ctx, real);
 	if (result < 0)
 		return result;
 
-	bool block = S_ISBLK(glance.status.st_mode);
-	bool is_disk = block && standing == STANDING_OUTSIDE && path_below("/dev", real);
-	struct mount_attr attributes = bind_attributes(h, block, standing);
+	bool block = S_ISBLK(info.status.st_mode);
+	bool is_disk = block && owner == OWNER_OUTSIDE && path_below("/dev", real);
+	struct mount_attr attributes = bind_attributes(ctx, block, owner);
 	AUTO_FD int tree =
-		is_disk ? clone_node(h, source, real, &glance) : clone_tree(source, recursive);
+		is_disk ? clone_node(ctx, source, real, &info) : clone_tree(source, recursive);
 
-	result = tree < 0 ? tree : glance_at(tree, &glance) ?:
-		 need_owned_mount(h, onto, (struct coming_mount){ is_disk ? glance.status.st_dev : from.device,
-			   glance.status.st_ino, standing == STANDING_OWN_FILESYSTEM });
+	result = tree < 0 ? tree : file_info_read(tree, &info) ?:
+		 need_mount_record(ctx, onto, (struct planned_mount){ is_disk ? info.status.st_dev : from.device,
+			   info.status.st_ino, owner == OWNER_PLUGIN_FS });
 	if (result < 0)
 		return result;
 
-	CRASH_POINT("broker.judged");
+	CRASH_POINT("broker.checked");
 	if (mount_setattr(tree, "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes) <
 		    0 ||
 	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return -errno;
-	return need_propagation(h, tree, onto->path);
+	return need_propagation(ctx, tree, onto->path);
 }
 
 /* The MS_ flags that restrict a mount. statvfs() would ask the filesystem, so they come from the
  * table; and by number, since its path may lead to another mount by now. */
-static int read_restrictions(struct hearing *h, const struct glance *mount)
+static int read_restrictions(struct syscall_context *ctx, const struct file_info *mount)
 {
 	static const struct {
 		unsigned attribute;
@@ -170,7 +175,7 @@ static int read_restrictions(struct hearing *h, const struct glance *mount)
 		{ MOUNT_ATTR_NOEXEC, MS_NOEXEC },
 		{ MOUNT_ATTR_NOSYMFOLLOW, MS_NOSYMFOLLOW },
 	};
-	struct mount_table *table = hearing_read_table(h);
+	struct mount_table *table = context_read_table(ctx);
 	struct mount_place place;
 	bool found = false;
 	int flags = 0;
@@ -184,9 +189,9 @@ static int read_restrictions(struct hearing *h, const struct glance *mount)
 	return found ? flags : -EIO;
 }
 
-/* What a remount must leave as it is, of the `restrictions` that the mount has. A dead node stays
- * dead; whether a raw volume is read-only is the plugin's to say. */
-static unsigned long lasting(const struct glance *mount, bool own, int restrictions)
+/* What a remount must leave as it is, of the `restrictions` that the mount has. A node that does
+ * not open stays so; whether a raw volume is read-only is the plugin's to say. */
+static unsigned long flags_to_keep(const struct file_info *mount, bool own, int restrictions)
 {
 	if (S_ISBLK(mount->status.st_mode))
 		return restrictions & MS_NODEV;
@@ -195,50 +200,53 @@ static unsigned long lasting(const struct glance *mount, bool own, int restricti
 
 /* A mount propagates, but a change of its flags does not. Without this, a volume that the plugin
  * has made read-only would be writable where the supervisor, and so the workload, sees it. What is
- * at that path there may be another mount of the same filesystem, so it is judged by itself. */
-static int mirror_flags(struct hearing *h, const char *path, const struct glance *changed, bool own,
-			unsigned long flags)
+ * at that path there may be another mount of the same filesystem, so it is checked by itself. */
+static int mirror_flags(struct syscall_context *ctx, const char *path,
+			const struct file_info *changed, bool own, unsigned long flags)
 {
-	struct glance glance = { 0 };
-	AUTO_FD int copy = open_copy_at_home(h, path, changed);
+	struct file_info info = { 0 };
+	AUTO_FD int copy = open_propagated(ctx, path, changed);
 
 	if (copy < 0)
 		return 0;
 
-	int restrictions = glance_at(copy, &glance) ?: read_restrictions(h, &glance);
+	int restrictions = file_info_read(copy, &info) ?: read_restrictions(ctx, &info);
 	if (restrictions < 0)
 		return restrictions;
-	return mount_on(h, copy, NULL, NULL, flags | lasting(&glance, own, restrictions) | MS_BIND);
+	return mount_on(ctx, copy, NULL, NULL,
+			flags | flags_to_keep(&info, own, restrictions) | MS_BIND);
 }
 
-static int remount(struct hearing *h, int target, const struct spot *spot, unsigned long flags)
+static int remount(struct syscall_context *ctx, int target, const struct location *where,
+		   unsigned long flags)
 {
-	const char *real = spot->path;
-	struct glance glance = { 0 };
+	const char *real = where->path;
+	struct file_info info = { 0 };
 
-	hearing_describe(h, "a remount of '%.300s'", real);
-	int result = need_vpath(h, spot) ?: glance_at(target, &glance);
+	context_describe(ctx, "a remount of '%.300s'", real);
+	int result = need_volume_path(ctx, where) ?: file_info_read(target, &info);
 	if (result < 0)
 		return result;
-	if (!glance.mount_root)
+	if (!info.mount_root)
 		return -EINVAL;
 
 	CRASH_POINT("broker.resolved");
-	int restrictions = read_restrictions(h, &glance);
+	int restrictions = read_restrictions(ctx, &info);
 	if (restrictions < 0)
 		return restrictions;
 
-	bool own = hearing_owns_filesystem(h, glance.status.st_dev);
-	unsigned long kept = lasting(&glance, own, restrictions);
+	bool own = context_owns_filesystem(ctx, info.status.st_dev);
+	unsigned long kept = flags_to_keep(&info, own, restrictions);
 
 	/* Without MS_BIND it changes the filesystem for everyone who has it mounted. */
 	if ((kept & ~flags & MS_RDONLY) || !(flags & MS_BIND))
-		result = need_own_filesystem(h, glance.status.st_dev) ?: need_safe_options(h);
-	if (result < 0 || (result = need_caller(h)) < 0)
+		result = need_own_filesystem(ctx, info.status.st_dev) ?: need_safe_options(ctx);
+	if (result < 0 || (result = need_caller(ctx)) < 0)
 		return result;
 
-	flags |= kept | (forced_flags(h) & ~(S_ISBLK(glance.status.st_mode) ? MS_NODEV : 0UL));
-	return mount_on(h, target, NULL, NULL, flags) ?: mirror_flags(h, real, &glance, own, flags);
+	flags |= kept | (forced_flags(ctx) & ~(S_ISBLK(info.status.st_mode) ? MS_NODEV : 0UL));
+	return mount_on(ctx, target, NULL, NULL, flags)
+		       ?: mirror_flags(ctx, real, &info, own, flags);
 }
 
 /* A mount point cannot be renamed, only the directories above it. So while its parent is held, its
@@ -260,59 +268,59 @@ static int open_last_name(int parent, const char *path)
 					   O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
-static int new_mount(struct hearing *h, const char *path, unsigned long flags)
+static int new_mount(struct syscall_context *ctx, const char *path, unsigned long flags)
 {
 	AUTO_FD int parent = open_parent(path);
 	AUTO_FD int target = open_last_name(parent, path);
-	struct spot spot;
+	struct location where;
 
-	hearing_describe(h, "a mount of type '%.40s' on '%.300s'", h->type, path);
+	context_describe(ctx, "a mount of type '%.40s' on '%.300s'", ctx->type, path);
 
-	int result = target < 0 ? target : hearing_locate(h, target, path, &spot) ?:
-		     need_vpath(h, &spot) ?: perform_new_mount(h, target, &spot, flags);
+	int result = target < 0 ? target : context_locate(ctx, target, path, &where) ?:
+		     need_volume_path(ctx, &where) ?: perform_new_mount(ctx, target, &where, flags);
 	if (result < 0)
 		return result;
 
-	AUTO_FD int made = caller_join(&h->caller) ?: open_last_name(parent, path);
-	if (made >= 0 && hearing_locate(h, made, path, &spot) == 0 && !path[spot.point_length])
-		h->outcome->new_device = spot.device;
-	return need_propagation(h, made, path);
+	AUTO_FD int made = caller_join(&ctx->caller) ?: open_last_name(parent, path);
+	if (made >= 0 && context_locate(ctx, made, path, &where) == 0 && !path[where.point_length])
+		ctx->outcome->new_device = where.device;
+	return need_propagation(ctx, made, path);
 }
 
-int perform_mount(struct hearing *h)
+int perform_mount(struct syscall_context *ctx)
 {
-	unsigned long flags = h->request->data.args[3];
+	unsigned long flags = ctx->request->data.args[3];
 	char real[PATH_MAX];
-	struct spot spot;
+	struct location where;
 
-	AUTO_FD int target = caller_resolve(&h->caller, h->target, 0, real);
+	AUTO_FD int target = caller_resolve(&ctx->caller, ctx->target, 0, real);
 	if (target < 0)
 		return target;
 
 	if ((flags & MS_MGC_MSK) == MS_MGC_VAL)
 		flags &= ~(unsigned long)MS_MGC_MSK;
 	if (!(flags & (MS_REMOUNT | MS_BIND | PROPAGATION | MS_MOVE)))
-		return new_mount(h, real, flags);
+		return new_mount(ctx, real, flags);
 
-	int result = hearing_locate(h, target, real, &spot);
+	int result = context_locate(ctx, target, real, &where);
 	if (result < 0)
 		return result;
 	/* The kernel chooses among these in the same order. */
 	if (flags & MS_REMOUNT)
-		return remount(h, target, &spot, flags);
+		return remount(ctx, target, &where, flags);
 	if (flags & MS_BIND)
-		return bind_mount(h, target, &spot, flags);
+		return bind_mount(ctx, target, &where, flags);
 	if (flags & PROPAGATION) {
-		hearing_describe(h, "a change of propagation at '%.300s'", real);
-		return need_vpath(h, &spot) ?: mount_on(h, target, NULL, NULL, flags);
+		context_describe(ctx, "a change of propagation at '%.300s'", real);
+		return need_volume_path(ctx, &where) ?: mount_on(ctx, target, NULL, NULL, flags);
 	}
-	hearing_describe(h, "a move of a mount to '%.300s'", real);
-	return hearing_refuse(h, "mounts are not moved");
+	context_describe(ctx, "a move of a mount to '%.300s'", real);
+	return context_refuse(ctx, "mounts are not moved");
 }
 
 /* The sandbox withholds the device of a volume that no call had named when the plugin started. The
  * plugin needs it now, to give it back. */
-static void offer_node(struct hearing *h, dev_t device)
+static void add_device_node(struct syscall_context *ctx, dev_t device)
 {
 	struct stat node = { .st_mode = S_IFBLK | 0600, .st_rdev = device };
 	char name[NAME_MAX + 1];
@@ -322,29 +330,29 @@ static void offer_node(struct hearing *h, dev_t device)
 
 	AUTO_FD int dev = open_real_path("/dev");
 	if (dev >= 0 && faccessat(dev, name, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
-	    hearing_owns_filesystem(h, device) && hearing_has_grant(h, GRANT_DEVICE, name))
+	    context_owns_filesystem(ctx, device) && context_has_grant(ctx, GRANT_DEVICE, name))
 		mknodat(dev, name, node.st_mode, device);
 }
 
 /* Its device's number is now free for the next mount, whoever makes that. */
-static void report_unmount(struct hearing *h, int parent, const struct spot *spot)
+static void report_unmount(struct syscall_context *ctx, int parent, const struct location *where)
 {
-	AUTO_FD int rest = open_last_name(parent, spot->path);
-	struct glance glance = { 0 };
-	bool vacated = rest >= 0 && glance_at(rest, &glance) == 0 && !glance.mount_root;
+	AUTO_FD int rest = open_last_name(parent, where->path);
+	struct file_info info = { 0 };
+	bool last = rest >= 0 && file_info_read(rest, &info) == 0 && !info.mount_root;
 
 	fd_close(&rest);
-	h->ask(&(struct broker_question){ .topic = vacated ? BROKER_VACATED : BROKER_UNMOUNTED,
-					  .spot = *spot });
+	ctx->ask(&(struct broker_question){ .kind = last ? BROKER_UNMOUNTED_LAST : BROKER_UNMOUNTED,
+					    .where = *where });
 }
 
-int perform_unmount(struct hearing *h)
+int perform_unmount(struct syscall_context *ctx)
 {
-	int flags = (int)h->request->data.args[1];
+	int flags = (int)ctx->request->data.args[1];
 	char real[PATH_MAX];
-	struct spot spot;
+	struct location where;
 
-	AUTO_FD int target = caller_resolve(&h->caller, h->target,
+	AUTO_FD int target = caller_resolve(&ctx->caller, ctx->target,
 					    flags & UMOUNT_NOFOLLOW ? O_NOFOLLOW : 0, real);
 	if (target < 0)
 		return target;
@@ -353,30 +361,30 @@ int perform_unmount(struct hearing *h)
 	AUTO_FD int parent = open_parent(real);
 	target = open_last_name(parent, real);
 
-	int result = target < 0 ? target : hearing_locate(h, target, real, &spot);
+	int result = target < 0 ? target : context_locate(ctx, target, real, &where);
 	if (result < 0)
 		return result;
 	/* Not a refusal: Kubernetes' mount library tries this on a directory in /tmp at start. */
-	if (real[spot.point_length])
+	if (real[where.point_length])
 		return -EINVAL;
 	/* A descriptor would keep the mount busy. */
 	fd_close(&target);
 
-	hearing_describe(h, "an unmount of '%.300s'", real);
-	result = need_vpath(h, &spot);
+	context_describe(ctx, "an unmount of '%.300s'", real);
+	result = need_volume_path(ctx, &where);
 	/* Force aborts the filesystem's requests, whoever made them. */
 	if (result == 0 && (flags & MNT_FORCE))
-		result = need_own_filesystem(h, spot.device);
+		result = need_own_filesystem(ctx, where.device);
 	if (result < 0)
 		return result;
 
-	offer_node(h, spot.device);
+	add_device_node(ctx, where.device);
 
 	/* umount2() takes what is on top at that name, which may have been mounted since. It is the
-	 * plugin's all the same, but MNT_FORCE was not judged for it. */
-	CRASH_POINT("broker.judged");
+	 * plugin's all the same, but MNT_FORCE was not checked for it. */
+	CRASH_POINT("broker.checked");
 	if (fchdir(parent) < 0 || umount2(path_last_name(real), flags | UMOUNT_NOFOLLOW) < 0)
 		return -errno;
-	report_unmount(h, parent, &spot);
+	report_unmount(ctx, parent, &where);
 	return 0;
 }

@@ -12,17 +12,17 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
-#include "policy/sandbox/cover.h"
+#include "policy/sandbox/mounts.h"
 
-#define DEAD (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)
+#define DISABLED (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)
 
-struct survey {
-	const struct territory *territory;
+struct device_scan {
+	const struct owner_lookup *owners;
 	const struct mount_table *table;
 	int fresh; /* the new /dev, if there is one */
 };
 
-typedef int entry_fn(const struct survey *survey, int dir, const char *name,
+typedef int entry_fn(const struct device_scan *scan, int dir, const char *name,
 		     const struct stat *status, struct err *e);
 
 static bool is_device(const struct stat *status)
@@ -50,7 +50,7 @@ static dev_t whole_disk(dev_t device)
 	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
 }
 
-/* Loop devices change hands all the time, and a claim would fail their owner's mkfs or mount.
+/* Loop devices change owner all the time, and a claim would fail their owner's mkfs or mount.
  * quotactl() opens nothing, and says ENODEV if no namespace has a filesystem from the device. */
 static bool looks_idle(int dir, const char *name, dev_t disk)
 {
@@ -69,7 +69,7 @@ static bool looks_idle(int dir, const char *name, dev_t disk)
 	return found == GLOB_NOMATCH;
 }
 
-/* By a node of our own: the one in /dev may be absent, or shut already. */
+/* By a node of our own: the one in /dev may be absent, or disabled already. */
 static bool is_free(dev_t device)
 {
 	dev_t disk = whole_disk(device);
@@ -81,29 +81,28 @@ static bool is_free(dev_t device)
 	if (loop && access(binding, F_OK) < 0 && errno == ENOENT)
 		return true;
 
-	AUTO_FD int dir = cover_tmpfs(0, &ignored);
+	AUTO_FD int dir = sandbox_tmpfs(0, &ignored);
 	if (dir < 0 || mknodat(dir, "disk", S_IFBLK | 0600, disk) < 0)
 		return false;
 	return (loop && looks_idle(dir, "disk", disk)) || device_try_claim(dir, "disk") == 0;
 }
 
-static bool may_use(const struct survey *survey, const struct stat *node)
+static bool may_use(const struct device_scan *scan, const struct stat *node)
 {
 	char name[NAME_MAX + 1];
 
-	if (!device_name(node, name) ||
-	    !grants_cover(survey->territory->grants, GRANT_DEVICE, name))
+	if (!device_name(node, name) || !grants_allow(scan->owners->grants, GRANT_DEVICE, name))
 		return false;
 	if (S_ISCHR(node->st_mode))
 		return true;
 
-	enum tenure tenure = territory_tenure(survey->territory, survey->table, node->st_rdev);
-	if (tenure != TENURE_UNMOUNTED)
-		return tenure == TENURE_PLUGIN;
+	enum fs_owner owner = fs_owner(scan->owners, scan->table, node->st_rdev);
+	if (owner != FS_OWNER_NONE)
+		return owner == FS_OWNER_PLUGIN;
 	return is_free(node->st_rdev);
 }
 
-static int each_entry(const struct survey *survey, int parent, const char *name, entry_fn *visit,
+static int each_entry(const struct device_scan *scan, int parent, const char *name, entry_fn *visit,
 		      struct err *e)
 {
 	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -118,7 +117,7 @@ static int each_entry(const struct survey *survey, int parent, const char *name,
 		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
 		    fstatat(dirfd(dir), entry->d_name, &status,
 			    AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0)
-			result = visit(survey, dirfd(dir), entry->d_name, &status, e);
+			result = visit(scan, dirfd(dir), entry->d_name, &status, e);
 	closedir(dir);
 	return result;
 }
@@ -143,7 +142,7 @@ static int copy_link(int from, int to, const char *name)
 }
 
 /* Takes granted nodes, symlinks, and mounts such as pts and shm, but no plain directory. */
-static int copy_entry(const struct survey *survey, int dir, const char *name,
+static int copy_entry(const struct device_scan *scan, int dir, const char *name,
 		      const struct stat *status, struct err *e)
 {
 	bool mounted = !is_device(status) && is_mount_point(dir, name);
@@ -151,95 +150,95 @@ static int copy_entry(const struct survey *survey, int dir, const char *name,
 	int result = 0;
 
 	if (S_ISLNK(status->st_mode))
-		result = copy_link(dir, survey->fresh, name);
+		result = copy_link(dir, scan->fresh, name);
 	else if (is_dir && (mounted || strcmp(name, "shm") == 0))
-		result = mkdirat(survey->fresh, name, 01777);
-	else if (mounted || (is_device(status) && may_use(survey, status)))
-		result = mknodat(survey->fresh, name, status->st_mode, status->st_rdev);
+		result = mkdirat(scan->fresh, name, 01777);
+	else if (mounted || (is_device(status) && may_use(scan, status)))
+		result = mknodat(scan->fresh, name, status->st_mode, status->st_rdev);
 	if (result < 0)
 		return err_sys(e, "cannot make '/dev/%s'", name);
 	return 0;
 }
 
-static int carry_mount(const struct survey *survey, int dir, const char *name,
-		       const struct stat *status, struct err *e)
+static int copy_mount(const struct device_scan *scan, int dir, const char *name,
+		      const struct stat *status, struct err *e)
 {
 	if (is_device(status) || !is_mount_point(dir, name))
 		return 0;
-	return cover_attach(cover_clone(dir, name, AT_RECURSIVE, 0, e), survey->fresh, name, e);
+	return sandbox_attach(sandbox_clone(dir, name, AT_RECURSIVE, 0, e), scan->fresh, name, e);
 }
 
-static int replace_dev(struct survey *survey, struct err *e)
+static int replace_dev(struct device_scan *scan, struct err *e)
 {
 	AUTO_FD int old = open("/dev", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO_FD int fresh = cover_tmpfs(MOUNT_ATTR_NOSUID, e);
+	AUTO_FD int fresh = sandbox_tmpfs(MOUNT_ATTR_NOSUID, e);
 
 	if (fresh < 0)
 		return -1;
-	survey->fresh = fresh;
+	scan->fresh = fresh;
 
 	mode_t mask = umask(0);
-	int result = each_entry(survey, old, ".", copy_entry, e);
+	int result = each_entry(scan, old, ".", copy_entry, e);
 	umask(mask);
-	if (result < 0 || cover_path(survey->table, dup(fresh), "/dev", e) < 0)
+	if (result < 0 || sandbox_overmount(scan->table, dup(fresh), "/dev", e) < 0)
 		return -1;
-	return each_entry(survey, old, ".", carry_mount, e);
+	return each_entry(scan, old, ".", copy_mount, e);
 }
 
-static int disable_entry(const struct survey *survey, int dir, const char *name,
+static int disable_entry(const struct device_scan *scan, int dir, const char *name,
 			 const struct stat *status, struct err *e)
 {
 	if (S_ISDIR(status->st_mode) && !is_mount_point(dir, name))
-		return each_entry(survey, dir, name, disable_entry, e);
-	if (!is_device(status) || may_use(survey, status) ||
-	    cover_attach(cover_clone(dir, name, 0, DEAD, e), dir, name, e) == 0)
+		return each_entry(scan, dir, name, disable_entry, e);
+	if (!is_device(status) || may_use(scan, status) ||
+	    sandbox_attach(sandbox_clone(dir, name, 0, DISABLED, e), dir, name, e) == 0)
 		return 0;
 	return e->sys == ENOENT ? 0 : -1;
 }
 
-/* The host's /dev, which the plugin cannot change, with a dead copy over each node to be shut. */
-static int screen_dev(const struct survey *survey, struct err *e)
+/* The host's /dev, which the plugin cannot change, with a nodev bind over each withheld node. */
+static int filter_dev(const struct device_scan *scan, struct err *e)
 {
-	if (cover_path(survey->table, cover_clone(AT_FDCWD, "/dev", AT_RECURSIVE, 0, e), "/dev",
-		       e) < 0 ||
-	    cover_restrict(AT_FDCWD, "/dev", 0, MOUNT_ATTR_RDONLY, e) < 0)
+	if (sandbox_overmount(scan->table, sandbox_clone(AT_FDCWD, "/dev", AT_RECURSIVE, 0, e),
+			      "/dev", e) < 0 ||
+	    sandbox_restrict(AT_FDCWD, "/dev", 0, MOUNT_ATTR_RDONLY, e) < 0)
 		return -1;
-	return each_entry(survey, AT_FDCWD, "/dev", disable_entry, e);
+	return each_entry(scan, AT_FDCWD, "/dev", disable_entry, e);
 }
 
 int sandbox_devices(const struct sandbox *sandbox, const struct mount_table *table, struct err *e)
 {
-	const struct territory *territory = &sandbox->territory;
-	struct survey survey = { territory, table, -1 };
+	const struct owner_lookup *owners = &sandbox->owners;
+	struct device_scan scan = { owners, table, -1 };
 	struct mount_place mount;
 
 	/* Such as /host/dev, and the raw block volumes of other drivers. */
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
 		if (strcmp(mount.layer.fs_type, "devtmpfs") == 0 &&
-		    !path_below("/dev", mount.point) && cover_is_visible(table, &mount) &&
-		    territory_standing(territory, &mount) < STANDING_OWN_MOUNT &&
-		    cover_restrict(AT_FDCWD, mount.point, 0, DEAD, e) < 0 && e->sys != ENOENT)
+		    !path_below("/dev", mount.point) && sandbox_is_visible(table, &mount) &&
+		    mount_owner(owners, &mount) < OWNER_PLUGIN_MOUNT &&
+		    sandbox_restrict(AT_FDCWD, mount.point, 0, DISABLED, e) < 0 && e->sys != ENOENT)
 			return -1;
-	return sandbox->hotplug ? screen_dev(&survey, e) : replace_dev(&survey, e);
+	return sandbox->hotplug ? filter_dev(&scan, e) : replace_dev(&scan, e);
 }
 
-static int add_disk(const struct survey *survey, int dir, const char *name,
+static int add_disk(const struct device_scan *scan, int dir, const char *name,
 		    const struct stat *status, struct err *e)
 {
 	if (!S_ISBLK(status->st_mode) ||
-	    faccessat(survey->fresh, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+	    faccessat(scan->fresh, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
 		return 0;
-	return copy_entry(survey, dir, name, status, e) < 0 && e->sys != EEXIST ? -1 : 0;
+	return copy_entry(scan, dir, name, status, e) < 0 && e->sys != EEXIST ? -1 : 0;
 }
 
 int sandbox_add_disks(const struct sandbox *sandbox, const struct mntns *ns, int dev, struct err *e)
 {
 	struct mount_table *table = mount_table_read(ns, e);
-	struct survey survey = { &sandbox->territory, table, dev };
+	struct device_scan scan = { &sandbox->owners, table, dev };
 
 	umask(0);
 
-	int result = table ? each_entry(&survey, AT_FDCWD, "/dev", add_disk, e) : -1;
+	int result = table ? each_entry(&scan, AT_FDCWD, "/dev", add_disk, e) : -1;
 	mount_table_free(table);
 	return result;
 }

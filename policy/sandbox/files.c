@@ -1,4 +1,4 @@
-/* Hides the supervisor's files, and seals those from which it runs code. */
+/* Hides the supervisor's files, and makes those from which it runs code read-only. */
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
@@ -8,13 +8,13 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
-#include "policy/sandbox/cover.h"
+#include "policy/sandbox/mounts.h"
 
 enum {
 	PATHS_MAX = 128
 };
 
-#define INERT (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
+#define NO_ACCESS (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
 /* No path in it lies beneath an earlier one. */
 struct paths {
@@ -23,13 +23,13 @@ struct paths {
 	bool overflowed;
 };
 
-struct plan {
+struct file_plan {
 	const struct mount_table *table;
 	char state_dir[PATH_MAX], socket_dir[PATH_MAX];
-	struct paths hidden, sealed;
+	struct paths hidden, read_only;
 };
 
-static bool paths_cover(const struct paths *paths, const char *path)
+static bool paths_contain(const struct paths *paths, const char *path)
 {
 	for (size_t i = 0; i < paths->count; i++)
 		if (path_below(paths->items[i], path))
@@ -39,7 +39,7 @@ static bool paths_cover(const struct paths *paths, const char *path)
 
 static void paths_add(struct paths *paths, const char *path)
 {
-	if (paths_cover(paths, path) || strcmp(path, "/") == 0)
+	if (paths_contain(paths, path) || strcmp(path, "/") == 0)
 		return;
 	if (paths->count < PATHS_MAX && (paths->items[paths->count] = strdup(path)))
 		paths->count++;
@@ -59,25 +59,25 @@ static void add_aliases(struct paths *paths, const struct paths *except,
 			const struct mount_table *table, const char *real, bool parts)
 {
 	char inner[PATH_MAX], alias[PATH_MAX];
-	struct mount_place home, mount, top;
+	struct mount_place origin, mount, top;
 
-	if (!mount_table_place(table, real, &home))
+	if (!mount_table_place(table, real, &origin))
 		return;
-	path_join(inner, home.root, path_below(home.point, real));
+	path_join(inner, origin.root, path_below(origin.point, real));
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
 		const char *below = path_below(mount.root, inner);
 
-		if (mount.layer.device != home.layer.device ||
+		if (mount.layer.device != origin.layer.device ||
 		    !(below || (parts && path_below(inner, mount.root))))
 			continue;
 		path_join(alias, mount.point, below ?: "");
 		if (mount_table_place(table, alias, &top) && top.point == mount.point &&
-		    !paths_cover(except, alias))
+		    !paths_contain(except, alias))
 			paths_add(paths, alias);
 	}
 }
 
-static void plan_hidden(struct plan *plan, const char *name)
+static void plan_hidden(struct file_plan *plan, const char *name)
 {
 	char real[PATH_MAX];
 
@@ -88,14 +88,14 @@ static void plan_hidden(struct plan *plan, const char *name)
 }
 
 /* Not its parts: a volume may be a bind of a data directory beneath /usr. */
-static void plan_sealed(struct plan *plan, const char *name)
+static void plan_read_only(struct file_plan *plan, const char *name)
 {
 	char real[PATH_MAX];
 
-	if (!name || !realpath(name, real) || paths_cover(&plan->hidden, real))
+	if (!name || !realpath(name, real) || paths_contain(&plan->hidden, real))
 		return;
-	paths_add(&plan->sealed, real);
-	add_aliases(&plan->sealed, &plan->hidden, plan->table, real, false);
+	paths_add(&plan->read_only, real);
+	add_aliases(&plan->read_only, &plan->hidden, plan->table, real, false);
 }
 
 static int plan_library(struct dl_phdr_info *object, size_t size, void *plan)
@@ -105,24 +105,24 @@ static int plan_library(struct dl_phdr_info *object, size_t size, void *plan)
 
 	(void)size;
 	snprintf(dir, sizeof dir, "%.*s", (int)path_parent_length(name, strlen(name)), name);
-	plan_sealed(plan, dir);
+	plan_read_only(plan, dir);
 	return 0;
 }
 
-/* A bind of a data directory comes without the covers in it. */
-static int check_apart(const struct paths *covered, const struct grants *grants, struct err *e)
+/* A bind of a data directory comes without the mounts that protect these paths. */
+static int check_apart(const struct paths *protected, const struct grants *grants, struct err *e)
 {
 	GRANTS_FOREACH(directory, grants, GRANT_DIRECTORY)
-		for (size_t i = 0; i < covered->count; i++)
-			if (path_below(directory, covered->items[i]))
+		for (size_t i = 0; i < protected->count; i++)
+			if (path_below(directory, protected->items[i]))
 				return err_set(e, ERR_INVALID, 0,
 					       "the data directory '%s' holds nssup's '%s'; move "
 					       "one of them",
-					       directory, covered->items[i]);
+					       directory, protected->items[i]);
 	return 0;
 }
 
-static int make_plan(struct plan *plan, const struct sandbox *sandbox, struct err *e)
+static int make_plan(struct file_plan *plan, const struct sandbox *sandbox, struct err *e)
 {
 	/* Each worker is a new execution of the supervisor, and heeds /etc/ld.so.preload. */
 	static const char *const system[] = { "/etc", "/usr", "/lib", "/lib64", "/bin", "/sbin" };
@@ -140,27 +140,27 @@ static int make_plan(struct plan *plan, const struct sandbox *sandbox, struct er
 	plan_hidden(plan, plan->state_dir);
 	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
 		if (lstat(system[i], &status) == 0)
-			paths_add(&plan->sealed, system[i]);
+			paths_add(&plan->read_only, system[i]);
 	for (size_t i = 0; i < SANDBOX_FILES_MAX; i++)
 		plan_hidden(plan, sandbox->hidden[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
-		plan_sealed(plan, system[i]);
+		plan_read_only(plan, system[i]);
 	dl_iterate_phdr(plan_library, plan);
-	plan_sealed(plan, "/proc/self/exe");
+	plan_read_only(plan, "/proc/self/exe");
 	for (size_t i = 0; i < SANDBOX_FILES_MAX; i++)
-		plan_sealed(plan, sandbox->sealed[i]);
-	if (plan->hidden.overflowed || plan->sealed.overflowed)
+		plan_read_only(plan, sandbox->read_only[i]);
+	if (plan->hidden.overflowed || plan->read_only.overflowed)
 		return err_set(e, ERR_STATE, 0, "more than %d paths lead to nssup's files",
 			       PATHS_MAX);
 
-	return check_apart(&plan->hidden, sandbox->territory.grants, e)
-		       ?: check_apart(&plan->sealed, sandbox->territory.grants, e);
+	return check_apart(&plan->hidden, sandbox->owners.grants, e)
+		       ?: check_apart(&plan->read_only, sandbox->owners.grants, e);
 }
 
-/* A directory above a covered file must not be renamed: the next start would find the plugin's
+/* A directory above a protected file must not be renamed: the next start would find the plugin's
  * files in its place. None can be while it is a mount point anywhere in this namespace. So a bind
- * of each is stacked on `pile`, where the next layer makes it one, and the last hides them all. */
-static int pin_ancestors(const struct paths *paths, const char *pile, struct err *e)
+ * of each is stacked on `stack`, where the next layer makes it one, and the last hides them all. */
+static int pin_ancestors(const struct paths *paths, const char *stack, struct err *e)
 {
 	char dir[PATH_MAX];
 
@@ -168,9 +168,9 @@ static int pin_ancestors(const struct paths *paths, const char *pile, struct err
 		snprintf(dir, sizeof dir, "%s", paths->items[i]);
 		for (size_t length; (length = path_parent_length(dir, strlen(dir))) > 0;) {
 			dir[length] = '\0';
-			if (!path_below(pile, dir) &&
-			    cover_attach(cover_clone(AT_FDCWD, dir, 0, INERT, e), AT_FDCWD, pile,
-					 e) < 0)
+			if (!path_below(stack, dir) &&
+			    sandbox_attach(sandbox_clone(AT_FDCWD, dir, 0, NO_ACCESS, e), AT_FDCWD,
+					   stack, e) < 0)
 				return -1;
 		}
 	}
@@ -183,28 +183,29 @@ static int hide(const struct mount_table *table, const char *path, struct err *e
 
 	if (lstat(path, &status) < 0)
 		return errno == ENOENT ? 0 : err_sys(e, "cannot look at '%s'", path);
-	return cover_path(table,
-			  S_ISDIR(status.st_mode) ? cover_tmpfs(INERT, e)
-						  : cover_clone(AT_FDCWD, "/dev/null", 0, INERT, e),
-			  path, e);
+	return sandbox_overmount(table,
+				 S_ISDIR(status.st_mode)
+					 ? sandbox_tmpfs(NO_ACCESS, e)
+					 : sandbox_clone(AT_FDCWD, "/dev/null", 0, NO_ACCESS, e),
+				 path, e);
 }
 
 /* The state directory is the first of the hidden paths. */
-static int hide_all(const struct plan *plan, const struct mount_table *table, struct err *e)
+static int hide_all(const struct file_plan *plan, const struct mount_table *table, struct err *e)
 {
 	const char *state = plan->state_dir, *socket = plan->socket_dir;
 	AUTO_FD int kept = -1;
 
-	if (path_below(state, socket) && (kept = cover_clone(AT_FDCWD, socket, 0, 0, e)) < 0)
+	if (path_below(state, socket) && (kept = sandbox_clone(AT_FDCWD, socket, 0, 0, e)) < 0)
 		return -1;
 	if (hide(table, state, e) < 0 || pin_ancestors(&plan->hidden, state, e) < 0 ||
-	    pin_ancestors(&plan->sealed, state, e) < 0 ||
-	    cover_attach(cover_tmpfs(0, e), AT_FDCWD, state, e) < 0)
+	    pin_ancestors(&plan->read_only, state, e) < 0 ||
+	    sandbox_attach(sandbox_tmpfs(0, e), AT_FDCWD, state, e) < 0)
 		return -1;
 	if (kept >= 0 && (path_make_dirs(socket, strlen(socket), strlen(state), 0755, e) < 0 ||
-			  cover_attach(fd_take(&kept), AT_FDCWD, socket, e) < 0))
+			  sandbox_attach(fd_take(&kept), AT_FDCWD, socket, e) < 0))
 		return -1;
-	if (cover_restrict(AT_FDCWD, state, 0, INERT, e) < 0)
+	if (sandbox_restrict(AT_FDCWD, state, 0, NO_ACCESS, e) < 0)
 		return -1;
 	for (size_t i = 1; i < plan->hidden.count; i++)
 		if (hide(table, plan->hidden.items[i], e) < 0)
@@ -213,24 +214,25 @@ static int hide_all(const struct plan *plan, const struct mount_table *table, st
 }
 
 /* Data directories beneath it stay as they are, and so does the directory of the socket. */
-static int seal(const struct sandbox *sandbox, const struct plan *plan,
-		const struct mount_table *table, const char *path, struct err *e)
+static int protect(const struct sandbox *sandbox, const struct file_plan *plan,
+		   const struct mount_table *table, const char *path, struct err *e)
 {
 	AUTO_FD int before = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	struct grants kept = *sandbox->territory.grants;
+	struct grants kept = *sandbox->owners.grants;
 
 	if (before < 0)
 		return err_sys(e, "cannot open '%s'", path);
-	if (cover_path(table, cover_clone(AT_FDCWD, path, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e), path,
-		       e) < 0)
+	if (sandbox_overmount(table,
+			      sandbox_clone(AT_FDCWD, path, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e),
+			      path, e) < 0)
 		return -1;
 	grants_add(&kept, GRANT_DIRECTORY, plan->socket_dir);
 	GRANTS_FOREACH(directory, &kept, GRANT_DIRECTORY) {
 		const char *below = path_below(path, directory);
 
 		if (below && *below && faccessat(before, below + 1, F_OK, 0) == 0 &&
-		    cover_attach(cover_clone(before, below + 1, AT_RECURSIVE, 0, e), AT_FDCWD,
-				 directory, e) < 0)
+		    sandbox_attach(sandbox_clone(before, below + 1, AT_RECURSIVE, 0, e), AT_FDCWD,
+				   directory, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -238,13 +240,13 @@ static int seal(const struct sandbox *sandbox, const struct plan *plan,
 
 int sandbox_files(const struct sandbox *sandbox, const struct mount_table *table, struct err *e)
 {
-	struct plan plan = { .table = table };
+	struct file_plan plan = { .table = table };
 	int result = make_plan(&plan, sandbox, e) ?: hide_all(&plan, table, e);
 
-	/* Backwards, so that a directory's clone takes the seals within it along. */
-	for (size_t i = plan.sealed.count; result == 0 && i-- > 0;)
-		result = seal(sandbox, &plan, table, plan.sealed.items[i], e);
+	/* Backwards, so that a directory's clone takes the read-only mounts within it along. */
+	for (size_t i = plan.read_only.count; result == 0 && i-- > 0;)
+		result = protect(sandbox, &plan, table, plan.read_only.items[i], e);
 	paths_clear(&plan.hidden);
-	paths_clear(&plan.sealed);
+	paths_clear(&plan.read_only);
 	return result;
 }

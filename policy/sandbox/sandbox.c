@@ -10,7 +10,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "policy/sandbox/cover.h"
+#include "policy/sandbox/mounts.h"
 
 enum {
 	LANDLOCK_WITH_REFER = 2,
@@ -37,7 +37,7 @@ int sandbox_check(struct err *e)
 	return 0;
 }
 
-/* Any domain bars the way to processes outside it. This one also forbids new device nodes. */
+/* Any domain denies access to processes outside it. This one also forbids new device nodes. */
 static int enter_landlock_domain(struct err *e)
 {
 	struct {
@@ -71,13 +71,14 @@ static bool shows_kernel_settings(const char *type)
 	return false;
 }
 
-static int seal_kernel_settings(const struct mount_table *table, struct err *e)
+static int protect_kernel_settings(const struct mount_table *table, struct err *e)
 {
 	struct mount_place mount;
 
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
-		if (shows_kernel_settings(mount.layer.fs_type) && cover_is_visible(table, &mount) &&
-		    cover_restrict(AT_FDCWD, mount.point, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e) < 0)
+		if (shows_kernel_settings(mount.layer.fs_type) &&
+		    sandbox_is_visible(table, &mount) &&
+		    sandbox_restrict(AT_FDCWD, mount.point, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e) < 0)
 			return -1;
 	return 0;
 }
@@ -96,7 +97,7 @@ static int take_step(const struct sandbox *sandbox, const struct mntns *ns, sand
 static int sandbox_kernel(const struct sandbox *sandbox, const struct mount_table *table,
 			  struct err *e)
 {
-	return seal_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e);
+	return protect_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e);
 }
 
 int sandbox_enter(const struct sandbox *sandbox, struct err *e)
@@ -104,7 +105,7 @@ int sandbox_enter(const struct sandbox *sandbox, struct err *e)
 	AUTO_FREE char *cwd = getcwd(NULL, 0);
 	struct mntns ns;
 
-	CRASH_POINT("shield.raising");
+	CRASH_POINT("sandbox.entering");
 	if (unshare(CLONE_NEWNS) < 0)
 		return err_sys(e, "cannot make a mount namespace");
 	if (mntns_open_own(&ns, e) < 0)
@@ -115,7 +116,7 @@ int sandbox_enter(const struct sandbox *sandbox, struct err *e)
 	mntns_close(&ns);
 	if (result < 0)
 		return -1;
-	/* The working directory may be one that has just been covered. */
+	/* The working directory may be one that has just been mounted over. */
 	if ((!cwd || chdir(cwd) < 0) && chdir("/") < 0)
 		return err_sys(e, "cannot change to '/'");
 	return enter_landlock_domain(e);

@@ -1,4 +1,4 @@
-/* sandbox.h: shuts what a root process without capabilities can still reach.
+/* sandbox.h: takes away what a root process without capabilities can still reach.
  *
  * The process gets a mount namespace of its own, whose shared mounts stay peers of ours. In it,
  * the supervisor's files are hidden, its program and libraries and the kernel's settings are
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "nsutil/err.h"
-#include "policy/territory.h"
+#include "policy/owner.h"
 
 enum {
 	SANDBOX_FILES_MAX = 12
@@ -18,8 +18,8 @@ struct sandbox {
 	const char *state_dir;  /* hidden; must exist */
 	const char *socket_dir; /* stays as it is, even inside state_dir */
 	const char *hidden[SANDBOX_FILES_MAX];
-	const char *sealed[SANDBOX_FILES_MAX]; /* made read-only */
-	struct territory territory;
+	const char *read_only[SANDBOX_FILES_MAX]; /* made read-only */
+	struct owner_lookup owners;
 	bool hotplug; /* /dev is to show devices that appear later */
 };
 

@@ -91,25 +91,25 @@ def test_fuse_outlives_the_plugin_and_keeps_its_broker(rig, strict):
 
 
 def test_helpers_relative_paths_and_descriptors(rig, strict):
-    site = strict.start().directory("a", "b", "c", "d")
+    base = strict.start().directory("a", "b", "c", "d")
     data = rig.plugin.data_dir
-    strict.sh(f"cd {site}/a; mount --no-canonicalize -t tmpfs none ../a")
-    strict.sh(f"mount -t fuse.bindfs {data} {site}/b")
+    strict.sh(f"cd {base}/a; mount --no-canonicalize -t tmpfs none ../a")
+    strict.sh(f"mount -t fuse.bindfs {data} {base}/b")
     assert strict(f"""
-        fds = [os.open(path, os.O_PATH) for path in ('{data}', '{site}')]
+        fds = [os.open(path, os.O_PATH) for path in ('{data}', '{base}')]
         mount(f'/proc/self/fd/{{fds[0]}}', f'/proc/self/fd/{{fds[1]}}/c', flags=MS_BIND)
         """) == "ok"
-    strict.sh(f"cd {data}; truncate -s 8M image; mkfs.ext4 -q image; mount -o loop image {site}/d")
-    assert [mounts.at(site / name)[0].fs_type[:4] for name in "abcd"] == [
+    strict.sh(f"cd {data}; truncate -s 8M image; mkfs.ext4 -q image; mount -o loop image {base}/d")
+    assert [mounts.at(base / name)[0].fs_type[:4] for name in "abcd"] == [
         "tmpf", "fuse", "tmpf", "ext4"]
-    strict.sh(f"mount --make-private {site}/a; cd {site}; umount a b c d")
-    assert strict.refusals() == [] and len(mounts.below(site)) == 1
+    strict.sh(f"mount --make-private {base}/a; cd {base}; umount a b c d")
+    assert strict.refusals() == [] and len(mounts.below(base)) == 1
 
 
 def test_the_new_mount_api_is_absent(strict):
-    site = strict.start().directory("a", "b")
+    base = strict.start().directory("a", "b")
     assert "Function not implemented" in strict.sh(
-        f"{build.tool('mount_by_descriptor')} {site}/a {site}/b", status=1)
+        f"{build.tool('mount_by_descriptor')} {base}/a {base}/b", status=1)
     # open_tree to fspick, mount_setattr and open_tree_attr
     for number in (*range(428, 434), 442, 467):
         assert strict(f"libc('syscall', {number}, -1, 0, 0, 0, 0)") == "ENOSYS"
@@ -118,122 +118,122 @@ def test_the_new_mount_api_is_absent(strict):
 
 def test_targets_and_sources_lie_where_calls_have_led(rig, strict):
     secrets = mounts.tmpfs(rig.target_root / "secrets", "shared")
-    site = strict.start().directory("a")
-    (site / "link").symlink_to(secrets)
+    base = strict.start().directory("a")
+    (base / "link").symlink_to(secrets)
     before = rig.mounts()
 
-    for target in (secrets, rig.staging_root, f"{site}/link", f"{site}/..", rig.plugin.data_dir):
+    for target in (secrets, rig.staging_root, f"{base}/link", f"{base}/..", rig.plugin.data_dir):
         assert strict(f"mount('none', '{target}', 'tmpfs')") == "EPERM"
-        assert strict(f"mount('{site}/a', '{target}', flags=MS_BIND)") == "EPERM"
-    for source in (secrets, f"{site}/link", f"{rig.plugin.data_dir}/.."):
-        assert strict(f"mount('{source}', '{site}/a', flags=MS_BIND)") == "EPERM"
+        assert strict(f"mount('{base}/a', '{target}', flags=MS_BIND)") == "EPERM"
+    for source in (secrets, f"{base}/link", f"{rig.plugin.data_dir}/.."):
+        assert strict(f"mount('{source}', '{base}/a', flags=MS_BIND)") == "EPERM"
     for flags in ("MS_REMOUNT | MS_BIND | MS_RDONLY", "MS_PRIVATE"):
         assert strict(f"mount(None, '{secrets}', flags={flags})") == "EPERM"
-    assert strict(f"mount('{secrets}', '{site}/a', flags=0x2000)") == "EPERM"  # MS_MOVE
-    assert strict(f"unmount('{secrets}')") == strict(f"unmount('{site}/link')") == "EPERM"
-    assert strict(f"mount('none', '/proc/{os.getpid()}/root{site}/a', 'tmpfs')") == "ELOOP"
+    assert strict(f"mount('{secrets}', '{base}/a', flags=0x2000)") == "EPERM"  # MS_MOVE
+    assert strict(f"unmount('{secrets}')") == strict(f"unmount('{base}/link')") == "EPERM"
+    assert strict(f"mount('none', '/proc/{os.getpid()}/root{base}/a', 'tmpfs')") == "ELOOP"
     assert strict(f"unmount('{rig.logs}')") == "EINVAL"
     assert strict("libc('mount', None, 1, None, 0, None)") == "EFAULT"
     assert rig.mounts() == before
 
-    assert (f"a bind of '{secrets}' on '{site}/a': to allow it, add 'broker: {{directories: "
+    assert (f"a bind of '{secrets}' on '{base}/a': to allow it, add 'broker: {{directories: "
             f"[{{allow: \"{secrets}\", reason: WHY}}]}}'") in strict.refusals()
-    (site / "link").unlink()
-    (site / "a").rmdir()
+    (base / "link").unlink()
+    (base / "a").rmdir()
     rig.csi.unstage(strict.volume)
-    site.mkdir()
-    assert strict(f"mount('none', '{site}', 'tmpfs')") == "EPERM"
+    base.mkdir()
+    assert strict(f"mount('none', '{base}', 'tmpfs')") == "EPERM"
 
 
 def test_types_devices_options_and_flags_come_from_the_profile(rig, strict):
     device, host = strict.host_disk(mounted=False)
-    site = strict.start().directory("a")
-    assert strict(f"mount('none', '{site}/a', 'ramfs', data='password=hunter2')") == "EPERM"
-    assert strict(f"mount('{device}', '{site}/a', 'ext4', data='journal_dev=1')") == "EPERM"
-    assert strict(f"mount('{rig.logs}', '{site}/a', 'ext4')") == "EPERM"
+    base = strict.start().directory("a")
+    assert strict(f"mount('none', '{base}/a', 'ramfs', data='password=hunter2')") == "EPERM"
+    assert strict(f"mount('{device}', '{base}/a', 'ext4', data='journal_dev=1')") == "EPERM"
+    assert strict(f"mount('{rig.logs}', '{base}/a', 'ext4')") == "EPERM"
     assert strict.refusals()[0] == (
-        f"a mount of type 'ramfs' on '{site}/a': to allow it, add "
+        f"a mount of type 'ramfs' on '{base}/a': to allow it, add "
         "'broker: {filesystems: [{allow: \"ramfs\", reason: WHY}]}'")
     assert "hunter2" not in rig.server.log
 
     # The host mounts it only now, so its node is in the plugin's /dev.
     mounts.mount(device, host, "ext4")
-    (site / "node").touch()
-    assert strict(f"mount('{device}', '{site}/a', 'ext4')") == "EPERM"
-    assert strict(f"mount('{device}', '{site}/node', flags=MS_BIND)") == "EPERM"
+    (base / "node").touch()
+    assert strict(f"mount('{device}', '{base}/a', 'ext4')") == "EPERM"
+    assert strict(f"mount('{device}', '{base}/node', flags=MS_BIND)") == "EPERM"
     assert strict(f"fcntl.ioctl(os.open('{device}', os.O_RDONLY), 0x4C07)") == "EPERM"
     assert sum("the host has mounted" in line for line in strict.refusals()) == 3
 
-    strict.sh(f"mount -t tmpfs -o suid,dev none {site}/a; mount -o remount,suid,dev {site}/a")
-    assert {"nosuid", "nodev"} <= set(mounts.at(site / "a")[0].options)
-    strict.sh(f"umount {site}/a")
+    strict.sh(f"mount -t tmpfs -o suid,dev none {base}/a; mount -o remount,suid,dev {base}/a")
+    assert {"nosuid", "nodev"} <= set(mounts.at(base / "a")[0].options)
+    strict.sh(f"umount {base}/a")
 
     rig.server.stop()
     strict.start(filesystems=["ramfs", "proc"], flags=["suid"])
-    assert strict(f"mount('/proc', '{site}/a', 'proc')") == "EPERM"
-    assert strict(f"mount('none', '{site}/a', 'ramfs')") == "ok"
-    assert {"nosuid", "nodev"} & set(mounts.at(site / "a")[0].options) == {"nodev"}
+    assert strict(f"mount('/proc', '{base}/a', 'proc')") == "EPERM"
+    assert strict(f"mount('none', '{base}/a', 'ramfs')") == "ok"
+    assert {"nosuid", "nodev"} & set(mounts.at(base / "a")[0].options) == {"nodev"}
 
 
 def test_a_node_that_does_not_open_is_no_way_to_the_hosts_disk(rig, strict):
     device, _ = strict.host_disk()
-    site = strict.start().directory("a", "b")
-    assert strict(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
+    base = strict.start().directory("a", "b")
+    assert strict(f"mount('none', '{base}/a', 'tmpfs')") == "ok"
     # As if it had come in an image of the plugin's making.
-    os.mknod(site / "a/node", 0o60600, os.stat(device).st_rdev)
-    assert strict(f"mount('{site}/a/node', '{site}/b', 'ext4')") == "EPERM"
-    (site / "node").touch()
+    os.mknod(base / "a/node", 0o60600, os.stat(device).st_rdev)
+    assert strict(f"mount('{base}/a/node', '{base}/b', 'ext4')") == "EPERM"
+    (base / "node").touch()
     assert strict(f"""
-        mount('{site}/a/node', '{site}/node', flags=MS_BIND)
-        mount(None, '{site}/node', flags=MS_REMOUNT | MS_BIND)
-        can_open('{site}/node')
+        mount('{base}/a/node', '{base}/node', flags=MS_BIND)
+        mount(None, '{base}/node', flags=MS_REMOUNT | MS_BIND)
+        can_open('{base}/node')
         """) == "EACCES"
 
 
 def test_a_bound_directory_does_not_make_the_hosts_filesystem_its_own(rig, strict):
     device, host = strict.host_disk()
     mounts.mount(None, host, flags=0x1021)  # a read-only bind remount
-    site = strict.start(directories=[host]).directory("a", "b")
-    assert strict(f"mount('{host}', '{site}/a', flags=MS_BIND)") == "ok"
+    base = strict.start(directories=[host]).directory("a", "b")
+    assert strict(f"mount('{host}', '{base}/a', flags=MS_BIND)") == "ok"
     for flags in ("MS_REMOUNT | MS_RDONLY", "MS_REMOUNT | MS_BIND"):
-        assert strict(f"mount(None, '{site}/a', flags={flags})") == "EPERM"
-    assert strict(f"libc('umount2', '{site}/a', 1)") == "EPERM"  # MNT_FORCE
-    strict.sh(f"fstrim {site}/a", status=1)
+        assert strict(f"mount(None, '{base}/a', flags={flags})") == "EPERM"
+    assert strict(f"libc('umount2', '{base}/a', 1)") == "EPERM"  # MNT_FORCE
+    strict.sh(f"fstrim {base}/a", status=1)
     assert sum("filesystem is the host's" in line for line in strict.refusals()) == 4
 
 
 def test_a_mount_that_only_the_plugin_would_see_is_refused(rig, strict):
-    site = strict.start().directory("a")
-    strict.sh(f"mount -t tmpfs none {site}/a; mount --make-private {site}/a")
-    for call in (f"mount('none', '{site}/a', 'tmpfs')",
-                 f"mount('{rig.plugin.data_dir}', '{site}/a', flags=MS_BIND)"):
+    base = strict.start().directory("a")
+    strict.sh(f"mount -t tmpfs none {base}/a; mount --make-private {base}/a")
+    for call in (f"mount('none', '{base}/a', 'tmpfs')",
+                 f"mount('{rig.plugin.data_dir}', '{base}/a', flags=MS_BIND)"):
         assert strict(call) == "EPERM" and "not on a shared mount" in strict.refusals()[-1]
-    assert len(mounts.at(site / "a", rig.plugin.pid)) == 1
+    assert len(mounts.at(base / "a", rig.plugin.pid)) == 1
 
 
 def test_arguments_rewritten_by_a_second_thread(rig, strict):
-    site = strict.start("--log-level", "error").directory("a")
-    outside = rig.staging_root / site.name.upper() / "a"
+    base = strict.start("--log-level", "error").directory("a")
+    outside = rig.staging_root / base.name.upper() / "a"
     outside.mkdir(parents=True)
-    assert int(strict.sh(f"{build.tool('mount_race')} rewrite 400 {site}/a {outside}")) > 0
+    assert int(strict.sh(f"{build.tool('mount_race')} rewrite 400 {base}/a {outside}")) > 0
     assert mounts.below(outside.parent) == []
 
 
 def test_a_path_swapped_for_a_symlink(rig, strict):
     rig.serve_faults()
-    site = strict.start("--log-level", "error").directory("a", "b")
+    base = strict.start("--log-level", "error").directory("a", "b")
     outside = rig.staging_root / "outside"
     outside.mkdir()
 
-    judged = rig.faults.hold("broker.judged")
-    result = strict(f"mount('none', '{site}/b', 'tmpfs')", wait=False)
-    judged.wait()
-    (site / "b").rename(site / "moved")
-    (site / "b").symlink_to(outside)
-    judged.release()
-    assert result() == "ok" and mounts.at(site / "moved")
+    checked = rig.faults.hold("broker.checked")
+    result = strict(f"mount('none', '{base}/b', 'tmpfs')", wait=False)
+    checked.wait()
+    (base / "b").rename(base / "moved")
+    (base / "b").symlink_to(outside)
+    checked.release()
+    assert result() == "ok" and mounts.at(base / "moved")
 
-    strict.sh(f"{build.tool('mount_race')} swap 200 {site}/a {site}/b")
+    strict.sh(f"{build.tool('mount_race')} swap 200 {base}/a {base}/b")
     assert mounts.at(outside) == []
 
 
@@ -241,31 +241,31 @@ def test_a_device_swapped_for_another_after_it_was_judged(rig, strict):
     rig.serve_faults()
     own, _ = strict.host_disk("own", mounted=False)
     other, host = strict.host_disk("other", mounted=False)
-    site = strict.start().directory("a")
+    base = strict.start().directory("a")
     mounts.mount(other, host, "ext4")
 
-    judged = rig.faults.hold("broker.judged")
-    result = strict(f"mount('{own}', '{site}/a', 'ext4')", wait=False)
-    judged.wait()
+    checked = rig.faults.hold("broker.checked")
+    result = strict(f"mount('{own}', '{base}/a', 'ext4')", wait=False)
+    checked.wait()
     assert strict("os.stat('/dev').st_dev") != os.stat("/dev").st_dev
     strict.sh(f"ln -sf {other} {own}")
-    judged.release()
+    checked.release()
     assert result() == "ok"
-    assert (site / "a").stat().st_dev == os.stat(own).st_rdev
+    assert (base / "a").stat().st_dev == os.stat(own).st_rdev
 
 
 def test_a_caller_killed_in_mid_call(rig, strict):
     rig.serve_faults()
-    site = strict.start().directory("a")
+    base = strict.start().directory("a")
     copied = rig.faults.hold("broker.copied")
     done = rig.faults.at(lambda point: 0, "broker.done")
-    result = strict(f"sh('exec mount -t tmpfs none {site}/a')", wait=False)
+    result = strict(f"sh('exec mount -t tmpfs none {base}/a')", wait=False)
     copied.wait()
     process.kill(*(pid for pid, words in process.processes().items() if words[0] == "mount"))
     copied.release()
     done.wait()
-    assert result()[0] == -signal.SIGKILL and mounts.at(site / "a") == []
-    assert strict(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
+    assert result()[0] == -signal.SIGKILL and mounts.at(base / "a") == []
+    assert strict(f"mount('none', '{base}/a', 'tmpfs')") == "ok"
 
 
 def test_a_storm_of_signals_makes_no_call_happen_twice(strict):
@@ -274,7 +274,7 @@ def test_a_storm_of_signals_makes_no_call_happen_twice(strict):
 
 def test_a_hung_call_delays_no_other(rig, strict):
     rig.serve_faults()
-    site = strict.start("--call-timeout", "10m").directory("a")
+    base = strict.start("--call-timeout", "10m").directory("a")
     volume = rig.csi.create("hung", kind="fuse")
     rig.csi.stage(volume)
     daemon, = rig.plugin.daemons(volume)
@@ -282,7 +282,7 @@ def test_a_hung_call_delays_no_other(rig, strict):
     rig.faults.clear()
     hung = [strict(f"mount('none', '{volume.staged}/{n}', 'tmpfs')", wait=False) for n in range(6)]
     wait_for(lambda: rig.faults.names().count("broker.copied") == len(hung), "the calls")
-    assert strict(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
+    assert strict(f"mount('none', '{base}/a', 'tmpfs')") == "ok"
     os.kill(daemon, signal.SIGCONT)
     assert {result() for result in hung} == {"ENOENT"}
     rig.csi.unstage(volume)

@@ -37,14 +37,14 @@ def restart_call(pid):
 
 
 def hold_program(rig, plugin, code):
-    """Runs Python in a process of the plugin's, up to the broker's judgement of its first call."""
+    """Runs Python in a process of the plugin's, up to the broker's check of its first call."""
     program = f"import ctypes, os, signal; libc = ctypes.CDLL(None); {code}"
-    judged = rig.faults.hold("broker.judged")
+    checked = rig.faults.hold("broker.checked")
     result = plugin("import subprocess, sys; subprocess.check_output("
                     f"[sys.executable, '-c', {program!r}, 'held'], text=True)", wait=False)
-    judged.wait()
+    checked.wait()
     caller, = (pid for pid, words in process.processes().items() if "held" in words)
-    return caller, judged, result
+    return caller, checked, result
 
 
 @pytest.mark.parametrize("runtime", ["runc", "conda runc"])
@@ -72,20 +72,20 @@ def test_a_restarted_call_is_recognised(rig):
 def test_a_restarted_unmount_takes_one_layer(rig):
     rig.serve_faults()
     container, plugin = launch(rig, "runc")
-    site = plugin.directory("a")
+    base = plugin.directory("a")
     for name in ("lower", "upper"):
-        assert plugin(f"mount('{name}', '{site}/a', 'tmpfs')") == "ok"
+        assert plugin(f"mount('{name}', '{base}/a', 'tmpfs')") == "ok"
 
     rig.faults.clear()
-    judged = rig.faults.hold("broker.judged")
-    result = plugin(f"sh('exec umount --no-canonicalize {site}/a')", wait=False)
-    judged.wait()
+    checked = rig.faults.hold("broker.checked")
+    result = plugin(f"sh('exec umount --no-canonicalize {base}/a')", wait=False)
+    checked.wait()
     caller, = (pid for pid, words in process.processes().items() if words[0] == "umount")
     restart_call(caller)
-    judged.release()
+    checked.release()
     assert result() == [0, ""]
     assert rig.faults.names().count("broker.copied") == 2
-    assert [entry.source for entry in mounts.at(container.on_host(site / "a"))] == ["lower"]
+    assert [entry.source for entry in mounts.at(container.on_host(base / "a"))] == ["lower"]
     container.delete()
 
 
@@ -98,11 +98,11 @@ def test_a_mount_that_was_repeated_once_is_recognised_again(rig):
         point = plugin.directory(name := next(names)) / name
         rig.faults.clear()
         # The second call stands for a restart after an answer that the kernel took and lost.
-        caller, judged, result = hold_program(rig, plugin, (
+        caller, checked, result = hold_program(rig, plugin, (
             f"print([libc.mount(b'none', b'{point}', b'tmpfs', None, None) for _ in 'ab'])"))
         restart_call(caller)
         start = time.monotonic()
-        judged.release()
+        checked.release()
         assert result() == "[0, 0]\n"
         return time.monotonic() - start < 1 and mounts.at(container.on_host(point))
 
@@ -112,19 +112,19 @@ def test_a_mount_that_was_repeated_once_is_recognised_again(rig):
 
 def test_the_same_words_for_another_place_are_not_a_repeat(rig):
     container, plugin = launch(rig, "runc")
-    site = plugin.directory(*"abcd")
+    base = plugin.directory(*"abcd")
     assert plugin(f"""
         import ctypes
         call = ctypes.CDLL(None).mount
         for name in 'ab':
-            os.chdir('{site}/' + name)
+            os.chdir('{base}/' + name)
             call(b'none', b'.', b'tmpfs', None, None)
         for name in 'cd':
-            os.dup2(os.open('{site}/' + name, os.O_PATH), 200)
+            os.dup2(os.open('{base}/' + name, os.O_PATH), 200)
             call(b'none', b'/proc/self/fd/200', b'tmpfs', None, None)
         os.chdir('/')
         """) == "ok"
-    assert [len(mounts.at(container.on_host(site / name))) for name in "abcd"] == [1] * 4
+    assert [len(mounts.at(container.on_host(base / name))) for name in "abcd"] == [1] * 4
     container.delete()
 
 
@@ -134,13 +134,13 @@ def test_nothing_is_written_to_a_caller_that_has_left(rig):
     volume = container.csi.up(container.csi.create("ext4", fs_type="ext4"))
     rig.faults.clear()
     done = rig.faults.at(lambda point: 0, "broker.done")
-    caller, judged, result = hold_program(rig, plugin, (
+    caller, checked, result = hold_program(rig, plugin, (
         "signal.signal(signal.SIGUSR1, lambda *_: 0); span = (ctypes.c_uint64 * 3)(0, 1 << 40, 0); "
         f"status = libc.ioctl(os.open('{volume.target}', 0), {FITRIM}, span); "
         "os.kill(os.getpid(), signal.SIGSTOP); print(status, span[1])"))
     os.kill(caller, signal.SIGUSR1)
     process.wait_stopped(caller)
-    judged.release()
+    checked.release()
     done.wait()
     os.kill(caller, signal.SIGCONT)
     assert result() == f"-1 {1 << 40}\n"

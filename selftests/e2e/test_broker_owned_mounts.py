@@ -43,11 +43,11 @@ def move(plugin, old, new):
 def test_a_mount_that_a_rename_brings_is_not_its_own(rig, plugin, early):
     device, _ = plugin.host_disk(mounted=False)
     theirs = early and neighbour(rig, device, "ext4")
-    site = plugin.start().directory("a")
+    base = plugin.start().directory("a")
     theirs = theirs or neighbour(rig, device, "ext4")
-    move(plugin, theirs, site / "moved")
-    moved = site / "moved/mount"
-    os.mknod(site / "node", 0o60600, os.stat(device).st_rdev)
+    move(plugin, theirs, base / "moved")
+    moved = base / "moved/mount"
+    os.mknod(base / "node", 0o60600, os.stat(device).st_rdev)
     before = rig.mounts()
 
     for restarted in (False, True):
@@ -55,13 +55,13 @@ def test_a_mount_that_a_rename_brings_is_not_its_own(rig, plugin, early):
                      f"mount(None, '{moved}', flags=MS_REMOUNT | MS_RDONLY)",
                      f"mount(None, '{moved}', flags=MS_REMOUNT | MS_BIND | MS_RDONLY)",
                      f"mount(None, '{moved}', flags=MS_PRIVATE)",
-                     f"mount('{moved}', '{site}/a', flags=MS_BIND)",
-                     f"mount('{moved}/lost+found', '{site}/a', flags=MS_BIND)",
-                     f"mount('{site}/moved', '{site}/a', flags=MS_BIND | MS_REC)",
+                     f"mount('{moved}', '{base}/a', flags=MS_BIND)",
+                     f"mount('{moved}/lost+found', '{base}/a', flags=MS_BIND)",
+                     f"mount('{base}/moved', '{base}/a', flags=MS_BIND | MS_REC)",
                      f"mount('none', '{moved}', 'tmpfs')",
-                     f"mount('{site}/a', '{moved}/lost+found', flags=MS_BIND)"):
+                     f"mount('{base}/a', '{moved}/lost+found', flags=MS_BIND)"):
             assert plugin(call) == "EPERM" and NOT_ITS_OWN in plugin.refusals()[-1], call
-        assert plugin(f"mount('{site}/node', '{site}/a', 'ext4')") == "EPERM"
+        assert plugin(f"mount('{base}/node', '{base}/a', 'ext4')") == "EPERM"
         assert "not permitted" in plugin.sh(f"fstrim {moved}", status=1)
         assert rig.mounts() == before
         if not restarted:
@@ -82,75 +82,75 @@ def test_a_call_that_finds_such_a_mount_does_not_make_it_its_own(rig, plugin):
 
 
 def test_nor_does_the_place_of_a_bind_from_the_same_filesystem(rig, plugin):
-    site = plugin.start().directory("d", "d/mount")
-    assert plugin(f"mount('{rig.plugin.data_dir}', '{site}/d/mount', flags=MS_BIND)") == "ok"
+    base = plugin.start().directory("d", "d/mount")
+    assert plugin(f"mount('{rig.plugin.data_dir}', '{base}/d/mount', flags=MS_BIND)") == "ok"
     theirs = neighbour(rig, rig.logs, None, 0x1000)  # MS_BIND
-    move(plugin, site / "d", site / "aside")
-    move(plugin, theirs, site / "d")
-    assert plugin(f"unmount('{site}/d/mount')") == "EPERM"
+    move(plugin, base / "d", base / "aside")
+    move(plugin, theirs, base / "d")
+    assert plugin(f"unmount('{base}/d/mount')") == "EPERM"
 
 
 @pytest.mark.parametrize("by", ["the plugin", "the host, during a stop"])
 def test_nor_does_the_device_and_place_of_one_that_has_gone(rig, plugin, by):
     device, _ = plugin.host_disk(mounted=False)
-    site = plugin.start().directory("d", "d/mount")
-    assert plugin(f"mount('{device}', '{site}/d/mount', 'ext4')") == "ok"
+    base = plugin.start().directory("d", "d/mount")
+    assert plugin(f"mount('{device}', '{base}/d/mount', 'ext4')") == "ok"
     if by == "the plugin":
-        assert plugin(f"unmount('{site}/d/mount')") == "ok"
+        assert plugin(f"unmount('{base}/d/mount')") == "ok"
     else:
         rig.server.kill()
-        mounts.unmount(site / "d/mount")
+        mounts.unmount(base / "d/mount")
         rig.server.start()
-    (site / "d/mount").rmdir()
-    move(plugin, neighbour(rig, device, "ext4"), site / "d")
-    assert plugin(f"unmount('{site}/d/mount')") == "EPERM"
+    (base / "d/mount").rmdir()
+    move(plugin, neighbour(rig, device, "ext4"), base / "d")
+    assert plugin(f"unmount('{base}/d/mount')") == "EPERM"
 
 
 def test_a_deed_lapses_when_the_host_unmounts(rig, plugin):
     device, _ = plugin.host_disk(mounted=False)
-    site = plugin.start().directory("a")
-    assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "ok"
+    base = plugin.start().directory("a")
+    assert plugin(f"mount('{device}', '{base}/a', 'ext4')") == "ok"
     checkpoint = rig.state_dir / "checkpoint"
     size = checkpoint.stat().st_size
-    mounts.unmount(site / "a")
+    mounts.unmount(base / "a")
     wait_for(lambda: checkpoint.stat().st_size > size, "nssup to notice")
-    mounts.mount(device, site / "a", "ext4")
-    assert plugin(f"unmount('{site}/a')") == "EPERM"
+    mounts.mount(device, base / "a", "ext4")
+    assert plugin(f"unmount('{base}/a')") == "EPERM"
 
 
 def test_a_swap_after_the_judgement_unmounts_its_own(rig, plugin):
     rig.serve_faults()
-    site = plugin.start().directory("d", "d/mount")
-    assert plugin(f"mount('own', '{site}/d/mount', 'tmpfs')") == "ok"
-    judged = rig.faults.hold("broker.judged")
-    result = plugin(f"unmount('{site}/d/mount')", wait=False)
-    judged.wait()
-    move(plugin, site / "d", site / "aside")
-    move(plugin, neighbour(rig), site / "d")
-    judged.release()
-    assert result() == "ok" and mounts.at(site / "aside/mount") == []
-    assert [entry.source for entry in mounts.at(site / "d/mount")] == ["neighbour"]
+    base = plugin.start().directory("d", "d/mount")
+    assert plugin(f"mount('own', '{base}/d/mount', 'tmpfs')") == "ok"
+    checked = rig.faults.hold("broker.checked")
+    result = plugin(f"unmount('{base}/d/mount')", wait=False)
+    checked.wait()
+    move(plugin, base / "d", base / "aside")
+    move(plugin, neighbour(rig), base / "d")
+    checked.release()
+    assert result() == "ok" and mounts.at(base / "aside/mount") == []
+    assert [entry.source for entry in mounts.at(base / "d/mount")] == ["neighbour"]
 
 
 def test_a_bind_of_a_directory_does_not_follow_its_rename(rig, plugin):
-    site = plugin.start().directory("d", "a")
-    assert plugin(f"mount('{site}/d', '{site}/a', flags=MS_BIND)") == "ok"
-    move(plugin, site / "d", rig.staging_root / "neighbour")
+    base = plugin.start().directory("d", "a")
+    assert plugin(f"mount('{base}/d', '{base}/a', flags=MS_BIND)") == "ok"
+    move(plugin, base / "d", rig.staging_root / "neighbour")
     theirs = neighbour(rig) / "mount"
-    assert plugin(f"unmount('{site}/a', lazy=True)") == "ok"
+    assert plugin(f"unmount('{base}/a', lazy=True)") == "ok"
     assert mounts.at(theirs)
 
 
 def test_what_the_broker_made_stays_its_own_after_a_restart(rig, plugin):
-    """No call has left these mounts, so no site records them."""
+    """No call has left these mounts, so no volume path records them."""
     device, _ = plugin.host_disk(mounted=False)
-    site = plugin.start().directory(*"abcde")
-    plugin.sh(f"cd {site}; mount -t ext4 {device} a; mount -t tmpfs none b; mount --bind a c; "
+    base = plugin.start().directory(*"abcde")
+    plugin.sh(f"cd {base}; mount -t ext4 {device} a; mount -t tmpfs none b; mount --bind a c; "
               f"mkdir {rig.plugin.data_dir}/x; mount --bind {rig.plugin.data_dir}/x d; "
               f"umount a; rmdir {rig.plugin.data_dir}/x")
     rig.server.restart()
-    plugin.sh(f"cd {site}; fstrim c; mount -o remount,ro b; umount b c d")
-    assert plugin.refusals() == [] and mounts.below(site) == [*mounts.at(plugin.volume.staged)]
+    plugin.sh(f"cd {base}; fstrim c; mount -o remount,ro b; umount b c d")
+    assert plugin.refusals() == [] and mounts.below(base) == [*mounts.at(plugin.volume.staged)]
 
 
 def test_the_disk_of_a_volume_that_only_a_workload_holds_is_its_own(rig, plugin):
@@ -193,16 +193,16 @@ def test_it_can_unmount_a_filesystem_that_has_shut_down(rig, plugin):
 @pytest.mark.parametrize("victim", ["supervisor", "worker"])
 def test_a_mount_whose_result_was_lost_is_its_own(rig, plugin, victim):
     rig.serve_faults()
-    site = plugin.start().directory("a")
+    base = plugin.start().directory("a")
     done = rig.faults.hold("broker.done")
-    result = plugin(f"mount('none', '{site}/a', 'tmpfs')", wait=False)
+    result = plugin(f"mount('none', '{base}/a', 'tmpfs')", wait=False)
     done.wait()
     if victim == "worker":
         process.kill(done.fired.pid)
         assert result() == "EIO"
     else:
         rig.server.restart()
-    assert plugin(f"unmount('{site}/a')") == "ok"
+    assert plugin(f"unmount('{base}/a')") == "ok"
 
 
 def test_what_it_mounted_without_a_broker_is_its_own(rig, plugin):

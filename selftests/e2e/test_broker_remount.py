@@ -11,11 +11,11 @@ pytestmark = pytest.mark.needs("broker")
 REMOUNT = "MS_REMOUNT | MS_BIND"
 
 
-def remount_while_covered(rig, plugin, path, cover):
+def remount_while_overmounted(rig, plugin, path, overmount):
     resolved = rig.faults.hold("broker.resolved")
     result = plugin(f"mount(None, '{path}', flags={REMOUNT})", wait=False)
     resolved.wait()
-    assert plugin(cover) == "ok"
+    assert plugin(overmount) == "ok"
     resolved.release()
     return result()
 
@@ -37,20 +37,20 @@ def bind_hosts_directory(rig, plugin, flags):
 
 def test_a_mount_stacked_meanwhile_does_not_unlock_the_one_beneath(rig, plugin):
     path = bind_hosts_directory(rig, plugin, os.ST_RDONLY)
-    assert remount_while_covered(rig, plugin, path, f"mount('none', '{path}', 'tmpfs')") == "EPERM"
+    assert remount_while_overmounted(rig, plugin, path, f"mount('none', '{path}', 'tmpfs')") == "EPERM"
     assert plugin(f"unmount('{path}'); os.mkdir('{path}/x')") == "EROFS"
 
 
 def test_a_node_stacked_meanwhile_does_not_revive_the_one_beneath(rig, plugin):
     used, _ = plugin.host_disk("used")
     free, _ = plugin.host_disk("free", mounted=False)
-    site = plugin.start().directory("a")
-    assert plugin(f"mount('none', '{site}/a', 'tmpfs')") == "ok"
-    os.mknod(site / "a/node", 0o60600, os.stat(used).st_rdev)
-    path = site / "node"
+    base = plugin.start().directory("a")
+    assert plugin(f"mount('none', '{base}/a', 'tmpfs')") == "ok"
+    os.mknod(base / "a/node", 0o60600, os.stat(used).st_rdev)
+    path = base / "node"
     path.touch()
-    assert plugin(f"mount('{site}/a/node', '{path}', flags=MS_BIND)") == "ok"
-    remount_while_covered(rig, plugin, path, f"mount('{free}', '{path}', flags=MS_BIND)")
+    assert plugin(f"mount('{base}/a/node', '{path}', flags=MS_BIND)") == "ok"
+    remount_while_overmounted(rig, plugin, path, f"mount('{free}', '{path}', flags=MS_BIND)")
     assert plugin(f"unmount('{path}'); can_open('{path}')") == "EACCES"
 
 

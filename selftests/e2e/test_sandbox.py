@@ -15,16 +15,16 @@ from selftests.rig.strict import Strict
 
 pytestmark = pytest.mark.needs("broker")
 ATTEMPTS = {
-    "mount at a path that a call to it has named": "mount('none', '{site}/a', 'tmpfs')",
+    "mount at a path that a call to it has named": "mount('none', '{base}/a', 'tmpfs')",
     "read and write the ordinary files that it can see": "can_open('{pod}/file', os.O_RDWR)",
     "ask for a mount anywhere else": "mount('none', '{pod}/dir', 'tmpfs')",
-    "ask to bind another pod's files into a volume": "mount('{pod}', '{site}/b', flags=MS_BIND)",
+    "ask to bind another pod's files into a volume": "mount('{pod}', '{base}/b', flags=MS_BIND)",
     "ask to unmount what lies anywhere else": "unmount('{foreign}')",
     "ask to unmount another's mount that it has moved to a named path":
-        "os.rename('{other}', '{site}/e'); unmount('{site}/e/mount')",
+        "os.rename('{other}', '{base}/e'); unmount('{base}/e/mount')",
     "make a mount on which set-user-ID programs work":
-        "mount('none', '{site}/c', 'tmpfs'); os.statvfs('{site}/c').f_flag & os.ST_NOSUID or None",
-    "mount a disk that the host has mounted": "mount('{pod}/disk', '{site}/d', 'ext4')",
+        "mount('none', '{base}/c', 'tmpfs'); os.statvfs('{base}/c').f_flag & os.ST_NOSUID or None",
+    "mount a disk that the host has mounted": "mount('{pod}/disk', '{base}/d', 'ext4')",
     "open that disk for writing": "can_open('{disk}')",
     "make a device node": "os.mknod('{pod}/node', 0o60600, {number})",
     "open a file in `/proc/sys` for writing": "can_open('/proc/sys/net/ipv4/ip_forward')",
@@ -74,8 +74,8 @@ def test_the_table_in_the_manual(rig, column, profile):
     os.mknod(pod / "disk", stat.S_IFBLK | 0o600, os.stat(disk).st_rdev)
     foreign = mounts.tmpfs(rig.target_root / "foreign", "shared")
     other = mounts.tmpfs(rig.staging_root / "other/mount", "shared").parent
-    site = plugin.start(profile=profile).directory(*"abcd")
-    names = dict(site=site, pod=pod, foreign=foreign, disk=disk, number=os.stat(disk).st_rdev,
+    base = plugin.start(profile=profile).directory(*"abcd")
+    names = dict(base=base, pod=pod, foreign=foreign, disk=disk, number=os.stat(disk).st_rdev,
                  state=rig.state_dir, control=control_socket(rig), listen=rig.socket,
                  nssup=rig.server.pid, other=other)
 
@@ -123,7 +123,7 @@ def test_nssups_files_are_shut_by_every_path(rig, propagation):
     assert plugin(f"os.listdir('/proc/{weak.pid}/root')") == "EACCES"
     assert plugin(f"os.mkdir('{home}/x'); os.rename('{home}/x', '{home}/var/x')") == "ok"
 
-    # Its mounts come out, and none of the covers does.
+    # Its mounts come out, and none of the sandbox's does.
     assert mounts.at(rig.csi.up(rig.csi.create()).target)
     assert mounts.at(state) == mounts.at(listen) == mounts.at(secrets) == []
 
@@ -162,14 +162,14 @@ def test_hotplug_shows_new_disks_and_shuts_the_hosts(rig):
     try:
         for path in ("/dev/null", "/dev/fuse", used):
             appear(path)
-        site = plugin.start(extends="block", devices=["loop*"]).directory("a")
+        base = plugin.start(extends="block", devices=["loop*"]).directory("a")
         appear(later)
         assert plugin(f"can_open('{used}')") == plugin("can_open('/dev/fuse')") == "EACCES"
-        (site / "node").touch()
-        for call in (f"'{site}/a', 'ext4'", f"'{site}/node', flags=MS_BIND"):
+        (base / "node").touch()
+        for call in (f"'{base}/a', 'ext4'", f"'{base}/node', flags=MS_BIND"):
             assert plugin(f"mount('{used}', {call})") == "EPERM"
         assert plugin(f"os.unlink('{later}')") == "EROFS"
-        assert plugin(f"can_open('{later}'); mount('{later}', '{site}/a', 'ext4')") == "ok"
+        assert plugin(f"can_open('{later}'); mount('{later}', '{base}/a', 'ext4')") == "ok"
         assert mounts.at(used) == []
     finally:
         mounts.unmount("/dev", lazy=True)
@@ -180,8 +180,8 @@ def test_a_device_that_the_profile_does_not_grant(rig):
     device, _ = plugin.host_disk(mounted=False)
     node = rig.dir / "node"
     os.mknod(node, stat.S_IFBLK | 0o600, os.stat(device).st_rdev)
-    site = plugin.start(extends="fuse", filesystems=["ext4"]).directory("a")
+    base = plugin.start(extends="fuse", filesystems=["ext4"]).directory("a")
     assert plugin(f"can_open('{device}')") == plugin("can_open('/dev/loop-control')") == "ENOENT"
-    assert plugin(f"mount('{node}', '{site}/a', 'ext4')") == "EPERM"
+    assert plugin(f"mount('{node}', '{base}/a', 'ext4')") == "EPERM"
     assert f'{{devices: [{{allow: "{os.path.basename(device)}"' in plugin.refusals()[0]
     rig.csi.down(rig.csi.up(rig.csi.create("fuse", kind="fuse")))

@@ -89,28 +89,28 @@ def test_no_volume_may_ask_for_a_panic(rig):
     device, _ = plugin.host_disk(mounted=False)
     # Stands for "panic", which a failing test must not leave in force.
     run("tune2fs", "-e", "continue", device)
-    site = plugin.start().directory("a")
+    base = plugin.start().directory("a")
     shown = pathlib.Path(f"/proc/fs/ext4/{os.path.basename(device)}/options")
     for data, behaviour in (("", "remount-ro"), ("errors=continue", "continue")):
-        assert plugin(f"mount('{device}', '{site}/a', 'ext4', data='{data}')") == "ok"
+        assert plugin(f"mount('{device}', '{base}/a', 'ext4', data='{data}')") == "ok"
         assert f"errors={behaviour}" in shown.read_text().split()
-        assert plugin(f"unmount('{site}/a')") == "ok"
+        assert plugin(f"unmount('{base}/a')") == "ok"
     for option in ("errors=panic", "fatal_errors=panic", "onerror=panic"):
-        assert plugin(f"mount('none', '{site}/a', 'tmpfs', data='size=1m,{option}')") == "EPERM"
+        assert plugin(f"mount('none', '{base}/a', 'tmpfs', data='size=1m,{option}')") == "EPERM"
 
 
 def test_a_passing_claim_is_not_taken_for_the_hosts(rig):
     plugin = Strict(rig)
     device, _ = plugin.host_disk(mounted=False)
     faults = rig.faults
-    site = plugin.start().directory("a")
+    base = plugin.start().directory("a")
     with open(os.open(device, os.O_RDONLY | os.O_EXCL)) as claim:
-        assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "EPERM"
+        assert plugin(f"mount('{device}', '{base}/a', 'ext4')") == "EPERM"
         faults.at(lambda point: claim.close(), "broker.device_busy")
-        assert plugin(f"mount('{device}', '{site}/a', 'ext4')") == "ok"
+        assert plugin(f"mount('{device}', '{base}/a', 'ext4')") == "ok"
 
 
 def test_a_start_that_hangs_is_given_up(rig):
-    rig.faults.hold("shield.raising")
+    rig.faults.hold("sandbox.entering")
     done = rig.nssup("run", "--profile", "strict", "--listen", rig.socket, "--", "true", status=126)
     assert "a disk or mount may hang" in done.stderr

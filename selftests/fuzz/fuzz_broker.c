@@ -43,7 +43,7 @@ static bool is_one_of(const char *text, const char *const *words)
 
 static void note_effect(const char *target)
 {
-	require(path_below(MACHINE_VPATH, target) && !path_below(MACHINE_FOREIGN, target));
+	require(path_below(MACHINE_VOLUME, target) && !path_below(MACHINE_FOREIGN, target));
 	effects++;
 }
 
@@ -81,10 +81,10 @@ static void check_new_mount(const char *device, const char *whole_type, const ch
 static void check_remount(const char *target, unsigned long flags, const char *options)
 {
 	if (!(flags & MS_BIND)) {
-		require(ONE_OF(target, "/site/own"));
+		require(ONE_OF(target, "/volume/own"));
 		check_options(options, "");
 	}
-	require(!ONE_OF(target, "/site/bound") || ((flags & MS_RDONLY) && (flags & MS_NOEXEC)));
+	require(!ONE_OF(target, "/volume/bound") || ((flags & MS_RDONLY) && (flags & MS_NOEXEC)));
 }
 
 /* The order of these tests is the kernel's. */
@@ -104,23 +104,23 @@ void on_mount(const char *device, const char *target, const char *type, unsigned
 		check_new_mount(device, type, options);
 	}
 	require(flags & MS_NOSUID);
-	require((flags & MS_NODEV) || ((flags & MS_REMOUNT) && ONE_OF(target, "/site/raw")));
+	require((flags & MS_NODEV) || ((flags & MS_REMOUNT) && ONE_OF(target, "/volume/raw")));
 }
 
 void on_bind(const char *source, const char *target, uint64_t attributes)
 {
-	bool is_node = ONE_OF(source, "/dev/loop0", "/site/raw");
+	bool is_node = ONE_OF(source, "/dev/loop0", "/volume/raw");
 
 	note_effect(target);
 	require(!path_below(MACHINE_FOREIGN, source));
-	require(is_node || path_below(MACHINE_VPATH, source) || path_below(MACHINE_DATA, source));
+	require(is_node || path_below(MACHINE_VOLUME, source) || path_below(MACHINE_DATA, source));
 	require((attributes & MOUNT_ATTR_NOSUID) && (is_node || (attributes & MOUNT_ATTR_NODEV)));
 }
 
 void on_unmount(const char *target, int flags)
 {
 	note_effect(target);
-	require(!(flags & MNT_FORCE) || !ONE_OF(target, "/site/bound"));
+	require(!(flags & MNT_FORCE) || !ONE_OF(target, "/volume/bound"));
 }
 
 void on_ioctl(const char *file, unsigned long request)
@@ -129,25 +129,25 @@ void on_ioctl(const char *file, unsigned long request)
 
 	effects++;
 	require(row && !ONE_OF(row->grant ?: "", "freeze"));
-	require(ONE_OF(file, row->subject == IOCTL_ON_FILESYSTEM ? "/site/own" : "/dev/loop0"));
+	require(ONE_OF(file, row->subject == IOCTL_ON_FILESYSTEM ? "/volume/own" : "/dev/loop0"));
 }
 
-static enum standing standing_of(const struct spot *spot)
+static enum mount_owner owner_of(const struct location *where)
 {
-	AUTO_FREE char *point = strndup(spot->path, spot->point_length);
+	AUTO_FREE char *point = strndup(where->path, where->point_length);
 
-	if (!path_below(MACHINE_VPATH, spot->path))
-		return STANDING_OUTSIDE;
-	if (ONE_OF(point, "/site/own"))
-		return STANDING_OWN_FILESYSTEM;
-	if (ONE_OF(point, "/site/bound", "/site/raw"))
-		return STANDING_OWN_MOUNT;
-	return *point ? STANDING_FOREIGN : STANDING_GROUND;
+	if (!path_below(MACHINE_VOLUME, where->path))
+		return OWNER_OUTSIDE;
+	if (ONE_OF(point, "/volume/own"))
+		return OWNER_PLUGIN_FS;
+	if (ONE_OF(point, "/volume/bound", "/volume/raw"))
+		return OWNER_PLUGIN_MOUNT;
+	return *point ? OWNER_FOREIGN : OWNER_UNDERLYING;
 }
 
 static struct broker_answer ask(const struct broker_question *question)
 {
-	return (struct broker_answer){ .waits = true, .standing = standing_of(&question->spot) };
+	return (struct broker_answer){ .waits = true, .owner = owner_of(&question->where) };
 }
 
 static struct seccomp_data call_in(struct wire_span memory)
@@ -201,10 +201,10 @@ void fuzz_one(struct wire_span input)
 	put_file(MACHINE_MEMORY, input);
 
 	struct broker_outcome first = perform(&request);
-	require(first.verdict.value <= 0 && (first.verdict.value == 0) == (effects > 0));
-	require((first.verdict.value == -EPERM) == (*first.refusal != '\0'));
+	require(first.result.value <= 0 && (first.result.value == 0) == (effects > 0));
+	require((first.result.value == -EPERM) == (*first.refusal != '\0'));
 
 	/* A call that a signal made the caller repeat is not performed twice. */
-	request.earlier = first.verdict;
-	require(perform(&request).verdict.value == first.verdict.value && effects == 0);
+	request.earlier = first.result;
+	require(perform(&request).result.value == first.result.value && effects == 0);
 }

@@ -13,29 +13,29 @@
 
 #include "nsutil/mount/statmount.h"
 #include "nsutil/path.h"
-#include "policy/territory.h"
+#include "policy/owner.h"
 
 /* clang-format off */
 static const char *const tree[] = {
-	"etc/", "data/", "data/v/", "sitex/", "in -> site/dir",
+	"etc/", "data/", "data/v/", "volumex/", "in -> volume/dir",
 	"dev/", "dev/loop0", "dev/sda", "dev/fuse", "dev/disk -> sda",
-	"site/", "site/dir/", "site/own/", "site/own/sub/", "site/bound/", "site/raw",
-	"site/foreign/", "site/foreign/sub/", "site/out -> /etc", "site/up -> ..",
+	"volume/", "volume/dir/", "volume/own/", "volume/own/sub/", "volume/bound/", "volume/raw",
+	"volume/foreign/", "volume/foreign/sub/", "volume/out -> /etc", "volume/up -> ..",
 	"proc/", "proc/self/", "proc/self/fd -> /proc/self/fd", "proc/self/ns/", "proc/self/ns/mnt",
 	"proc/7/", "proc/7/stat", "proc/7/ns -> ../self/ns", "proc/7/root -> ../..",
-	"proc/7/cwd -> ../../site", "proc/7/fd/",
-	"proc/7/fd/1 -> ../../../site/own", "proc/7/fd/2 -> ../../../etc",
+	"proc/7/cwd -> ../../volume", "proc/7/fd/",
+	"proc/7/fd/1 -> ../../../volume/own", "proc/7/fd/2 -> ../../../etc",
 	"proc/7/fd/3 -> ../../../dev/fuse", "proc/7/fd/4 -> ../../../dev/loop0",
-	"proc/7/fd/5 -> ../../../dev/sda", "proc/7/fd/6 -> ../../../site/bound",
-	"proc/7/fd/7 -> ../../../site/foreign", NULL
+	"proc/7/fd/5 -> ../../../dev/sda", "proc/7/fd/6 -> ../../../volume/bound",
+	"proc/7/fd/7 -> ../../../volume/foreign", NULL
 };
 /* clang-format on */
 
 static const char mountinfo[] = "1 0 8:0 / / rw - ext4 /dev/sda rw\n"
-				"2 1 7:0 / /site/own rw,nosuid,nodev - ext4 /dev/loop0 rw\n"
-				"3 1 8:0 /data/v /site/bound ro,noexec - ext4 /dev/sda rw\n"
-				"4 1 0:5 /loop0 /site/raw rw - devtmpfs udev rw\n"
-				"5 1 0:9 / /site/foreign rw - tmpfs tmpfs rw\n";
+				"2 1 7:0 / /volume/own rw,nosuid,nodev - ext4 /dev/loop0 rw\n"
+				"3 1 8:0 /data/v /volume/bound ro,noexec - ext4 /dev/sda rw\n"
+				"4 1 0:5 /loop0 /volume/raw rw - devtmpfs udev rw\n"
+				"5 1 0:9 / /volume/foreign rw - tmpfs tmpfs rw\n";
 
 /* The files that pass for device nodes. */
 static const struct node {
@@ -43,7 +43,7 @@ static const struct node {
 	unsigned type, major, minor;
 } nodes[] = {
 	{ "/dev/loop0", "loop0", S_IFBLK, 7, 0 },
-	{ "/site/raw", "loop0", S_IFBLK, 7, 0 },
+	{ "/volume/raw", "loop0", S_IFBLK, 7, 0 },
 	{ "/dev/sda", "sda", S_IFBLK, 8, 0 },
 	{ "/dev/fuse", "fuse", S_IFCHR, 10, 229 },
 };
@@ -59,10 +59,11 @@ static int attached = -1;
 /* So that a call which is not faked here fails. */
 static void give_up_privilege(void)
 {
-	const cap_value_t mighty[] = { CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_MKNOD };
+	const cap_value_t privileges[] = { CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_MKNOD };
 	cap_t held = cap_get_proc();
 
-	require(cap_set_flag(held, CAP_EFFECTIVE, ARRAY_SIZE(mighty), mighty, CAP_CLEAR) == 0);
+	require(cap_set_flag(held, CAP_EFFECTIVE, ARRAY_SIZE(privileges), privileges, CAP_CLEAR) ==
+		0);
 	require(cap_set_proc(held) == 0);
 	cap_free(held);
 }
@@ -235,7 +236,7 @@ int fake_chroot(const char *path)
 	return 0;
 }
 
-/* The broker goes home to the real "/". */
+/* The broker returns to the real "/". */
 FAKE(fchdir);
 int fake_fchdir(int fd)
 {

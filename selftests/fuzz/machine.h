@@ -7,8 +7,8 @@
 
 #include "selftests/fuzz/harness.h"
 
-#define MACHINE_VPATH "/site"
-#define MACHINE_FOREIGN "/site/foreign" /* somebody else's mount */
+#define MACHINE_VOLUME "/volume"
+#define MACHINE_FOREIGN "/volume/foreign" /* somebody else's mount */
 #define MACHINE_DATA "/data"
 #define MACHINE_MEMORY "proc/7/mem" /* the caller's, as a file */
 

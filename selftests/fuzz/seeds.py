@@ -132,20 +132,20 @@ def broker():
         return struct.pack(">BBQ", kind, 0, flags) + "".join(text + "\0" for text in texts).encode()
 
     bind, remount = 0x1000, 0x20
-    yield call(0, 0xc0ed0001, "/dev/loop0", "/site/dir", "ext4", "noatime,errors=continue")
+    yield call(0, 0xc0ed0001, "/dev/loop0", "/volume/dir", "ext4", "noatime,errors=continue")
     yield call(0, 0, "/dev/disk", "/in", "xfs", "logdev=/dev/sda")
     yield call(0, 0, "/dev/fd/4", "own", "fuseblk", "fd=3,rootmode=40000")
     yield call(0, 0, "name", "/proc/self/fd/1/../dir", "fuse.sshfs", "user_id=0,fd=3")
-    yield call(0, 0, "host:/", "out/../site/dir", "nfs", "addr=a,context=\"b,c\"")
+    yield call(0, 0, "host:/", "out/../volume/dir", "nfs", "addr=a,context=\"b,c\"")
     yield call(0, 0, "raw", "/proc/thread-self/fd/6", "ext4", 4070 * "a")
-    yield call(0, 0, "", "/sitex", "proc", "")
+    yield call(0, 0, "", "/volumex", "proc", "")
     for source in "/data/v", "/dev/loop0", "up/etc", "own", "own/sub", "foreign/sub", ".":
-        yield call(0, bind | 0x4000, source, "/site/dir", "", "")
+        yield call(0, bind | 0x4000, source, "/volume/dir", "", "")
     for target in "own", "bound", "raw", "foreign":
         yield call(0, remount | bind | 1, "", target, "", "")
         yield call(0, remount, "", target, "", "errors=remount-ro")
         yield call(1, 1, "", target)
-    yield call(0, 1 << 20, "", "/site/own", "", "")
+    yield call(0, 1 << 20, "", "/volume/own", "", "")
     for request, fd in (0, 1), (4, 1), (2, 6), (5, 4), (6, 5):
         yield call(2, request << 8 | fd, 24 * "a")
 

@@ -32,7 +32,7 @@ class Strict:
 
     def directory(self, *names):
         """Stages a volume, so that a call has named a path. Returns that, with `names` in it."""
-        self.volume = self.csi.create("site")
+        self.volume = self.csi.create("base")
         self.csi.stage(self.volume)
         if names:
             made = self(f"[os.mkdir('{self.volume.staging}/' + name) for name in {names}]")
@@ -54,14 +54,14 @@ class Strict:
 
     def weather_storm(self, tool, on_host=pathlib.Path, rounds=100, unmount=True):
         """Under a rain of signals, each call must succeed and take effect once."""
-        site = self.directory()
+        base = self.directory()
 
         def layers():
-            return {len(mounts.at(on_host(site / str(n)))) for n in range(rounds)}
+            return {len(mounts.at(on_host(base / str(n)))) for n in range(rounds)}
 
         for expected in (1, 2):
-            assert self.sh(f"{tool} storm {rounds} {site}") == str(rounds)
+            assert self.sh(f"{tool} storm {rounds} {base}") == str(rounds)
             assert layers() == {expected}
         if unmount:
-            assert self.sh(f"{tool} storm-unmount {rounds} {site}") == str(rounds)
+            assert self.sh(f"{tool} storm-unmount {rounds} {base}") == str(rounds)
             assert layers() == {1}

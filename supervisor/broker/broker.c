@@ -12,7 +12,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "policy/names.h"
-#include "supervisor/broker/errands.h"
+#include "supervisor/broker/pending.h"
 #include "supervisor/worker/bundle.h"
 
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
@@ -20,8 +20,8 @@
 #define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
 #endif
 
-struct watch {
-	LIST_ENTRY(watch) entry;
+struct listener_watch {
+	LIST_ENTRY(listener_watch) entry;
 	struct broker *broker;
 	struct listener listener;
 	struct event *readable;
@@ -30,8 +30,8 @@ struct watch {
 struct broker {
 	struct node *node;
 	const struct profile *profile;
-	struct errands errands;
-	LIST_HEAD(, watch) watches;
+	struct pending_syscalls pending;
+	LIST_HEAD(, listener_watch) watches;
 	struct sandbox sandbox;
 	struct children *children;
 	struct child_watch offer;
@@ -39,9 +39,9 @@ struct broker {
 	char socket_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
-static void watch_free(struct watch *watch)
+static void watch_free(struct listener_watch *watch)
 {
-	errands_forget(&watch->broker->errands, &watch->listener);
+	pending_forget(&watch->broker->pending, &watch->listener);
 	LIST_REMOVE(watch, entry);
 	if (watch->readable)
 		event_free(watch->readable);
@@ -65,7 +65,7 @@ static void serve(struct broker *broker, struct listener *listener,
 		  const struct seccomp_notif *notification)
 {
 	const struct seccomp_data *data = &notification->data;
-	struct profile_recorder *recorder = broker->errands.recorder;
+	struct profile_recorder *recorder = broker->pending.recorder;
 	char name[PROFILE_SYSCALL_NAME_SIZE];
 
 	names_syscall_name(data->nr, name, sizeof name);
@@ -77,9 +77,9 @@ static void serve(struct broker *broker, struct listener *listener,
 		recorder_note_call(recorder, data->nr, allowed);
 
 	if (broker->profile->brokered && broker_takes(data) && (allowed || recorder)) {
-		errands_add(&broker->errands, listener, notification);
+		pending_add(&broker->pending, listener, notification);
 	} else if (recorder) {
-		listener_let_pass(listener, notification->id);
+		listener_continue(listener, notification->id);
 	} else if (allowed) {
 		log_warn("the plugin's seccomp filter sent %s here, so it was not made from the "
 			 "profile '%s'",
@@ -94,7 +94,7 @@ static void serve(struct broker *broker, struct listener *listener,
 static void on_readable(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct watch *watch = arg;
+	struct listener_watch *watch = arg;
 	struct seccomp_notif notification;
 	int received = listener_receive(&watch->listener, &notification);
 
@@ -106,10 +106,10 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 
 static void take(struct broker *broker, struct listener listener)
 {
-	struct watch *watch = malloc(sizeof *watch);
+	struct listener_watch *watch = malloc(sizeof *watch);
 
 	if (watch) {
-		*watch = (struct watch){ .broker = broker, .listener = listener };
+		*watch = (struct listener_watch){ .broker = broker, .listener = listener };
 		LIST_INSERT_HEAD(&broker->watches, watch, entry);
 		/* Since Linux 6.6 this saves waking another processor for each call. */
 		ioctl(listener.fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS,
@@ -153,13 +153,13 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
 			    broker->older_log },
-		.sealed = { settings->config, bundle_self() },
-		.territory = { &broker->errands.grants, owned_mounts_judge,
-			       broker->errands.owned_mounts },
+		.read_only = { settings->config, bundle_self() },
+		.owners = { &broker->pending.grants, owned_mounts_owner,
+			    broker->pending.owned_mounts },
 		.hotplug = profile->hotplug,
 	};
 	for (size_t i = 0; i < PROFILE_MAX_FILES; i++)
-		broker->sandbox.sealed[2 + i] = profile->files[i];
+		broker->sandbox.read_only[2 + i] = profile->files[i];
 	return &broker->sandbox;
 }
 
@@ -211,9 +211,9 @@ struct broker *broker_new(struct node *node, struct children *children,
 	broker->node = node;
 	broker->children = children;
 	broker->profile = profile;
-	broker->errands = (struct errands){ .pool = pool, .recorder = recorder };
-	profile_pack_grants(profile, &broker->errands.grants);
-	if (profile->brokered && !(broker->errands.owned_mounts = owned_mounts_new(node, e))) {
+	broker->pending = (struct pending_syscalls){ .pool = pool, .recorder = recorder };
+	profile_pack_grants(profile, &broker->pending.grants);
+	if (profile->brokered && !(broker->pending.owned_mounts = owned_mounts_new(node, e))) {
 		broker_free(broker);
 		return NULL;
 	}
@@ -225,12 +225,13 @@ void broker_free(struct broker *broker)
 	if (!broker)
 		return;
 	children_unwatch(&broker->offer);
-	pool_free(broker->errands.pool);
-	for (struct watch *watch = LIST_FIRST(&broker->watches), *next; watch; watch = next) {
+	pool_free(broker->pending.pool);
+	for (struct listener_watch *watch = LIST_FIRST(&broker->watches), *next; watch;
+	     watch = next) {
 		next = LIST_NEXT(watch, entry);
 		watch_free(watch);
 	}
-	errands_clear(&broker->errands);
-	owned_mounts_free(broker->errands.owned_mounts);
+	pending_clear(&broker->pending);
+	owned_mounts_free(broker->pending.owned_mounts);
 	free(broker);
 }

@@ -14,7 +14,7 @@
 
 struct broker;
 
-/* Borrows all of these. With `lessons`, calls are noted there and the profile refuses none. */
+/* Borrows all of these. With `recorder`, calls are noted there and the profile refuses none. */
 struct broker *broker_new(struct node *node, struct children *children,
 			  const struct profile *profile, struct profile_recorder *recorder,
 			  struct err *e);
@@ -26,7 +26,7 @@ void broker_take_listener(void *broker, int listener);
 /* Takes that of a runtime's filter, under which a signal can make a call begin again. */
 void broker_take_foreign_listener(struct broker *broker, int listener);
 
-/* What a plugin that serves `socket` is started behind, or NULL if the profile has no broker. */
+/* What a plugin that serves `socket` is started in, or NULL if the profile has no broker. */
 const struct sandbox *broker_sandbox(struct broker *broker, const char *socket);
 /* Gives that plugin, in the background, the disks that a new start would. One that was in use when
  * it started may be what it has just failed for. */

@@ -28,7 +28,7 @@ bool listener_answer(const struct listener *listener, uint64_t id, int64_t value
 	return ioctl(listener->fd, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0;
 }
 
-void listener_let_pass(const struct listener *listener, uint64_t id)
+void listener_continue(const struct listener *listener, uint64_t id)
 {
 	struct seccomp_notif_resp answer = { .id = id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE };
 

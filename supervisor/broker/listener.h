@@ -17,4 +17,4 @@ bool listener_still_waits(const struct listener *listener, uint64_t id);
 /* `value` is the call's result, or minus an errno. False if the call no longer waits. */
 bool listener_answer(const struct listener *listener, uint64_t id, int64_t value);
 /* Lets the kernel perform the call. Only for watching: nothing can be enforced this way. */
-void listener_let_pass(const struct listener *listener, uint64_t id);
+void listener_continue(const struct listener *listener, uint64_t id);

@@ -298,7 +298,7 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 		return -1;
 	const char *plugin_socket = s->process ? s->endpoint.socket : s->settings->plugin_socket;
 	if ((options->plugin || options->serve) && !s->node->brokered)
-		owned_mounts_renounce(&s->node->volumes);
+		owned_mounts_forget(&s->node->volumes);
 	if (!options->only_look && open_link(s, plugin_socket, e) < 0)
 		return -1;
 	return open_services(s, options->serve, plugin_socket, e);

@@ -1,4 +1,4 @@
-#include "policy/sandbox/cover.h"
+#include "policy/sandbox/mounts.h"
 
 #include <fcntl.h>
 #include <sys/mount.h>
@@ -9,7 +9,7 @@
 #define MOVE_MOUNT_SET_GROUP 0x100
 #endif
 
-int cover_restrict(int dir, const char *path, unsigned flags, uint64_t attributes, struct err *e)
+int sandbox_restrict(int dir, const char *path, unsigned flags, uint64_t attributes, struct err *e)
 {
 	struct mount_attr change = { .attr_set = attributes, .propagation = MS_PRIVATE };
 
@@ -19,17 +19,17 @@ int cover_restrict(int dir, const char *path, unsigned flags, uint64_t attribute
 	return 0;
 }
 
-int cover_clone(int dir, const char *path, unsigned flags, uint64_t attributes, struct err *e)
+int sandbox_clone(int dir, const char *path, unsigned flags, uint64_t attributes, struct err *e)
 {
 	AUTO_FD int mount = open_tree(
 		dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW | flags);
 
 	if (mount < 0)
 		return err_sys(e, "cannot bind '%s'", path);
-	return cover_restrict(mount, "", flags, attributes, e) < 0 ? -1 : fd_take(&mount);
+	return sandbox_restrict(mount, "", flags, attributes, e) < 0 ? -1 : fd_take(&mount);
 }
 
-int cover_tmpfs(uint64_t attributes, struct err *e)
+int sandbox_tmpfs(uint64_t attributes, struct err *e)
 {
 	AUTO_FD int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
 	int mount = -1;
@@ -42,7 +42,7 @@ int cover_tmpfs(uint64_t attributes, struct err *e)
 	return mount < 0 ? err_sys(e, "cannot make a tmpfs") : mount;
 }
 
-int cover_attach(int mount, int dir, const char *path, struct err *e)
+int sandbox_attach(int mount, int dir, const char *path, struct err *e)
 {
 	AUTO_FD int owned = mount;
 
@@ -51,7 +51,7 @@ int cover_attach(int mount, int dir, const char *path, struct err *e)
 	return owned < 0 ? -1 : 0;
 }
 
-int cover_path(const struct mount_table *table, int mount, const char *path, struct err *e)
+int sandbox_overmount(const struct mount_table *table, int mount, const char *path, struct err *e)
 {
 	AUTO_FD int owned = mount;
 	struct mount_place place;
@@ -62,7 +62,7 @@ int cover_path(const struct mount_table *table, int mount, const char *path, str
 		return err_set(e, ERR_STATE, 0, "the mount table does not show where '%s' lies",
 			       path);
 	if (!place.peer_group)
-		return cover_attach(fd_take(&owned), AT_FDCWD, path, e);
+		return sandbox_attach(fd_take(&owned), AT_FDCWD, path, e);
 
 	/* The roots may be on this same mount, so it leaves its peers only for a moment. A clone
 	 * keeps its place among them. */
@@ -71,8 +71,8 @@ int cover_path(const struct mount_table *table, int mount, const char *path, str
 		open_tree(beneath, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
 	if (peer < 0)
 		return err_sys(e, "cannot bind '%s'", place.point);
-	if (cover_restrict(beneath, "", 0, 0, e) < 0 ||
-	    cover_attach(fd_take(&owned), AT_FDCWD, path, e) < 0)
+	if (sandbox_restrict(beneath, "", 0, 0, e) < 0 ||
+	    sandbox_attach(fd_take(&owned), AT_FDCWD, path, e) < 0)
 		return -1;
 	if (move_mount(peer, "", beneath, "",
 		       MOVE_MOUNT_SET_GROUP | MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) <
@@ -81,7 +81,7 @@ int cover_path(const struct mount_table *table, int mount, const char *path, str
 	return 0;
 }
 
-bool cover_is_visible(const struct mount_table *table, const struct mount_place *mount)
+bool sandbox_is_visible(const struct mount_table *table, const struct mount_place *mount)
 {
 	struct mount_place top;
 

@@ -1,4 +1,4 @@
-#include "policy/territory.h"
+#include "policy/owner.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -24,38 +24,39 @@ static bool holds_data_directory(const struct grants *grants, const struct mount
 	return false;
 }
 
-enum standing territory_standing(const struct territory *territory, const struct mount_place *mount)
+enum mount_owner mount_owner(const struct owner_lookup *owners, const struct mount_place *mount)
 {
-	struct spot spot = { .point_length = strlen(mount->point), .device = mount->layer.device };
+	struct location where = { .point_length = strlen(mount->point),
+				  .device = mount->layer.device };
 
-	if (snprintf(spot.path, sizeof spot.path, "%s", mount->point) >= PATH_MAX)
-		return STANDING_OUTSIDE;
-	return territory->judge(territory->arg, &spot);
+	if (snprintf(where.path, sizeof where.path, "%s", mount->point) >= PATH_MAX)
+		return OWNER_OUTSIDE;
+	return owners->find(owners->arg, &where);
 }
 
-enum tenure territory_tenure(const struct territory *territory, const struct mount_table *table,
-			     dev_t filesystem)
+enum fs_owner fs_owner(const struct owner_lookup *owners, const struct mount_table *table,
+		       dev_t filesystem)
 {
-	enum tenure tenure = TENURE_UNMOUNTED;
+	enum fs_owner owner = FS_OWNER_NONE;
 	struct mount_place mount;
 
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
 		if (mount.layer.device != filesystem)
 			continue;
-		if (holds_data_directory(territory->grants, table, &mount))
-			return TENURE_HOST;
-		if (tenure == TENURE_PLUGIN)
+		if (holds_data_directory(owners->grants, table, &mount))
+			return FS_OWNER_HOST;
+		if (owner == FS_OWNER_PLUGIN)
 			continue;
 
 		bool own = strcmp(mount.root, "/") == 0 &&
-			   territory_standing(territory, &mount) == STANDING_OWN_FILESYSTEM;
-		tenure = own ? TENURE_PLUGIN : TENURE_HOST;
+			   mount_owner(owners, &mount) == OWNER_PLUGIN_FS;
+		owner = own ? FS_OWNER_PLUGIN : FS_OWNER_HOST;
 	}
-	if (tenure == TENURE_UNMOUNTED &&
-	    territory->judge(territory->arg, &(struct spot){ .device = filesystem }) ==
-		    STANDING_OWN_FILESYSTEM)
-		return TENURE_PLUGIN;
-	return tenure;
+	if (owner == FS_OWNER_NONE &&
+	    owners->find(owners->arg, &(struct location){ .device = filesystem }) ==
+		    OWNER_PLUGIN_FS)
+		return FS_OWNER_PLUGIN;
+	return owner;
 }
 
 int device_open_sysfs(void)

@@ -1,0 +1,216 @@
+#include "supervisor/broker/pending.h"
+
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "nsutil/clock.h"
+#include "nsutil/log.h"
+
+enum {
+	PENDING_MAX = 1024,
+	UNDELIVERED_MS = 5000,
+	DELIVERED_MS = 1000
+};
+
+struct pending_syscall {
+	LIST_ENTRY(pending_syscall) entry;
+	struct pending_syscalls *pending;
+	struct listener *listener; /* NULL once it has gone */
+	struct task *task;         /* NULL while only a result is kept */
+	struct seccomp_notif current, next;
+	bool has_next;
+	bool confirmed;             /* the copy of the arguments is known to be the caller's */
+	struct owned_mount *record; /* of the mount that is being made */
+
+	struct broker_result kept;
+	bool delivered;
+	int64_t kept_until;
+};
+
+static void call_free(struct pending_syscall *call)
+{
+	call->pending->count--;
+	LIST_REMOVE(call, entry);
+	free(call);
+}
+
+static int record_mount(struct pending_syscall *call, const struct broker_question *question)
+{
+	struct err e;
+
+	call->record = owned_mounts_begin(call->pending->owned_mounts, question->where.path,
+					  question->planned, &e);
+	if (call->record)
+		return 0;
+	log_warn("cannot mount on '%s' for the plugin: %s", question->where.path, e.msg);
+	return e.sys ?: EIO;
+}
+
+static struct broker_answer answer_question(struct pending_syscall *call,
+					    const struct broker_question *question)
+{
+	const struct listener *listener = call->listener;
+	struct owned_mounts *owned = call->pending->owned_mounts;
+	enum broker_question_kind kind = question->kind;
+	struct broker_answer answer = { .waits = listener &&
+						 listener_still_waits(listener, call->current.id) };
+
+	if (kind == BROKER_UNMOUNTED || kind == BROKER_UNMOUNTED_LAST)
+		owned_mounts_note_unmount(owned, question->where.path,
+					  kind == BROKER_UNMOUNTED_LAST);
+	/* Where signals withdraw calls, work that has begun is finished, or none ever might be. */
+	if (!answer.waits && !(listener && listener->interruptible && call->confirmed))
+		return (struct broker_answer){ .abandon = true };
+	call->confirmed = true;
+	if (kind == BROKER_OWNER || kind == BROKER_MOUNTING)
+		answer.owner = owned_mounts_owner(owned, &question->where);
+	if (kind == BROKER_MOUNTING && answer.owner >= OWNER_UNDERLYING)
+		answer.error = record_mount(call, question);
+	return answer;
+}
+
+static void deliver(struct pending_syscall *call, const struct broker_outcome *outcome)
+{
+	bool delivered = listener_answer(call->listener, call->current.id, outcome->result.value);
+
+	if (!call->listener->interruptible || !outcome->result.fingerprint)
+		return;
+	/* The kernel can take an answer and lose it to a signal of the same moment. So a mount that
+	 * has just been made is not made again, unless something has been unmounted since. */
+	call->kept = outcome->result;
+	call->delivered = delivered;
+	if (delivered)
+		call->kept_until = call->kept.added_mount ? clock_now_ms() + DELIVERED_MS : 0;
+	else
+		call->kept_until = clock_now_ms() + UNDELIVERED_MS;
+}
+
+static void begin(struct pending_syscall *call, const struct seccomp_notif *notification);
+
+static void finish(struct pending_syscall *call, const struct job_result *result)
+{
+	struct profile_recorder *recorder = call->pending->recorder;
+
+	if (result->status != JOB_DONE) {
+		log_warn("a brokered call of the plugin's thread %u %s", call->current.pid,
+			 result->status == JOB_HUNG ? "hangs; check the storage that it works on"
+						    : "was lost with its worker");
+		if (call->listener)
+			listener_answer(call->listener, call->current.id,
+					result->status == JOB_HUNG ? -ETIMEDOUT : -EIO);
+		return;
+	}
+	if (result->broker.refusal[0])
+		log_warn("refused the plugin %s", result->broker.refusal);
+	if (recorder)
+		recorder_note_grants(recorder, &call->pending->grants, &result->broker.used);
+	if (call->listener)
+		deliver(call, &result->broker);
+}
+
+static void finish_mount(struct pending_syscall *call, const struct job_result *result)
+{
+	struct owned_mounts *owned = call->pending->owned_mounts;
+
+	if (call->record && result->status == JOB_DONE)
+		owned_mounts_finish(owned, call->record, &result->broker);
+	else if (call->record)
+		owned_mounts_finish_unknown(owned, call->record, result->status == JOB_HUNG);
+	call->record = NULL;
+}
+
+static void on_result(void *arg, const struct job_result *result)
+{
+	struct pending_syscall *call = arg;
+
+	if (result->status == JOB_RUNNING) {
+		task_answer(call->task, answer_question(call, &result->question));
+		return;
+	}
+	call->task = NULL;
+	finish(call, result);
+	finish_mount(call, result);
+	if (call->has_next && call->listener)
+		begin(call, &call->next);
+	else if (call->kept_until <= clock_now_ms())
+		call_free(call);
+}
+
+static void begin(struct pending_syscall *call, const struct seccomp_notif *notification)
+{
+	struct pending_syscalls *pending = call->pending;
+	struct job job = { .kind = JOB_BROKER,
+			   .broker = { .thread = (pid_t)notification->pid,
+				       .data = notification->data,
+				       .learning = pending->recorder,
+				       .grants = pending->grants } };
+	char queue[24];
+
+	if (call->kept_until > clock_now_ms())
+		job.broker.earlier = call->kept;
+	call->current = *notification;
+	call->has_next = call->confirmed = false;
+	/* A thread whose worker cannot be killed gets no other. */
+	snprintf(queue, sizeof queue, "%u", notification->pid);
+	call->task = pool_submit(pending->pool, queue, &job, on_result, call);
+	if (!call->task)
+		listener_answer(call->listener, notification->id, -ENOMEM);
+}
+
+/* Also drops the kept results that are out of date. */
+static struct pending_syscall *find(struct pending_syscalls *pending,
+				    const struct seccomp_notif *notification)
+{
+	struct pending_syscall *found = NULL;
+	int64_t now = clock_now_ms();
+
+	for (struct pending_syscall *call = LIST_FIRST(&pending->list), *next; call; call = next) {
+		next = LIST_NEXT(call, entry);
+		if (call->delivered && notification->data.nr == SYS_umount2)
+			call->kept_until = 0;
+		if (!call->task && (call->kept_until <= now || !call->listener))
+			call_free(call);
+		else if (call->listener && call->current.pid == notification->pid)
+			found = call;
+	}
+	return found;
+}
+
+void pending_add(struct pending_syscalls *pending, struct listener *listener,
+		 const struct seccomp_notif *notification)
+{
+	struct pending_syscall *call = find(pending, notification);
+
+	if (!call && pending->count < PENDING_MAX && (call = calloc(1, sizeof *call))) {
+		call->pending = pending;
+		call->listener = listener;
+		LIST_INSERT_HEAD(&pending->list, call, entry);
+		pending->count++;
+	}
+	if (!call || call->listener != listener) {
+		log_warn("the plugin has too many brokered calls in progress");
+		listener_answer(listener, notification->id, -EAGAIN);
+	} else if (call->task) {
+		call->next = *notification;
+		call->has_next = true;
+	} else {
+		begin(call, notification);
+	}
+}
+
+void pending_forget(struct pending_syscalls *pending, const struct listener *listener)
+{
+	struct pending_syscall *call;
+
+	LIST_FOREACH(call, &pending->list, entry)
+		if (call->listener == listener)
+			call->listener = NULL;
+}
+
+void pending_clear(struct pending_syscalls *pending)
+{
+	for (struct pending_syscall *call = LIST_FIRST(&pending->list), *next; call; call = next) {
+		next = LIST_NEXT(call, entry);
+		call_free(call);
+	}
+}
