@@ -1,6 +1,6 @@
 /* profile.h: what a plugin may do, as plain data.
  *
- * A profile is a YAML file, built in or on disk; docs/reference/security.md has the format.
+ * A profile is a YAML file, built in or on disk; docs/reference/profiles.md has the format.
  * Loading follows `extends` and leaves one rule for each capability and system call. Nothing
  * here depends on the architecture or touches the process: confine.h applies a profile. */
 #pragma once

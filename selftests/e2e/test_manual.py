@@ -61,21 +61,23 @@ def test_the_runbook(rig, reader):
 
 def test_a_volume_without_an_orchestrator(rig, reader):
     write(reader.home / "secrets.yaml", "key: value\n")
-    reader.start(shown("reference/volumes.md", "nssup run"), "/run/nssup.sock")
-    reader.type(shown("reference/volumes.md", "nssup volume create"),
+    reader.start(shown("guides/volume.md", "nssup run"), "/run/nssup.sock")
+    reader.type(shown("guides/volume.md", "nssup volume create"),
                 {"nssup volume detach": "test $(stat -c %u /srv/pg) = 999; nssup volume detach"})
     assert rig.plugin.methods("pg")[-1] == "ControllerUnpublishVolume"
 
 
 def test_own(reader):
     write("/data/file", "")
-    printed = reader.type(shown("reference/ownership.md", "nssup own")).stdout
+    printed = reader.type(shown("guides/ownership.md", "nssup own")).stdout
     assert "done: 2 seen, 2 changed" in printed
 
 
-@pytest.mark.parametrize("page", ["reference/broker.md", "reference/security.md"])
+@pytest.mark.parametrize("page", ["guides/broker.md", "guides/profile.md", "reference/profiles.md"])
 def test_profiles_are_sound(reader, page):
-    for text in manual.blocks(build.TOP / "docs" / page, "yaml"):
+    profiles = manual.blocks(build.TOP / "docs" / page, "yaml")
+    assert profiles
+    for text in profiles:
         write(reader.home / "profile.yaml",
               text if "version:" in text else f"version: 1\nextends: default\n{text}")
         assert reader.type("nssup policy check ./profile.yaml").stdout.endswith("ok\n")
@@ -85,16 +87,16 @@ def test_profiles_are_sound(reader, page):
 def test_the_brokers_profile(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
     mounts.tmpfs("/csi-data-dir")
-    write(reader.home / "host-path.yaml", shown("reference/broker.md", "/csi-data-dir", "yaml"))
+    write(reader.home / "host-path.yaml", shown("guides/broker.md", "/csi-data-dir", "yaml"))
     reader.provide("hostpathplugin", build.TEST_PLUGIN, "--data-dir", "/csi-data-dir")
-    reader.start(shown("reference/broker.md", "nssup run"), csi.socket)
+    reader.start(shown("guides/broker.md", "nssup run"), csi.socket)
     assert mounts.at(csi.up(csi.create()).target)
 
 
 @pytest.mark.needs("broker")
 def test_learning(rig, reader):
     csi = kubelet_client(rig, "/run/csi.sock")
-    learner = reader.start(shown("reference/security.md", "nssup policy learn"), csi.socket)
+    learner = reader.start(shown("guides/profile.md", "nssup policy learn"), csi.socket)
     csi.down(csi.up(csi.create()))
     learner.stop()
     assert reader.type("nssup policy check my-driver.yaml").stdout.endswith("ok\n")
@@ -115,7 +117,7 @@ def test_flexvolume(rig):
     stand_in(rig, "kubelet")
     reader = Reader(rig)
     write(reader.home / "cifs", "#!/bin/sh\necho '{\"status\": \"Success\"}'\n", 0o755)
-    printed = reader.type(shown("reference/flexvolume.md", "nssup flexvolume")).stdout
+    printed = reader.type(shown("guides/flexvolume.md", "nssup flexvolume")).stdout
     assert re.search(r"example.com/cifs +ok", printed)
     assert list(pathlib.Path("/usr/libexec").rglob("*cifs")) == []
 
@@ -124,7 +126,7 @@ def test_flexvolume(rig):
 def test_doctor(rig, reader):
     container = Plain(rig).write()
     container.launch()
-    for line in shown("reference/doctor.md", "nssup doctor --fix").splitlines():
+    for line in shown("guides/doctor.md", "nssup doctor --fix").splitlines():
         done = reader.type(line.replace("4711", str(container.pid)), status=None)
         assert done.returncode in (0, 1) and done.stdout and not done.stderr
 
@@ -134,7 +136,7 @@ def test_prepare(rig, reader):
     container = Plain(rig).write()
     container.launch()
     pathlib.Path("/srv/csi").mkdir()
-    reader.type(shown("reference/hooks.md", "nssup prepare"), {"4242": container.pid})
+    reader.type(shown("guides/prepare.md", "nssup prepare"), {"4242": container.pid})
     assert pathlib.Path("/srv/csi/targets").stat().st_uid == 1000
 
 
@@ -146,7 +148,7 @@ def test_the_hook(rig, reader):
     pathlib.Path("/srv/bundle").symlink_to(container.bundle)
     reader.provide("runc", "/usr/sbin/runc", *container.runtime[1:])
     csi = client_for(rig, "/run/my-driver.sock", "/csi/staging", "/csi/targets")
-    reader.start(shown("reference/hooks.md", "nssup package oci"), csi.socket)
+    reader.start(shown("guides/oci-hook.md", "nssup package oci"), csi.socket)
     csi.up(csi.create())
     assert mounts.at("/srv/csi/targets/vol")
 
@@ -164,7 +166,7 @@ def test_podman(rig, reader):
              *(f"--volume={entry['source']}:{entry['destination']}"
                for entry in container.config["mounts"] if entry["type"] == "bind"),
              "--rootfs", container.rootfs, *container.plugin_command("--endpoint", "/csi.sock")]
-    reader.type(shown("reference/hooks.md", "podman run"),
+    reader.type(shown("guides/podman.md", "podman run"),
                 {"my-driver:1.0": " ".join(map(str, image))})
     csi = client_for(rig, "/srv/csi/my-driver.sock", "/csi/targets/.staging", "/csi/targets")
     wait_for(lambda: process.accepts(csi.socket), "the supervisor")

@@ -67,7 +67,7 @@ def test_swarm(rig):
     node("exec", first, "touch", "/data/file")
     assert "PUBLISHED" in reader.type(shown("guides/swarm.md", "nssup logs")).stdout
 
-    drain, *upgrade = shown("guides/swarm.md", "docker plugin upgrade").splitlines()
+    drain, *upgrade = shown("guides/swarm-upgrade.md", "docker plugin upgrade").splitlines()
     reader.type(drain, {"NODE": node.name})
     wait_for(lambda: not node.volume("data").get("PublishStatus"), "the volume to be released")
     reader.type("\n".join(upgrade), {"NODE": node.name, **registry})
@@ -104,11 +104,11 @@ def test_kubernetes(rig):
     reader.provide("kubectl", *cluster.kubectl)
     reader.type(shown("guides/kubernetes.md", "--default-class"))
     assert "my.csi.example.com" in cluster("get", "csidrivers").stdout
-    findings = reader.type(shown("reference/doctor.md", "kubectl get")).stdout
+    findings = reader.type(shown("guides/doctor.md", "kubectl get")).stdout
     assert "csidriver-missing" not in findings
 
     cluster.apply(VENDOR.replace("vendor-node", "my-node"))
-    reader.type(shown("guides/kubernetes.md", "kubectl patch"))
+    reader.type(shown("guides/kubernetes-patch.md", "kubectl patch"))
     patched = cluster.get("daemonset", "my-node", "-n", "kube-system")
     plugin, _ = patched["spec"]["template"]["spec"]["containers"]
     # With no kubelet there is no pod to enter; the guest's test runs it.

@@ -60,7 +60,7 @@ def test_every_recipe_gives_a_package(package, tmp_path, recipe):
     assert {"--nodeid={node}", "--endpoint={endpoint}"} <= set(written["entrypoint"])
     assert ("CAP_SYS_MODULE" in written["linux"]["capabilities"]) == recipe.startswith("ceph")
     assert recipe in run(build.nssup(), "package", "--help").stdout
-    assert f"| `{recipe}` |" in (build.TOP / "docs/guides/swarm.md").read_text()
+    assert f"| `{recipe}` |" in (build.TOP / "docs/reference/swarm.md").read_text()
 
 
 @pytest.mark.parametrize("grant, devices", [("CAP_SYS_ADMIN", True), ("CAP_NET_ADMIN", False)])

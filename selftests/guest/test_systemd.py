@@ -52,7 +52,7 @@ def check_unit():
     reader.provide("my-plugin", *rig.plugin.command())
     shutil.copy(reader.home / "bin/my-plugin", "/usr/local/bin")
     # Under emulation the plugin is slow to start.
-    example = shown("guides/install.md", "PLUGIN=", "ini") + "NSSUP_WORKER_TIMEOUT=5m\n"
+    example = shown("guides/systemd.md", "PLUGIN=", "ini") + "NSSUP_WORKER_TIMEOUT=5m\n"
     settings = pathlib.Path("/etc/nssup/test.env")
     settings.parent.mkdir(exist_ok=True)
 
@@ -67,7 +67,7 @@ def check_unit():
     assert systemctl.show("ActiveState") == "failed"
 
     settings.write_text(example)
-    reader.type(shown("guides/install.md", "systemctl enable"), {"NAME": "test", "10Gi": "32Mi"})
+    reader.type(shown("guides/systemd.md", "systemctl enable"), {"NAME": "test", "10Gi": "32Mi"})
     volume("create fuse --parameter kind=fuse")
     volume("publish fuse --target /srv/fuse --owner 999")
     before = state()

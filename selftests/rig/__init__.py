@@ -1,4 +1,7 @@
-"""The harness of the end-to-end tests and benchmarks. docs/internals/testing.md is its guide."""
+"""The harness of the end-to-end tests and benchmarks.
+
+docs/internals/writing-tests.md is its guide.
+"""
 
 import os
 
