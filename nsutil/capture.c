@@ -15,7 +15,7 @@ enum {
 	EXIT_POLL_MS = 2
 };
 
-static int be_child(const struct capture *capture, int out)
+static int run_work(const struct capture *capture, int out)
 {
 	int null = open("/dev/null", O_RDWR);
 
@@ -28,10 +28,10 @@ static int be_child(const struct capture *capture, int out)
 	return capture->work(out, capture->arg);
 }
 
-static int time_is_up(const struct capture *capture, struct err *e)
+static int timed_out(const struct capture *capture, struct err *e)
 {
 	return err_set(e, ERR_PENDING, 0, "it has not ended after %g s",
-		       (double)capture->patience_ms / 1000);
+		       (double)capture->timeout_ms / 1000);
 }
 
 static int collect(const struct capture *capture, int from, FILE *into, int64_t *deadline,
@@ -44,7 +44,7 @@ static int collect(const struct capture *capture, int from, FILE *into, int64_t 
 		int ready = TEMP_FAILURE_RETRY(poll(&readable, 1, left > 0 ? (int)left : 0));
 
 		if (ready == 0)
-			return time_is_up(capture, e);
+			return timed_out(capture, e);
 
 		ssize_t size = ready < 0 ? -1 : read(from, chunk, sizeof chunk);
 		if (size <= 0)
@@ -53,7 +53,7 @@ static int collect(const struct capture *capture, int from, FILE *into, int64_t 
 			return err_nomem(e);
 		total += size;
 		if (capture->renew)
-			*deadline = clock_now_ms() + capture->patience_ms;
+			*deadline = clock_now_ms() + capture->timeout_ms;
 	}
 	return err_set(e, ERR_STATE, 0, "it wrote more than %zu bytes", capture->limit);
 }
@@ -61,14 +61,14 @@ static int collect(const struct capture *capture, int from, FILE *into, int64_t 
 static int follow(const struct capture *capture, pid_t child, int from, FILE *into, int *status,
 		  struct err *e)
 {
-	int64_t deadline = clock_now_ms() + capture->patience_ms;
+	int64_t deadline = clock_now_ms() + capture->timeout_ms;
 	pid_t ended;
 
 	if (collect(capture, from, into, &deadline, e) < 0)
 		return -1;
 	while ((ended = waitpid(child, status, WNOHANG)) == 0) {
 		if (clock_now_ms() > deadline)
-			return time_is_up(capture, e);
+			return timed_out(capture, e);
 		usleep(EXIT_POLL_MS * 1000);
 	}
 	return ended < 0 ? err_sys(e, "cannot wait for it") : 0;
@@ -88,7 +88,7 @@ static int run_into(const struct capture *capture, FILE *into, int *status, stru
 
 	pid_t child = fork();
 	if (child == 0)
-		_exit(be_child(capture, out));
+		_exit(run_work(capture, out));
 	if (child < 0)
 		return err_sys(e, "cannot start a process");
 	fd_close(&out);

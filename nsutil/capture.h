@@ -14,7 +14,7 @@ struct capture {
 	/* Writes to `out`, which is close-on-exec, and returns the child's exit status. */
 	int (*work)(int out, void *arg);
 	void *arg;
-	int64_t patience_ms;
+	int64_t timeout_ms;
 	bool renew;   /* the time starts again with every write */
 	size_t limit; /* of the output, in bytes */
 };

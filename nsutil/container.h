@@ -17,8 +17,7 @@ int container_use_rootfs(struct mntns *ns, const char *rootfs, struct err *e);
 /* Refuses a process that shares the caller's mount namespace. */
 int container_check_apart(const struct mntns *ns, struct err *e);
 
-/* Turns the container's ids in an ownership spec into the host's. ERR_INVALID if one has no
- * mapping. */
+/* Turns the container's ids in `spec` into the host's. ERR_INVALID if one has no mapping. */
 int container_translate(const struct mntns *ns, struct ownership_spec *spec, struct err *e);
 
 /* Waits up to `ms` for the process behind a pidfd to end, and says whether it has. */

@@ -1,4 +1,4 @@
-/* err.h: an error is a kind, a cause and a story.
+/* err.h: an error is a kind, a cause and a message.
  *
  * A failing function fills a struct err and returns -1 (or NULL). Callers add context with
  * err_wrap(); only a command or an RPC handler reports it. Nothing here allocates, and a

@@ -119,7 +119,7 @@ static bool has_room(void)
 {
 	struct pollfd output = { .fd = STDERR_FILENO, .events = POLLOUT };
 
-	return !may_lose || poll(&output, 1, lost ? 0 : LOG_PATIENCE_MS) != 0;
+	return !may_lose || poll(&output, 1, lost ? 0 : LOG_TIMEOUT_MS) != 0;
 }
 
 static bool write_line(enum log_level level, const char *message, unsigned left_out)

@@ -10,7 +10,7 @@
 enum {
 	LOG_BURST = 5,
 	LOG_WINDOW_MS = 30000,
-	LOG_PATIENCE_MS = 1000
+	LOG_TIMEOUT_MS = 1000
 };
 
 enum log_level {
@@ -26,7 +26,7 @@ enum log_format {
 
 void log_configure(enum log_level level, enum log_format format);
 
-/* For a server. From now on, once standard error has been full for LOG_PATIENCE_MS, lines are
+/* For a server. From now on, once standard error has been full for LOG_TIMEOUT_MS, lines are
  * dropped until it has room again; then one says how many. */
 void log_allow_loss(void);
 

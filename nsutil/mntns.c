@@ -100,7 +100,7 @@ int mntns_enter(struct mntns *ns, struct err *e)
 	return 0;
 }
 
-struct outcome {
+struct child_outcome {
 	int result;
 	struct err err;
 	alignas(max_align_t) char data[];
@@ -110,8 +110,8 @@ struct outcome {
 static int run_in_child(const struct mntns *ns, unsigned long flags, mntns_work *work, void *data,
 			size_t size, struct err *e)
 {
-	struct outcome *shared = mmap(NULL, sizeof *shared + size, PROT_READ | PROT_WRITE,
-				      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct child_outcome *shared = mmap(NULL, sizeof *shared + size, PROT_READ | PROT_WRITE,
+					    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (shared == MAP_FAILED)
 		return err_nomem(e);
 	shared->result = err_set(&shared->err, ERR_INTERNAL, 0, "the helper process died");

@@ -20,16 +20,17 @@ enum {
 	SCAN_BUDGET = 64
 };
 
-struct scan {
+struct directory_scan {
 	struct mount_view *view;
 	char below[sizeof((struct mount_stack *)0)->below];
 	unsigned budget;
 	bool needs_table;
 };
 
-static enum path_kind scan_entry(struct scan *scan, int dir, const char *name, unsigned depth);
+static enum path_kind scan_entry(struct directory_scan *scan, int dir, const char *name,
+				 unsigned depth);
 
-static enum path_kind scan_directory(struct scan *scan, int parent, const char *name,
+static enum path_kind scan_directory(struct directory_scan *scan, int parent, const char *name,
 				     unsigned depth)
 {
 	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -58,7 +59,8 @@ static enum path_kind scan_directory(struct scan *scan, int parent, const char *
 	return kind;
 }
 
-static enum path_kind scan_entry(struct scan *scan, int dir, const char *name, unsigned depth)
+static enum path_kind scan_entry(struct directory_scan *scan, int dir, const char *name,
+				 unsigned depth)
 {
 	struct statx status;
 
@@ -90,7 +92,7 @@ static enum path_kind scan_entry(struct scan *scan, int dir, const char *name, u
 
 int mount_inspect(const struct mntns *ns, const char *path, struct mount_view *view, struct err *e)
 {
-	struct scan scan = { .view = view, .budget = SCAN_BUDGET };
+	struct directory_scan scan = { .view = view, .budget = SCAN_BUDGET };
 	size_t length = strlen(path);
 
 	view->count = 0;

@@ -7,8 +7,8 @@
 
 #include "nsutil/mntns.h"
 
-/* Mounts `path` anew in a peer group of its own, as a slave of the old one. A later cover then
- * reaches its workloads, and not the other binds of the same source. Fails if it is in use. */
+/* Mounts `path` anew in a peer group of its own, as a slave of the old one. A later overmount
+ * then reaches its workloads, and not the other binds of the same source. Fails if it is in use. */
 int mount_isolate(const char *path, struct err *e);
 
 /* A private clone of what is at `source`, with the MOUNT_ATTR_* restrictions in `attributes`. */

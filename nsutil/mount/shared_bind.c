@@ -30,137 +30,131 @@ static int attach_tree(int tree, const char *path, struct err *e)
 
 	if (dir < 0)
 		return -1;
-	if (FAULT_INJECTED("graft.attach") ||
+	if (FAULT_INJECTED("bind.attach") ||
 	    move_mount(tree, "", dir, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return err_sys(e, "cannot mount on '%s'", path);
 	return 0;
 }
 
-int shared_bind_clone(struct shared_bind *shared_bind, struct err *e)
+int shared_bind_clone(struct shared_bind *share, struct err *e)
 {
 	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
-		return err_wrap(e, "cannot share '%s'", shared_bind->host_dir);
-	shared_bind->tree = clone_tree(shared_bind->host_dir, e);
-	return shared_bind->tree < 0 ? -1 : 0;
+		return err_wrap(e, "cannot share '%s'", share->host_dir);
+	share->tree = clone_tree(share->host_dir, e);
+	return share->tree < 0 ? -1 : 0;
 }
 
 struct comparison {
-	const struct shared_bind *shared_bind;
+	const struct shared_bind *share;
 	const struct mount_table *host;
-	const char *stranger;
+	const char *unknown;
 };
 
-static void find_stranger(const char *point, const struct mount_stack *stack, void *data)
+static void find_unknown_mount(const char *point, const struct mount_stack *stack, void *data)
 {
 	struct comparison *c = data;
 	struct mount_place place;
 	char there[2 * PATH_MAX];
 
-	snprintf(there, sizeof there, "%s%s",
-		 c->shared_bind->host_dir[1] ? c->shared_bind->host_dir : "",
-		 path_below(c->shared_bind->dir, point));
+	snprintf(there, sizeof there, "%s%s", c->share->host_dir[1] ? c->share->host_dir : "",
+		 path_below(c->share->dir, point));
 	if (!mount_table_place(c->host, there, &place) || strcmp(place.point, there) != 0 ||
 	    place.layer.device != stack->top.device ||
 	    place.layer.root_hash != stack->top.root_hash)
-		c->stranger = point;
+		c->unknown = point;
 }
 
 /* Whether an unmount on the mount that `path` lies on would happen on the host as well. */
-static bool reaches_host(const struct shared_bind *shared_bind, const struct mount_table *host,
+static bool reaches_host(const struct shared_bind *share, const struct mount_table *host,
 			 const char *path)
 {
 	struct mount_place place;
 
-	return !mount_table_place(shared_bind->before, path, &place) ||
+	return !mount_table_place(share->before, path, &place) ||
 	       mount_table_has_group(host, place.peer_group);
 }
 
-/* Clears away, or notes for shared_bind_commit(), a view of the host's directory that is no peer.
- */
-static int retire(struct shared_bind *shared_bind, const struct mount_table *host, int *dir,
-		  bool is_bind, struct err *e)
+/* Removes a view of the host's directory that is no peer, or leaves that to the commit. */
+static int remove_old_view(struct shared_bind *share, const struct mount_table *host, int *dir,
+			   bool is_bind, struct err *e)
 {
 	char parent[PATH_MAX];
 
 	snprintf(parent, sizeof parent, "%.*s",
-		 (int)path_parent_length(shared_bind->dir, strlen(shared_bind->dir)),
-		 shared_bind->dir);
-	if (!is_bind || reaches_host(shared_bind, host, *parent ? parent : "/")) {
-		if (!reaches_host(shared_bind, host, shared_bind->dir))
-			shared_bind->covered = fd_take(dir);
+		 (int)path_parent_length(share->dir, strlen(share->dir)), share->dir);
+	if (!is_bind || reaches_host(share, host, *parent ? parent : "/")) {
+		if (!reaches_host(share, host, share->dir))
+			share->hidden = fd_take(dir);
 		return 0;
 	}
 
-	AUTO_FD int copy = clone_tree(shared_bind->dir, e);
-	if (copy < 0 || mount_detach_alone(shared_bind->dir, e) < 0)
+	AUTO_FD int copy = clone_tree(share->dir, e);
+	if (copy < 0 || mount_detach_alone(share->dir, e) < 0)
 		return -1;
-	shared_bind->replaced = fd_take(&copy);
+	share->replaced = fd_take(&copy);
 	return 0;
 }
 
-int shared_bind_attach(struct shared_bind *shared_bind, const struct mntns *inside,
+int shared_bind_attach(struct shared_bind *share, const struct mntns *inside,
 		       const struct mount_table *host, struct err *e)
 {
-	struct comparison comparison = { shared_bind, host, NULL };
+	struct comparison comparison = { share, host, NULL };
 	struct mount_place ours = { .point = "" }, theirs = { .point = "" };
 
-	AUTO_FD int dir = path_open_dir(shared_bind->dir, strlen(shared_bind->dir), NULL, e);
-	if (dir < 0 || !(shared_bind->before = mount_table_read(inside, e)))
+	AUTO_FD int dir = path_open_dir(share->dir, strlen(share->dir), NULL, e);
+	if (dir < 0 || !(share->before = mount_table_read(inside, e)))
 		return -1;
-	mount_table_place(shared_bind->before, shared_bind->dir, &ours);
-	mount_table_place(host, shared_bind->host_dir, &theirs);
+	mount_table_place(share->before, share->dir, &ours);
+	mount_table_place(host, share->host_dir, &theirs);
 
-	bool same = path_same_file(dir, "", shared_bind->tree, "");
+	bool same = path_same_file(dir, "", share->tree, "");
 	if (same && ours.peer_group && ours.peer_group == theirs.peer_group)
 		return 0;
-	mount_table_each_beneath(shared_bind->before, shared_bind->dir, find_stranger, &comparison);
-	if (comparison.stranger)
+	mount_table_each_beneath(share->before, share->dir, find_unknown_mount, &comparison);
+	if (comparison.unknown)
 		return err_set(e, ERR_STATE, 0,
 			       "that would hide the container's mount at '%s', which the host does "
 			       "not have; unmount it, or share the directory before it is used",
-			       comparison.stranger);
-	if (same &&
-	    retire(shared_bind, host, &dir, strcmp(ours.point, shared_bind->dir) == 0, e) < 0)
+			       comparison.unknown);
+	if (same && remove_old_view(share, host, &dir, strcmp(ours.point, share->dir) == 0, e) < 0)
 		return -1;
-	shared_bind->attached = attach_tree(shared_bind->tree, shared_bind->dir, e) == 0;
-	return shared_bind->attached ? 0 : -1;
+	share->attached = attach_tree(share->tree, share->dir, e) == 0;
+	return share->attached ? 0 : -1;
 }
 
-int shared_bind_undo(struct shared_bind *shared_bind, struct err *e)
+int shared_bind_undo(struct shared_bind *share, struct err *e)
 {
-	if (shared_bind->attached && mount_detach_alone(shared_bind->dir, e) < 0)
+	if (share->attached && mount_detach_alone(share->dir, e) < 0)
 		return -1;
-	return shared_bind->replaced < 0 ? 0
-					 : attach_tree(shared_bind->replaced, shared_bind->dir, e);
+	return share->replaced < 0 ? 0 : attach_tree(share->replaced, share->dir, e);
 }
 
 /* A user namespace locks such copies in place; they then go with the container. */
 static void drop_copy(const char *point, const struct mount_stack *stack, void *data)
 {
-	const struct shared_bind *shared_bind = data;
-	const char *below = path_below(shared_bind->dir, point);
+	const struct shared_bind *share = data;
+	const char *below = path_below(share->dir, point);
 	char parent[PATH_MAX];
 
 	snprintf(parent, sizeof parent, ".%.*s", (int)path_parent_length(below, strlen(below)),
 		 below);
 
-	AUTO_FD int dir = path_open_in_root(shared_bind->covered, parent, O_PATH | O_DIRECTORY);
+	AUTO_FD int dir = path_open_in_root(share->hidden, parent, O_PATH | O_DIRECTORY);
 	for (unsigned left = stack->layers; dir >= 0 && left > 0; left--)
 		mount_change_in(dir, path_last_name(point), MS_REC | MS_PRIVATE, true);
 }
 
-void shared_bind_commit(struct shared_bind *shared_bind)
+void shared_bind_commit(struct shared_bind *share)
 {
-	if (shared_bind->covered >= 0)
-		mount_table_each_beneath(shared_bind->before, shared_bind->dir, drop_copy,
-					 shared_bind);
+	if (share->hidden >= 0)
+		mount_table_each_beneath(share->before, share->dir, drop_copy, share);
 }
 
-void shared_bind_close(struct shared_bind *shared_bind)
+void shared_bind_close(struct shared_bind *share)
 {
-	fd_close(&shared_bind->tree);
-	fd_close(&shared_bind->replaced);
-	fd_close(&shared_bind->covered);
-	mount_table_free(shared_bind->before);
-	shared_bind->before = NULL;
+	fd_close(&share->tree);
+	fd_close(&share->replaced);
+	fd_close(&share->hidden);
+	mount_table_free(share->before);
+	share->before = NULL;
 }

@@ -24,12 +24,12 @@ enum {
 	NEEDED = WANT_SUPERBLOCK | WANT_MOUNT | WANT_ROOT | WANT_POINT | WANT_FS_TYPE
 };
 
-struct request {
+struct statmount_request {
 	uint32_t size, spare;
 	uint64_t id, mask;
 };
 
-struct reply {
+struct statmount_reply {
 	uint32_t size, options;
 	uint64_t mask;
 	uint32_t major, minor;
@@ -45,11 +45,13 @@ struct reply {
 	char strings[3 * PATH_MAX];
 };
 
-_Static_assert(offsetof(struct reply, strings) == 512, "the layout of struct statmount");
+_Static_assert(offsetof(struct statmount_reply, strings) == 512, "the layout of struct statmount");
 
-static int ask(uint64_t id, struct reply *reply)
+static int ask(uint64_t id, struct statmount_reply *reply)
 {
-	struct request request = { .size = sizeof request, .id = id, .mask = NEEDED | WANT_SOURCE };
+	struct statmount_request request = { .size = sizeof request,
+					     .id = id,
+					     .mask = NEEDED | WANT_SOURCE };
 
 	if (syscall(SYS_statmount, &request, reply, sizeof *reply, 0) < 0)
 		return -1;
@@ -58,7 +60,7 @@ static int ask(uint64_t id, struct reply *reply)
 
 int statmount_point(uint64_t id, char point[PATH_MAX], dev_t *device)
 {
-	struct reply reply;
+	struct statmount_reply reply;
 
 	if (ask(id, &reply) < 0)
 		return -1;
@@ -68,7 +70,7 @@ int statmount_point(uint64_t id, char point[PATH_MAX], dev_t *device)
 
 int statmount_stack(uint64_t top, struct mount_stack *stack)
 {
-	struct reply replies[2], *upper = &replies[0], *lower = &replies[1];
+	struct statmount_reply replies[2], *upper = &replies[0], *lower = &replies[1];
 
 	if (ask(top, upper) < 0)
 		return -1;
@@ -88,7 +90,7 @@ int statmount_stack(uint64_t top, struct mount_stack *stack)
 		if (strcmp(upper->strings + upper->point, lower->strings + lower->point) != 0)
 			return 0;
 
-		struct reply *spent = upper;
+		struct statmount_reply *spent = upper;
 		upper = lower;
 		lower = spent;
 	}

@@ -147,11 +147,11 @@ struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
 	return table;
 }
 
-/* libmount takes the source "/dev/root" as its cue to ask libblkid for a better name, which reads
+/* libmount takes the source "/dev/root" as its real to ask libblkid for a better name, which reads
  * and writes files. In a container those are the image's, so it is shown "/dev/ROOT". */
 static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *e)
 {
-	static const char cue[] = " /dev/root ", blind[] = " /dev/ROOT ";
+	static const char real[] = " /dev/root ", masked[] = " /dev/ROOT ";
 	size_t size;
 
 	AUTO_FREE char *text = fd_read_all(mountinfo_fd, INT_MAX, &size, e);
@@ -160,8 +160,8 @@ static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *
 	for (char *line = text; (line = strstr(line, " - "));) {
 		line += strlen(" - ");
 		line += strcspn(line, " ");
-		if (strncmp(line, cue, strlen(cue)) == 0)
-			memcpy(line, blind, sizeof blind - 1);
+		if (strncmp(line, real, strlen(real)) == 0)
+			memcpy(line, masked, sizeof masked - 1);
 	}
 
 	AUTO_FD int copy = memfd_create("mountinfo", MFD_CLOEXEC);

@@ -190,7 +190,7 @@ int mount_make_read_only(const struct mntns *ns, const char *path, struct err *e
 		return -1;
 	if (move_mount(top, "", AT_FDCWD, path_last_name(path), MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return err_sys(e, "cannot put the read-only mount on '%s'", path);
-	CRASH_POINT("seal.after");
+	CRASH_POINT("read_only.after");
 	return 0;
 }
 

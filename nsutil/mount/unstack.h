@@ -14,7 +14,8 @@ int mount_unstack_copies(const struct mntns *ns, const char *path, struct err *e
 int mount_unstack_to(const struct mntns *ns, const char *path, unsigned keep, struct err *e);
 
 /* Leaves the top layer as the only one, and changes no other mount point. For a stack of different
- * filesystems whose peers have the same stack, where peeling would uncover the old one in each. */
+ * filesystems whose peers have the same stack, where an unmount would expose the old one in each.
+ */
 int mount_flatten(const struct mntns *ns, const char *path, struct err *e);
 
 /* Replaces the top layer with a read-only copy. A remount would not do: flags do not propagate. */

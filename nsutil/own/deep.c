@@ -5,7 +5,7 @@
 #include "nsutil/fd.h"
 
 /* Where to go on in a directory that was closed. */
-struct bookmark {
+struct position {
 	uint64_t identity;
 	off64_t offset;
 };
@@ -31,8 +31,8 @@ static int next_subdirectory(struct own_visitor *visitor, int fd, off64_t *offse
 	return -1;
 }
 
-/* Takes *fd to its parent, at the bookmark, or to -1. */
-static void climb(struct own_visitor *visitor, int *fd, const struct bookmark *bookmark)
+/* Takes *fd to its parent, at the position, or to -1. */
+static void return_to_parent(struct own_visitor *visitor, int *fd, const struct position *position)
 {
 	const struct own_mount *mount = visitor->job->mount;
 	AUTO_FD int child = fd_take(fd);
@@ -40,14 +40,14 @@ static void climb(struct own_visitor *visitor, int *fd, const struct bookmark *b
 	struct own_inode inode;
 
 	if (parent < 0 || own_stat(mount, parent, "", &inode) < 0 ||
-	    inode.identity != bookmark->identity) {
+	    inode.identity != position->identity) {
 		own_visit_fail(visitor, "return from", child, "", "it was moved during the walk");
 		return;
 	}
 	own_visit_listed(visitor, child);
 
 	*fd = own_open_directory(parent);
-	if (*fd < 0 || lseek64(*fd, bookmark->offset, SEEK_SET) < 0) {
+	if (*fd < 0 || lseek64(*fd, position->offset, SEEK_SET) < 0) {
 		own_visit_fail(visitor, "return to", parent, "", "it cannot be read any more");
 		fd_close(fd);
 	}
@@ -57,10 +57,10 @@ void own_walk_deep(struct own_visitor *visitor, int fd)
 {
 	AUTO_FD int current = fd;
 	/* Only the part in use is ever backed by memory. */
-	AUTO_FREE struct bookmark *trail = malloc(OWN_MAX_DEPTH * sizeof(*trail));
+	AUTO_FREE struct position *ancestors = malloc(OWN_MAX_DEPTH * sizeof(*ancestors));
 	size_t depth = 0;
 
-	if (!trail) {
+	if (!ancestors) {
 		own_visit_fail(visitor, "list", current, "", "out of memory");
 		return;
 	}
@@ -74,7 +74,7 @@ void own_walk_deep(struct own_visitor *visitor, int fd)
 			return;
 		}
 		if (child < 0) {
-			climb(visitor, &current, &trail[--depth]);
+			return_to_parent(visitor, &current, &ancestors[--depth]);
 		} else if (depth == OWN_MAX_DEPTH) {
 			own_visit_fail(visitor, "enter", child, "",
 				       "it is over a million levels deep");
@@ -83,7 +83,7 @@ void own_walk_deep(struct own_visitor *visitor, int fd)
 			own_visit_fail(visitor, "return to", current, "", "it cannot be examined");
 			return;
 		} else {
-			trail[depth++] = (struct bookmark){ inode.identity, offset };
+			ancestors[depth++] = (struct position){ inode.identity, offset };
 			fd_close(&current);
 			current = fd_take(&child);
 		}

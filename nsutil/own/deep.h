@@ -11,5 +11,5 @@ enum {
 	OWN_MAX_DEPTH = 1000000
 };
 
-/* Puts the directory `fd` and all below it right, and closes it. */
+/* Fixes the directory `fd` and all below it, and closes it. */
 void own_walk_deep(struct own_visitor *visitor, int fd);

@@ -38,7 +38,7 @@ int own_pin(const struct own_mount *mount, int dir_fd, const char *name);
 /* Opens a pinned directory for reading. */
 int own_open_directory(int fd);
 
-/* What the ownership spec makes of an inode: kubelet's rule. */
+/* What the spec makes of an inode: kubelet's rule. */
 struct own_inode own_target(const struct ownership_spec *spec, const struct own_inode *now,
 			    bool is_root);
 

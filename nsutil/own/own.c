@@ -7,11 +7,11 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "nsutil/own/crew.h"
 #include "nsutil/own/root.h"
+#include "nsutil/own/thread_pool.h"
 #include "nsutil/own/walk.h"
 
-struct run {
+struct own_run {
 	struct own_job job;
 	struct own_root root;
 	struct own_result *result;
@@ -40,7 +40,7 @@ static int conclude(struct own_result *result, enum own_outcome outcome, const c
 }
 
 /* Turns the failure in *e, which is about the root, into an outcome if it has one. */
-static int judge_root_failure(struct own_result *result, const struct err *e)
+static int classify_root_failure(struct own_result *result, const struct err *e)
 {
 	switch (e->sys) {
 	case EROFS:
@@ -73,7 +73,7 @@ static int judge_root_failure(struct own_result *result, const struct err *e)
 /* Marks a root that was right, once the walk has proved to be more than a small repair. */
 static void mark_late(void *context)
 {
-	struct run *run = context;
+	struct own_run *run = context;
 
 	/* Trying its own ids on the root cannot show that chown is ignored; the entries have. */
 	if (run->job.ignored_writes > OWN_FEW_WRITES / 2) {
@@ -88,7 +88,7 @@ static void mark_late(void *context)
 
 static void sync_work(void *context, unsigned index)
 {
-	struct run *run = context;
+	struct own_run *run = context;
 
 	(void)index;
 	if (FAULT_INJECTED("own.sync") || syncfs(run->root.fd) < 0)
@@ -97,16 +97,16 @@ static void sync_work(void *context, unsigned index)
 
 static void sync_tick(void *context)
 {
-	own_job_report(&((struct run *)context)->job);
+	own_job_report(&((struct own_run *)context)->job);
 }
 
 /* After a power cut the root must not be found finished with its children unwritten. */
-static int sync_children(struct run *run, struct err *e)
+static int sync_children(struct own_run *run, struct err *e)
 {
-	struct own_crew crew = { 1, sync_work, sync_tick, run };
+	struct own_thread_pool pool = { 1, sync_work, sync_tick, run };
 
 	CRASH_POINT("own.sync.before");
-	if (own_crew_run(&crew, e) < 0)
+	if (own_thread_pool_run(&pool, e) < 0)
 		return -1;
 	if (run->sync_error)
 		return err_set(e, ERR_INTERNAL, run->sync_error, "cannot sync the filesystem");
@@ -114,7 +114,7 @@ static int sync_children(struct run *run, struct err *e)
 	return 0;
 }
 
-static void report_walk(struct run *run)
+static void report_walk(struct own_run *run)
 {
 	struct own_result *result = run->result;
 
@@ -129,14 +129,14 @@ static void report_walk(struct run *run)
 }
 
 /* Leaves the root telling the truth about the walk that has ended. */
-static int settle_root(struct run *run, struct err *e)
+static int finish_root(struct own_run *run, struct err *e)
 {
 	struct own_root *root = &run->root;
 	struct own_result *result = run->result;
 
 	if (run->mark_failed) {
 		*e = run->mark_error;
-		return judge_root_failure(result, e);
+		return classify_root_failure(result, e);
 	}
 	report_walk(run);
 	if (result->outcome == OWN_DONE && (root->is_marked || result->counts.changed > 0)) {
@@ -149,13 +149,13 @@ static int settle_root(struct run *run, struct err *e)
 	if (result->outcome == OWN_CANCELLED)
 		return 0;
 
-	if ((result->outcome == OWN_DONE ? own_root_finish : own_root_concede)(root, e) < 0)
-		return judge_root_failure(result, e);
+	if ((result->outcome == OWN_DONE ? own_root_finish : own_root_finish_partly)(root, e) < 0)
+		return classify_root_failure(result, e);
 	result->counts.changed += !own_root_is_right(root);
 	return 0;
 }
 
-static int apply_to_tree(struct run *run, struct err *e)
+static int apply_to_tree(struct own_run *run, struct err *e)
 {
 	const struct own_options *options = run->job.options;
 	struct own_result *result = run->result;
@@ -165,7 +165,7 @@ static int apply_to_tree(struct run *run, struct err *e)
 	AUTO_FD int fd = own_open_directory(root->fd);
 	if (fd < 0) {
 		err_fill(e, ERR_STATE, errno, "cannot read the root");
-		return judge_root_failure(result, e);
+		return classify_root_failure(result, e);
 	}
 	root->fd = fd;
 
@@ -178,29 +178,29 @@ static int apply_to_tree(struct run *run, struct err *e)
 	if (finished)
 		run->job.many_writes = mark_late;
 	else if (!options->dry_run && own_root_mark(root, e) < 0)
-		return judge_root_failure(result, e);
+		return classify_root_failure(result, e);
 
 	if (own_walk(&run->job, fd, &budget, e) < 0)
 		return -1;
 	result->counts = own_job_counts(&run->job);
 	if (!options->dry_run)
-		return settle_root(run, e);
+		return finish_root(run, e);
 	result->counts.changed += !own_root_is_right(root);
 	report_walk(run);
 	return 0;
 }
 
-static int apply_to_root(struct run *run, struct err *e)
+static int apply_to_root(struct own_run *run, struct err *e)
 {
 	if (own_root_is_right(&run->root))
 		return 0;
 	if (!run->job.options->dry_run && own_root_set(&run->root, e) < 0)
-		return judge_root_failure(run->result, e);
+		return classify_root_failure(run->result, e);
 	run->result->counts.changed = 1;
 	return 0;
 }
 
-static int apply(struct run *run, struct err *e)
+static int apply(struct own_run *run, struct err *e)
 {
 	const struct ownership_spec *spec = run->root.spec;
 	struct own_root *root = &run->root;
@@ -223,7 +223,7 @@ int own_apply(int root_fd, const struct ownership_spec *spec, const struct own_o
 	      struct own_result *result, struct err *e)
 {
 	struct own_mount mount;
-	struct run run = {
+	struct own_run run = {
 		.job = { .spec = spec, .options = options, .mount = &mount, .context = &run },
 		.root = { .spec = spec, .mount = &mount, .fd = root_fd },
 		.result = result,

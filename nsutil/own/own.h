@@ -1,4 +1,4 @@
-/* own.h: gives a tree the ownership that kubelet gives it for fsGroup, and an owner if wished.
+/* own.h: gives a tree the ownership that kubelet gives it for fsGroup, and an owner if asked.
  *
  * Entries that are already right are not written. The walk stays on the root's mount, follows no
  * link, and changes only inodes that it holds open, so renames cannot redirect it. It uses under
@@ -35,7 +35,7 @@ struct own_options {
 	bool distrust_root; /* an earlier walk was interrupted, so the root proves nothing */
 	unsigned threads;   /* 0 chooses by processors and filesystem */
 	/* Called from the calling thread about every OWN_PROGRESS_MS; may be NULL. Returning false
-	 * cancels: each thread finishes the entry in hand and stops. */
+	 * cancels: each thread finishes its current entry and stops. */
 	bool (*progress)(const struct own_counts *counts, void *context);
 	void *context;
 };
@@ -59,7 +59,7 @@ struct own_result {
 	struct err error;
 };
 
-/* Applies `ownership spec` to the directory root_fd, which is borrowed and may be O_PATH. Returns 0
+/* Applies `spec` to the directory root_fd, which is borrowed and may be O_PATH. Returns 0
  * with *result filled, whatever the outcome; or -1 with *e filled, and result->counts valid, when
  * the work could not be started or made durable. */
 int own_apply(int root_fd, const struct ownership_spec *spec, const struct own_options *options,

@@ -24,11 +24,11 @@ void *own_queue_take(struct own_queue *queue)
 	void *item = NULL;
 
 	pthread_mutex_lock(&queue->lock);
-	while (queue->count == 0 && queue->in_hand > 0)
+	while (queue->count == 0 && queue->in_progress > 0)
 		pthread_cond_wait(&queue->changed, &queue->lock);
 	if (queue->count > 0) {
 		item = queue->items[--queue->count];
-		queue->in_hand++;
+		queue->in_progress++;
 	}
 	pthread_mutex_unlock(&queue->lock);
 	return item;
@@ -37,7 +37,7 @@ void *own_queue_take(struct own_queue *queue)
 void own_queue_done(struct own_queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);
-	if (--queue->in_hand == 0)
+	if (--queue->in_progress == 0)
 		pthread_cond_broadcast(&queue->changed);
 	pthread_mutex_unlock(&queue->lock);
 }

@@ -17,7 +17,7 @@ struct own_queue {
 	pthread_cond_t changed;
 	void *items[OWN_QUEUE_SLOTS_PER_THREAD * OWN_MAX_THREADS];
 	unsigned capacity, count;
-	unsigned in_hand; /* taken and not yet done */
+	unsigned in_progress; /* taken and not yet done */
 };
 
 void own_queue_init(struct own_queue *queue, unsigned threads);

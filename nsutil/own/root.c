@@ -105,24 +105,24 @@ static bool try_change(const struct own_root *root, const struct own_inode *targ
 }
 
 /* For a root without attributes. A group alone needs no stand-in if only the mode is changing. */
-static bool park(const struct own_root *root, const struct own_inode *waiting)
+static bool set_stand_in_ids(const struct own_root *root, const struct own_inode *waiting)
 {
 	const struct ownership_spec *spec = root->spec;
-	struct own_inode parked = *waiting;
+	struct own_inode stand_in = *waiting;
 
 	if (spec->has_owner && (waiting->uid != spec->owner || !spec->has_group))
-		parked.uid = OWN_STAND_IN_ID;
+		stand_in.uid = OWN_STAND_IN_ID;
 	if (spec->has_group && (waiting->gid != spec->group || spec->has_mode))
-		parked.gid = OWN_STAND_IN_ID;
-	if (own_same(&parked, waiting) || !try_change(root, &parked))
+		stand_in.gid = OWN_STAND_IN_ID;
+	if (own_same(&stand_in, waiting) || !try_change(root, &stand_in))
 		return false;
 
 	AUTO_FD int again = own_open_directory(root->fd);
 	if (again >= 0 || errno != EACCES)
 		return true;
 	/* Without CAP_DAC_OVERRIDE, giving the root away has shut us out of the tree. */
-	parked.uid = waiting->uid;
-	return try_change(root, &parked) && !own_same(&parked, waiting);
+	stand_in.uid = waiting->uid;
+	return try_change(root, &stand_in) && !own_same(&stand_in, waiting);
 }
 
 static int probe(const struct own_root *root, struct err *e)
@@ -136,7 +136,7 @@ static int probe(const struct own_root *root, struct err *e)
 		if (change(root, &waiting, e) < 0 && e->sys != 0)
 			return -1;
 	}
-	if (!root->has_attributes && park(root, &waiting))
+	if (!root->has_attributes && set_stand_in_ids(root, &waiting))
 		return 0;
 
 	/* The ids may be right already; a filesystem that refuses chown refuses this one too. */
@@ -224,7 +224,7 @@ int own_root_finish(const struct own_root *root, struct err *e)
 	return root->is_marked ? make_durable(root, e) : 0;
 }
 
-int own_root_concede(const struct own_root *root, struct err *e)
+int own_root_finish_partly(const struct own_root *root, struct err *e)
 {
 	bool by_set_gid = root->spec->has_group && !root->spec->has_mode;
 

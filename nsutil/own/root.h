@@ -23,19 +23,19 @@ struct own_root {
 	bool is_marked, has_attributes;
 };
 
-/* Whether it was found as wished. */
+/* Whether it was found as the spec asks. */
 bool own_root_is_right(const struct own_root *root);
 /* Whether it is right and no walk is known to be unfinished. */
 bool own_root_is_finished(const struct own_root *root);
 
-/* Marks the root as unfinished, durably, and tries the wished ids on it. If the filesystem refuses
+/* Marks the root as unfinished, durably, and tries the spec's ids on it. If the filesystem refuses
  * or ignores them, the root is left as it was found. */
 int own_root_mark(struct own_root *root, struct err *e);
 
-/* Changes the root as wished, and no more. */
+/* Changes the root as the spec asks, and no more. */
 int own_root_set(const struct own_root *root, struct err *e);
 /* Changes it and takes the marks off. */
 int own_root_finish(const struct own_root *root, struct err *e);
 /* Changes a marked root as far as it can be without looking finished, so that one bad entry does
  * not shut the workload out. */
-int own_root_concede(const struct own_root *root, struct err *e);
+int own_root_finish_partly(const struct own_root *root, struct err *e);

@@ -100,7 +100,7 @@ static void write_and_check(struct own_visitor *visitor, int fd, const struct ow
 	}
 }
 
-static void put_right(struct own_visitor *visitor, int fd, const struct own_inode *now)
+static void fix_inode(struct own_visitor *visitor, int fd, const struct own_inode *now)
 {
 	struct own_job *job = visitor->job;
 	struct own_inode target = own_target(job->spec, now, false);
@@ -118,23 +118,23 @@ static void put_right(struct own_visitor *visitor, int fd, const struct own_inod
 		job->many_writes(job->context);
 }
 
-static void look_and_put_right(struct own_visitor *visitor, int fd)
+static void stat_and_fix(struct own_visitor *visitor, int fd)
 {
 	struct own_inode now;
 
 	if (own_stat(visitor->job->mount, fd, "", &now) < 0)
 		own_visit_fail(visitor, "examine", fd, "", NULL);
 	else
-		put_right(visitor, fd, &now);
+		fix_inode(visitor, fd, &now);
 }
 
 /* Under another name, another thread may be between chown and chmod, with set-ID bits missing. */
-static void put_hard_link_right(struct own_visitor *visitor, int fd, uint64_t identity)
+static void fix_hard_link(struct own_visitor *visitor, int fd, uint64_t identity)
 {
 	pthread_mutex_t *lock = &visitor->job->inode_locks[identity % OWN_INODE_LOCKS];
 
 	pthread_mutex_lock(lock);
-	look_and_put_right(visitor, fd);
+	stat_and_fix(visitor, fd);
 	pthread_mutex_unlock(lock);
 }
 
@@ -157,15 +157,14 @@ static int visit_pinned(struct own_visitor *visitor, int fd)
 
 	visitor->last_was_wrong = !is_right(visitor->job, &now);
 	if (visitor->last_was_wrong && now.has_other_names)
-		put_hard_link_right(visitor, fd, now.identity);
+		fix_hard_link(visitor, fd, now.identity);
 	else
-		put_right(visitor, fd, &now);
+		fix_inode(visitor, fd, &now);
 	return -1;
 }
 
 /* One system call settles an entry that is right. Among wrong ones it would only be wasted. */
-static bool is_right_at_a_glance(struct own_visitor *visitor, int dir_fd,
-				 const struct dirent64 *entry)
+static bool is_right_by_stat(struct own_visitor *visitor, int dir_fd, const struct dirent64 *entry)
 {
 	const struct own_mount *mount = visitor->job->mount;
 	struct own_inode inode;
@@ -183,7 +182,7 @@ int own_visit(struct own_visitor *visitor, int dir_fd, const struct dirent64 *en
 	if (name[0] == '.' && (strcmp(name, ".") == 0 || strcmp(name, "..") == 0))
 		return -1;
 	count(&visitor->seen);
-	if (is_right_at_a_glance(visitor, dir_fd, entry))
+	if (is_right_by_stat(visitor, dir_fd, entry))
 		return -1;
 
 	AUTO_FD int fd = own_pin(visitor->job->mount, dir_fd, name);
@@ -197,5 +196,5 @@ int own_visit(struct own_visitor *visitor, int dir_fd, const struct dirent64 *en
 void own_visit_listed(struct own_visitor *visitor, int fd)
 {
 	if (!own_stopped(visitor))
-		look_and_put_right(visitor, fd);
+		stat_and_fix(visitor, fd);
 }

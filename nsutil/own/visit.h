@@ -1,4 +1,4 @@
-/* visit.h: what a walk does with one entry, and the tally of it. Internal to the engine.
+/* visit.h: what a walk does with one entry, and its counts. Internal to the engine.
  *
  * A failure is counted and the walk goes on. An entry that has vanished is no failure. */
 #pragma once
@@ -51,7 +51,7 @@ static inline bool own_stopped(const struct own_visitor *visitor)
 	return atomic_load_explicit(&visitor->job->stop, memory_order_relaxed);
 }
 
-/* Puts an entry right and returns -1; or, if it is a directory, returns it open for reading. The
+/* Fixes an entry and returns -1; or, if it is a directory, returns it open for reading. The
  * caller lists that, then calls own_visit_listed(): a new owner may shut us out. Holds at most
  * two descriptors at a time. */
 int own_visit(struct own_visitor *visitor, int dir_fd, const struct dirent64 *entry);

@@ -3,9 +3,9 @@
 #include <sys/param.h>
 
 #include "nsutil/fd.h"
-#include "nsutil/own/crew.h"
 #include "nsutil/own/deep.h"
 #include "nsutil/own/queue.h"
+#include "nsutil/own/thread_pool.h"
 
 enum {
 	SMALL_BATCH = 32 << 10,
@@ -31,7 +31,7 @@ struct batch {
 	bool in_use;
 };
 
-struct walk {
+struct own_walk {
 	struct own_job *job;
 	unsigned levels;
 	size_t scale;
@@ -40,7 +40,7 @@ struct walk {
 };
 
 struct walker {
-	struct walk *walk;
+	struct own_walk *walk;
 	struct own_visitor *visitor;
 	struct batch small[OWN_MAX_LEVELS], large;
 };
@@ -144,7 +144,7 @@ static void list(struct walker *walker, struct directory *directory, unsigned le
 /* Takes `fd`, and gives it to another thread or walks it. */
 static void descend(struct walker *walker, int fd, unsigned level)
 {
-	struct walk *walk = walker->walk;
+	struct own_walk *walk = walker->walk;
 	struct directory *directory = directory_new(fd);
 
 	if (directory && own_queue_offer(&walk->queue, directory))
@@ -160,7 +160,7 @@ static void descend(struct walker *walker, int fd, unsigned level)
 	pthread_mutex_unlock(&walk->deep_lock);
 }
 
-static void invite_help(struct walk *walk, struct directory *directory)
+static void share_directory(struct own_walk *walk, struct directory *directory)
 {
 	directory->users++;
 	if (!own_queue_offer(&walk->queue, directory))
@@ -176,7 +176,7 @@ static void list(struct walker *walker, struct directory *directory, unsigned le
 		struct batch *batch = read_batch(walker, directory, level, &has_more);
 
 		if (has_more)
-			invite_help(walker->walk, directory);
+			share_directory(walker->walk, directory);
 		if (batch->count > 1)
 			qsort(batch->entries, batch->count, sizeof(void *), by_inode);
 
@@ -193,7 +193,7 @@ static void list(struct walker *walker, struct directory *directory, unsigned le
 
 static void work(void *context, unsigned index)
 {
-	struct walk *walk = context;
+	struct own_walk *walk = context;
 	struct walker walker = { .walk = walk, .visitor = &walk->job->visitors[index] };
 	struct directory *directory;
 
@@ -209,7 +209,7 @@ static void work(void *context, unsigned index)
 
 static void tick(void *context)
 {
-	own_job_report(((struct walk *)context)->job);
+	own_job_report(((struct own_walk *)context)->job);
 }
 
 _Static_assert((int)LARGE_BATCHES_IN_ALL >= (int)OWN_MAX_THREADS,
@@ -217,11 +217,11 @@ _Static_assert((int)LARGE_BATCHES_IN_ALL >= (int)OWN_MAX_THREADS,
 
 int own_walk(struct own_job *job, int root_fd, const struct own_budget *budget, struct err *e)
 {
-	struct walk walk = { .job = job,
-			     .levels = budget->levels,
-			     .scale = LARGE_BATCHES_IN_ALL / budget->threads,
-			     .deep_lock = PTHREAD_MUTEX_INITIALIZER };
-	struct own_crew crew = { budget->threads, work, tick, &walk };
+	struct own_walk walk = { .job = job,
+				 .levels = budget->levels,
+				 .scale = LARGE_BATCHES_IN_ALL / budget->threads,
+				 .deep_lock = PTHREAD_MUTEX_INITIALIZER };
+	struct own_thread_pool pool = { budget->threads, work, tick, &walk };
 
 	AUTO_FD int fd = own_open_directory(root_fd);
 	if (fd < 0)
@@ -234,7 +234,7 @@ int own_walk(struct own_job *job, int root_fd, const struct own_budget *budget, 
 
 	own_queue_init(&walk.queue, budget->threads);
 	own_queue_offer(&walk.queue, root);
-	if (own_crew_run(&crew, e) == 0)
+	if (own_thread_pool_run(&pool, e) == 0)
 		return 0;
 	directory_release(NULL, root);
 	return -1;

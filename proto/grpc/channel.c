@@ -2,17 +2,17 @@
 
 #include <string.h>
 
+#include "proto/grpc/channel_slot.h"
 #include "proto/grpc/limits.h"
 #include "proto/grpc/socket.h"
-#include "proto/grpc/ticket.h"
 
-TAILQ_HEAD(ticket_list, ticket);
+TAILQ_HEAD(slot_list, channel_slot);
 
 struct grpc_channel {
 	struct event_base *base;
 	size_t message_limit;
 	struct connection_list connections;
-	struct ticket_list waiting, others;
+	struct slot_list waiting, others;
 	struct event *lost;
 	int root_fd;
 	char address[];
@@ -61,18 +61,18 @@ struct event_base *channel_base(const struct grpc_channel *channel)
 	return channel->base;
 }
 
-static void revoke_tickets(struct ticket_list *tickets)
+static void release_slots(struct slot_list *slots)
 {
-	for (struct ticket *ticket; (ticket = TAILQ_FIRST(tickets));) {
-		wake_up(ticket->wake);
-		ticket_return(ticket);
+	for (struct channel_slot *slot; (slot = TAILQ_FIRST(slots));) {
+		wake_up(slot->wake);
+		slot_release(slot);
 	}
 }
 
 void grpc_channel_disconnect(struct grpc_channel *channel)
 {
-	revoke_tickets(&channel->others);
-	revoke_tickets(&channel->waiting);
+	release_slots(&channel->others);
+	release_slots(&channel->waiting);
 	while (!TAILQ_EMPTY(&channel->connections))
 		connection_close(TAILQ_FIRST(&channel->connections));
 }
@@ -100,38 +100,38 @@ static void review_connections(struct grpc_channel *channel)
 		connection_flush_soon(connection);
 }
 
-static void enter(struct ticket *ticket, bool waiting)
+static void enter(struct channel_slot *slot, bool waiting)
 {
-	struct ticket_list *list = waiting ? &ticket->channel->waiting : &ticket->channel->others;
+	struct slot_list *list = waiting ? &slot->channel->waiting : &slot->channel->others;
 
-	ticket->waiting = waiting;
-	TAILQ_INSERT_TAIL(list, ticket, link);
+	slot->waiting = waiting;
+	TAILQ_INSERT_TAIL(list, slot, link);
 }
 
-static void leave(struct ticket *ticket)
+static void leave(struct channel_slot *slot)
 {
-	struct grpc_channel *channel = ticket->channel;
-	struct ticket_list *list = ticket->waiting ? &channel->waiting : &channel->others;
+	struct grpc_channel *channel = slot->channel;
+	struct slot_list *list = slot->waiting ? &channel->waiting : &channel->others;
 
-	TAILQ_REMOVE(list, ticket, link);
-	if (!ticket->waiting)
+	TAILQ_REMOVE(list, slot, link);
+	if (!slot->waiting)
 		return;
 	wake_first(channel);
 	if (TAILQ_EMPTY(&channel->waiting))
 		review_connections(channel);
 }
 
-void ticket_take(struct ticket *ticket, struct grpc_channel *channel, struct event *wake)
+void slot_request(struct channel_slot *slot, struct grpc_channel *channel, struct event *wake)
 {
-	*ticket = (struct ticket){ .channel = channel, .wake = wake };
-	enter(ticket, false);
+	*slot = (struct channel_slot){ .channel = channel, .wake = wake };
+	enter(slot, false);
 }
 
-void ticket_return(struct ticket *ticket)
+void slot_release(struct channel_slot *slot)
 {
-	if (ticket->channel)
-		leave(ticket);
-	ticket->channel = NULL;
+	if (slot->channel)
+		leave(slot);
+	slot->channel = NULL;
 }
 
 static bool takes_requests(struct connection *connection)
@@ -178,7 +178,7 @@ static int find_connection(struct grpc_channel *channel, struct connection **fou
 						       .on_close = on_close };
 	struct connection *connection;
 	size_t count = 0;
-	bool greeting = false;
+	bool awaits_settings = false;
 
 	TAILQ_FOREACH(connection, &channel->connections, link) {
 		if (!takes_requests(connection))
@@ -187,10 +187,10 @@ static int find_connection(struct grpc_channel *channel, struct connection **fou
 			*found = connection;
 			return 0;
 		}
-		greeting |= !connection->got_settings;
+		awaits_settings |= !connection->got_settings;
 		count++;
 	}
-	if (greeting || count >= GRPC_CONNECTIONS_PER_CHANNEL)
+	if (awaits_settings || count >= GRPC_CONNECTIONS_PER_CHANNEL)
 		return 0;
 
 	int fd = grpc_socket_connect_in(channel->root_fd, channel->address, e);
@@ -204,20 +204,20 @@ static int find_connection(struct grpc_channel *channel, struct connection **fou
 	return 0;
 }
 
-int ticket_connection(struct ticket *ticket, struct connection **found, struct err *e)
+int slot_connection(struct channel_slot *slot, struct connection **found, struct err *e)
 {
-	struct grpc_channel *channel = ticket->channel;
+	struct grpc_channel *channel = slot->channel;
 
 	*found = NULL;
 	if (!channel)
 		return err_set(e, ERR_PLUGIN_DOWN, 0, "the connection to the server was closed");
 
-	struct ticket *first = TAILQ_FIRST(&channel->waiting);
-	if ((!first || first == ticket) && find_connection(channel, found, e) < 0)
+	struct channel_slot *first = TAILQ_FIRST(&channel->waiting);
+	if ((!first || first == slot) && find_connection(channel, found, e) < 0)
 		return -1;
-	if (ticket->waiting != !*found) {
-		leave(ticket);
-		enter(ticket, !*found);
+	if (slot->waiting != !*found) {
+		leave(slot);
+		enter(slot, !*found);
 	}
 	return 0;
 }

@@ -30,7 +30,7 @@ struct exchange *exchange_new(struct grpc_channel *channel, struct event *wake, 
 				       .deadline = deadline,
 				       .replay_limit = replay_limit };
 	memcpy(exchange->method, method, method_size);
-	ticket_take(&exchange->ticket, channel, wake);
+	slot_request(&exchange->slot, channel, wake);
 	if (stream_init(&exchange->stream, wake) < 0 ||
 	    add_default(metadata, "content-type", "application/grpc") < 0 ||
 	    add_default(metadata, "te", "trailers") < 0) {
@@ -51,7 +51,7 @@ void exchange_free(struct exchange *exchange)
 	if (!exchange)
 		return;
 	stream_release(&exchange->stream);
-	ticket_return(&exchange->ticket);
+	slot_release(&exchange->slot);
 	drop_replay(exchange);
 	free(exchange->failure);
 	free(exchange);
@@ -66,7 +66,7 @@ static bool may_have_been_processed(const struct stream *stream)
 static void conclude(struct exchange *exchange, enum grpc_code code, bool from_peer)
 {
 	stream_reset(&exchange->stream, NGHTTP2_CANCEL);
-	ticket_return(&exchange->ticket);
+	slot_release(&exchange->slot);
 	exchange->done = true;
 	exchange->code = code;
 	exchange->from_peer = from_peer;
@@ -118,7 +118,7 @@ static void open_stream(struct exchange *exchange)
 	struct connection *connection;
 	struct err e;
 
-	if (ticket_connection(&exchange->ticket, &connection, &e) < 0) {
+	if (slot_connection(&exchange->slot, &connection, &e) < 0) {
 		exchange_fail(exchange, GRPC_UNAVAILABLE, "%s", e.msg);
 		return;
 	}

@@ -4,10 +4,10 @@
  * response from `stream`, and watches the deadline. */
 #pragma once
 
-#include "proto/grpc/ticket.h"
+#include "proto/grpc/channel_slot.h"
 
 struct exchange {
-	struct ticket ticket;
+	struct channel_slot slot;
 	struct stream stream;
 
 	const struct grpc_metadata *metadata;

@@ -1,7 +1,7 @@
 /* serving.h: what server.c, call.c, answer.c and relay.c share. Internal.
  *
  * A call moves on only in its own `wake` event, which calls the owner at most once and as the last
- * thing it does. The public functions note an ownership spec and wake the call. That is why a
+ * thing it does. The public functions note what is asked and wake the call. That is why a
  * callback may do anything at all. */
 #pragma once
 

@@ -69,7 +69,7 @@ def test_a_mount_of_the_containers_own_is_never_hidden(rig):
     assert mounts.at("/csi/own", container.pid)
 
 
-@pytest.mark.parametrize("point, nth", [("graft.attach", 1), ("graft.attach", 2), ("mkdir", 2),
+@pytest.mark.parametrize("point, nth", [("bind.attach", 1), ("bind.attach", 2), ("mkdir", 2),
                                         ("mkdir", 4), ("prepare.own", 2)])
 def test_a_failure_undoes_every_step(rig, point, nth):
     volume = mounts.tmpfs(rig.dir / "host/volume")

@@ -235,7 +235,7 @@ static void on_retry(evutil_socket_t fd, short what, void *arg)
 	announce(arg);
 }
 
-/* The pause lets a rival that has removed the socket put its own there, and be reported. */
+/* The pause lets a registrar that has removed the socket put its own there, and be reported. */
 static void on_dir_changed(evutil_socket_t fd, short what, void *arg)
 {
 	(void)what;

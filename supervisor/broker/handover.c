@@ -10,11 +10,11 @@
 #include "proto/grpc/socket.h"
 
 enum {
-	PATIENCE_S = 60
+	CLIENT_TIMEOUT_S = 60
 };
 
-struct visitor {
-	LIST_ENTRY(visitor) entry;
+struct handover_client {
+	LIST_ENTRY(handover_client) entry;
 	struct broker *broker;
 	int fd;
 	struct event *readable;
@@ -24,7 +24,7 @@ struct handover {
 	struct broker *broker;
 	int fd;
 	struct event *acceptable;
-	LIST_HEAD(, visitor) visitors;
+	LIST_HEAD(, handover_client) clients;
 	char path[PATH_MAX];
 };
 
@@ -36,29 +36,29 @@ int handover_path(char out[PATH_MAX], const char *state_dir, struct err *e)
 	return path_resolve(out, path, e);
 }
 
-static void visitor_free(struct visitor *visitor)
+static void client_free(struct handover_client *client)
 {
-	LIST_REMOVE(visitor, entry);
-	if (visitor->readable)
-		event_free(visitor->readable);
-	fd_close(&visitor->fd);
-	free(visitor);
+	LIST_REMOVE(client, entry);
+	if (client->readable)
+		event_free(client->readable);
+	fd_close(&client->fd);
+	free(client);
 }
 
 /* The descriptor comes with the container's state, which says nothing new. That is read to its end
  * all the same, or the runtime's write could fail. */
 static void on_readable(evutil_socket_t fd, short what, void *arg)
 {
-	struct visitor *visitor = arg;
+	struct handover_client *client = arg;
 	char state[4096];
 	int listener = -1;
 	ssize_t size = what & EV_READ ? fd_receive(fd, state, sizeof state, &listener) : 0;
 
 	if (size == 0 || (size < 0 && errno != EAGAIN)) {
-		visitor_free(visitor);
+		client_free(client);
 	} else if (listener >= 0) {
 		log_info("the runtime has handed the container's mounts to the broker");
-		broker_take_foreign_listener(visitor->broker, listener);
+		broker_take_foreign_listener(client->broker, listener);
 	}
 }
 
@@ -67,18 +67,18 @@ static void on_acceptable(evutil_socket_t fd, short what, void *arg)
 	(void)what;
 	struct handover *handover = arg;
 	AUTO_FD int connection = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	struct visitor *visitor = connection < 0 ? NULL : calloc(1, sizeof *visitor);
+	struct handover_client *client = connection < 0 ? NULL : calloc(1, sizeof *client);
 
-	if (!visitor)
+	if (!client)
 		return;
-	LIST_INSERT_HEAD(&handover->visitors, visitor, entry);
-	visitor->broker = handover->broker;
-	visitor->fd = fd_take(&connection);
-	visitor->readable = event_new(event_get_base(handover->acceptable), visitor->fd,
-				      EV_READ | EV_PERSIST, on_readable, visitor);
-	if (!visitor->readable ||
-	    event_add(visitor->readable, &(struct timeval){ .tv_sec = PATIENCE_S }) < 0)
-		visitor_free(visitor);
+	LIST_INSERT_HEAD(&handover->clients, client, entry);
+	client->broker = handover->broker;
+	client->fd = fd_take(&connection);
+	client->readable = event_new(event_get_base(handover->acceptable), client->fd,
+				     EV_READ | EV_PERSIST, on_readable, client);
+	if (!client->readable ||
+	    event_add(client->readable, &(struct timeval){ .tv_sec = CLIENT_TIMEOUT_S }) < 0)
+		client_free(client);
 }
 
 struct handover *handover_new(struct event_base *base, struct broker *broker, const char *state_dir,
@@ -109,10 +109,10 @@ void handover_free(struct handover *handover)
 {
 	if (!handover)
 		return;
-	for (struct visitor *visitor = LIST_FIRST(&handover->visitors), *next; visitor;
-	     visitor = next) {
-		next = LIST_NEXT(visitor, entry);
-		visitor_free(visitor);
+	for (struct handover_client *client = LIST_FIRST(&handover->clients), *next; client;
+	     client = next) {
+		next = LIST_NEXT(client, entry);
+		client_free(client);
 	}
 	if (handover->acceptable)
 		event_free(handover->acceptable);

@@ -5,8 +5,8 @@
 #include "nsutil/container.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/container/hook/annotations.h"
-#include "supervisor/container/hook/resident.h"
-#include "supervisor/container/hook/tenancy.h"
+#include "supervisor/container/hook/container_lock.h"
+#include "supervisor/container/hook/hook_daemon.h"
 #include "supervisor/container/prepare.h"
 
 static int start(struct hook *hook, struct err *e)
@@ -17,7 +17,7 @@ static int start(struct hook *hook, struct err *e)
 	if (hook_check_settings(settings, e) < 0 || hook_apply_profile(settings, e) < 0)
 		return -1;
 	if (supervise) {
-		int served = tenancy_make_way(settings, &hook->state, e);
+		int served = container_lock_check(settings, &hook->state, e);
 
 		if (served < 0)
 			return -1;
@@ -25,7 +25,7 @@ static int start(struct hook *hook, struct err *e)
 	}
 	if (hook_prepare(hook, &hook->ns, e) < 0)
 		return -1;
-	return hook->supervise || hook->unsettled ? resident_start(hook, e) : 0;
+	return hook->supervise || hook->unsettled ? hook_daemon_start(hook, e) : 0;
 }
 
 static int act(struct hook *hook, struct settings *settings, struct err *e)
@@ -36,7 +36,9 @@ static int act(struct hook *hook, struct settings *settings, struct err *e)
 	if (hook->state.stopped) {
 		if (annotations_apply(settings, hook->state.annotations, e) < 0)
 			return -1;
-		return hook_wants_supervisor(settings) ? tenancy_end(settings, &hook->state, e) : 0;
+		return hook_wants_supervisor(settings)
+			       ? container_lock_stop_holder(settings, &hook->state, e)
+			       : 0;
 	}
 	if (hook_open_container(hook, e) < 0)
 		return -1;

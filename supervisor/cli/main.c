@@ -105,7 +105,7 @@ static int dispatch(char **words, struct err *e)
 
 int main(int argc, char **argv)
 {
-	bundle_settle();
+	bundle_init();
 	if (argc > 1 && strcmp(argv[1], WORKER_ARGUMENT) == 0)
 		return worker_main(argv[2]);
 	/* Requests to the supervisor may hold secrets. */

@@ -2,7 +2,7 @@
 
 #include "nsutil/log.h"
 #include "supervisor/cli/command.h"
-#include "supervisor/daemon/false_start.h"
+#include "supervisor/daemon/docker_restart.h"
 #include "supervisor/daemon/logfile.h"
 #include "supervisor/daemon/supervisor.h"
 
@@ -29,7 +29,7 @@ int command_run(const struct settings *settings, const struct arguments *argumen
 			       "--plugin-socket for one that runs in a container");
 	if (settings->log_file && logfile_start(settings->log_file, e) < 0)
 		log_warn("going on without --log-file: %s", e->msg);
-	if (false_start_is_due(settings->state_dir)) {
+	if (docker_restart_is_needed(settings->state_dir)) {
 		log_info("exiting for Docker to start the plugin again: just after a stop, its "
 			 "mounts may not reach the host");
 		return 1;

@@ -45,7 +45,7 @@ struct preset {
 	/* Only its first target root outlasts the plugin's container. This names a directory in it
 	 * for nssup's own use (persistent_dir.h); NULL if there is no need. */
 	const char *persistent_dir;
-	/* The name on the host of a target root that a restart may cut off (false_start.h). */
+	/* The name on the host of a target root that a restart may cut off (docker_restart.h). */
 	const char *fragile_mount;
 	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
 	const char *propagation_remedy;

@@ -19,14 +19,14 @@
 #include "supervisor/volume/roots/propagation.h"
 
 enum {
-	TURN_PATIENCE_MS = 10000,
-	TURN_POLL_MS = 2
+	LOCK_TIMEOUT_MS = 10000,
+	LOCK_POLL_MS = 2
 };
 
-struct preparation {
+struct container_work {
 	const struct settings *settings;
 	struct ownership_spec spec; /* with the host's ids */
-	struct shared_bind *shared_binds;
+	struct shared_bind *binds;
 	size_t count;
 	struct mount_table *host_before, *host;
 };
@@ -38,28 +38,28 @@ bool prepare_is_asked(const struct settings *settings)
 }
 
 static int attach_share(struct undo *undo, const struct mount_table *host,
-			struct shared_bind *shared_bind, struct err *e)
+			struct shared_bind *share, struct err *e)
 {
 	char given[PATH_MAX];
 
-	memcpy(given, shared_bind->dir, sizeof given);
-	if (path_resolve(shared_bind->dir, given, e) < 0)
+	memcpy(given, share->dir, sizeof given);
+	if (path_resolve(share->dir, given, e) < 0)
 		return -1;
 	/* The runtime has yet to write the container's labels and limits there. */
-	if (path_overlaps(shared_bind->dir, "/proc"))
+	if (path_overlaps(share->dir, "/proc"))
 		return err_set(e, ERR_INVALID, 0,
 			       "'%s' cannot be mounted over; give a DIR apart from /proc",
-			       shared_bind->dir);
-	if (undo_note_dirs(undo, shared_bind->dir, e) < 0 ||
-	    path_make_dirs(shared_bind->dir, strlen(shared_bind->dir), 0, 0755, e) < 0 ||
-	    undo_note_shared_bind(undo, shared_bind, e) < 0)
+			       share->dir);
+	if (undo_note_dirs(undo, share->dir, e) < 0 ||
+	    path_make_dirs(share->dir, strlen(share->dir), 0, 0755, e) < 0 ||
+	    undo_note_shared_bind(undo, share, e) < 0)
 		return -1;
-	return shared_bind_attach(shared_bind, undo->ns, host, e);
+	return shared_bind_attach(share, undo->ns, host, e);
 }
 
 /* From inside, a mount that is shared with nobody looks like one that is shared with the host. */
-static int check_reach(const struct preparation *work, const struct mntns *inside,
-		       const struct roots *roots, struct err *e)
+static int check_propagation(const struct container_work *work, const struct mntns *inside,
+			     const struct roots *roots, struct err *e)
 {
 	struct mount_table *table = mount_table_read(inside, e);
 	bool strict = roots->preset->must_propagate && work->settings->guards == GUARDS_ENFORCE;
@@ -105,7 +105,7 @@ static int own_root(struct undo *undo, const struct ownership_spec *spec, const 
 	return 0;
 }
 
-static int prepare_roots(const struct preparation *work, struct undo *undo, struct roots *roots,
+static int prepare_roots(const struct container_work *work, struct undo *undo, struct roots *roots,
 			 const struct mount_table *before, struct err *e)
 {
 	const struct root *end = roots->list + roots->count;
@@ -114,7 +114,7 @@ static int prepare_roots(const struct preparation *work, struct undo *undo, stru
 		if (!root->optional && (undo_note_dirs(undo, root->path, e) < 0 ||
 					undo_note_sharing(undo, before, root->path, e) < 0))
 			return -1;
-	if (check_reach(work, undo->ns, roots, e) < 0 ||
+	if (check_propagation(work, undo->ns, roots, e) < 0 ||
 	    roots_prepare(roots, undo->ns, work->settings->guards == GUARDS_WARN, e) < 0)
 		return -1;
 	for (size_t i = 0; i < roots->count && !ownership_spec_is_empty(&work->spec); i++)
@@ -126,7 +126,7 @@ static int prepare_roots(const struct preparation *work, struct undo *undo, stru
 
 static int work_inside(const struct mntns *inside, void *data, struct err *e)
 {
-	const struct preparation *work = data;
+	const struct container_work *work = data;
 	const struct settings *settings = work->settings;
 	struct undo undo = { .ns = inside };
 	struct mount_table *before = NULL;
@@ -135,7 +135,7 @@ static int work_inside(const struct mntns *inside, void *data, struct err *e)
 
 	umask(0);
 	for (size_t i = 0; result == 0 && i < work->count; i++)
-		if (attach_share(&undo, work->host, &work->shared_binds[i], e) < 0)
+		if (attach_share(&undo, work->host, &work->binds[i], e) < 0)
 			result = err_wrap(e, "cannot share '%s'", settings->shares.items[i]);
 	if (result == 0)
 		result = roots_resolve(&roots, inside, &presets[settings->orchestrator],
@@ -150,38 +150,37 @@ static int work_inside(const struct mntns *inside, void *data, struct err *e)
 	return result;
 }
 
-static int parse_shares(struct preparation *work, struct err *e)
+static int parse_shares(struct container_work *work, struct err *e)
 {
 	const struct text_list *shares = &work->settings->shares;
 	/* An annotation's path was resolved when it was allowed. A symlink in it is newer, and may
 	 * be the work of a container. */
 	bool resolved = settings_source(work->settings, "share") == SOURCE_ANNOTATION;
 
-	work->shared_binds = calloc(shares->count + 1, sizeof *work->shared_binds);
-	if (!work->shared_binds)
+	work->binds = calloc(shares->count + 1, sizeof *work->binds);
+	if (!work->binds)
 		return err_nomem(e);
 	while (work->count < shares->count) {
 		const char *text = shares->items[work->count];
-		struct shared_bind *shared_bind = &work->shared_binds[work->count++];
+		struct shared_bind *share = &work->binds[work->count++];
 
-		*shared_bind = SHARED_BIND_INIT;
-		if ((resolved ? share_split : share_parse)(text, shared_bind->host_dir,
-							   shared_bind->dir, e) < 0)
+		*share = SHARED_BIND_INIT;
+		if ((resolved ? share_split : share_parse)(text, share->host_dir, share->dir, e) <
+		    0)
 			return -1;
 
-		AUTO_FD int dir = path_open_dir(shared_bind->host_dir,
-						strlen(shared_bind->host_dir), NULL, e);
+		AUTO_FD int dir = path_open_dir(share->host_dir, strlen(share->host_dir), NULL, e);
 		if (dir < 0)
 			return err_wrap(e, "cannot share '%s': on the host", text);
 	}
 	return 0;
 }
 
-static int share_on_host(struct preparation *work, struct undo *undo, struct err *e)
+static int share_on_host(struct container_work *work, struct undo *undo, struct err *e)
 {
 	work->host = work->host_before = mount_table_read(undo->ns, e);
 	for (size_t i = 0; work->host && i < work->count; i++) {
-		const char *dir = work->shared_binds[i].host_dir;
+		const char *dir = work->binds[i].host_dir;
 
 		if (undo_note_sharing(undo, work->host_before, dir, e) < 0)
 			return -1;
@@ -195,28 +194,28 @@ static int share_on_host(struct preparation *work, struct undo *undo, struct err
 			work->host = mount_table_read(undo->ns, e);
 	}
 	for (size_t i = 0; work->host && i < work->count; i++)
-		if (shared_bind_clone(&work->shared_binds[i], e) < 0)
+		if (shared_bind_clone(&work->binds[i], e) < 0)
 			return -1;
 	return work->host ? 0 : -1;
 }
 
-/* Two preparations at once would each add the mount that both find missing. They take turns by a
+/* Two preparations at once would each add the mount that both find missing. They queue for a
  * lock on the host's namespace; anyone may hold that, so it is not waited for without end. */
-static int take_turn(const struct mntns *host)
+static int lock_host(const struct mntns *host)
 {
 	int lock = openat(host->proc_fd, "self/ns/mnt", O_RDONLY | O_CLOEXEC);
-	int64_t deadline = clock_now_ms() + TURN_PATIENCE_MS;
+	int64_t deadline = clock_now_ms() + LOCK_TIMEOUT_MS;
 
 	while (flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK &&
 	       clock_now_ms() < deadline)
-		usleep(TURN_POLL_MS * 1000);
+		usleep(LOCK_POLL_MS * 1000);
 	return lock;
 }
 
 int prepare_container(const struct mntns *ns, const struct settings *settings, bool own_roots,
 		      struct err *e)
 {
-	struct preparation work = { .settings = settings };
+	struct container_work work = { .settings = settings };
 	struct mntns host = MNTNS_CLOSED;
 	struct undo undo = { .ns = &host };
 
@@ -227,19 +226,19 @@ int prepare_container(const struct mntns *ns, const struct settings *settings, b
 	if (container_check_apart(ns, e) < 0 || container_translate(ns, &work.spec, e) < 0)
 		return -1;
 
-	int turn = take_turn(&host);
+	int lock = lock_host(&host);
 	int result = parse_shares(&work, e) < 0 || share_on_host(&work, &undo, e) < 0
 			     ? -1
 			     : mntns_run(ns, work_inside, &work, sizeof work, e);
 
 	/* Before the undoing: an unattached clone is a peer too. */
 	for (size_t i = 0; i < work.count; i++)
-		shared_bind_close(&work.shared_binds[i]);
+		shared_bind_close(&work.binds[i]);
 	result = undo_finish(&undo, result, e);
-	fd_close(&turn);
+	fd_close(&lock);
 	if (work.host != work.host_before)
 		mount_table_free(work.host);
 	mount_table_free(work.host_before);
-	free(work.shared_binds);
+	free(work.binds);
 	return result;
 }

@@ -15,7 +15,7 @@ struct undo_step {
 	const char *path;
 	size_t existing;
 	const struct mount_table *before;
-	struct shared_bind *shared_bind;
+	struct shared_bind *share;
 	struct stat status;
 	struct undo_step *previous;
 };
@@ -72,14 +72,12 @@ int undo_note_sharing(struct undo *undo, const struct mount_table *before, const
 static int remove_shared_bind(const struct undo *undo, const struct undo_step *step, struct err *e)
 {
 	(void)undo;
-	return shared_bind_undo(step->shared_bind, e);
+	return shared_bind_undo(step->share, e);
 }
 
-int undo_note_shared_bind(struct undo *undo, struct shared_bind *shared_bind, struct err *e)
+int undo_note_shared_bind(struct undo *undo, struct shared_bind *share, struct err *e)
 {
-	return note(undo,
-		    &(struct undo_step){ .revert = remove_shared_bind, .shared_bind = shared_bind },
-		    e);
+	return note(undo, &(struct undo_step){ .revert = remove_shared_bind, .share = share }, e);
 }
 
 static int restore_ownership(const struct undo *undo, const struct undo_step *step, struct err *e)
@@ -123,8 +121,8 @@ int undo_finish(struct undo *undo, int result, struct err *e)
 
 		if (result < 0 && step->revert(undo, step, &trouble) < 0)
 			err_append(e, "not undone: %s", trouble.msg);
-		if (result >= 0 && step->shared_bind)
-			shared_bind_commit(step->shared_bind);
+		if (result >= 0 && step->share)
+			shared_bind_commit(step->share);
 		undo->last = step->previous;
 		free(step);
 	}

@@ -16,7 +16,7 @@ int undo_note_dirs(struct undo *undo, const char *path, struct err *e);
 /* mount_share() is about to be called. */
 int undo_note_sharing(struct undo *undo, const struct mount_table *before, const char *path,
 		      struct err *e);
-int undo_note_shared_bind(struct undo *undo, struct shared_bind *shared_bind, struct err *e);
+int undo_note_shared_bind(struct undo *undo, struct shared_bind *share, struct err *e);
 /* The directory's owner, group or mode is about to change. */
 int undo_note_ownership(struct undo *undo, const char *path, struct err *e);
 

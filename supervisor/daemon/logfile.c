@@ -17,10 +17,10 @@
 
 enum {
 	LINE_LIMIT = 4096,
-	FLUSH_PATIENCE_MS = 1000
+	FLUSH_TIMEOUT_MS = 1000
 };
 
-struct book {
+struct logfile {
 	char path[PATH_MAX], older[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 	int fd;
 	char line[LINE_LIMIT];
@@ -37,38 +37,38 @@ static int open_file(const char *path, int flags)
 
 /* A brokered plugin has a cover on each of the two files, and would have none on a new one. So they
  * change places, where the filesystem can do that. */
-static bool rotate(const struct book *book)
+static bool rotate(const struct logfile *log)
 {
-	AUTO_FD int older = open_file(book->older, O_WRONLY | O_TRUNC);
+	AUTO_FD int older = open_file(log->older, O_WRONLY | O_TRUNC);
 
 	if (older >= 0 &&
-	    renameat2(AT_FDCWD, book->path, AT_FDCWD, book->older, RENAME_EXCHANGE) == 0)
+	    renameat2(AT_FDCWD, log->path, AT_FDCWD, log->older, RENAME_EXCHANGE) == 0)
 		return true;
-	return rename(book->path, book->older) == 0 || errno == ENOENT;
+	return rename(log->path, log->older) == 0 || errno == ENOENT;
 }
 
-static void write_line(struct book *book)
+static void write_line(struct logfile *log)
 {
 	char text[sizeof "2000-01-01T00:00:00Z " + TEXT_ESCAPED_SIZE(LINE_LIMIT)];
 	time_t now = time(NULL);
 	size_t used = strftime(text, sizeof text, "%FT%TZ ", gmtime(&now));
 	struct stat st;
 
-	used += strlen(text_escape(text + used, sizeof text - used, book->line, book->length));
+	used += strlen(text_escape(text + used, sizeof text - used, log->line, log->length));
 	text[used++] = '\n';
-	book->length = 0;
-	if (book->fd >= 0 && fstat(book->fd, &st) == 0 && st.st_size >= LOGFILE_FILE_LIMIT) {
-		if (!rotate(book))
+	log->length = 0;
+	if (log->fd >= 0 && fstat(log->fd, &st) == 0 && st.st_size >= LOGFILE_FILE_LIMIT) {
+		if (!rotate(log))
 			return;
-		fd_close(&book->fd);
+		fd_close(&log->fd);
 	}
-	if (book->fd < 0)
-		book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
-	if (book->fd >= 0)
-		fd_write_all(book->fd, text, used);
+	if (log->fd < 0)
+		log->fd = open_file(log->path, O_WRONLY | O_APPEND | O_CREAT);
+	if (log->fd >= 0)
+		fd_write_all(log->fd, text, used);
 }
 
-static void copy_output(struct book *book, int from)
+static void copy_output(struct logfile *log, int from)
 {
 	char chunk[LINE_LIMIT];
 	sigset_t all;
@@ -79,15 +79,15 @@ static void copy_output(struct book *book, int from)
 	prctl(PR_SET_DUMPABLE, 0);
 	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk))) > 0;) {
 		for (ssize_t i = 0; i < size; i++) {
-			if (chunk[i] == '\n' || book->length == LINE_LIMIT)
-				write_line(book);
+			if (chunk[i] == '\n' || log->length == LINE_LIMIT)
+				write_line(log);
 			if (chunk[i] != '\n')
-				book->line[book->length++] = chunk[i];
+				log->line[log->length++] = chunk[i];
 		}
 		fd_write_all(STDERR_FILENO, chunk, size);
 	}
-	if (book->length > 0)
-		write_line(book);
+	if (log->length > 0)
+		write_line(log);
 }
 
 /* A container's processes die with its first one, and the last lines say why that ended. */
@@ -95,32 +95,32 @@ static void await_copier(void)
 {
 	close(STDOUT_FILENO);
 	close(STDERR_FILENO);
-	poll(&(struct pollfd){ .fd = copier_fd }, 1, FLUSH_PATIENCE_MS);
+	poll(&(struct pollfd){ .fd = copier_fd }, 1, FLUSH_TIMEOUT_MS);
 }
 
-static int open_book(struct book *book, const char *path, struct err *e)
+static int open_log(struct logfile *log, const char *path, struct err *e)
 {
-	if (path_resolve(book->path, path, e) < 0 ||
-	    path_make_dirs(book->path, path_parent_length(book->path, strlen(book->path)), 0, 0755,
+	if (path_resolve(log->path, path, e) < 0 ||
+	    path_make_dirs(log->path, path_parent_length(log->path, strlen(log->path)), 0, 0755,
 			   e) < 0)
 		return -1;
-	snprintf(book->older, sizeof book->older, "%s" OLDER_LOG_SUFFIX, book->path);
+	snprintf(log->older, sizeof log->older, "%s" OLDER_LOG_SUFFIX, log->path);
 
-	int older = open_file(book->older, O_WRONLY | O_CREAT);
+	int older = open_file(log->older, O_WRONLY | O_CREAT);
 	fd_close(&older);
-	book->fd = open_file(book->path, O_WRONLY | O_APPEND | O_CREAT);
-	return book->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
+	log->fd = open_file(log->path, O_WRONLY | O_APPEND | O_CREAT);
+	return log->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
 }
 
 int logfile_start(const char *path, struct err *e)
 {
-	struct book book = { .fd = -1 };
+	struct logfile log = { .fd = -1 };
 	int output[2], alive[2];
 
-	if (open_book(&book, path, e) < 0)
+	if (open_log(&log, path, e) < 0)
 		return -1;
 
-	AUTO_FD int file = book.fd;
+	AUTO_FD int file = log.fd;
 	if (pipe2(output, O_CLOEXEC) < 0)
 		return err_sys(e, "cannot make a pipe");
 	AUTO_FD int from = output[0];
@@ -133,7 +133,7 @@ int logfile_start(const char *path, struct err *e)
 	pid_t pid = fork();
 	if (pid == 0) {
 		fd_close_others((int[]){ file, from, held }, 3);
-		copy_output(&book, from);
+		copy_output(&log, from);
 		_exit(0);
 	}
 	if (pid < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)

@@ -11,7 +11,7 @@
 #include "policy/modules.h"
 #include "supervisor/broker/owned_mounts.h"
 #include "supervisor/daemon/container_socket.h"
-#include "supervisor/daemon/false_start.h"
+#include "supervisor/daemon/docker_restart.h"
 #include "supervisor/daemon/self.h"
 #include "supervisor/recovery/watch.h"
 #include "supervisor/recovery/workloads.h"
@@ -53,7 +53,7 @@ static void on_signal(void *arg, int number)
 	} else if (!stop_has_begun(s->stop)) {
 		log_info("stopping on signal %d (%s)", number, strsignal(number));
 		s->stop_signal = number;
-		false_start_note_stop(s->node);
+		docker_restart_note_stop(s->node);
 		supervisor_stop(s);
 	}
 }

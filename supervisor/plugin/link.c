@@ -17,15 +17,15 @@ enum {
 	UP_MAX_PAUSE_MS = 60000,
 
 	QUESTION_TIMEOUT_MS = 5000,
-	FIRST_COMPLAINT_MS = 3000,
-	COMPLAINT_INTERVAL_MS = 60000,
-	MAX_LOSSES = 3,
+	FIRST_WARNING_MS = 3000,
+	WARNING_INTERVAL_MS = 60000,
+	MAX_CRASHES = 3,
 	NODE_QUESTIONS = 1 << ASK_NAME | 1 << ASK_NODE,
 	CONTROLLER_QUESTIONS = 1 << ASK_SERVICES | 1 << ASK_CONTROLLER
 };
 
 enum link_state {
-	RESTING,
+	IDLE,
 	PROBING,
 	ASKING,
 	UP
@@ -40,12 +40,12 @@ struct plugin_link {
 	TAILQ_HEAD(, link_listener) listeners;
 
 	enum link_state state;
-	int64_t waiting_since, complain_at;
+	int64_t waiting_since, warn_at;
 	int64_t call_began, accepting_since; /* the latter is 0 until a call gets through */
 	enum plugin_question question;
 	bool question_is_open;
-	unsigned wanted, unanswered;     /* a bit for each question */
-	unsigned losses[QUESTION_COUNT]; /* how often in a row the plugin died on hearing it */
+	unsigned wanted, unanswered;      /* a bit for each question */
+	unsigned crashes[QUESTION_COUNT]; /* how often in a row the plugin died when asked it */
 	struct plugin_facts facts;
 	char obstacle[512];
 };
@@ -59,7 +59,7 @@ PRINTF_LIKE(2, 3) static void set_obstacle(struct plugin_link *link, const char 
 	va_end(args);
 }
 
-static void tell(struct plugin_link *link, enum link_event event)
+static void notify_listeners(struct plugin_link *link, enum link_event event)
 {
 	struct link_listener *next;
 
@@ -76,34 +76,34 @@ static void retry_later(struct plugin_link *link, int64_t min_pause_ms)
 	struct timeval pause = clock_timeval(
 		MIN(MAX((now - link->waiting_since) / 8, min_pause_ms), max_pause_ms));
 
-	if (link->state != UP && now >= link->complain_at) {
+	if (link->state != UP && now >= link->warn_at) {
 		log_warn("waiting for the plugin: %s", link->obstacle);
-		link->complain_at = now + COMPLAINT_INTERVAL_MS;
+		link->warn_at = now + WARNING_INTERVAL_MS;
 	}
 	evtimer_add(link->retry, &pause);
 }
 
 /* A Go plugin may crash on a call to a service that it was told not to run. */
-static void blame_question(struct plugin_link *link)
+static void count_crash(struct plugin_link *link)
 {
-	if (++link->losses[link->question] < MAX_LOSSES)
+	if (++link->crashes[link->question] < MAX_CRASHES)
 		return;
 	log_warn("the plugin dies whenever it is asked %s; not asking again",
 		 facts_method(&link->facts, link->question));
 	link->wanted &= ~(1U << link->question);
 }
 
-/* Drops all progress, and enters RESTING or PROBING. */
+/* Drops all progress, and enters IDLE or PROBING. */
 static void start_over(struct plugin_link *link, enum link_state state)
 {
 	bool was_up = link->state == UP;
 
-	if (was_up || link->state == RESTING) {
+	if (was_up || link->state == IDLE) {
 		link->waiting_since = clock_now_ms();
-		link->complain_at = link->waiting_since + FIRST_COMPLAINT_MS;
+		link->warn_at = link->waiting_since + FIRST_WARNING_MS;
 	}
 	if (link->question_is_open)
-		blame_question(link);
+		count_crash(link);
 	link->question_is_open = false;
 	grpc_invocation_cancel(link->call);
 	link->call = NULL;
@@ -115,7 +115,7 @@ static void start_over(struct plugin_link *link, enum link_state state)
 	if (state == PROBING)
 		retry_later(link, CONNECT_MIN_PAUSE_MS);
 	if (was_up)
-		tell(link, LINK_DOWN);
+		notify_listeners(link, LINK_DOWN);
 }
 
 static void call_plugin(struct plugin_link *link, const char *method, int64_t timeout_ms,
@@ -160,7 +160,7 @@ static void end_questions(struct plugin_link *link)
 		return;
 	log_info("the plugin is ready%s%s%s%s", link->facts.name[0] ? ": " : "", link->facts.name,
 		 link->facts.version[0] ? " " : "", link->facts.version);
-	tell(link, LINK_UP);
+	notify_listeners(link, LINK_UP);
 }
 
 static bool take_answer(struct plugin_link *link, const struct wire_span *answer)
@@ -169,7 +169,7 @@ static bool take_answer(struct plugin_link *link, const struct wire_span *answer
 		return false;
 	link->unanswered &= ~(1U << link->question);
 	if (link->state == UP)
-		tell(link, LINK_LEARNED);
+		notify_listeners(link, LINK_LEARNED);
 	return true;
 }
 
@@ -202,7 +202,7 @@ static void on_answer(struct grpc_reply *reply, void *arg)
 
 	if (call_got_through(link, reply)) {
 		link->question_is_open = false;
-		link->losses[link->question] = 0;
+		link->crashes[link->question] = 0;
 
 		bool taken = reply->code == GRPC_OK
 				     ? take_answer(link, &answer)
@@ -234,13 +234,13 @@ static void on_probed(struct grpc_reply *reply, void *arg)
 
 	if (call_got_through(link, reply)) {
 		bool ready = probe_succeeded(link, reply);
-		bool out_of_patience = reply->code == GRPC_DEADLINE_EXCEEDED && !reply->from_peer;
+		bool timed_out = reply->code == GRPC_DEADLINE_EXCEEDED && !reply->from_peer;
 
-		out_of_patience |= clock_now_ms() - link->accepting_since >= LINK_PATIENCE_MS;
-		if (!ready && out_of_patience)
+		timed_out |= clock_now_ms() - link->accepting_since >= LINK_PATIENCE_MS;
+		if (!ready && timed_out)
 			log_warn("passing calls to the plugin after %d s, although %s",
 				 LINK_PATIENCE_MS / 1000, link->obstacle);
-		if (ready || out_of_patience) {
+		if (ready || timed_out) {
 			link->state = ASKING;
 			ask_next(link);
 		} else {
@@ -332,14 +332,14 @@ void link_disconnect(struct plugin_link *link)
 {
 	set_obstacle(link, "it has exited");
 	grpc_channel_disconnect(link->channel);
-	start_over(link, RESTING);
+	start_over(link, IDLE);
 }
 
 void link_need_controller(struct plugin_link *link)
 {
 	unsigned added = CONTROLLER_QUESTIONS & ~link->wanted;
 
-	if (!added || link->losses[ASK_SERVICES] || link->losses[ASK_CONTROLLER])
+	if (!added || link->crashes[ASK_SERVICES] || link->crashes[ASK_CONTROLLER])
 		return;
 	link->wanted |= added;
 	link->unanswered |= added;

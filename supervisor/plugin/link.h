@@ -48,11 +48,11 @@ void link_set_root(struct plugin_link *link, int root_fd);
 
 /* Begins to wait for the plugin. */
 void link_connect(struct plugin_link *link);
-/* The plugin is gone: ends its calls with UNAVAILABLE, and rests until link_connect(). */
+/* The plugin is gone: ends its calls with UNAVAILABLE, and is idle until link_connect(). */
 void link_disconnect(struct plugin_link *link);
 
 /* Has the link ask about the controller service too, from now on; if it is up already, the answers
- * come with LINK_LEARNED. It does not ask unbidden, since that can crash a node's plugin. */
+ * come with LINK_LEARNED. It does not ask by default, since that can crash a node's plugin. */
 void link_need_controller(struct plugin_link *link);
 
 /* Listeners are told in the order in which they were added. */

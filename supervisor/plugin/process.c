@@ -57,7 +57,7 @@ static bool wants_restart(const struct plugin_process *process)
 
 static void restart_or_finish(struct plugin_process *process)
 {
-	if (clock_now_ms() - process->started_at >= PROCESS_SETTLED_MS)
+	if (clock_now_ms() - process->started_at >= PROCESS_STABLE_MS)
 		process->short_runs = 0;
 
 	int64_t delay_ms =
@@ -167,7 +167,7 @@ struct plugin_process *process_new(struct event_base *base, struct children *chi
 		.options = *options,
 		.children = children,
 		.restart_timer = timer,
-		.group.lifeline = { -1, -1 },
+		.group.kill_pipe = { -1, -1 },
 	};
 	return process;
 }

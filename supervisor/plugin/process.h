@@ -1,7 +1,7 @@
 /* process.h: keeps the plugin running.
  *
  * A restart comes after PROCESS_FIRST_DELAY_MS, and each further one waits twice as long, up to
- * PROCESS_MAX_DELAY_MS; a plugin that ran for PROCESS_SETTLED_MS starts that over. When the
+ * PROCESS_MAX_DELAY_MS; a plugin that ran for PROCESS_STABLE_MS starts that over. When the
  * plugin ends by itself its daemons are left alive. Only a process of its session that still
  * serves its socket is killed: that is the real plugin behind a wrapper script. */
 #pragma once
@@ -15,7 +15,7 @@
 enum {
 	PROCESS_FIRST_DELAY_MS = 100,
 	PROCESS_MAX_DELAY_MS = 10000,
-	PROCESS_SETTLED_MS = 10000
+	PROCESS_STABLE_MS = 10000
 };
 
 struct plugin_process;

@@ -21,12 +21,12 @@ enum {
 /* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
  * it, since either may be closed first. Unlike PR_SET_PDEATHSIG, this reaches the children of a
  * wrapper script, and outlasts a change of user. */
-static int arm_lifeline(const int lifeline[2])
+static int arm_kill_pipe(const int kill_pipe[2])
 {
 	for (int end = 0; end < 2; end++)
-		if (fcntl(lifeline[end], F_SETOWN, -getpid()) < 0 ||
-		    fcntl(lifeline[end], F_SETSIG, SIGKILL) < 0 ||
-		    fcntl(lifeline[end], F_SETFL, O_ASYNC) < 0)
+		if (fcntl(kill_pipe[end], F_SETOWN, -getpid()) < 0 ||
+		    fcntl(kill_pipe[end], F_SETSIG, SIGKILL) < 0 ||
+		    fcntl(kill_pipe[end], F_SETFL, O_ASYNC) < 0)
 			return -1;
 	return 0;
 }
@@ -34,9 +34,9 @@ static int arm_lifeline(const int lifeline[2])
 void spawn_release(struct spawned *plugin)
 {
 	for (int end = 0; end < 2; end++)
-		fcntl(plugin->lifeline[end], F_SETFL, 0);
+		fcntl(plugin->kill_pipe[end], F_SETFL, 0);
 	for (int end = 0; end < 2; end++)
-		fd_close(&plugin->lifeline[end]);
+		fd_close(&plugin->kill_pipe[end]);
 	plugin->pid = 0;
 }
 
@@ -81,12 +81,12 @@ static char **pass_endpoint(const struct spawn_options *options)
 }
 
 /* Runs in the child. Returns only on failure, with the exit status. */
-static int become_plugin(const struct spawn_options *options, const int lifeline[2], int report_fd,
+static int become_plugin(const struct spawn_options *options, const int kill_pipe[2], int report_fd,
 			 struct err *e)
 {
 	char **argv = pass_endpoint(options);
 
-	if (!argv || !argv[0] || setsid() < 0 || arm_lifeline(lifeline) < 0) {
+	if (!argv || !argv[0] || setsid() < 0 || arm_kill_pipe(kill_pipe) < 0) {
 		err_fill(e, ERR_INTERNAL, errno, "cannot set up its process");
 		return SPAWN_CANNOT_RUN;
 	}
@@ -108,7 +108,7 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 {
 	int report[2], status = 0;
 
-	if (pipe2(plugin->lifeline, O_CLOEXEC) < 0 ||
+	if (pipe2(plugin->kill_pipe, O_CLOEXEC) < 0 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report) < 0) {
 		err_fill(e, ERR_INTERNAL, errno, "cannot make a pipe");
 		return SPAWN_CANNOT_RUN;
@@ -122,15 +122,15 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 		return SPAWN_CANNOT_RUN;
 	}
 	if (plugin->pid == 0) {
-		status = become_plugin(options, plugin->lifeline, to_parent, e);
+		status = become_plugin(options, plugin->kill_pipe, to_parent, e);
 		fd_write_all(to_parent, e, sizeof *e);
 		_exit(status);
 	}
 	fd_close(&to_parent);
 
 	/* The sandbox opens disks, and the event loop must not hang with one of them. */
-	struct timeval patience = { .tv_sec = options->sandbox ? SANDBOX_TIMEOUT_S : 0 };
-	setsockopt(from_child, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+	struct timeval timeout = { .tv_sec = options->sandbox ? SANDBOX_TIMEOUT_S : 0 };
+	setsockopt(from_child, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
 
 	/* First the listener, if there is one. Then a report, or the end that the exec brings. */
 	AUTO_FD int listener = -1;
@@ -156,7 +156,7 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 
 int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
 {
-	*plugin = (struct spawned){ .lifeline = { -1, -1 } };
+	*plugin = (struct spawned){ .kill_pipe = { -1, -1 } };
 
 	int status = fork_plugin(options, plugin, e);
 	if (status != 0) {

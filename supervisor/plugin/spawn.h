@@ -32,7 +32,7 @@ struct spawned {
 	pid_t pid;
 	/* When these close, however nssup ends, the kernel kills the plugin's process group. Any
 	 * other child of nssup must close its copies. */
-	int lifeline[2];
+	int kill_pipe[2];
 };
 
 /* Returns 0 once the command has been executed; the caller reaps it. Otherwise fills *e, leaves
@@ -40,5 +40,5 @@ struct spawned {
  * SPAWN_CANNOT_RUN. */
 int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e);
 
-/* Closes the lifeline without killing what is left of the process group. Sets pid to 0. */
+/* Closes kill_pipe without killing what is left of the process group. Sets pid to 0. */
 void spawn_release(struct spawned *plugin);

@@ -12,7 +12,7 @@ enum {
 	KILL_MARGIN_MS = 500
 };
 
-enum phase {
+enum stop_phase {
 	RUNNING,
 	REQUESTED,
 	DRAINING,
@@ -23,7 +23,7 @@ enum phase {
 struct stop {
 	struct event *step;
 	struct plugin_process *process;
-	enum phase phase;
+	enum stop_phase phase;
 	int64_t timeout_ms, began_at;
 	unsigned work;
 	bool plugin_finished;

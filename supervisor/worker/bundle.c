@@ -14,7 +14,7 @@
 
 static const char *launcher;
 
-void bundle_settle(void)
+void bundle_init(void)
 {
 	launcher = getenv(BUNDLE_VARIABLE);
 	if (!launcher)

@@ -30,7 +30,7 @@ static inline bool bundle_hides(const char *entry)
 }
 
 /* Takes the launcher's traces out of the environment. Call it first in main(). */
-void bundle_settle(void);
+void bundle_init(void);
 
 /* What to execute for another nssup. In a bundle /proc/self/exe is only the loader. */
 const char *bundle_self(void);

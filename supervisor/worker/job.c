@@ -59,7 +59,7 @@ static int own(const struct mntns *ns, const struct job *job, struct job_result 
 	return done;
 }
 
-static int cover(const struct mntns *ns, const struct job *job, struct err *e)
+static int overmount(const struct mntns *ns, const struct job *job, struct err *e)
 {
 	AUTO_FD int tree = mount_clone(job->source, 0, e);
 
@@ -120,7 +120,7 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_PIN:
 		return result->fd = mount_clone(job->path, 0, e);
 	case JOB_OVERMOUNT:
-		return cover(ns, job, e);
+		return overmount(ns, job, e);
 	case JOB_HOLDERS:
 		return holders_find(ns, job->path, &job->holders, &result->holders, e);
 	case JOB_DETACH_ALL:

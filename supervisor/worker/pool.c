@@ -10,7 +10,7 @@
 #include "supervisor/worker/spawn.h"
 
 enum {
-	PLACES = 4, /* for each class of job */
+	SLOTS = 4, /* for each class of job */
 	SLOW_MS = 100,
 	DYING_MS = 1000,
 	IDLE_MS = 3000
@@ -24,9 +24,9 @@ enum job_class {
 
 enum worker_state {
 	WORKER_IDLE,
-	WORKER_BUSY,  /* holds a place */
-	WORKER_SLOW,  /* has given its place up */
-	WORKER_DYING, /* killed or dismissed, and not yet reaped */
+	WORKER_BUSY,  /* holds a slot */
+	WORKER_SLOW,  /* has given its slot up */
+	WORKER_DYING, /* killed or told to exit, and not yet reaped */
 	WORKER_STUCK
 };
 
@@ -47,7 +47,7 @@ struct worker {
 	LIST_ENTRY(worker) entry;
 	struct pool *pool;
 	enum worker_state state;
-	enum job_class place; /* while it is busy */
+	enum job_class slot; /* while it is busy */
 	pid_t pid;
 	int socket;
 	struct event *readable, *timer;
@@ -76,11 +76,11 @@ static void enter(struct worker *worker, enum worker_state state, int64_t timer_
 	struct timeval delay = clock_timeval(timer_ms > 0 ? timer_ms : 0);
 
 	if (worker->state == WORKER_BUSY) {
-		worker->pool->busy[worker->place]--;
+		worker->pool->busy[worker->slot]--;
 		event_active(worker->pool->dispatch, 0, 0);
 	}
 	if (state == WORKER_BUSY)
-		worker->pool->busy[worker->place]++;
+		worker->pool->busy[worker->slot]++;
 	worker->state = state;
 	if (state == WORKER_STUCK)
 		event_del(worker->timer);
@@ -88,7 +88,7 @@ static void enter(struct worker *worker, enum worker_state state, int64_t timer_
 		event_add(worker->timer, &delay);
 }
 
-static void dismiss(struct worker *worker)
+static void stop_worker(struct worker *worker)
 {
 	event_del(worker->readable);
 	if (worker->task)
@@ -161,7 +161,7 @@ static bool receive(struct worker *worker)
 	if (size < 0 && errno == EAGAIN)
 		return false;
 	if (size != sizeof result || !task) {
-		dismiss(worker);
+		stop_worker(worker);
 		return false;
 	}
 	result.fd = fd;
@@ -174,7 +174,7 @@ static bool receive(struct worker *worker)
 	task->worker = NULL;
 	/* After a walk it is large, or half shut. */
 	if (task->job.kind == JOB_OWN)
-		dismiss(worker);
+		stop_worker(worker);
 	task->notify(task->arg, &result);
 	free(task);
 	return true;
@@ -191,7 +191,7 @@ static void on_exit_of_worker(void *arg, pid_t pid, int status)
 	(void)pid, (void)status;
 	struct worker *worker = arg;
 
-	/* An interrupted walk answers and exits in one breath. */
+	/* An interrupted walk answers and exits at once. */
 	while (worker->task && worker->state < WORKER_DYING &&
 	       recv(worker->socket, &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0 &&
 	       receive(worker))
@@ -211,7 +211,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 
 	switch (worker->state) {
 	case WORKER_IDLE:
-		dismiss(worker);
+		stop_worker(worker);
 		break;
 	case WORKER_BUSY:
 		enter(worker, WORKER_SLOW, worker->task->deadline - clock_now_ms());
@@ -224,7 +224,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 			break;
 		}
 		worker->task->timed_out = true;
-		dismiss(worker);
+		stop_worker(worker);
 		break;
 	case WORKER_DYING:
 	case WORKER_STUCK:
@@ -262,7 +262,7 @@ static struct worker *worker_new(struct pool *pool, struct err *e)
 }
 
 /* A path walk never waits for a FUSE daemon, so only a request to it would get stuck as well. */
-static bool stands_in_the_way(const struct task *stuck, const struct task *task)
+static bool blocks(const struct task *stuck, const struct task *task)
 {
 	enum job_kind kind = task->job.kind;
 
@@ -280,8 +280,7 @@ static bool start(struct pool *pool, struct task *task)
 	struct worker *worker, *idle = NULL;
 
 	LIST_FOREACH(worker, &pool->workers, entry) {
-		if (worker->state == WORKER_STUCK && worker->task &&
-		    stands_in_the_way(worker->task, task)) {
+		if (worker->state == WORKER_STUCK && worker->task && blocks(worker->task, task)) {
 			notify_failure(task, JOB_HUNG, "must wait for earlier work that hangs");
 			return false;
 		}
@@ -298,12 +297,12 @@ static bool start(struct pool *pool, struct task *task)
 		return false;
 	}
 	worker->task = task;
-	worker->place = class_of(task);
+	worker->slot = class_of(task);
 	task->worker = worker;
 	enter(worker, WORKER_BUSY, SLOW_MS);
 	set_deadline(task, task->job.kind == JOB_OWN ? pool->limits.stall_ms : pool->limits.job_ms);
 	if (send(worker->socket, &task->job, sizeof task->job, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
-		dismiss(worker);
+		stop_worker(worker);
 	return true;
 }
 
@@ -314,7 +313,7 @@ static void on_dispatch(evutil_socket_t fd, short what, void *arg)
 	struct task *task;
 
 	for (int c = 0; c < CLASS_COUNT; c++)
-		while (pool->busy[c] < PLACES && (task = TAILQ_FIRST(&pool->waiting[c]))) {
+		while (pool->busy[c] < SLOTS && (task = TAILQ_FIRST(&pool->waiting[c]))) {
 			TAILQ_REMOVE(&pool->waiting[c], task, entry);
 			if (!start(pool, task))
 				free(task);

@@ -1,7 +1,7 @@
 /* pool.h: runs jobs in worker processes, with deadlines.
  *
  * A worker whose job is slow leaves the pool, so hung volumes delay nobody for long, and probes
- * have places of their own. At its deadline a worker is killed. If it does not die, its volume is
+ * have slots of their own. At its deadline a worker is killed. If it does not die, its volume is
  * stuck: its jobs that could hang end at once as JOB_HUNG until it does. Idle workers exit, and an
  * empty pool has no timer. Callbacks come from the event loop. */
 #pragma once

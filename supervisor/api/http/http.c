@@ -70,7 +70,7 @@ static void on_closed(struct evhttp_connection *connection, void *arg)
 			event_active(client->end, EV_TIMEOUT, 0);
 }
 
-/* Without memory for the books, a connection has only libevent's own limits. */
+/* Without memory to track it, a connection has only libevent's own limits. */
 static struct bufferevent *on_connection(struct event_base *base, void *arg)
 {
 	struct http_server *server = arg;

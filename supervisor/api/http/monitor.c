@@ -46,30 +46,30 @@ static void answer_all(struct waiters *waiters, int status, const char *type, co
 		http_answer(waiters->requests[--waiters->count], status, type, text);
 }
 
-/* `trouble` is NULL if there is none. */
-static void answer_verdict(struct waiters *waiters, const char *trouble)
+/* `problem` is NULL if there is none. */
+static void answer_health(struct waiters *waiters, const char *problem)
 {
 	char line[sizeof((struct err *)0)->msg + 1] = "ok\n";
 
-	if (trouble) {
+	if (problem) {
 		size_t length =
-			strlen(text_escape(line, sizeof line - 1, trouble, strlen(trouble)));
+			strlen(text_escape(line, sizeof line - 1, problem, strlen(problem)));
 
 		memcpy(line + length, "\n", 2);
 	}
-	answer_all(waiters, trouble ? HTTP_SERVUNAVAIL : HTTP_OK, NULL, line);
+	answer_all(waiters, problem ? HTTP_SERVUNAVAIL : HTTP_OK, NULL, line);
 }
 
-static void answer_probes(struct monitor *monitor, const char *trouble)
+static void answer_probes(struct monitor *monitor, const char *problem)
 {
 	const struct registrar *registrar = *monitor->parts.registrar;
 
-	answer_verdict(&monitor->waiters[PAGE_HEALTH], trouble);
+	answer_health(&monitor->waiters[PAGE_HEALTH], problem);
 	if (stop_has_begun(monitor->parts.node->stop))
-		trouble = "nssup is stopping";
-	else if (!trouble && registrar)
-		trouble = registrar_obstacle(registrar);
-	answer_verdict(&monitor->waiters[PAGE_READINESS], trouble);
+		problem = "nssup is stopping";
+	else if (!problem && registrar)
+		problem = registrar_obstacle(registrar);
+	answer_health(&monitor->waiters[PAGE_READINESS], problem);
 }
 
 static void on_probed(struct grpc_reply *reply, void *arg)
@@ -117,7 +117,7 @@ static void on_scrape(evutil_socket_t fd, short what, void *arg)
 	if (page)
 		answer_all(&monitor->waiters[PAGE_METRICS], HTTP_OK, METRICS_TYPE, page);
 	else
-		answer_verdict(&monitor->waiters[PAGE_METRICS], e.msg);
+		answer_health(&monitor->waiters[PAGE_METRICS], e.msg);
 	monitor->next_scrape_ms = clock_now_ms() + SCRAPE_PAUSE_MS;
 }
 
@@ -127,7 +127,7 @@ static void scrape(struct monitor *monitor)
 	struct timeval delay = clock_timeval(wait_ms > 0 ? wait_ms : 0);
 
 	if (!evtimer_pending(monitor->scrape, NULL) && evtimer_add(monitor->scrape, &delay) < 0)
-		answer_verdict(&monitor->waiters[PAGE_METRICS], "out of memory");
+		answer_health(&monitor->waiters[PAGE_METRICS], "out of memory");
 }
 
 static void on_request(struct evhttp_request *request, const char *path, void *arg)
@@ -194,7 +194,7 @@ void monitor_free(struct monitor *monitor)
 	grpc_server_observe(monitor->parts.server, NULL, NULL);
 	grpc_invocation_cancel(monitor->probe);
 	for (size_t page = 0; page < PAGE_COUNT; page++)
-		answer_verdict(&monitor->waiters[page], "nssup is stopping");
+		answer_health(&monitor->waiters[page], "nssup is stopping");
 	http_server_free(monitor->http);
 	if (monitor->scrape)
 		event_free(monitor->scrape);

@@ -146,7 +146,7 @@ static int apply(struct settings *settings, const char *name, json_t *value, str
 
 /* A container can turn any name in a share into a symlink, between its check and its use. So the
  * hook's own state directory is never shared, and holds what would be worth such a race. */
-static int check_sanctuary(const struct settings *settings, const char *dir, struct err *e)
+static int check_own_state_dir(const struct settings *settings, const char *dir, struct err *e)
 {
 	const char *const kept[][2] = { { "state-dir", settings->state_dir },
 					{ "secrets", settings->secrets } };
@@ -176,7 +176,7 @@ int annotations_apply(struct settings *settings, json_t *annotations, struct err
 	json_object_foreach(annotations, key, value)
 		if (name_in(key, value) && apply(settings, name_in(key, value), value, e) < 0)
 			return -1;
-	if (check_sanctuary(settings, own_state_dir, e) < 0)
+	if (check_own_state_dir(settings, own_state_dir, e) < 0)
 		return -1;
 	log_configure(settings->log_level, settings->log_format);
 	return 0;

@@ -9,7 +9,7 @@
 #include "supervisor/container/hook/oci.h"
 
 /* In the order of STATUSES. */
-enum status {
+enum oci_status {
 	CREATING,
 	CREATED,
 	RUNNING,

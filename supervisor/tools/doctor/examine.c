@@ -70,7 +70,7 @@ static bool run_check(const struct settings *settings, const struct check *check
 {
 	struct capture capture = { .work = run_in_child,
 				   .arg = &(struct visit){ settings, check },
-				   .patience_ms = settings->worker_timeout_ms + GRACE_MS,
+				   .timeout_ms = settings->worker_timeout_ms + GRACE_MS,
 				   .renew = true,
 				   .limit = FINDINGS_LIMIT };
 	struct err e;

@@ -59,7 +59,7 @@ int driver_call_init(const char *program, int64_t timeout_ms, struct err *e)
 {
 	struct capture call = { .work = become_driver,
 				.arg = (void *)program,
-				.patience_ms = timeout_ms,
+				.timeout_ms = timeout_ms,
 				.limit = OUTPUT_LIMIT };
 	size_t size;
 	int status;

@@ -1,4 +1,4 @@
-#include "supervisor/daemon/false_start.h"
+#include "supervisor/daemon/docker_restart.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -39,7 +39,7 @@ static bool has_fragile_root(const struct node *node)
 	return fragile;
 }
 
-void false_start_note_stop(const struct node *node)
+void docker_restart_note_stop(const struct node *node)
 {
 	char path[PATH_MAX];
 
@@ -53,7 +53,7 @@ void false_start_note_stop(const struct node *node)
 			 path, strerror(errno));
 }
 
-bool false_start_is_due(const char *state_dir)
+bool docker_restart_is_needed(const char *state_dir)
 {
 	char path[PATH_MAX];
 	struct stat note;

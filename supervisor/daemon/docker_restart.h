@@ -1,4 +1,4 @@
-/* false_start.h: gives up a start that may have lost Docker's propagated mount.
+/* docker_restart.h: gives up a start that may have lost Docker's propagated mount.
  *
  * A dockerd that finds a plugin running, as after a crash, stops it and starts it again, while it
  * is still unmounting the plugin's directory. If the unmount wins, the container's mounts no longer
@@ -9,7 +9,7 @@
 #include "supervisor/volume/node.h"
 
 /* On a signal to stop: leaves a note in the state directory, if this is such a container. */
-void false_start_note_stop(const struct node *node);
+void docker_restart_note_stop(const struct node *node);
 
 /* Whether a stop has just been noted. True only once for each. */
-bool false_start_is_due(const char *state_dir);
+bool docker_restart_is_needed(const char *state_dir);

@@ -1,4 +1,4 @@
-#include "supervisor/container/hook/resident.h"
+#include "supervisor/container/hook/hook_daemon.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -14,8 +14,8 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "supervisor/container/hook/container_lock.h"
 #include "supervisor/container/hook/runtime.h"
-#include "supervisor/container/hook/tenancy.h"
 #include "supervisor/daemon/logfile.h"
 #include "supervisor/daemon/supervisor.h"
 #include "supervisor/state/checkpoint/store.h"
@@ -25,7 +25,7 @@ enum {
 	LONGEST_PAUSE_MS = 50
 };
 
-struct resident {
+struct hook_daemon {
 	struct hook *hook;
 	int report;  /* takes a struct err, with no message if all is well */
 	int program; /* the runtime's, which the container's process runs until it is started */
@@ -34,10 +34,10 @@ struct resident {
 	struct event *timer;
 };
 
-static void report(struct resident *r, const struct err *e)
+static void report(struct hook_daemon *d, const struct err *e)
 {
-	fd_write_all(r->report, e, sizeof *e);
-	fd_close(&r->report);
+	fd_write_all(d->report, e, sizeof *e);
+	fd_close(&d->report);
 }
 
 static void kill_container(const struct mntns *ns, const struct err *e)
@@ -49,46 +49,46 @@ static void kill_container(const struct mntns *ns, const struct err *e)
 }
 
 /* No event tells of another process's exec. */
-static bool has_started(struct resident *r, const struct mntns *ns)
+static bool has_started(struct hook_daemon *d, const struct mntns *ns)
 {
-	r->pause_ms = MIN(r->pause_ms + 1, LONGEST_PAUSE_MS);
-	return !path_same_file(r->program, "", ns->process_fd, "exe");
+	d->pause_ms = MIN(d->pause_ms + 1, LONGEST_PAUSE_MS);
+	return !path_same_file(d->program, "", ns->process_fd, "exe");
 }
 
-static int settle(const struct resident *r, const struct mntns *ns)
+static int prepare_again(const struct hook_daemon *d, const struct mntns *ns)
 {
 	struct err e;
 
-	if (pidfd_has_ended(ns->pid_fd, 0) || hook_prepare(r->hook, ns, &e) == 0)
+	if (pidfd_has_ended(ns->pid_fd, 0) || hook_prepare(d->hook, ns, &e) == 0)
 		return 0;
 	kill_container(ns, &e);
 	return -1;
 }
 
-static int only_settle(struct resident *r)
+static int only_prepare_again(struct hook_daemon *d)
 {
-	const struct mntns *ns = &r->hook->ns;
+	const struct mntns *ns = &d->hook->ns;
 
 	/* The container's own log is the one place where a message would be found. */
 	if (hook_borrow_stderr(ns->pid_fd) < 0)
 		dup2(STDOUT_FILENO, STDERR_FILENO);
-	report(r, &(struct err){ 0 });
-	while (!has_started(r, ns) && !pidfd_has_ended(ns->pid_fd, r->pause_ms))
+	report(d, &(struct err){ 0 });
+	while (!has_started(d, ns) && !pidfd_has_ended(ns->pid_fd, d->pause_ms))
 		continue;
-	return settle(r, ns) < 0;
+	return prepare_again(d, ns) < 0;
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct resident *r = arg;
-	const struct mntns *ns = &r->supervisor->node->ns;
-	struct timeval pause = clock_timeval(r->pause_ms);
+	struct hook_daemon *d = arg;
+	const struct mntns *ns = &d->supervisor->node->ns;
+	struct timeval pause = clock_timeval(d->pause_ms);
 
-	if (!has_started(r, ns))
-		evtimer_add(r->timer, &pause);
-	else if (settle(r, ns) == 0)
-		link_connect(r->supervisor->link);
+	if (!has_started(d, ns))
+		evtimer_add(d->timer, &pause);
+	else if (prepare_again(d, ns) == 0)
+		link_connect(d->supervisor->link);
 }
 
 static int open_log(int state_dir, struct err *e)
@@ -111,56 +111,56 @@ static void limit_log(void *store)
 		open_log(store_dir_fd(store), &(struct err){ 0 });
 }
 
-/* Returns the descriptor that holds the tenancy. */
-static int move_in(struct resident *r, struct err *e)
+/* Returns the descriptor that holds the container lock. */
+static int start_supervising(struct hook_daemon *d, struct err *e)
 {
-	struct supervisor *s = r->supervisor;
+	struct supervisor *s = d->supervisor;
 	int state_dir = store_dir_fd(s->node->volumes.store);
 
 	if (open_log(state_dir, e) < 0)
 		return -1;
 	log_observe(limit_log, s->node->volumes.store);
-	log_info("supervising the container '%s', process %d", r->hook->state.id, s->node->ns.pid);
+	log_info("supervising the container '%s', process %d", d->hook->state.id, s->node->ns.pid);
 	if (cgroup_leave(e) < 0)
 		log_warn("staying in the runtime's cgroup, and so ending with it: %s", e->msg);
-	if (r->hook->unsettled) {
-		r->timer = evtimer_new(s->base, on_timer, r);
-		if (!r->timer)
+	if (d->hook->unsettled) {
+		d->timer = evtimer_new(s->base, on_timer, d);
+		if (!d->timer)
 			return err_nomem(e);
-		event_active(r->timer, EV_TIMEOUT, 0);
+		event_active(d->timer, EV_TIMEOUT, 0);
 	}
-	return tenancy_begin(state_dir, &r->hook->state, e);
+	return container_lock_take(state_dir, &d->hook->state, e);
 }
 
-static int supervise(struct resident *r)
+static int supervise(struct hook_daemon *d)
 {
 	struct supervisor_options options = { .serve = true,
-					      .container = &r->hook->ns,
-					      .connect_later = r->hook->unsettled };
+					      .container = &d->hook->ns,
+					      .connect_later = d->hook->unsettled };
 	struct err e;
 	int status = 1;
 
-	r->supervisor = supervisor_open(r->hook->settings, &options, &e);
+	d->supervisor = supervisor_open(d->hook->settings, &options, &e);
 
-	/* Left open: its lock must last until this process has ended. */
-	int tenancy = r->supervisor ? move_in(r, &e) : -1;
-	if (tenancy >= 0) {
-		report(r, &(struct err){ 0 });
-		status = supervisor_run(r->supervisor);
+	/* Left open: the lock must last until this process has ended. */
+	int lock = d->supervisor ? start_supervising(d, &e) : -1;
+	if (lock >= 0) {
+		report(d, &(struct err){ 0 });
+		status = supervisor_run(d->supervisor);
 	}
-	if (r->timer)
-		event_free(r->timer);
+	if (d->timer)
+		event_free(d->timer);
 	log_observe(NULL, NULL);
-	supervisor_close(r->supervisor);
-	if (tenancy < 0)
-		report(r, &e);
+	supervisor_close(d->supervisor);
+	if (lock < 0)
+		report(d, &e);
 	return status;
 }
 
-static int reside(struct resident *r)
+static int run_daemon(struct hook_daemon *d)
 {
-	const struct mntns *ns = &r->hook->ns;
-	const int keep[] = { r->report,   r->program, ns->ns_fd,     ns->root_fd,
+	const struct mntns *ns = &d->hook->ns;
+	const int keep[] = { d->report,   d->program, ns->ns_fd,     ns->root_fd,
 			     ns->proc_fd, ns->pid_fd, ns->process_fd };
 	struct err e;
 
@@ -172,13 +172,13 @@ static int reside(struct resident *r)
 	if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
 	    close(null) < 0 || setsid() < 0 || chdir("/") < 0) {
 		(void)err_sys(&e, "cannot detach from the runtime");
-		report(r, &e);
+		report(d, &e);
 		return 1;
 	}
-	return r->hook->supervise ? supervise(r) : only_settle(r);
+	return d->hook->supervise ? supervise(d) : only_prepare_again(d);
 }
 
-int resident_start(struct hook *hook, struct err *e)
+int hook_daemon_start(struct hook *hook, struct err *e)
 {
 	int ends[2];
 
@@ -189,8 +189,8 @@ int resident_start(struct hook *hook, struct err *e)
 	AUTO_FD int answer = ends[0];
 	pid_t child = fork();
 	if (child == 0)
-		exit(reside(
-			&(struct resident){ .hook = hook, .report = ends[1], .program = program }));
+		exit(run_daemon(&(struct hook_daemon){
+			.hook = hook, .report = ends[1], .program = program }));
 	fd_close(&ends[1]);
 	if (child < 0)
 		return err_sys(e, "cannot start a process");

@@ -1,4 +1,4 @@
-/* tenancy.h: which container a hook's supervisor serves.
+/* container_lock.h: which container a hook's supervisor serves.
  *
  * The supervisor names its container in the file `container` of the state directory, and holds a
  * record lock on it for life. The lock tells later hooks its process id, and is never stale. */
@@ -8,11 +8,13 @@
 #include "supervisor/container/hook/state.h"
 
 /* For the supervisor, which has locked the directory. Returns a descriptor to keep open. */
-int tenancy_begin(int state_dir_fd, const struct oci_state *state, struct err *e);
+int container_lock_take(int state_dir_fd, const struct oci_state *state, struct err *e);
 
 /* Returns 1 if this container has its supervisor already, and 0 if one can be started: that of a
  * container which has ended is waited for. Another container's is ERR_CONFLICT. */
-int tenancy_make_way(const struct settings *settings, const struct oci_state *state, struct err *e);
+int container_lock_check(const struct settings *settings, const struct oci_state *state,
+			 struct err *e);
 
 /* Ends this container's supervisor, if it has one, and waits. Leaves its successor's alone. */
-int tenancy_end(const struct settings *settings, const struct oci_state *state, struct err *e);
+int container_lock_stop_holder(const struct settings *settings, const struct oci_state *state,
+			       struct err *e);

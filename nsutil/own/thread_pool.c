@@ -1,4 +1,4 @@
-#include "nsutil/own/crew.h"
+#include "nsutil/own/thread_pool.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -7,7 +7,7 @@
 #include "nsutil/own/own.h"
 
 struct shift {
-	const struct own_crew *crew;
+	const struct own_thread_pool *pool;
 	pthread_mutex_t lock;
 	pthread_cond_t one_ended;
 	unsigned begun, ended;
@@ -21,7 +21,7 @@ static void *run_member(void *argument)
 	unsigned index = shift->begun++;
 	pthread_mutex_unlock(&shift->lock);
 
-	shift->crew->work(shift->crew->context, index);
+	shift->pool->work(shift->pool->context, index);
 
 	pthread_mutex_lock(&shift->lock);
 	shift->ended++;
@@ -45,9 +45,9 @@ static bool wait_for_all(struct shift *shift, unsigned count)
 	return all_ended;
 }
 
-int own_crew_run(const struct own_crew *crew, struct err *e)
+int own_thread_pool_run(const struct own_thread_pool *pool, struct err *e)
 {
-	struct shift shift = { .crew = crew, .lock = PTHREAD_MUTEX_INITIALIZER };
+	struct shift shift = { .pool = pool, .lock = PTHREAD_MUTEX_INITIALIZER };
 	pthread_t threads[OWN_MAX_THREADS];
 	pthread_condattr_t monotonic;
 	sigset_t all, before;
@@ -61,13 +61,13 @@ int own_crew_run(const struct own_crew *crew, struct err *e)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	while (count < crew->size &&
+	while (count < pool->size &&
 	       (status = pthread_create(&threads[count], NULL, run_member, &shift)) == 0)
 		count++;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 
 	while (!wait_for_all(&shift, count))
-		crew->tick(crew->context);
+		pool->tick(pool->context);
 	for (unsigned i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);
 	pthread_cond_destroy(&shift.one_ended);
