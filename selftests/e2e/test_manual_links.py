@@ -6,6 +6,8 @@ from selftests.rig import build
 from selftests.rig.manual import PAGES
 
 SOURCES = ["nsutil", "policy", "proto", "scripts", "selftests", "supervisor", ".ci"]
+# Copies of a release's files name that release's pages.
+RELEASED = build.TOP / "selftests/e2e/data/released"
 
 
 def prose(page):
@@ -38,7 +40,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_page_that_the_sources_name_exists():
     files = [path for folder in SOURCES for path in (build.TOP / folder).rglob("*")
-             if path.is_file() and "__pycache__" not in path.parts]
+             if path.is_file() and "__pycache__" not in path.parts and RELEASED not in path.parents]
     named = [(path, name) for path in [build.TOP / "Makefile", *files]
              for name in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text(errors="replace"))]
     assert named
