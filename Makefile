@@ -7,8 +7,8 @@ VARIANT ?= release
 BUILD ?= $(if $(filter release,$(VARIANT)),build,build/$(VARIANT))
 PKG_CONFIG ?= pkg-config
 
-PACKAGES := libnghttp2 libevent_core libprotobuf-c mount libnl-3.0 libseccomp libcap yaml-0.1 \
-	jansson zlib libevent_extra
+PACKAGES := libnghttp2 libevent_core libprotobuf-c mount libnl-route-3.0 libseccomp libcap \
+	yaml-0.1 jansson zlib libevent_extra
 
 ifeq ($(VARIANT),fuzz)
 CC := clang

@@ -206,34 +206,26 @@ static const struct entry *resolve(const struct mount_table *table, const char *
 	return current;
 }
 
-/* The kernel writes these in a fixed order, and none is part of another. */
-static unsigned attributes_of(const char *options)
-{
-	static const struct {
-		const char *name;
-		unsigned attribute;
-	} names[] = { { ",nosuid", MOUNT_ATTR_NOSUID },
-		      { ",nodev", MOUNT_ATTR_NODEV },
-		      { ",noexec", MOUNT_ATTR_NOEXEC },
-		      { ",noatime", MOUNT_ATTR_NOATIME },
-		      { ",nodiratime", MOUNT_ATTR_NODIRATIME },
-		      { ",nosymfollow", MOUNT_ATTR_NOSYMFOLLOW },
-		      { ",idmapped", MOUNT_ATTR_IDMAP } };
-	unsigned attributes = strncmp(options, "ro", 2) == 0 ? MOUNT_ATTR_RDONLY : 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (strstr(options, names[i].name))
-			attributes |= names[i].attribute;
-	return attributes;
-}
+static const struct libmnt_optmap attribute_names[] = {
+	{ .name = "ro", .id = MOUNT_ATTR_RDONLY },
+	{ .name = "nosuid", .id = MOUNT_ATTR_NOSUID },
+	{ .name = "nodev", .id = MOUNT_ATTR_NODEV },
+	{ .name = "noexec", .id = MOUNT_ATTR_NOEXEC },
+	{ .name = "noatime", .id = MOUNT_ATTR_NOATIME },
+	{ .name = "nodiratime", .id = MOUNT_ATTR_NODIRATIME },
+	{ .name = "nosymfollow", .id = MOUNT_ATTR_NOSYMFOLLOW },
+	{ .name = "idmapped", .id = MOUNT_ATTR_IDMAP },
+	{ .name = NULL },
+};
 
 static void describe(const struct entry *entry, struct mount_layer *layer)
 {
-	const char *options = mnt_fs_get_vfs_options(entry->fs);
 	const char *source = mnt_fs_get_source(entry->fs);
+	unsigned long attributes = 0;
 
+	mnt_optstr_get_flags(mnt_fs_get_vfs_options(entry->fs), &attributes, attribute_names);
 	layer->device = mnt_fs_get_devno(entry->fs);
-	layer->attributes = options ? attributes_of(options) : 0;
+	layer->attributes = attributes;
 	layer->read_only = layer->attributes & MOUNT_ATTR_RDONLY;
 	mount_layer_describe(layer, mnt_fs_get_fstype(entry->fs), source ? source : "",
 			     mnt_fs_get_root(entry->fs));
@@ -313,6 +305,7 @@ void mount_table_view(const struct mount_table *table, const char *path, struct 
 	}
 }
 
+/* libmount's mnt_fs_get_propagation() tells the kind, but not the peer group. */
 static unsigned tagged_number(const char *tags, const char *name)
 {
 	const char *tag = tags ? strstr(tags, name) : NULL;
