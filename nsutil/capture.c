@@ -5,9 +5,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
 
@@ -15,8 +15,9 @@ enum {
 	EXIT_POLL_MS = 2
 };
 
-static int run_work(const struct capture *capture, int out)
+static int run_work(int out, void *arg)
 {
+	const struct capture *capture = arg;
 	int null = open("/dev/null", O_RDWR);
 
 	setsid();
@@ -76,22 +77,14 @@ static int follow(const struct capture *capture, pid_t child, int from, FILE *in
 
 static int run_into(const struct capture *capture, FILE *into, int *status, struct err *e)
 {
-	int ends[2];
+	pid_t child;
 
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return err_sys(e, "cannot make a pipe");
-
-	AUTO_FD int from = ends[0];
-	AUTO_FD int out = ends[1];
 	/* If whoever started us ignored SIGCHLD, the kernel would discard the exit status. */
 	signal(SIGCHLD, SIG_DFL);
 
-	pid_t child = fork();
-	if (child == 0)
-		_exit(run_work(capture, out));
-	if (child < 0)
+	AUTO_FD int from = child_start(run_work, (void *)capture, CHILD_PIPE, &child);
+	if (from < 0)
 		return err_sys(e, "cannot start a process");
-	fd_close(&out);
 	if (follow(capture, child, from, into, status, e) == 0)
 		return 0;
 	kill(child, SIGKILL);

@@ -1,8 +1,8 @@
 /* err.h: an error is a kind, a cause and a message.
  *
  * A failing function fills a struct err and returns -1 (or NULL). Callers add context with
- * err_wrap(); only a command or an RPC handler reports it. Nothing here allocates, and a
- * struct err holds no pointer, so it can be copied between processes. */
+ * err_wrap(); only a command or an RPC handler reports it. Filling one never allocates,
+ * and it holds no pointer, so it can be copied between processes. */
 #pragma once
 
 #include <errno.h>
@@ -46,6 +46,16 @@ static inline int err_failure(void)
 
 #define err_sys(e, ...) err_set(e, ERR_INTERNAL, errno, __VA_ARGS__)
 #define err_nomem(e) err_set(e, ERR_INTERNAL, 0, "out of memory")
+
+/* Returns zeroed memory, or NULL with *e filled. */
+static inline void *err_calloc(size_t size, struct err *e)
+{
+	void *memory = calloc(1, size);
+
+	if (!memory)
+		(void)err_nomem(e);
+	return memory;
+}
 
 /* The exit status of a command that failed with this error: 2 for ERR_INVALID, else 1. */
 int err_exit_status(const struct err *e);

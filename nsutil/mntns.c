@@ -11,10 +11,10 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 
 /* The kernel gives the first process namespace this fixed inode number. */
@@ -132,7 +132,7 @@ static int run_in_child(const struct mntns *ns, unsigned long flags, mntns_work 
 	if (child < 0)
 		err_fill(&shared->err, ERR_INTERNAL, errno, "cannot start a helper process");
 	else
-		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+		child_wait(child);
 
 	int result = shared->result;
 	memcpy(data, shared->data, size);

@@ -1,12 +1,9 @@
 #include "nsutil/tool.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "nsutil/exit_status.h"
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 
 enum {
@@ -15,29 +12,19 @@ enum {
 
 static pid_t start(const char *const *argv, int in, int out, struct err *e)
 {
-	posix_spawn_file_actions_t actions;
-	pid_t pid = -1;
+	pid_t pid = child_spawn(argv[0], argv, (int[]){ in, out }, 2, STDIN_FILENO);
 
-	if (posix_spawn_file_actions_init(&actions))
-		return err_nomem(e);
-
-	int error = posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
-	if (!error)
-		error = posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
-	if (!error)
-		error = posix_spawnp(&pid, argv[0], &actions, NULL, (char *const *)argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	if (error == ENOENT)
+	if (pid < 0 && errno == ENOENT)
 		return err_set(e, ERR_STATE, 0, "cannot run %s: it is not in PATH; install it",
 			       argv[0]);
-	return error ? err_set(e, ERR_STATE, error, "cannot run %s", argv[0]) : pid;
+	return pid < 0 ? err_set(e, ERR_STATE, errno, "cannot run %s", argv[0]) : pid;
 }
 
 static int finish(const char *const *argv, pid_t pid, struct err *e)
 {
-	int status;
+	int status = child_wait(pid);
 
-	if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+	if (status < 0)
 		return err_sys(e, "cannot wait for %s", argv[0]);
 	if (status != 0)
 		return err_set(e, ERR_STATE, 0, "%s failed with status %d", argv[0],

@@ -10,9 +10,9 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
@@ -53,6 +53,14 @@ static bool is_present(const char *name)
 	return file_holds(path, wanted);
 }
 
+static int look_up_interface(const void *request)
+{
+	/* If allowed, away from the host's interfaces: one may well be called "ceph". */
+	(void)unshare(CLONE_NEWNET);
+	(void)ioctl(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCGIFINDEX, request);
+	return 0;
+}
+
 /* Asked about a network interface that does not exist, the kernel loads the module of that name
  * (dev_load() in net/core/dev_ioctl.c). It never says how that went. */
 static int ask_kernel(const char *name, struct err *e)
@@ -64,17 +72,9 @@ static int ask_kernel(const char *name, struct err *e)
 			       IFNAMSIZ - 1);
 	if (!kernel_grants(CAP_SYS_MODULE))
 		return err_set(e, ERR_STATE, 0, "nssup lacks CAP_SYS_MODULE");
-
-	pid_t child = fork();
-	if (child < 0)
+	/* ECHILD comes once it has ended, if whoever started us ignored SIGCHLD. */
+	if (child_run(look_up_interface, &request) < 0 && errno != ECHILD)
 		return err_set(e, ERR_STATE, errno, "cannot fork");
-	if (child == 0) {
-		/* If allowed, away from the host's interfaces: one may well be called "ceph". */
-		(void)unshare(CLONE_NEWNET);
-		(void)ioctl(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCGIFINDEX, &request);
-		_exit(0);
-	}
-	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 	return is_present(name) ? 0
 				: err_set(e, ERR_STATE, 0, "the host's modprobe did not load it");
 }

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/kernel.h"
@@ -20,15 +20,22 @@ enum {
 	UNMOUNTS_MAX = 100000
 };
 
-enum verdict {
+/* Which layers go. */
+enum unstack_goal {
+	REMOVE_COPIES,
+	REMOVE_ABOVE_KEEP,
+	REMOVE_DEAD,
+	REMOVE_ALL,
+	ABORT_ALL
+};
+
+enum unmount_mode {
 	LEAVE,
 	UNMOUNT,
 	UNMOUNT_OR_DETACH,
 	DETACH,
 	ABORT
 };
-
-typedef enum verdict judge(const char *path, const struct mount_stack *stack, unsigned keep);
 
 static int enter_parent(const char *path, struct err *e)
 {
@@ -50,7 +57,7 @@ static bool holds_mounts(const struct mntns *ns, const char *path)
 	return holds;
 }
 
-static int unmount_top(const struct mntns *ns, const char *path, enum verdict verdict,
+static int unmount_top(const struct mntns *ns, const char *path, enum unmount_mode mode,
 		       struct err *e)
 {
 	const char *name = path_last_name(path);
@@ -59,9 +66,9 @@ static int unmount_top(const struct mntns *ns, const char *path, enum verdict ve
 	if (FAULT_INJECTED("unmount"))
 		return err_sys(e, "cannot unmount '%s'", path);
 
-	int flags = (verdict >= DETACH ? MNT_DETACH : 0) | (verdict == ABORT ? MNT_FORCE : 0);
+	int flags = (mode >= DETACH ? MNT_DETACH : 0) | (mode == ABORT ? MNT_FORCE : 0);
 	int error = umount2(name, UMOUNT_NOFOLLOW | flags) ? errno : 0;
-	if (error == EBUSY && verdict == UNMOUNT_OR_DETACH && !holds_mounts(ns, path))
+	if (error == EBUSY && mode == UNMOUNT_OR_DETACH && !holds_mounts(ns, path))
 		error = umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) ? errno : 0;
 	if (error)
 		return err_set(e, ERR_INTERNAL, error, "cannot unmount '%s'", path);
@@ -69,7 +76,31 @@ static int unmount_top(const struct mntns *ns, const char *path, enum verdict ve
 	return 0;
 }
 
-static int unstack(const struct mntns *ns, const char *path, judge *decide, unsigned keep,
+/* A workload of another target may have files open in a propagated copy. They stay open, and the
+ * same files are beneath, so detaching a copy loses nothing. */
+static enum unmount_mode choose_mode(enum unstack_goal goal, const char *path,
+				     const struct mount_stack *stack, unsigned keep)
+{
+	switch (goal) {
+	case REMOVE_COPIES:
+		return stack->copies > 0 ? UNMOUNT_OR_DETACH : LEAVE;
+	case REMOVE_ABOVE_KEEP:
+		if (stack->layers <= keep)
+			return LEAVE;
+		return stack->copies > 0 ? UNMOUNT_OR_DETACH : UNMOUNT;
+	case REMOVE_DEAD:
+		if (stack->fuse_layers <= keep)
+			return LEAVE;
+		return mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
+	case REMOVE_ALL:
+		return DETACH;
+	case ABORT_ALL:
+		return ABORT;
+	}
+	return LEAVE;
+}
+
+static int unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
 		   struct err *e)
 {
 	for (unsigned round = 0; round < UNMOUNTS_MAX; round++) {
@@ -79,74 +110,39 @@ static int unstack(const struct mntns *ns, const char *path, judge *decide, unsi
 			return -1;
 
 		const struct mount_stack *stack = mount_view_find(&view, "");
-		enum verdict verdict = stack ? decide(path, stack, keep) : LEAVE;
-		if (verdict == LEAVE)
+		enum unmount_mode mode = stack ? choose_mode(goal, path, stack, keep) : LEAVE;
+		if (mode == LEAVE)
 			return 0;
-		if (enter_parent(path, e) < 0 || unmount_top(ns, path, verdict, e) < 0)
+		if (enter_parent(path, e) < 0 || unmount_top(ns, path, mode, e) < 0)
 			return -1;
 	}
 	return err_set(e, ERR_STATE, 0, "something keeps mounting on '%s'", path);
 }
 
-/* A workload of another target may have files open in a propagated copy. They stay open, and the
- * same files are beneath, so detaching a copy loses nothing. */
-static enum verdict judge_copy(const char *path, const struct mount_stack *stack, unsigned keep)
-{
-	(void)path, (void)keep;
-	return stack->copies > 0 ? UNMOUNT_OR_DETACH : LEAVE;
-}
-
-static enum verdict judge_height(const char *path, const struct mount_stack *stack, unsigned keep)
-{
-	(void)path;
-	if (stack->layers <= keep)
-		return LEAVE;
-	return stack->copies > 0 ? UNMOUNT_OR_DETACH : UNMOUNT;
-}
-
-static enum verdict judge_any(const char *path, const struct mount_stack *stack, unsigned keep)
-{
-	(void)path, (void)stack, (void)keep;
-	return DETACH;
-}
-
-static enum verdict judge_hung(const char *path, const struct mount_stack *stack, unsigned keep)
-{
-	(void)path, (void)stack, (void)keep;
-	return ABORT;
-}
-
-static enum verdict judge_dead(const char *path, const struct mount_stack *stack, unsigned keep)
-{
-	if (stack->fuse_layers <= keep)
-		return LEAVE;
-	return mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
-}
-
 int mount_unstack_copies(const struct mntns *ns, const char *path, struct err *e)
 {
-	return unstack(ns, path, judge_copy, 0, e);
+	return unstack(ns, path, REMOVE_COPIES, 0, e);
 }
 
 int mount_unstack_to(const struct mntns *ns, const char *path, unsigned keep, struct err *e)
 {
-	return unstack(ns, path, judge_height, keep ? keep : 1, e);
+	return unstack(ns, path, REMOVE_ABOVE_KEEP, keep ? keep : 1, e);
 }
 
 int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e)
 {
-	return unstack(ns, path, abort ? judge_hung : judge_any, 0, e);
+	return unstack(ns, path, abort ? ABORT_ALL : REMOVE_ALL, 0, e);
 }
 
 int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e)
 {
-	return unstack(ns, path, judge_dead, keep, e);
+	return unstack(ns, path, REMOVE_DEAD, keep, e);
 }
 
 /* Runs in a child, in the parent directory; returns an errno. When a directory is removed from a
  * namespace in which it is no mount point, the kernel detaches what is mounted on it in all the
  * others, and that alone does not propagate. */
-static int renew_directory(const char *name)
+static int renew_directory(const void *name)
 {
 	struct stat old;
 
@@ -197,7 +193,6 @@ int mount_make_read_only(const struct mntns *ns, const char *path, struct err *e
 int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
 {
 	const char *name = path_last_name(path);
-	int status = 0;
 
 	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
 		return err_wrap(e, "cannot take the covered mounts off '%s'", path);
@@ -207,10 +202,8 @@ int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
 		return -1;
 
 	CRASH_POINT("flatten.before");
-	pid_t child = fork();
-	if (child == 0)
-		_exit(renew_directory(name));
-	if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+	int status = child_run(renew_directory, name);
+	if (status < 0)
 		return err_sys(e, "cannot start a helper process");
 	if (status != 0)
 		return err_set(e, ERR_INTERNAL, WIFEXITED(status) ? WEXITSTATUS(status) : EINTR,

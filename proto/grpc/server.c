@@ -1,7 +1,5 @@
 #include "proto/grpc/server.h"
 
-#include <string.h>
-
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
@@ -9,7 +7,6 @@
 #include "proto/grpc/serving.h"
 
 enum {
-	ACCEPT_PAUSE_MS = 100,
 	/* A connection that has been quiet for less may be about to bring its first call. */
 	EVICTABLE_AFTER_MS = 1000
 };
@@ -65,35 +62,32 @@ static void on_close(struct connection *connection, void *owner)
 	server_check_drained(server);
 }
 
-static int accept_connection(struct grpc_server *server)
+static void on_accept(int fd, void *arg)
 {
 	static const struct connection_hooks hooks = { on_stream, on_change, on_close };
-	struct ucred peer;
-	socklen_t size = sizeof peer;
+	struct grpc_server *server = arg;
+	struct connection *connection = connection_new(server->base, fd, &hooks, server);
+	socklen_t size = sizeof connection->peer;
 
-	if (server->connection_count >= GRPC_CONNECTIONS_PER_SERVER) {
-		errno = EMFILE;
-		return -1;
+	if (!connection) {
+		log_warn("cannot accept a connection: out of memory");
+		return;
 	}
-
-	AUTO_FD int fd = accept4(server->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	if (fd < 0)
-		return errno == EAGAIN || errno == EINTR || errno == ECONNABORTED ? 0 : -1;
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-		return -1;
-
-	struct connection *connection = connection_new(server->base, fd_take(&fd), &hooks, server);
-	if (!connection)
-		return -1;
-	connection->peer = peer;
 	TAILQ_INSERT_TAIL(&server->connections, connection, link);
 	server->connection_count++;
-	return 0;
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->peer, &size) < 0)
+		connection_close(connection);
+}
+
+static bool is_full(void *server)
+{
+	return ((struct grpc_server *)server)->connection_count >= GRPC_CONNECTIONS_PER_SERVER;
 }
 
 /* Closes the connection that has been idle for longest. Its client reconnects when it needs to. */
-static bool evict_idle(struct grpc_server *server)
+static bool evict_idle(void *arg)
 {
+	struct grpc_server *server = arg;
 	int64_t quiet_since = clock_now_ms() - EVICTABLE_AFTER_MS;
 	struct connection *connection, *victim = NULL;
 
@@ -108,37 +102,6 @@ static bool evict_idle(struct grpc_server *server)
 	return victim != NULL;
 }
 
-static void on_acceptable(evutil_socket_t unused_fd, short unused_what, void *arg)
-{
-	struct grpc_server *server = arg;
-	struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
-
-	(void)unused_fd;
-	(void)unused_what;
-	if (accept_connection(server) == 0)
-		return;
-
-	int cause = errno;
-	if (cause == EMFILE && evict_idle(server))
-		return;
-	log_warn("cannot accept a connection beside the %zu that are open: %s",
-		 server->connection_count, strerror(cause));
-	/* The socket stays readable, so watching it now would spin. */
-	if (evtimer_add(server->resume, &pause) == 0)
-		event_del(server->acceptable);
-}
-
-static void resume_accepting(evutil_socket_t unused_fd, short unused_what, void *arg)
-{
-	struct grpc_server *server = arg;
-	struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
-
-	(void)unused_fd;
-	(void)unused_what;
-	if (event_add(server->acceptable, NULL) < 0)
-		evtimer_add(server->resume, &pause);
-}
-
 struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc_call_fn *on_call,
 				    void *arg)
 {
@@ -151,10 +114,10 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	connection_wipe_buffers();
 	*server = (struct grpc_server){
 		.base = base,
-		.listen_fd = listen_fd,
-		.acceptable =
-			event_new(base, listen_fd, EV_READ | EV_PERSIST, on_acceptable, server),
-		.resume = evtimer_new(base, resume_accepting, server),
+		.listener = { .on_accept = on_accept,
+			      .is_full = is_full,
+			      .close_one = evict_idle,
+			      .arg = server },
 		.drained = event_new(base, -1, 0, report_drained, server),
 		.on_call = on_call,
 		.call_arg = arg,
@@ -162,8 +125,7 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	};
 	TAILQ_INIT(&server->connections);
 	TAILQ_INIT(&server->calls);
-	if (!server->acceptable || !server->resume || !server->drained ||
-	    event_add(server->acceptable, NULL) < 0) {
+	if (listener_start(&server->listener, base, listen_fd) < 0 || !server->drained) {
 		grpc_server_free(server);
 		return NULL;
 	}
@@ -181,18 +143,11 @@ void grpc_server_observe(struct grpc_server *server, grpc_observer_fn *observer,
 	server->observer_arg = arg;
 }
 
-static void stop_listening(struct grpc_server *server)
-{
-	event_release(&server->acceptable);
-	event_release(&server->resume);
-	fd_close(&server->listen_fd);
-}
-
 void grpc_server_drain(struct grpc_server *server, grpc_drained_fn *on_drained, void *arg)
 {
 	struct connection *connection;
 
-	stop_listening(server);
+	listener_stop(&server->listener);
 	server->draining = true;
 	server->on_drained = on_drained;
 	server->drained_arg = arg;
@@ -211,7 +166,7 @@ void grpc_server_free(struct grpc_server *server)
 	if (!server || server->freeing)
 		return;
 	server->freeing = true;
-	stop_listening(server);
+	listener_stop(&server->listener);
 
 	/* A watcher may answer other calls, so none is freed before all have been told. */
 	TAILQ_FOREACH(call, &server->calls, link) {

@@ -6,14 +6,15 @@
 #pragma once
 
 #include "proto/grpc/exchange.h"
+#include "proto/grpc/listener.h"
 #include "proto/grpc/server.h"
 
 #define STOPPING_TEXT "nssup is stopping"
 
 struct grpc_server {
 	struct event_base *base;
-	int listen_fd;
-	struct event *acceptable, *resume, *drained;
+	struct listener listener;
+	struct event *drained;
 
 	grpc_call_fn *on_call;
 	void *call_arg;

@@ -10,8 +10,8 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
+#include "proto/grpc/events.h"
 #include "proto/grpc/metadata.h"
-#include "proto/grpc/wake.h"
 
 struct connection;
 

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "nsutil/advice.h"
+#include "nsutil/backoff.h"
 #include "nsutil/log.h"
 #include "nsutil/text.h"
 #include "selftests/unit/support.h"
@@ -177,6 +178,16 @@ static void test_closing(void **state)
 	assert_true(errno == EXDEV && fd == -1 && fcntl(number, F_GETFD) < 0);
 }
 
+static void test_backoff_doubles_up_to_its_limit(void **state)
+{
+	(void)state;
+	assert_int_equal(backoff_ms(100, 1000, 0), 100);
+	assert_int_equal(backoff_ms(100, 1000, 3), 800);
+	assert_int_equal(backoff_ms(100, 1000, 4), 1000);
+	assert_int_equal(backoff_ms(100, 1000, 62), 1000);
+	assert_int_equal(backoff_ms(100, 1000, 64), 1000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -188,6 +199,7 @@ int main(void)
 		scratch_test(test_json_log_is_json_whatever_it_holds),
 		scratch_test(test_read_up_to_a_limit),
 		cmocka_unit_test(test_closing),
+		cmocka_unit_test(test_backoff_doubles_up_to_its_limit),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

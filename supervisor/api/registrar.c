@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "nsutil/backoff.h"
-#include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
+#include "proto/grpc/events.h"
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
 
@@ -56,11 +56,8 @@ struct registrar {
 
 static void back_off(struct event *timer, int64_t first_ms, int64_t longest_ms, unsigned *attempts)
 {
-	if (evtimer_pending(timer, NULL))
-		return;
-
-	struct timeval delay = clock_timeval(backoff_ms(first_ms, longest_ms, (*attempts)++));
-	evtimer_add(timer, &delay);
+	if (!evtimer_pending(timer, NULL))
+		timer_start(timer, backoff_ms(first_ms, longest_ms, (*attempts)++));
 }
 
 static void on_warning(evutil_socket_t fd, short what, void *arg)
@@ -298,12 +295,10 @@ static void watch_dir(struct registrar *registrar, struct event_base *base)
 struct registrar *registrar_new(struct event_base *base, struct plugin_link *link,
 				const struct settings *settings, struct err *e)
 {
-	struct registrar *registrar = calloc(1, sizeof *registrar);
+	struct registrar *registrar = err_calloc(sizeof *registrar, e);
 
-	if (!registrar) {
-		(void)err_nomem(e);
+	if (!registrar)
 		return NULL;
-	}
 	registrar->link = link;
 	registrar->watch_fd = -1;
 	registrar->retry = evtimer_new(base, on_retry, registrar);
@@ -323,14 +318,11 @@ void registrar_free(struct registrar *registrar)
 {
 	if (!registrar)
 		return;
-
-	struct event *events[] = { registrar->watch, registrar->retry, registrar->warning };
-
 	withdraw(registrar);
 	link_unlisten(registrar->link, &registrar->listener);
-	for (size_t i = 0; i < ARRAY_SIZE(events); i++)
-		if (events[i])
-			event_free(events[i]);
+	event_release(&registrar->watch);
+	event_release(&registrar->retry);
+	event_release(&registrar->warning);
 	fd_close(&registrar->watch_fd);
 	free(registrar);
 }

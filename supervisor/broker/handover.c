@@ -1,12 +1,13 @@
 #include "supervisor/broker/handover.h"
 
 #include <stdio.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "proto/grpc/events.h"
+#include "proto/grpc/listener.h"
 #include "proto/grpc/socket.h"
 
 enum {
@@ -22,8 +23,8 @@ struct handover_client {
 
 struct handover {
 	struct broker *broker;
-	int fd;
-	struct event *acceptable;
+	struct event_base *base;
+	struct listener listener;
 	LIST_HEAD(, handover_client) clients;
 	char path[PATH_MAX];
 };
@@ -39,8 +40,7 @@ int handover_path(char out[PATH_MAX], const char *state_dir, struct err *e)
 static void client_free(struct handover_client *client)
 {
 	LIST_REMOVE(client, entry);
-	if (client->readable)
-		event_free(client->readable);
+	event_release(&client->readable);
 	fd_close(&client->fd);
 	free(client);
 }
@@ -62,20 +62,19 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 	}
 }
 
-static void on_acceptable(evutil_socket_t fd, short what, void *arg)
+static void on_accept(int fd, void *arg)
 {
-	(void)what;
 	struct handover *handover = arg;
-	AUTO_FD int connection = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	struct handover_client *client = connection < 0 ? NULL : calloc(1, sizeof *client);
+	AUTO_FD int connection = fd;
+	struct handover_client *client = calloc(1, sizeof *client);
 
 	if (!client)
 		return;
 	LIST_INSERT_HEAD(&handover->clients, client, entry);
 	client->broker = handover->broker;
 	client->fd = fd_take(&connection);
-	client->readable = event_new(event_get_base(handover->acceptable), client->fd,
-				     EV_READ | EV_PERSIST, on_readable, client);
+	client->readable =
+		event_new(handover->base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
 	if (!client->readable ||
 	    event_add(client->readable, &(struct timeval){ .tv_sec = CLIENT_TIMEOUT_S }) < 0)
 		client_free(client);
@@ -84,23 +83,24 @@ static void on_acceptable(evutil_socket_t fd, short what, void *arg)
 struct handover *handover_new(struct event_base *base, struct broker *broker, const char *state_dir,
 			      struct err *e)
 {
-	struct handover *handover = calloc(1, sizeof *handover);
+	struct handover *handover = err_calloc(sizeof *handover, e);
 
-	if (!handover) {
-		(void)err_nomem(e);
+	if (!handover)
+		return NULL;
+	handover->broker = broker;
+	handover->base = base;
+	handover->listener = (struct listener){ .on_accept = on_accept, .arg = handover };
+
+	int fd = handover_path(handover->path, state_dir, e) < 0
+			 ? -1
+			 : grpc_socket_listen(handover->path, 0600, e);
+	if (fd < 0) {
+		free(handover);
 		return NULL;
 	}
-	handover->broker = broker;
-	handover->fd = handover_path(handover->path, state_dir, e) < 0
-			       ? -1
-			       : grpc_socket_listen(handover->path, 0600, e);
-	if (handover->fd >= 0) {
-		handover->acceptable = event_new(base, handover->fd, EV_READ | EV_PERSIST,
-						 on_acceptable, handover);
-		if (handover->acceptable && event_add(handover->acceptable, NULL) == 0)
-			return handover;
-		(void)err_nomem(e);
-	}
+	if (listener_start(&handover->listener, base, fd) == 0)
+		return handover;
+	(void)err_nomem(e);
 	handover_free(handover);
 	return NULL;
 }
@@ -114,10 +114,7 @@ void handover_free(struct handover *handover)
 		next = LIST_NEXT(client, entry);
 		client_free(client);
 	}
-	if (handover->acceptable)
-		event_free(handover->acceptable);
-	if (handover->fd >= 0)
-		unlink(handover->path);
-	fd_close(&handover->fd);
+	unlink(handover->path);
+	listener_stop(&handover->listener);
 	free(handover);
 }

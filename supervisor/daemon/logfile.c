@@ -10,19 +10,21 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
 #include "supervisor/config/settings.h"
 
 enum {
+	FILE_LIMIT = 4 << 20,
 	LINE_LIMIT = 4096,
 	FLUSH_TIMEOUT_MS = 1000
 };
 
 struct logfile {
 	char path[PATH_MAX], older[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
-	int fd;
+	int fd, from;
 	char line[LINE_LIMIT];
 	size_t length;
 };
@@ -30,21 +32,34 @@ struct logfile {
 /* It reads as ended once the copier has. */
 static int copier_fd = -1;
 
-static int open_file(const char *path, int flags)
+static int open_file(int dir, const char *path, int flags)
 {
-	return open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	return openat(dir, path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 }
 
-/* A brokered plugin has a cover on each of the two files, and would have none on a new one. So they
- * change places, where the filesystem can do that. */
-static bool rotate(const struct logfile *log)
+int logfile_open(int dir, const char *path)
 {
-	AUTO_FD int older = open_file(log->older, O_WRONLY | O_TRUNC);
+	return open_file(dir, path, O_WRONLY | O_APPEND | O_CREAT);
+}
 
-	if (older >= 0 &&
-	    renameat2(AT_FDCWD, log->path, AT_FDCWD, log->older, RENAME_EXCHANGE) == 0)
+bool logfile_is_full(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && status.st_size >= FILE_LIMIT;
+}
+
+/* The sandbox hides each of the two files from a brokered plugin with a mount, and would not hide a
+ * new one. So they change places, where the filesystem can do that. */
+bool logfile_rotate(int dir, const char *path, const char *older)
+{
+	if (fstatat(dir, path, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT)
 		return true;
-	return rename(log->path, log->older) == 0 || errno == ENOENT;
+
+	AUTO_FD int emptied = open_file(dir, older, O_WRONLY | O_TRUNC);
+	if (emptied >= 0 && renameat2(dir, path, dir, older, RENAME_EXCHANGE) == 0)
+		return true;
+	return renameat(dir, path, dir, older) == 0;
 }
 
 static void write_line(struct logfile *log)
@@ -52,32 +67,33 @@ static void write_line(struct logfile *log)
 	char text[sizeof "2000-01-01T00:00:00Z " + TEXT_ESCAPED_SIZE(LINE_LIMIT)];
 	time_t now = time(NULL);
 	size_t used = strftime(text, sizeof text, "%FT%TZ ", gmtime(&now));
-	struct stat st;
 
 	used += strlen(text_escape(text + used, sizeof text - used, log->line, log->length));
 	text[used++] = '\n';
 	log->length = 0;
-	if (log->fd >= 0 && fstat(log->fd, &st) == 0 && st.st_size >= LOGFILE_FILE_LIMIT) {
-		if (!rotate(log))
+	if (logfile_is_full(log->fd)) {
+		if (!logfile_rotate(AT_FDCWD, log->path, log->older))
 			return;
 		fd_close(&log->fd);
 	}
 	if (log->fd < 0)
-		log->fd = open_file(log->path, O_WRONLY | O_APPEND | O_CREAT);
+		log->fd = logfile_open(AT_FDCWD, log->path);
 	if (log->fd >= 0)
 		fd_write_all(log->fd, text, used);
 }
 
-static void copy_output(struct logfile *log, int from)
+static int copy_output(int alive, void *arg)
 {
+	struct logfile *log = arg;
 	char chunk[LINE_LIMIT];
 	sigset_t all;
 
+	fd_close_others((int[]){ log->fd, log->from, alive }, 3);
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	prctl(PR_SET_NAME, "nssup-log");
 	prctl(PR_SET_DUMPABLE, 0);
-	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk))) > 0;) {
+	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(log->from, chunk, sizeof chunk))) > 0;) {
 		for (ssize_t i = 0; i < size; i++) {
 			if (chunk[i] == '\n' || log->length == LINE_LIMIT)
 				write_line(log);
@@ -88,6 +104,7 @@ static void copy_output(struct logfile *log, int from)
 	}
 	if (log->length > 0)
 		write_line(log);
+	return 0;
 }
 
 /* A container's processes die with its first one, and the last lines say why that ended. */
@@ -106,16 +123,17 @@ static int open_log(struct logfile *log, const char *path, struct err *e)
 		return -1;
 	snprintf(log->older, sizeof log->older, "%s" OLDER_LOG_SUFFIX, log->path);
 
-	int older = open_file(log->older, O_WRONLY | O_CREAT);
+	int older = open_file(AT_FDCWD, log->older, O_WRONLY | O_CREAT);
 	fd_close(&older);
-	log->fd = open_file(log->path, O_WRONLY | O_APPEND | O_CREAT);
+	log->fd = logfile_open(AT_FDCWD, log->path);
 	return log->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
 }
 
 int logfile_start(const char *path, struct err *e)
 {
 	struct logfile log = { .fd = -1 };
-	int output[2], alive[2];
+	int output[2];
+	pid_t pid;
 
 	if (open_log(&log, path, e) < 0)
 		return -1;
@@ -125,18 +143,10 @@ int logfile_start(const char *path, struct err *e)
 		return err_sys(e, "cannot make a pipe");
 	AUTO_FD int from = output[0];
 	AUTO_FD int to = output[1];
-	if (pipe2(alive, O_CLOEXEC) < 0)
-		return err_sys(e, "cannot make a pipe");
-	AUTO_FD int held = alive[1];
-	copier_fd = alive[0];
 
-	pid_t pid = fork();
-	if (pid == 0) {
-		fd_close_others((int[]){ file, from, held }, 3);
-		copy_output(&log, from);
-		_exit(0);
-	}
-	if (pid < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)
+	log.from = from;
+	copier_fd = child_start(copy_output, &log, CHILD_PIPE, &pid);
+	if (copier_fd < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)
 		return err_sys(e, "cannot start copying the output");
 	return atexit(await_copier) == 0 ? 0 : err_nomem(e);
 }
@@ -146,7 +156,7 @@ static int print_file(const char *path, struct err *e)
 	char chunk[LINE_LIMIT];
 	ssize_t size = -1;
 
-	AUTO_FD int fd = open_file(path, O_RDONLY);
+	AUTO_FD int fd = open_file(AT_FDCWD, path, O_RDONLY);
 	while (fd >= 0 && (size = read(fd, chunk, sizeof chunk)) > 0)
 		fwrite(chunk, 1, size, stdout);
 	return size < 0 ? err_set(e, ERR_STATE, errno, "cannot read '%s'", path) : 0;

@@ -5,14 +5,18 @@
  * PATH.1, which is empty until then. Trouble with the file costs only its lines. */
 #pragma once
 
-#include "nsutil/err.h"
+#include <stdbool.h>
 
-enum {
-	LOGFILE_FILE_LIMIT = 4 << 20
-};
+#include "nsutil/err.h"
 
 /* Call it once, before any other descriptor is opened. Makes the file's directory. */
 int logfile_start(const char *path, struct err *e);
+
+/* Rotation, which the hook's log uses too. Paths are relative to `dir`. Sets errno. */
+int logfile_open(int dir, const char *path);
+bool logfile_is_full(int fd);
+/* Makes the file at `path`, if there is one, the older one. Then open `path` again. */
+bool logfile_rotate(int dir, const char *path, const char *older);
 
 /* Writes the older file and then the present one to standard output. */
 int logfile_print(const char *path, struct err *e);

@@ -9,6 +9,7 @@
 #include "nsutil/path.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
+#include "proto/grpc/events.h"
 #include "supervisor/broker/owned_mounts.h"
 #include "supervisor/daemon/container_socket.h"
 #include "supervisor/daemon/docker_restart.h"
@@ -307,12 +308,10 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 struct supervisor *supervisor_open(const struct settings *settings,
 				   const struct supervisor_options *options, struct err *e)
 {
-	struct supervisor *s = calloc(1, sizeof *s);
+	struct supervisor *s = err_calloc(sizeof *s, e);
 
-	if (!s) {
-		(void)err_nomem(e);
+	if (!s)
 		return NULL;
-	}
 	s->settings = settings;
 	s->connect_later = options->connect_later;
 	s->is_service = options->is_service;
@@ -361,8 +360,7 @@ void supervisor_close(struct supervisor *s)
 	handover_free(s->handover);
 	broker_free(s->broker);
 	confine_free(s->confinement);
-	if (s->container_ended)
-		event_free(s->container_ended);
+	event_release(&s->container_ended);
 	profile_free(s->profile);
 	node_close(s->node);
 	stop_free(s->stop);

@@ -8,6 +8,7 @@
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "proto/csi.h"
+#include "proto/grpc/events.h"
 
 enum {
 	/* The pause before another try is an eighth of the time waited so far, within these. */
@@ -73,14 +74,13 @@ static void retry_later(struct plugin_link *link, int64_t min_pause_ms)
 {
 	int64_t now = clock_now_ms();
 	int64_t max_pause_ms = link->state == UP ? UP_MAX_PAUSE_MS : DOWN_MAX_PAUSE_MS;
-	struct timeval pause = clock_timeval(
-		MIN(MAX((now - link->waiting_since) / 8, min_pause_ms), max_pause_ms));
+	int64_t pause_ms = MIN(MAX((now - link->waiting_since) / 8, min_pause_ms), max_pause_ms);
 
 	if (link->state != UP && now >= link->warn_at) {
 		log_warn("waiting for the plugin: %s", link->obstacle);
 		link->warn_at = now + WARNING_INTERVAL_MS;
 	}
-	evtimer_add(link->retry, &pause);
+	timer_start(link->retry, pause_ms);
 }
 
 /* A Go plugin may crash on a call to a service that it was told not to run. */
@@ -309,10 +309,8 @@ void link_free(struct plugin_link *link)
 		return;
 	grpc_invocation_cancel(link->call);
 	grpc_channel_free(link->channel);
-	if (link->retry)
-		event_free(link->retry);
-	if (link->lost)
-		event_free(link->lost);
+	event_release(&link->retry);
+	event_release(&link->lost);
 	free(link);
 }
 

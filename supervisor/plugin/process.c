@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include "nsutil/backoff.h"
+#include "nsutil/child.h"
 #include "nsutil/clock.h"
-#include "nsutil/exit_status.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "supervisor/plugin/endpoint.h"
 
 struct plugin_process {
@@ -62,8 +63,7 @@ static void restart_or_finish(struct plugin_process *process)
 
 	int64_t delay_ms =
 		backoff_ms(PROCESS_FIRST_DELAY_MS, PROCESS_MAX_DELAY_MS, process->short_runs);
-	struct timeval delay = clock_timeval(delay_ms);
-	if (!wants_restart(process) || evtimer_add(process->restart_timer, &delay) < 0) {
+	if (!wants_restart(process) || timer_start(process->restart_timer, delay_ms) < 0) {
 		notify(process, PROCESS_FINISHED);
 		return;
 	}

@@ -6,10 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "nsutil/exit_status.h"
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "supervisor/worker/children.h"
 #include "supervisor/worker/signals.h"
@@ -104,29 +103,32 @@ static int become_plugin(const struct spawn_options *options, const int kill_pip
 	return e->sys == ENOENT || e->sys == ENOTDIR ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
 }
 
+struct plugin_start {
+	const struct spawn_options *options;
+	const int *kill_pipe;
+};
+
+static int run_child(int report_fd, void *arg)
+{
+	const struct plugin_start *start = arg;
+	struct err e = { 0 };
+	int status = become_plugin(start->options, start->kill_pipe, report_fd, &e);
+
+	fd_write_all(report_fd, &e, sizeof e);
+	return status;
+}
+
 static int fork_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
 {
-	int report[2], status = 0;
+	struct plugin_start start = { options, plugin->kill_pipe };
+	AUTO_FD int from_child = -1;
 
-	if (pipe2(plugin->kill_pipe, O_CLOEXEC) < 0 ||
-	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report) < 0) {
-		err_fill(e, ERR_INTERNAL, errno, "cannot make a pipe");
-		return SPAWN_CANNOT_RUN;
-	}
-	AUTO_FD int from_child = report[0];
-	AUTO_FD int to_parent = report[1];
-
-	plugin->pid = fork();
-	if (plugin->pid < 0) {
+	if (pipe2(plugin->kill_pipe, O_CLOEXEC) == 0)
+		from_child = child_start(run_child, &start, CHILD_SOCKET, &plugin->pid);
+	if (from_child < 0) {
 		err_fill(e, ERR_INTERNAL, errno, "cannot fork");
 		return SPAWN_CANNOT_RUN;
 	}
-	if (plugin->pid == 0) {
-		status = become_plugin(options, plugin->kill_pipe, to_parent, e);
-		fd_write_all(to_parent, e, sizeof *e);
-		_exit(status);
-	}
-	fd_close(&to_parent);
 
 	/* The sandbox opens disks, and the event loop must not hang with one of them. */
 	struct timeval timeout = { .tv_sec = options->sandbox ? SANDBOX_TIMEOUT_S : 0 };
@@ -150,7 +152,8 @@ static int fork_plugin(const struct spawn_options *options, struct spawned *plug
 			options->take_listener(options->arg, fd_take(&listener));
 		return 0;
 	}
-	TEMP_FAILURE_RETRY(waitpid(plugin->pid, &status, 0));
+
+	int status = child_wait(plugin->pid);
 	return child_exit_status(status) == SPAWN_NOT_FOUND ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
 }
 

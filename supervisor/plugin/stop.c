@@ -5,6 +5,7 @@
 
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "supervisor/plugin/process.h"
 
 /* For a killed plugin to be reaped and for us to exit, before the time is up. */
@@ -54,9 +55,8 @@ static bool keep_waiting(struct stop *stop)
 {
 	bool done = stop->phase == DRAINING ? stop->work == 0 : plugin_is_gone(stop);
 	int64_t left = stop->began_at + phase_limit_ms(stop) - clock_now_ms();
-	struct timeval delay = clock_timeval(left);
 
-	return !done && left > 0 && evtimer_add(stop->step, &delay) == 0;
+	return !done && left > 0 && timer_start(stop->step, left) == 0;
 }
 
 static void step(int fd, short what, void *arg)

@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "nsutil/exit_status.h"
+#include "nsutil/child.h"
 #include "nsutil/log.h"
 #include "supervisor/worker/signals.h"
 

@@ -7,6 +7,7 @@
 
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
+#include "proto/grpc/events.h"
 #include "supervisor/worker/spawn.h"
 
 enum {
@@ -73,8 +74,6 @@ static enum job_class class_of(const struct task *task)
 
 static void enter(struct worker *worker, enum worker_state state, int64_t timer_ms)
 {
-	struct timeval delay = clock_timeval(timer_ms > 0 ? timer_ms : 0);
-
 	if (worker->state == WORKER_BUSY) {
 		worker->pool->busy[worker->slot]--;
 		event_active(worker->pool->dispatch, 0, 0);
@@ -85,7 +84,7 @@ static void enter(struct worker *worker, enum worker_state state, int64_t timer_
 	if (state == WORKER_STUCK)
 		event_del(worker->timer);
 	else
-		event_add(worker->timer, &delay);
+		timer_start(worker->timer, timer_ms);
 }
 
 static void stop_worker(struct worker *worker)
@@ -101,10 +100,8 @@ static void worker_free(struct worker *worker)
 {
 	LIST_REMOVE(worker, entry);
 	children_unwatch(&worker->watch);
-	if (worker->readable)
-		event_free(worker->readable);
-	if (worker->timer)
-		event_free(worker->timer);
+	event_release(&worker->readable);
+	event_release(&worker->timer);
 	fd_close(&worker->socket);
 	free(worker->task);
 	free(worker);
@@ -237,12 +234,10 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 
 static struct worker *worker_new(struct pool *pool, struct err *e)
 {
-	struct worker *worker = calloc(1, sizeof *worker);
+	struct worker *worker = err_calloc(sizeof *worker, e);
 
-	if (!worker) {
-		(void)err_nomem(e);
+	if (!worker)
 		return NULL;
-	}
 	LIST_INSERT_HEAD(&pool->workers, worker, entry);
 	worker->pool = pool;
 	worker->socket = worker_spawn(pool->ns, &worker->pid, e);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "proto/grpc/events.h"
 
 struct signals {
 	int fd;
@@ -47,8 +48,7 @@ void signals_free(struct signals *signals)
 {
 	if (!signals)
 		return;
-	if (signals->readable)
-		event_free(signals->readable);
+	event_release(&signals->readable);
 	fd_close(&signals->fd);
 	free(signals);
 }

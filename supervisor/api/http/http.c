@@ -2,18 +2,14 @@
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
-#include <event2/listener.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/queue.h>
 
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
-#include "nsutil/log.h"
-
-enum {
-	ACCEPT_PAUSE_MS = 500
-};
+#include "proto/grpc/events.h"
+#include "proto/grpc/listener.h"
 
 /* libevent 2.1 neither counts its connections nor limits their time. So we make each one's
  * bufferevent, keep a reference, and end it by raising an error on it. */
@@ -26,7 +22,9 @@ struct client {
 };
 
 struct http_server {
+	struct listener listener;
 	struct evhttp *http;
+	bool bound; /* and so evhttp frees the evconnlistener */
 	TAILQ_HEAD(, client) clients;
 	unsigned client_count;
 	http_request_fn *on_request;
@@ -74,7 +72,6 @@ static void on_closed(struct evhttp_connection *connection, void *arg)
 static struct bufferevent *on_connection(struct event_base *base, void *arg)
 {
 	struct http_server *server = arg;
-	struct timeval lifetime = clock_timeval(HTTP_LIFETIME_MS);
 	struct bufferevent *stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 	struct client *client = stream ? calloc(1, sizeof *client) : NULL;
 
@@ -88,7 +85,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *arg)
 	client->stream = stream;
 	bufferevent_incref(stream);
 	evbuffer_add_cb(bufferevent_get_input(stream), on_input, client);
-	evtimer_add(client->end, &lifetime);
+	timer_start(client->end, HTTP_LIFETIME_MS);
 	TAILQ_INSERT_TAIL(&server->clients, client, entry);
 	server->client_count++;
 	return stream;
@@ -113,24 +110,6 @@ static void on_any_request(struct evhttp_request *request, void *arg)
 
 	evhttp_connection_set_closecb(evhttp_request_get_connection(request), on_closed, server);
 	server->on_request(request, path ? path : "", server->arg);
-}
-
-static void resume_accepting(evutil_socket_t fd, short what, void *listener)
-{
-	(void)fd, (void)what;
-	evconnlistener_enable(listener);
-}
-
-/* Without a pause, a lack of descriptors would spin the loop. */
-static void on_accept_error(struct evconnlistener *listener, void *arg)
-{
-	(void)arg;
-	struct timeval pause = clock_timeval(ACCEPT_PAUSE_MS);
-
-	log_warn("cannot accept an HTTP connection: %s", strerror(errno));
-	if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting,
-			    listener, &pause) == 0)
-		evconnlistener_disable(listener);
 }
 
 static int listen_on(const struct http_address *address)
@@ -171,19 +150,13 @@ static int start(struct http_server *server, struct event_base *base,
 
 	if (fd < 0)
 		return -1;
-
-	struct evconnlistener *listener = evconnlistener_new(
-		base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-	if (!listener) {
-		fd_close(&fd);
+	if (listener_start(&server->listener, base, fd) < 0)
 		return err_nomem(e);
-	}
 	server->http = evhttp_new(base);
-	if (!server->http || !evhttp_bind_listener(server->http, listener)) {
-		evconnlistener_free(listener);
+	if (server->http)
+		server->bound = evhttp_bind_listener(server->http, server->listener.accepting);
+	if (!server->bound)
 		return err_nomem(e);
-	}
-	evconnlistener_set_error_cb(listener, on_accept_error);
 	evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
 	evhttp_set_max_headers_size(server->http, HTTP_REQUEST_LIMIT / 2);
 	evhttp_set_max_body_size(server->http, 0);
@@ -196,12 +169,10 @@ static int start(struct http_server *server, struct event_base *base,
 struct http_server *http_server_new(struct event_base *base, const struct http_address *address,
 				    http_request_fn *on_request, void *arg, struct err *e)
 {
-	struct http_server *server = malloc(sizeof *server);
+	struct http_server *server = err_calloc(sizeof *server, e);
 
-	if (!server) {
-		(void)err_nomem(e);
+	if (!server)
 		return NULL;
-	}
 	*server = (struct http_server){ .on_request = on_request, .arg = arg };
 	TAILQ_INIT(&server->clients);
 	if (start(server, base, address, e) < 0) {
@@ -219,6 +190,9 @@ void http_server_free(struct http_server *server)
 		next = TAILQ_NEXT(client, entry);
 		drop(client);
 	}
+	if (server->bound)
+		server->listener.accepting = NULL;
+	listener_stop(&server->listener);
 	if (server->http)
 		evhttp_free(server->http);
 	free(server);

@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "nsutil/text.h"
 #include "proto/csi.h"
+#include "proto/grpc/events.h"
 #include "supervisor/api/http/http.h"
 #include "supervisor/api/http/metrics.h"
 
@@ -124,9 +125,8 @@ static void on_scrape(evutil_socket_t fd, short what, void *arg)
 static void scrape(struct monitor *monitor)
 {
 	int64_t wait_ms = monitor->next_scrape_ms - clock_now_ms();
-	struct timeval delay = clock_timeval(wait_ms > 0 ? wait_ms : 0);
 
-	if (!evtimer_pending(monitor->scrape, NULL) && evtimer_add(monitor->scrape, &delay) < 0)
+	if (!evtimer_pending(monitor->scrape, NULL) && timer_start(monitor->scrape, wait_ms) < 0)
 		answer_health(&monitor->waiters[PAGE_METRICS], "out of memory");
 }
 
@@ -173,12 +173,10 @@ static int start(struct monitor *monitor, const char *endpoint, struct err *e)
 
 struct monitor *monitor_new(const struct monitor_parts *parts, const char *endpoint, struct err *e)
 {
-	struct monitor *monitor = calloc(1, sizeof *monitor);
+	struct monitor *monitor = err_calloc(sizeof *monitor, e);
 
-	if (!monitor) {
-		(void)err_nomem(e);
+	if (!monitor)
 		return NULL;
-	}
 	monitor->parts = *parts;
 	if (start(monitor, endpoint, e) < 0) {
 		monitor_free(monitor);
@@ -196,8 +194,7 @@ void monitor_free(struct monitor *monitor)
 	for (size_t page = 0; page < PAGE_COUNT; page++)
 		answer_health(&monitor->waiters[page], "nssup is stopping");
 	http_server_free(monitor->http);
-	if (monitor->scrape)
-		event_free(monitor->scrape);
+	event_release(&monitor->scrape);
 	free(monitor->calls);
 	free(monitor);
 }

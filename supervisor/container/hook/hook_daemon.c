@@ -2,18 +2,18 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/param.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "nsutil/cgroup.h"
-#include "nsutil/clock.h"
+#include "nsutil/child.h"
 #include "nsutil/container.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "proto/grpc/events.h"
 #include "supervisor/container/hook/container_lock.h"
 #include "supervisor/container/hook/runtime.h"
 #include "supervisor/daemon/logfile.h"
@@ -83,20 +83,18 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 	(void)fd, (void)what;
 	struct hook_daemon *d = arg;
 	const struct mntns *ns = &d->supervisor->node->ns;
-	struct timeval pause = clock_timeval(d->pause_ms);
 
 	if (!has_started(d, ns))
-		evtimer_add(d->timer, &pause);
+		timer_start(d->timer, d->pause_ms);
 	else if (prepare_again(d, ns) == 0)
 		link_connect(d->supervisor->link);
 }
 
 static int open_log(int state_dir, struct err *e)
 {
-	renameat(state_dir, "log", state_dir, "log.previous");
+	logfile_rotate(state_dir, "log", "log.previous");
 
-	AUTO_FD int log = openat(state_dir, "log",
-				 O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+	AUTO_FD int log = logfile_open(state_dir, "log");
 	if (log < 0 || dup2(log, STDERR_FILENO) < 0)
 		return err_sys(e, "cannot open 'log' in the state directory");
 	return 0;
@@ -105,9 +103,7 @@ static int open_log(int state_dir, struct err *e)
 /* It shares its disk with the checkpoint. */
 static void limit_log(void *store)
 {
-	struct stat status;
-
-	if (fstat(STDERR_FILENO, &status) == 0 && status.st_size >= LOGFILE_FILE_LIMIT)
+	if (logfile_is_full(STDERR_FILENO))
 		open_log(store_dir_fd(store), &(struct err){ 0 });
 }
 
@@ -148,8 +144,7 @@ static int supervise(struct hook_daemon *d)
 		report(d, &(struct err){ 0 });
 		status = supervisor_run(d->supervisor);
 	}
-	if (d->timer)
-		event_free(d->timer);
+	event_release(&d->timer);
 	log_observe(NULL, NULL);
 	supervisor_close(d->supervisor);
 	if (lock < 0)
@@ -178,21 +173,26 @@ static int run_daemon(struct hook_daemon *d)
 	return d->hook->supervise ? supervise(d) : only_prepare_again(d);
 }
 
+/* exit() and not a return, so that the handlers of atexit() run. */
+static int run_child(int report_fd, void *arg)
+{
+	struct hook_daemon *d = arg;
+
+	d->report = report_fd;
+	exit(run_daemon(d));
+}
+
 int hook_daemon_start(struct hook *hook, struct err *e)
 {
-	int ends[2];
+	pid_t child;
 
 	AUTO_FD int program = openat(hook->ns.process_fd, "exe", O_PATH | O_CLOEXEC);
-	if (program < 0 || pipe2(ends, O_CLOEXEC) < 0)
+	if (program < 0)
 		return err_sys(e, "cannot watch the container's process");
 
-	AUTO_FD int answer = ends[0];
-	pid_t child = fork();
-	if (child == 0)
-		exit(run_daemon(&(struct hook_daemon){
-			.hook = hook, .report = ends[1], .program = program }));
-	fd_close(&ends[1]);
-	if (child < 0)
+	struct hook_daemon d = { .hook = hook, .program = program };
+	AUTO_FD int answer = child_start(run_child, &d, CHILD_PIPE, &child);
+	if (answer < 0)
 		return err_sys(e, "cannot start a process");
 	if (TEMP_FAILURE_RETRY(read(answer, e, sizeof *e)) != sizeof *e)
 		return err_set(e, ERR_INTERNAL, 0,

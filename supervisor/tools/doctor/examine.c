@@ -1,7 +1,7 @@
 #include "supervisor/tools/doctor/examine.h"
 
 #include "nsutil/capture.h"
-#include "nsutil/exit_status.h"
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "supervisor/tools/doctor/checks.h"
 #include "supervisor/worker/children.h"

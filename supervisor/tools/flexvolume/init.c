@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "nsutil/capture.h"
-#include "nsutil/exit_status.h"
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "supervisor/worker/children.h"
 

@@ -1,0 +1,26 @@
+/* listener.h: accepts connections on a listening socket. While that fails, as it does without free
+ * descriptors, it warns and tries again at intervals. */
+#pragma once
+
+#include <event2/listener.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+/* Lives in its owner, zeroed but for the first fields. Those are unused under evhttp. */
+struct listener {
+	/* Takes `fd`, which is non-blocking and close-on-exec. */
+	void (*on_accept)(int fd, void *arg);
+	bool (*is_full)(void *arg);   /* while true, new connections wait; may be NULL */
+	bool (*close_one)(void *arg); /* to make room; false if none is idle; may be NULL */
+	void *arg;
+
+	struct evconnlistener *accepting; /* evhttp_bind_listener() may take it over */
+	LIST_ENTRY(listener) entry;
+	struct event *retry;
+	int waiting_fd;
+};
+
+/* Takes `fd`, even when it fails, which means that memory has run out. Stop it even then. */
+int listener_start(struct listener *listener, struct event_base *base, int fd);
+/* Closes the socket. Harmless on a listener that has stopped or never started. */
+void listener_stop(struct listener *listener);
