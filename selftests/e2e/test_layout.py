@@ -1,12 +1,14 @@
 """The rules of docs/internals/architecture.md, held against the sources."""
 
-import graphlib
 import re
 
 from selftests.rig import build
 
 LAYERS = {"nsutil": set(), "proto": {"nsutil"}, "policy": {"nsutil"},
           "supervisor": {"nsutil", "proto", "policy"}}
+# From the top down.
+FOLDERS = ["cli", "tools", "container", "daemon", "api", "broker", "recovery", "volume", "plugin",
+           "state", "worker", "config"]
 
 
 def sources(pattern="*.[ch]"):
@@ -32,15 +34,19 @@ def test_a_layer_uses_only_those_below_it():
                                                      if below}
 
 
-def test_the_folders_of_the_program_include_one_way():
-    graph = uses(lambda path: path.split("/")[1 if path.startswith("supervisor/") else 0])
-    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "cli"
+def test_a_folder_of_the_program_includes_only_those_below_it():
+    def depth(path):
+        return FOLDERS.index(path.split("/")[1])
+
+    assert [(source, included) for source, included in includes()
+            if included.startswith("supervisor/") and depth(included) < depth(source)] == []
 
 
-def test_every_folder_of_the_program_is_described():
+def test_every_folder_of_the_program_is_described_in_that_order():
     page = (build.TOP / "docs/internals/architecture.md").read_text()
-    folders = {path.parts[1] for path in sources() if path.match("supervisor/*/*")}
-    assert folders and {name for name in folders if f"`{name}/`" not in page} == set()
+    assert {path.parts[1] for path in sources() if path.parts[0] == "supervisor"} == set(FOLDERS)
+    assert [name for name in re.findall(r"^\| `(\w+)/` \|", page, re.M)
+            if name not in LAYERS] == FOLDERS
 
 
 def test_every_header_begins_with_its_manual():

@@ -1,9 +1,9 @@
 /* The output of `kubectl get -o json`, as `nssup doctor FILE` reads it; and the same bytes as a
  * file with kubelet's flags. */
 #include "selftests/fuzz/harness.h"
-#include "supervisor/tools/doctor/cluster.h"
+#include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/tools/doctor/objects.h"
-#include "supervisor/tools/survey/flags.h"
+#include "supervisor/tools/kubernetes/flags.h"
 
 void fuzz_start(void)
 {
@@ -20,7 +20,7 @@ static bool examine(char **files, struct findings *findings)
 		require(strstr(e.msg, OBJECTS_COMMAND));
 		return false;
 	}
-	cluster_examine(objects, findings);
+	doctor_check_cluster(objects, findings);
 	require(!findings->incomplete);
 	return true;
 }

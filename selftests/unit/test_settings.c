@@ -14,7 +14,7 @@ static int load_words(enum option_scope scope, const char *file, char **variable
 		.name = "test",
 		.scope = scope,
 		.max_operands = 2,
-		.plugin = scope == FOR_OWN ? PLUGIN_NEVER : PLUGIN_OPTIONAL,
+		.takes_plugin = scope != FOR_OWN,
 	};
 
 	settings_free(&s);

@@ -53,7 +53,7 @@ static int add_operand(const struct command *command, struct arguments *argument
 		return 0;
 	}
 	err_fill(e, ERR_INVALID, 0, "unexpected argument '%.100s'", word);
-	if (command->plugin != PLUGIN_NEVER)
+	if (command->takes_plugin)
 		err_append(e, "the plugin's command line goes after '--'");
 	return -1;
 }
@@ -79,7 +79,7 @@ int arguments_parse(const struct command *command, char **words, struct settings
 			return -1;
 		words += is_option ? taken : 1;
 	}
-	if (*words && *++words && command->plugin != PLUGIN_NEVER)
+	if (*words && *++words && command->takes_plugin)
 		arguments->plugin = words;
 	for (; *words && !arguments->plugin; words++)
 		if (add_operand(command, arguments, *words, e) < 0)

@@ -8,25 +8,20 @@
 
 #include "supervisor/config/command_line.h"
 
-enum plugin_use {
-	PLUGIN_NEVER, /* what follows "--" is operands */
-	PLUGIN_OPTIONAL
-};
-
 /* The command's verb at that index, or NULL after the last. */
 typedef const char *verb_name_fn(size_t index);
 
 struct command {
 	const char *name;
 	command_fn *run;
-	void (*failed)(const struct err *e); /* hears of an error before the log; may be NULL */
+	void (*failed)(const struct err *e); /* called before the log; may be NULL */
 	verb_name_fn *verb;                  /* what its first operand may be; NULL for anything */
 	enum option_scope scope;
 	const char *except; /* an option of that scope which it does not take; may be NULL */
 	int min_operands, max_operands; /* INT_MAX for any number */
-	enum plugin_use plugin;
-	const char *usage;   /* what follows "nssup NAME " */
-	const char *summary; /* one line, in lower case, with no full stop */
+	bool takes_plugin;              /* else what follows "--" is operands */
+	const char *usage;              /* what follows "nssup NAME " */
+	const char *summary;            /* one line, in lower case, with no full stop */
 	const char *details; /* more lines for --help, each ending in a newline; may be NULL */
 	const char *example; /* a whole command line */
 };

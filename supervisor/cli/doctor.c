@@ -2,14 +2,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "supervisor/api/control/control.h"
+#include "supervisor/cli/client.h"
 #include "supervisor/cli/command.h"
-#include "supervisor/tools/doctor/cluster.h"
-#include "supervisor/tools/doctor/examine.h"
+#include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/tools/doctor/objects.h"
-#include "supervisor/tools/doctor/unit.h"
 
 static int print_all(const struct settings *settings, const struct findings *findings,
-		     const char *examined, struct err *e)
+		     const char *subject, struct err *e)
 {
 	AUTO_FREE char *unit = NULL;
 
@@ -17,11 +17,11 @@ static int print_all(const struct settings *settings, const struct findings *fin
 		return -1;
 	if (settings->json) {
 		json_auto_t *report =
-			json_pack("{s:s, s:s?}", "examined", examined, "systemd_unit", unit);
+			json_pack("{s:s, s:s?}", "examined", subject, "systemd_unit", unit);
 
 		return report ? findings_print(findings, report, e) : err_nomem(e);
 	}
-	printf("examined: %s\n", examined);
+	printf("examined: %s\n", subject);
 
 	int status = findings_print(findings, NULL, e);
 	if (unit)
@@ -38,6 +38,13 @@ static void mention_unread_input(void)
 		log_info("standard input is not read; for kubectl's output, use 'nssup doctor -'");
 }
 
+static json_t *get_status(const struct settings *settings, struct err *e)
+{
+	json_auto_t *request = json_object();
+
+	return ask(settings, &(struct arguments){ 0 }, ASK_TO_LOOK, CONTROL_STATUS, request, e);
+}
+
 int command_doctor(const struct settings *settings, const struct arguments *arguments,
 		   struct err *e)
 {
@@ -46,19 +53,19 @@ int command_doctor(const struct settings *settings, const struct arguments *argu
 
 	if (settings->pid && settings->host)
 		return err_set(e, ERR_INVALID, 0,
-			       "--pid examines a container, so --host cannot apply");
+			       "--pid checks a container, so --host cannot apply");
 	if (arguments->operand_count == 0) {
 		mention_unread_input();
-		if (doctor_examine(settings, &findings, &on_host, e) < 0)
+		if (doctor_check_node(settings, get_status, &findings, &on_host, e) < 0)
 			return -1;
 		return print_all(settings, &findings, on_host ? "host" : "container", e);
 	}
 	if (settings->fix)
-		return err_set(e, ERR_INVALID, 0, "--fix mends a host, and takes no file");
+		return err_set(e, ERR_INVALID, 0, "--fix changes a host, and takes no file");
 
 	json_auto_t *objects = objects_read(arguments->operands, e);
 	if (!objects)
 		return -1;
-	cluster_examine(objects, &findings);
+	doctor_check_cluster(objects, &findings);
 	return print_all(settings, &findings, "cluster", e);
 }

@@ -9,7 +9,7 @@
 #include "supervisor/tools/table.h"
 #include "supervisor/worker/json.h"
 
-struct request {
+struct flexvolume_request {
 	const struct settings *settings;
 	char **operands; /* after the verb */
 	struct layout layout;
@@ -24,7 +24,7 @@ static void add_row(json_t *rows, const char *user, const struct kube_value *dir
 					      report_text(dir->source)));
 }
 
-static int check(const struct request *request, struct err *e)
+static int check(const struct flexvolume_request *request, struct err *e)
 {
 	static const struct column columns[] = {
 		{ "USED BY", "user" }, { "DIRECTORY", "path" }, { "FROM", "source" }, { NULL, NULL }
@@ -51,7 +51,7 @@ static int check(const struct request *request, struct err *e)
 }
 
 /* Where a driver for the chosen directory goes instead, or NULL. */
-static const char *fallback_of(const struct request *request)
+static const char *fallback_of(const struct flexvolume_request *request)
 {
 	const char *dir = request->dir.path;
 
@@ -60,7 +60,7 @@ static const char *fallback_of(const struct request *request)
 		       : NULL;
 }
 
-static int print_result(const struct request *request, const char *done, const char *dir,
+static int print_result(const struct flexvolume_request *request, const char *done, const char *dir,
 			const struct driver_name *name, const char *advice, struct err *e)
 {
 	char path[PATH_MAX + 2 * sizeof *name];
@@ -82,7 +82,7 @@ static int print_result(const struct request *request, const char *done, const c
 	return 0;
 }
 
-static int install(const struct request *request, struct err *e)
+static int install(const struct flexvolume_request *request, struct err *e)
 {
 	const char *fallback = fallback_of(request), *dir = fallback ?: request->dir.path;
 	char advice[LAYOUT_ADVICE_SIZE] = "";
@@ -108,7 +108,7 @@ static int install(const struct request *request, struct err *e)
 	return print_result(request, "installed", dir, &name, advice, e);
 }
 
-static int list(const struct request *request, struct err *e)
+static int list(const struct flexvolume_request *request, struct err *e)
 {
 	static const struct column columns[] = {
 		{ "DRIVER", "name" }, { "STATE", "state" }, { "PROGRAM", "path" }, { NULL, NULL }
@@ -131,7 +131,7 @@ static int list(const struct request *request, struct err *e)
 	return 0;
 }
 
-static int remove_driver(const struct request *request, struct err *e)
+static int remove_driver(const struct flexvolume_request *request, struct err *e)
 {
 	const char *dir = fallback_of(request);
 	struct driver_name name;
@@ -152,10 +152,10 @@ static int remove_driver(const struct request *request, struct err *e)
 	return removed < 0 ? -1 : print_result(request, "removed", dir, &name, "", e);
 }
 
-static const struct verb {
+static const struct flexvolume_verb {
 	const char *name, *usage;
 	int operands;
-	int (*run)(const struct request *request, struct err *e);
+	int (*run)(const struct flexvolume_request *request, struct err *e);
 } verbs[] = { { "check", "", 0, check },
 	      { "install", " VENDOR/DRIVER FILE", 2, install },
 	      { "list", "", 0, list },
@@ -166,7 +166,7 @@ const char *command_flexvolume_verb(size_t index)
 	return index < ARRAY_SIZE(verbs) ? verbs[index].name : NULL;
 }
 
-static int choose_dir(struct request *request, struct err *e)
+static int choose_dir(struct flexvolume_request *request, struct err *e)
 {
 	const char *option = request->settings->dir;
 	const char *given = option ?: getenv("FLEXVOLUME_DIR_PATH");
@@ -192,9 +192,10 @@ static int choose_dir(struct request *request, struct err *e)
 int command_flexvolume(const struct settings *settings, const struct arguments *arguments,
 		       struct err *e)
 {
-	struct request request = { .settings = settings, .operands = arguments->operands + 1 };
+	struct flexvolume_request request = { .settings = settings,
+					      .operands = arguments->operands + 1 };
 
-	for (const struct verb *verb = verbs; verb < verbs + ARRAY_SIZE(verbs); verb++) {
+	for (const struct flexvolume_verb *verb = verbs; verb < verbs + ARRAY_SIZE(verbs); verb++) {
 		if (strcmp(verb->name, arguments->operands[0]) != 0)
 			continue;
 		if (arguments->operand_count - 1 != verb->operands)

@@ -12,34 +12,35 @@
 #include "nsutil/text.h"
 #include "supervisor/cli/command.h"
 
-struct watch {
+struct progress_line {
 	sigset_t stop_signals;
-	bool on_terminal, line_shown;
+	bool on_terminal, shown;
 	const char *changed; /* "changed", or what a dry run says instead */
 	int64_t start_ms;
 };
 
-static double elapsed_seconds(const struct watch *watch)
+static double elapsed_seconds(const struct progress_line *line)
 {
-	return (double)(clock_now_ms() - watch->start_ms) / 1000;
+	return (double)(clock_now_ms() - line->start_ms) / 1000;
 }
 
-static void print_counts(FILE *out, const struct watch *watch, const struct own_counts *counts)
+static void print_counts(FILE *out, const struct progress_line *line,
+			 const struct own_counts *counts)
 {
 	fprintf(out, "%" PRIu64 " seen, %" PRIu64 " %s, %" PRIu64 " failed in %.1f s", counts->seen,
-		counts->changed, watch->changed, counts->failed, elapsed_seconds(watch));
+		counts->changed, line->changed, counts->failed, elapsed_seconds(line));
 }
 
 static bool show_progress(const struct own_counts *counts, void *context)
 {
-	struct watch *watch = context;
+	struct progress_line *line = context;
 
-	if (watch->on_terminal) {
+	if (line->on_terminal) {
 		fputs("\r", stderr);
-		print_counts(stderr, watch, counts);
-		watch->line_shown = true;
+		print_counts(stderr, line, counts);
+		line->shown = true;
 	}
-	return sigtimedwait(&watch->stop_signals, NULL, &(struct timespec){ 0 }) < 0;
+	return sigtimedwait(&line->stop_signals, NULL, &(struct timespec){ 0 }) < 0;
 }
 
 /* Dying between chown and chmod would cost a file its set-ID bits, so these wait for a tick. */
@@ -55,7 +56,7 @@ static void hold_stop_signals(sigset_t *set)
 	sigprocmask(SIG_BLOCK, set, NULL);
 }
 
-static int print_summary(const struct settings *settings, const struct watch *watch,
+static int print_summary(const struct settings *settings, const struct progress_line *line,
 			 const char *directory, const struct own_result *result, struct err *e)
 {
 	char name[TEXT_ESCAPED_SIZE(PATH_MAX)], why[TEXT_ESCAPED_SIZE(sizeof(result->error.msg))];
@@ -64,7 +65,7 @@ static int print_summary(const struct settings *settings, const struct watch *wa
 	text_escape(name, sizeof(name), directory, strlen(directory));
 	if (!settings->json) {
 		printf("%s: %s: ", name, outcome);
-		print_counts(stdout, watch, &result->counts);
+		print_counts(stdout, line, &result->counts);
 		putchar('\n');
 		return 0;
 	}
@@ -74,7 +75,7 @@ static int print_summary(const struct settings *settings, const struct watch *wa
 		"{ss ss ss? sb sI sI sI sf}", "directory", name, "outcome", outcome, "reason",
 		result->outcome == OWN_DONE ? NULL : why, "dry_run", settings->dry_run, "seen",
 		(json_int_t)result->counts.seen, "changed", (json_int_t)result->counts.changed,
-		"failed", (json_int_t)result->counts.failed, "seconds", elapsed_seconds(watch));
+		"failed", (json_int_t)result->counts.failed, "seconds", elapsed_seconds(line));
 	if (!summary)
 		return err_nomem(e);
 	json_dumpf(summary, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
@@ -113,21 +114,21 @@ int command_own(const struct settings *settings, const struct arguments *argumen
 			       errno, "cannot open the directory '%s'", directory);
 
 	AUTO_FD int proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct watch watch = { .on_terminal = isatty(STDERR_FILENO),
-			       .changed = settings->dry_run ? "would change" : "changed",
-			       .start_ms = clock_now_ms() };
+	struct progress_line line = { .on_terminal = isatty(STDERR_FILENO),
+				      .changed = settings->dry_run ? "would change" : "changed",
+				      .start_ms = clock_now_ms() };
 	struct own_options options = { .proc_fd = proc,
 				       .dry_run = settings->dry_run,
 				       .progress = show_progress,
-				       .context = &watch };
+				       .context = &line };
 
-	hold_stop_signals(&watch.stop_signals);
+	hold_stop_signals(&line.stop_signals);
 	int status = own_apply(root, &settings->ownership, &options, &result, e);
-	if (watch.line_shown)
+	if (line.shown)
 		fputs("\r\033[K", stderr);
 	if (status < 0)
 		return err_wrap(e, "'%s'", directory);
-	if (print_summary(settings, &watch, directory, &result, e) < 0)
+	if (print_summary(settings, &line, directory, &result, e) < 0)
 		return -1;
 	return exit_status(settings, directory, &result, e);
 }

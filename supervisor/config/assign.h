@@ -21,6 +21,7 @@ int assign_list(struct settings *settings, const struct option_spec *option, con
 /* Frees what the field points to, and empties it. */
 void assign_clear(struct settings *settings, const struct option_spec *option);
 
-/* Says whether `source` may set the option, and if so records it, dropping a weaker value. */
+/* Says whether `source` may set the option, and if so records it, dropping a value of lower
+ * precedence. */
 bool assign_claim(struct settings *settings, const struct option_spec *option,
 		  enum setting_source source);

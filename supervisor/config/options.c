@@ -22,7 +22,7 @@ const struct option_spec options[] = {
 	{ "orchestrator", OPTION_CHOICE, FIELD(orchestrator),
 	  FOR_NODE | FOR_DOCTOR | FOR_PREPARE,
 	  "none|swarm|kubernetes|nomad|mesos", "none",
-	  .help = "preset of roots and habits" },
+	  .help = "preset of roots and quirks" },
 	{ "staging-root", OPTION_DIRS, FIELD(staging_roots),
 	  FOR_NODE | FOR_DOCTOR | FOR_PREPARE, "DIR",
 	  .help = "where staging paths may lie; replaces the preset's" },
@@ -238,6 +238,16 @@ const char *option_fallback(const struct option_spec *option, enum option_scope 
 	if (option->offset == FIELD(ownership_errors) && scope == FOR_OWN)
 		return "fail";
 	return option->fallback;
+}
+
+char *option_choice(char word[OPTION_LABEL_SIZE], const struct option_spec *option, int number)
+{
+	const char *choices = option->value;
+
+	for (int i = option->least; i < number; i++)
+		choices += strcspn(choices, "|") + 1;
+	snprintf(word, OPTION_LABEL_SIZE, "%.*s", (int)strcspn(choices, "|"), choices);
+	return word;
 }
 
 bool option_is_choice(const struct option_spec *option)

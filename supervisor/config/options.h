@@ -62,6 +62,9 @@ char *option_label(char label[OPTION_LABEL_SIZE], const struct option_spec *opti
 /* The default for one command, or NULL. */
 const char *option_fallback(const struct option_spec *option, enum option_scope scope);
 
+/* The word of a choice that has this number. Returns `word`. */
+char *option_choice(char word[OPTION_LABEL_SIZE], const struct option_spec *option, int number);
+
 /* Whether its `value` lists the words that it takes. */
 bool option_is_choice(const struct option_spec *option);
 

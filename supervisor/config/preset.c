@@ -26,7 +26,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.staging_roots = { { .path = "/data/staged" } },
 		.target_roots = { { .path = SWARM_TARGET_ROOT } },
 		.persistent_dir = SWARM_PERSISTENT_DIR,
-		.fragile_mount = DOCKER_PROPAGATED_MOUNT,
+		.propagated_mount = DOCKER_PROPAGATED_MOUNT,
 		.must_propagate = true,
 		.propagation_remedy = swarm_remedy,
 		.deletes_socket_dir = true,
@@ -34,7 +34,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.never_unstages = true,
 		.drops_read_only = true,
 		.probes_once = true,
-		.is_hasty = true,
+		.short_deadline = true,
 	},
 	[ORCHESTRATOR_KUBERNETES] = {
 		.name = "kubernetes",

@@ -43,10 +43,10 @@ struct preset {
 	struct preset_root staging_roots[PRESET_MAX_ROOTS + 1];
 	struct preset_root target_roots[PRESET_MAX_ROOTS + 1];
 	/* Only its first target root outlasts the plugin's container. This names a directory in it
-	 * for nssup's own use (persistent_dir.h); NULL if there is no need. */
+	 * for nssup's own use; NULL if there is no need. */
 	const char *persistent_dir;
 	/* The name on the host of a target root that a restart may cut off (docker_restart.h). */
-	const char *fragile_mount;
+	const char *propagated_mount;
 	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
 	const char *propagation_remedy;
 	/* The plugin runs in a container, and mounts under target roots must reach the host. */
@@ -58,7 +58,7 @@ struct preset {
 	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
 	bool labels_mounts;
 
-	/* What calls/quirks.h and volume/read_only.h make up for. */
+	/* The orchestrator's quirks, for which nssup makes up. */
 
 	/* It detaches a volume after the last unpublish, with no unstage between. */
 	bool never_unstages;
@@ -67,7 +67,7 @@ struct preset {
 	/* If its first Probe fails it learns no capability, and never stages. */
 	bool probes_once;
 	/* Stage and publish share one short deadline, and each retry repeats both. */
-	bool is_hasty;
+	bool short_deadline;
 };
 
 extern const struct preset presets[ORCHESTRATOR_COUNT];

@@ -2,11 +2,12 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
 	LONGEST_WORD = 40,
 	SHORTEST_PREFIX = 3,
-	PREFIX_DISTANCE = 3 /* a real slip of the fingers ranks above an abbreviation */
+	PREFIX_DISTANCE = 3 /* a typing error ranks above an abbreviation */
 };
 
 static bool same_letter(char a, char b)
@@ -25,11 +26,6 @@ bool spelling_same(const char *a, size_t a_length, const char *b, size_t b_lengt
 	return true;
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
 /* Counts letters added, dropped, changed, or swapped with their neighbour. */
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
@@ -40,12 +36,11 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
 			size_t best = i + j;
 
 			if (i > 0 && j > 0)
-				best = smaller(smaller(cost[i - 1][j], cost[i][j - 1]) + 1,
-					       cost[i - 1][j - 1] +
-						       !same_letter(a[i - 1], b[j - 1]));
+				best = MIN(MIN(cost[i - 1][j], cost[i][j - 1]) + 1,
+					   cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
 			if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
 			    same_letter(a[i - 2], b[j - 1]))
-				best = smaller(best, cost[i - 2][j - 2] + 1);
+				best = MIN(best, cost[i - 2][j - 2] + 1);
 			cost[i][j] = best;
 		}
 	return cost[a_length][b_length];
@@ -60,7 +55,7 @@ void near_miss_consider(struct near_miss *miss, const char *word)
 
 	size_t distance = edit_distance(miss->typed, miss->length, word, length);
 	if (distance > (length < 6 ? 1U : 2U)) {
-		size_t common = smaller(miss->length, length);
+		size_t common = MIN(miss->length, length);
 
 		if (common < SHORTEST_PREFIX || !spelling_same(miss->typed, common, word, common))
 			return;

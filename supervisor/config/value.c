@@ -10,7 +10,7 @@
 
 struct unit {
 	const char *name;
-	int64_t worth;
+	int64_t factor;
 };
 
 static int find_choice(const char *text, const char *choices)
@@ -77,8 +77,8 @@ static int64_t read_quantity(const char **text, const struct unit *units)
 	if (!units->name)
 		return -1;
 	*text = c + length;
-	if (__builtin_mul_overflow(whole, units->worth, &total) ||
-	    __builtin_add_overflow(total, (thousandths * units->worth + 999) / 1000, &total))
+	if (__builtin_mul_overflow(whole, units->factor, &total) ||
+	    __builtin_add_overflow(total, (thousandths * units->factor + 999) / 1000, &total))
 		return INT64_MAX;
 	return total;
 }
@@ -107,10 +107,10 @@ int value_duration(const char *text, int64_t *ms, struct err *e)
 	return 0;
 }
 
-#define SIZE_UNIT(name, worth)                                                                     \
-	{ name, worth },                                                                           \
+#define SIZE_UNIT(name, factor)                                                                    \
+	{ name, factor },                                                                          \
 	{                                                                                          \
-		name "B", worth                                                                    \
+		name "B", factor                                                                   \
 	}
 #define SIZE_UNITS(letter, decimal, bits)                                                          \
 	SIZE_UNIT(letter, INT64_C(decimal)), SIZE_UNIT(letter "i", INT64_C(1) << (bits))

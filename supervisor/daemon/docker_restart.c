@@ -25,7 +25,7 @@ static void note_path(char path[PATH_MAX], const char *state_dir)
 static bool has_fragile_root(const struct node *node)
 {
 	const struct root *root = roots_first(&node->roots, LEVEL_PUBLISH);
-	const char *name = node->roots.preset->fragile_mount;
+	const char *name = node->roots.preset->propagated_mount;
 	struct mount_place place;
 	struct err e;
 

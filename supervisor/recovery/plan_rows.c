@@ -1,9 +1,9 @@
 #include <string.h>
 
 #include "nsutil/log.h"
-#include "supervisor/api/report.h"
 #include "supervisor/recovery/plan.h"
 #include "supervisor/volume/managed.h"
+#include "supervisor/worker/json.h"
 
 #define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"
 

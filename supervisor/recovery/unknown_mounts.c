@@ -9,11 +9,11 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
-#include "supervisor/api/report.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/state/health.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/persistent_dir.h"
+#include "supervisor/worker/json.h"
 
 enum {
 	LABEL_LIMIT = 16384

@@ -115,7 +115,7 @@ void quirks_note_hearing(const struct volume_call *vc, bool heard)
 {
 	const struct request *request = vc->op.request;
 
-	if (preset_of(&vc->op)->is_hasty && request && request->is_setup &&
+	if (preset_of(&vc->op)->short_deadline && request && request->is_setup &&
 	    (!heard || request->level == LEVEL_PUBLISH))
 		vc->op.volume->caller_starts_over = !heard;
 }

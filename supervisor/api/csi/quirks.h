@@ -15,7 +15,7 @@ int quirks_complete_request(struct volume_call *vc, struct wire_span message, st
  * False if it has taken control. */
 bool quirks_supply_stage(struct op *op, struct volume_path *staging);
 
-/* is_hasty: a caller that ran out of time starts over, with no more time than before. So until it
+/* short_deadline: a caller that ran out of time starts over, with no more time than before. So until it
  * has heard the answer to a publish, what holds already is not asked of the plugin again. */
 void quirks_note_hearing(const struct volume_call *vc, bool heard);
 void quirks_skip_repeat(struct op *op, const struct volume_path *vpath);

@@ -3,34 +3,35 @@
 #pragma once
 
 #include "nsutil/mount/table.h"
-#include "supervisor/tools/findings.h"
+#include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/volume/roots/roots.h"
 
-struct patient {
+struct doctor_context {
 	const struct settings *settings;
+	doctor_status_fn *get_status;
 	struct findings *findings;
 	struct mntns own; /* doctor's namespace, which holds the state and the sockets */
-	struct mntns ns;  /* the one that is examined */
+	struct mntns ns;  /* the one that is checked */
 	struct mount_table *own_table, *table;
 	bool on_host;
 	int progress_fd;
 
-	/* After patient_find_roots(). */
+	/* After doctor_find_roots(). */
 	struct roots roots;
 	bool roots_guessed; /* none is configured or recorded */
 };
 
-/* Call patient_close() even if it fails. */
-int patient_open(struct patient *patient, struct err *e);
+/* Call doctor_close() even if it fails. */
+int doctor_open(struct doctor_context *context, struct err *e);
 /* Takes the options' roots, else the checkpoint's, else kubelet's, else "/". May hang. */
-int patient_find_roots(struct patient *patient, struct err *e);
-void patient_close(struct patient *patient);
+int doctor_find_roots(struct doctor_context *context, struct err *e);
+void doctor_close(struct doctor_context *context);
 
 /* Gives the check its full time again. */
-void patient_progress(const struct patient *patient);
+void doctor_progress(const struct doctor_context *context);
 
 /* Adds findings. A failure means that the check could not be made. */
-typedef int check_fn(struct patient *patient, struct err *e);
+typedef int check_fn(struct doctor_context *context, struct err *e);
 
 check_fn check_kernel, check_capabilities, check_devices, check_plugin;
 /* These need the roots. */

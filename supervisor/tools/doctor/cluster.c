@@ -1,4 +1,4 @@
-#include "supervisor/tools/doctor/cluster.h"
+#include "supervisor/tools/doctor/doctor.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -277,7 +277,7 @@ static void check_default_class(const struct cluster *cluster)
 	}
 }
 
-void cluster_examine(json_t *objects, struct findings *findings)
+void doctor_check_cluster(json_t *objects, struct findings *findings)
 {
 	struct cluster cluster = { .drivers = json_object_get(objects, "CSIDriver"),
 				   .csi_nodes = json_object_get(objects, "CSINode"),

@@ -7,8 +7,8 @@
 #include "supervisor/tools/doctor/points.h"
 #include "supervisor/worker/pool.h"
 
-/* One for each mount beneath the roots. All mounts of a filesystem share its fate, so the first of
- * them asks for the rest. */
+/* One for each mount beneath the roots. All mounts of a filesystem give the same answer, so
+ * only the first is probed. */
 struct probe {
 	struct probing *probing;
 	const char *path;
@@ -18,7 +18,7 @@ struct probe {
 };
 
 struct probing {
-	struct patient *patient;
+	struct doctor_context *context;
 	struct event_base *base;
 	struct probe *probes;
 	size_t count, waiting;
@@ -35,48 +35,48 @@ static bool relates(const struct roots *roots, const char *path, bool or_above)
 }
 
 /* With no root to go by the whole machine is looked at, and other programs leave such mounts. */
-static enum severity layout_severity(const struct patient *patient)
+static enum severity layout_severity(const struct doctor_context *context)
 {
-	return patient->roots.list[0].path[1] ? SEVERITY_ERROR : SEVERITY_WARNING;
+	return context->roots.list[0].path[1] ? SEVERITY_ERROR : SEVERITY_WARNING;
 }
 
 /* A mount that is a peer of its parent, and shows the place where it is mounted, gets each mount
  * twice: once directly, and once from the parent. A volume bound from elsewhere does not. */
-static void check_nesting(struct patient *patient, const char *path)
+static void check_nesting(struct doctor_context *context, const char *path)
 {
 	char parent[PATH_MAX], location[LOCATION_SIZE];
 	struct mount_place inner, outer;
 
 	snprintf(parent, sizeof parent, "%.*s", (int)path_parent_length(path, strlen(path)) ?: 1,
 		 path);
-	if (!mount_table_place(patient->table, path, &inner) ||
-	    !mount_table_place(patient->table, parent, &outer) || !inner.peer_group ||
+	if (!mount_table_place(context->table, path, &inner) ||
+	    !mount_table_place(context->table, parent, &outer) || !inner.peer_group ||
 	    inner.peer_group != outer.peer_group)
 		return;
 	point_location(&outer, path, location);
 	if (!path_below(inner.root, location))
 		return;
-	finding_add(patient->findings, layout_severity(patient), "nested-shared", path,
+	finding_add(context->findings, layout_severity(context), "nested-shared", path,
 		    "the shared mount '%s' lies inside its own peer '%s', so mounts beneath it are "
 		    "doubled, and multiply when a container binds it again",
 		    path, outer.point);
 	finding_remedy(
-		patient->findings,
+		context->findings,
 		"mount only '%s', or only directories that do not contain each other; unmount "
 		"the copies after draining the node",
 		outer.point);
 }
 
-static void check_stack(struct patient *patient, const struct point *point)
+static void check_stack(struct doctor_context *context, const struct point *point)
 {
 	if (point->copies == 0)
 		return;
 	finding_add(
-		patient->findings, layout_severity(patient), "stacked-mount", point->path,
+		context->findings, layout_severity(context), "stacked-mount", point->path,
 		"'%s' has %s%u mounts on top of each other; a plugin that unmounts once and then "
 		"deletes the directory would delete the volume's files",
 		point->path, point->layers == MOUNT_LAYERS_MAX ? "at least " : "", point->layers);
-	finding_remedy(patient->findings, "'nssup recover' takes the copies off its own volumes; "
+	finding_remedy(context->findings, "'nssup recover' takes the copies off its own volumes; "
 					  "elsewhere, unmount until one is left");
 }
 
@@ -92,7 +92,7 @@ static void on_probed(void *arg, const struct job_result *result)
 		*probing->failure = result->err;
 		probing->failed = true;
 	}
-	patient_progress(probing->patient);
+	doctor_progress(probing->context);
 	if (--probing->waiting == 0)
 		event_base_loopbreak(probing->base);
 }
@@ -106,7 +106,7 @@ static int by_device(const void *a, const void *b)
 	return strcmp(first->path, second->path);
 }
 
-static bool speaks_for_device(const struct probing *probing, size_t i)
+static bool is_first_of_device(const struct probing *probing, size_t i)
 {
 	return i == 0 || probing->probes[i].device != probing->probes[i - 1].device;
 }
@@ -117,7 +117,7 @@ static int submit_all(struct probing *probing, struct pool *pool, struct err *e)
 		struct probe *probe = &probing->probes[i];
 		struct job job = { .kind = JOB_PROBE };
 
-		if (!speaks_for_device(probing, i))
+		if (!is_first_of_device(probing, i))
 			continue;
 		snprintf(job.path, sizeof job.path, "%s", probe->path);
 		if (!pool || !pool_submit(pool, probe->path, &job, on_probed, probe))
@@ -129,13 +129,13 @@ static int submit_all(struct probing *probing, struct pool *pool, struct err *e)
 
 static int probe_all(struct probing *probing, struct err *e)
 {
-	int64_t limit = probing->patient->settings->worker_timeout_ms;
+	int64_t limit = probing->context->settings->worker_timeout_ms;
 
 	if (!(probing->base = event_base_new()))
 		return err_nomem(e);
 
 	struct children *children = children_new(probing->base, e);
-	struct pool *pool = children ? pool_new(probing->base, children, &probing->patient->ns,
+	struct pool *pool = children ? pool_new(probing->base, children, &probing->context->ns,
 						(struct pool_limits){ limit, limit })
 				     : NULL;
 	int result = children ? submit_all(probing, pool, e) : -1;
@@ -164,24 +164,24 @@ static void report_probe(struct findings *findings, const char *path, const stru
 	}
 }
 
-int check_mounts(struct patient *patient, struct err *e)
+int check_mounts(struct doctor_context *context, struct err *e)
 {
 	size_t count;
-	AUTO_FREE struct point *points = points_list(patient->table, &count, e);
+	AUTO_FREE struct point *points = points_list(context->table, &count, e);
 	AUTO_FREE struct probe *probes = points ? calloc(count, sizeof *probes) : NULL;
-	struct probing probing = { .patient = patient, .probes = probes, .failure = e };
+	struct probing probing = { .context = context, .probes = probes, .failure = e };
 
 	if (!probes)
 		return err_nomem(e);
 	for (const struct point *point = points + 1; point < points + count; point++) {
 		struct mount_place place;
 
-		if (!relates(&patient->roots, point->path, true) ||
-		    !mount_table_place(patient->table, point->path, &place))
+		if (!relates(&context->roots, point->path, true) ||
+		    !mount_table_place(context->table, point->path, &place))
 			continue;
-		check_nesting(patient, point->path);
-		check_stack(patient, point);
-		if (relates(&patient->roots, point->path, false))
+		check_nesting(context, point->path);
+		check_stack(context, point);
+		if (relates(&context->roots, point->path, false))
 			probes[probing.count++] = (struct probe){ .probing = &probing,
 								  .path = point->path,
 								  .device = place.layer.device };
@@ -189,10 +189,10 @@ int check_mounts(struct patient *patient, struct err *e)
 	qsort(probes, probing.count, sizeof *probes, by_device);
 
 	int result = probe_all(&probing, e);
-	for (size_t i = 0, speaker = 0; i < probing.count; i++) {
-		if (speaks_for_device(&probing, i))
-			speaker = i;
-		report_probe(patient->findings, probes[i].path, &probes[speaker]);
+	for (size_t i = 0, first = 0; i < probing.count; i++) {
+		if (is_first_of_device(&probing, i))
+			first = i;
+		report_probe(context->findings, probes[i].path, &probes[first]);
 	}
 	return result;
 }

@@ -1,24 +1,24 @@
-/* Whether the plugin and its supervisor answer, and what the supervisor has to complain of. */
+/* Whether the plugin and its supervisor answer, and what the supervisor reports. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "proto/csi.h"
 #include "proto/grpc/once.h"
-#include "supervisor/api/control/control.h"
-#include "supervisor/cli/client.h"
 #include "supervisor/daemon/container_socket.h"
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/facts.h"
 #include "supervisor/tools/doctor/checks.h"
+#include "supervisor/tools/doctor/objects.h"
 
 /* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
-static int probe(struct patient *patient, const struct mntns *ns, const char *socket, struct err *e)
+static int probe(struct doctor_context *context, const struct mntns *ns, const char *socket,
+		 struct err *e)
 {
-	struct findings *findings = patient->findings;
+	struct findings *findings = context->findings;
 	char inside[PATH_MAX];
 
-	patient_progress(patient);
+	doctor_progress(context);
 	if (mntns_is_foreign(ns) && socket_locate(ns, socket, inside, e) < 0)
 		return -1;
 
@@ -26,7 +26,7 @@ static int probe(struct patient *patient, const struct mntns *ns, const char *so
 		.address = mntns_is_foreign(ns) ? inside : socket,
 		.root_fd = ns->root_fd,
 		.method = CSI_PROBE,
-		.timeout_ms = patient->settings->worker_timeout_ms,
+		.timeout_ms = context->settings->worker_timeout_ms,
 	});
 	if (!reply)
 		return err_nomem(e);
@@ -58,16 +58,14 @@ static void report_volumes_of(struct findings *findings, json_t *status)
 	json_array_foreach(json_object_get(status, "volumes"), i, volume) {
 		const char *id = json_string_value(json_object_get(volume, "id"))
 					 ?: json_string_value(json_object_get(volume, "name"));
-		const char *health =
-			json_string_value(json_object_get(volume, "health")) ?: "unknown";
-		const char *error = json_string_value(json_object_get(volume, "last_error"));
+		const char *health = object_text(volume, "health");
+		const char *error = object_text(volume, "last_error");
 
 		if (!id || !json_is_true(json_object_get(volume, "needs_attention")))
 			continue;
 		finding_add(findings, SEVERITY_ERROR, "volume-unhealthy", id,
 			    "volume '%s' needs attention (state %s, health %s)%s%s", id,
-			    json_string_value(json_object_get(volume, "state")), health,
-			    error ? ": " : "", error ?: "");
+			    object_text(volume, "state"), health, *error ? ": " : "", error);
 		finding_remedy(findings, "%s",
 			       strcmp(health, "unknown") == 0
 				       ? "its paths are another mount namespace's: run this in the "
@@ -77,42 +75,40 @@ static void report_volumes_of(struct findings *findings, json_t *status)
 }
 
 /* NULL if no supervisor has run here, or after a finding. */
-static json_t *ask_for_status(struct patient *patient)
+static json_t *ask_for_status(struct doctor_context *context)
 {
-	const struct settings *settings = patient->settings;
-	json_auto_t *request = json_object();
+	const struct settings *settings = context->settings;
 	struct err e;
 
 	if (access(settings->state_dir, F_OK) < 0 && errno == ENOENT)
 		return NULL;
 
-	json_t *status =
-		ask(settings, &(struct arguments){ 0 }, ASK_TO_LOOK, CONTROL_STATUS, request, &e);
+	json_t *status = context->get_status(settings, &e);
 	if (!status) {
-		finding_add(patient->findings, SEVERITY_ERROR, "status-unknown",
+		finding_add(context->findings, SEVERITY_ERROR, "status-unknown",
 			    settings->state_dir, "there is no status for '%s': %s",
 			    settings->state_dir, e.msg);
-		finding_remedy(patient->findings,
+		finding_remedy(context->findings,
 			       "run as root; if the supervisor is stuck, kill it and "
 			       "start it again, which unmounts nothing");
 	}
 	return status;
 }
 
-int check_plugin(struct patient *patient, struct err *e)
+int check_plugin(struct doctor_context *context, struct err *e)
 {
-	const struct settings *settings = patient->settings;
-	json_auto_t *status = ask_for_status(patient);
+	const struct settings *settings = context->settings;
+	json_auto_t *status = ask_for_status(context);
 	bool running = json_is_true(json_object_get(status, "running"));
 	char private[PATH_MAX];
 
-	report_volumes_of(patient->findings, status);
+	report_volumes_of(context->findings, status);
 	if (json_is_true(json_object_get(status, "checkpoint_damaged"))) {
-		finding_add(patient->findings, SEVERITY_ERROR, "checkpoint-damaged",
+		finding_add(context->findings, SEVERITY_ERROR, "checkpoint-damaged",
 			    settings->state_dir,
 			    "the checkpoint in '%s' is damaged, and may lack volumes",
 			    settings->state_dir);
-		finding_remedy(patient->findings,
+		finding_remedy(context->findings,
 			       "the next 'nssup run' or 'nssup recover' salvages what is intact; "
 			       "then check 'nssup status'");
 	}
@@ -120,17 +116,16 @@ int check_plugin(struct patient *patient, struct err *e)
 	/* A supervisor takes a plugin for ready until it exits, even if it no longer answers. */
 	int ready = 1;
 	if (settings->plugin_socket)
-		ready = probe(patient, &patient->ns, settings->plugin_socket, e);
+		ready = probe(context, &context->ns, settings->plugin_socket, e);
 	else if (running && endpoint_find(private, settings->state_dir))
-		ready = probe(patient, &patient->own, private, e);
+		ready = probe(context, &context->own, private, e);
 	if (ready > 0 && settings->listen)
-		ready = probe(patient, &patient->own, settings->listen, e);
-	if (ready > 0 && running &&
-	    !json_is_true(json_object_get(json_object_get(status, "plugin"), "ready"))) {
-		finding_add(patient->findings, SEVERITY_ERROR, "plugin-silent", settings->state_dir,
+		ready = probe(context, &context->own, settings->listen, e);
+	if (ready > 0 && running && !json_is_true(object_at(status, "plugin.ready"))) {
+		finding_add(context->findings, SEVERITY_ERROR, "plugin-silent", settings->state_dir,
 			    "the supervisor of '%s' is waiting for its plugin",
 			    settings->state_dir);
-		finding_remedy(patient->findings,
+		finding_remedy(context->findings,
 			       "read the plugin's log, and check that it listens on "
 			       "the socket in its CSI_ENDPOINT or {endpoint}");
 	}

@@ -4,41 +4,25 @@
 #include <string.h>
 
 #include "nsutil/path.h"
+#include "proto/wire.h"
 
-struct growing {
-	struct point *points;
-	size_t count, room;
-	bool failed;
-};
-
-static void append(const char *path, const struct mount_stack *stack, void *data)
+static void append(const char *path, const struct mount_stack *stack, void *list)
 {
-	struct growing *list = data;
-
-	if (list->count == list->room) {
-		struct point *more = reallocarray(list->points, 2 * list->room + 64, sizeof *more);
-
-		if (!more) {
-			list->failed = true;
-			return;
-		}
-		list->points = more;
-		list->room = 2 * list->room + 64;
-	}
-	list->points[list->count++] = (struct point){ path, stack->layers, stack->copies };
+	wire_append(list, &(struct point){ path, stack->layers, stack->copies },
+		    sizeof(struct point));
 }
 
 struct point *points_list(const struct mount_table *table, size_t *count, struct err *e)
 {
-	struct growing list = { 0 };
+	struct wire_buffer list = { 0 };
 
 	append("/", &(struct mount_stack){ .layers = 1 }, &list);
-	for (size_t i = 0; i < list.count && !list.failed; i++)
-		mount_table_each_beneath(table, list.points[i].path, append, &list);
-	*count = list.count;
+	for (*count = 0; *count < list.size / sizeof(struct point) && !list.failed; ++*count)
+		mount_table_each_beneath(table, ((struct point *)list.data)[*count].path, append,
+					 &list);
 	if (!list.failed)
-		return list.points;
-	free(list.points);
+		return (struct point *)list.data;
+	wire_buffer_free(&list);
 	(void)err_nomem(e);
 	return NULL;
 }

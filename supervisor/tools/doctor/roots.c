@@ -7,7 +7,7 @@
 #include "nsutil/path.h"
 #include "supervisor/tools/doctor/checks.h"
 #include "supervisor/tools/doctor/points.h"
-#include "supervisor/tools/survey/kubelet.h"
+#include "supervisor/tools/kubernetes/kubelet.h"
 #include "supervisor/volume/roots/propagation.h"
 
 static bool holds_targets(const struct roots *roots, const struct root *root)
@@ -20,14 +20,15 @@ static enum severity severity_of(const struct roots *roots, const struct root *r
 	return holds_targets(roots, root) && !root->optional ? SEVERITY_ERROR : SEVERITY_WARNING;
 }
 
-/* Roots are often equal or on one mount. Those for targets come first, and speak for the rest. */
-static bool shares_an_earlier_mount(const struct patient *patient, const struct root *root)
+/* Roots are often equal or on one mount. Those for targets come first, and only the first is
+ * checked. */
+static bool shares_an_earlier_mount(const struct doctor_context *context, const struct root *root)
 {
 	struct mount_place place, earlier;
 
-	for (const struct root *other = patient->roots.list; other < root; other++)
-		if (mount_table_place(patient->table, root->path, &place) &&
-		    mount_table_place(patient->table, other->path, &earlier) &&
+	for (const struct root *other = context->roots.list; other < root; other++)
+		if (mount_table_place(context->table, root->path, &place) &&
+		    mount_table_place(context->table, other->path, &earlier) &&
 		    place.point == earlier.point)
 			return true;
 	return false;
@@ -35,14 +36,15 @@ static bool shares_an_earlier_mount(const struct patient *patient, const struct 
 
 /* The mount itself is changed, where `run` would bind the root onto itself: an engine looks at the
  * mount of the directory that it binds, which may lie above the root. */
-static void report_on_host(struct patient *patient, const struct root *root, const char *point)
+static void report_on_host(struct doctor_context *context, const struct root *root,
+			   const char *point)
 {
-	struct findings *findings = patient->findings;
+	struct findings *findings = context->findings;
 	struct err e;
-	bool fixed = patient->settings->fix && mount_share(patient->table, point, &e) >= 0;
+	bool fixed = context->settings->fix && mount_share(context->table, point, &e) >= 0;
 
 	finding_add(
-		findings, fixed ? SEVERITY_FIXED : severity_of(&patient->roots, root),
+		findings, fixed ? SEVERITY_FIXED : severity_of(&context->roots, root),
 		"root-not-shared", root->name,
 		"'%s' %s on the mount '%s', which %s not shared: a plugin's container is refused, "
 		"or its mounts stay hidden from the host",
@@ -51,7 +53,7 @@ static void report_on_host(struct patient *patient, const struct root *root, con
 	if (fixed)
 		finding_remedy(findings, "it is shared until the next boot; restart the plugin's "
 					 "container, and install the systemd unit");
-	else if (patient->settings->fix)
+	else if (context->settings->fix)
 		finding_remedy(findings, "--fix failed: %s", e.msg);
 	else
 		finding_remedy(findings, "run nssup doctor again with --fix, or use "
@@ -59,76 +61,78 @@ static void report_on_host(struct patient *patient, const struct root *root, con
 }
 
 /* `mount --make-rshared` in a container starts a group that the host is not in. */
-static bool has_peer_on_host(const struct patient *patient, const struct root *root)
+static bool has_peer_on_host(const struct doctor_context *context, const struct root *root)
 {
 	struct mount_place place;
 
-	return mount_table_place(patient->table, root->path, &place) &&
-	       mount_table_has_group(patient->own_table, place.peer_group);
+	return mount_table_place(context->table, root->path, &place) &&
+	       mount_table_has_group(context->own_table, place.peer_group);
 }
 
-static void report_in_container(struct patient *patient, const struct root *root, const char *fault)
+static void report_in_container(struct doctor_context *context, const struct root *root,
+				const char *fault)
 {
-	const struct roots *roots = &patient->roots;
+	const struct roots *roots = &context->roots;
 	bool targets = holds_targets(roots, root);
 
-	finding_add(patient->findings, severity_of(roots, root), "root-not-shared", root->name,
+	finding_add(context->findings, severity_of(roots, root), "root-not-shared", root->name,
 		    "%s root '%s' %s, so %s", targets ? "target" : "staging", root->name, fault,
 		    targets ? "the host would not see its mounts and workloads would write to the "
 			      "node's own disk"
 			    : "its mounts are lost with the container");
-	finding_remedy(patient->findings, "%s%s%s", roots->preset->propagation_remedy,
-		       mntns_is_foreign(&patient->ns)
-			       ? "; 'nssup prepare --share' mends a running container"
+	finding_remedy(context->findings, "%s%s%s", roots->preset->propagation_remedy,
+		       mntns_is_foreign(&context->ns)
+			       ? "; 'nssup prepare --share' fixes a running container"
 			       : "",
-		       patient->settings->fix ? "; --fix works only on the host" : "");
+		       context->settings->fix ? "; --fix works only on the host" : "");
 }
 
-static void check_root(struct patient *patient, const struct root *root)
+static void check_root(struct doctor_context *context, const struct root *root)
 {
-	const char *fault = propagation_fault(root, patient->table, patient->on_host);
+	const char *fault = propagation_fault(root, context->table, context->on_host);
 	struct mount_place place;
 
 	/* `run` moves such a staging root into the target root. */
-	if (patient->roots.preset->persistent_dir && !holds_targets(&patient->roots, root))
+	if (context->roots.preset->persistent_dir && !holds_targets(&context->roots, root))
 		return;
-	if (!fault && mntns_is_foreign(&patient->ns) && !has_peer_on_host(patient, root))
+	if (!fault && mntns_is_foreign(&context->ns) && !has_peer_on_host(context, root))
 		fault = "is on a mount that is shared, but not with the host";
-	if (fault && patient->on_host && mount_table_place(patient->table, root->path, &place))
-		report_on_host(patient, root, place.point);
+	if (fault && context->on_host && mount_table_place(context->table, root->path, &place))
+		report_on_host(context, root, place.point);
 	else if (fault)
-		report_in_container(patient, root, fault);
+		report_in_container(context, root, fault);
 }
 
-int check_propagation(struct patient *patient, struct err *e)
+int check_propagation(struct doctor_context *context, struct err *e)
 {
 	(void)e;
-	const struct roots *roots = &patient->roots;
+	const struct roots *roots = &context->roots;
 
-	if (patient->roots_guessed && !patient->on_host) {
+	if (context->roots_guessed && !context->on_host) {
 		finding_add(
-			patient->findings, SEVERITY_WARNING, "no-roots", "",
+			context->findings, SEVERITY_WARNING, "no-roots", "",
 			"this looks like a container, and no root is configured or recorded, so "
 			"propagation was not checked");
-		finding_remedy(patient->findings,
+		finding_remedy(context->findings,
 			       "give --orchestrator, --target-root or the plugin's "
 			       "--state-dir; on a node such as WSL2 or LXC, --host");
 		return 0;
 	}
 	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
-		if (!shares_an_earlier_mount(patient, root))
-			check_root(patient, root);
+		if (!shares_an_earlier_mount(context, root))
+			check_root(context, root);
 	return 0;
 }
 
-static void report_kubelet_root(struct patient *patient, const char *real, const char *evidence)
+static void report_kubelet_root(struct doctor_context *context, const char *real,
+				const char *evidence)
 {
-	const struct root *first = &patient->roots.list[0];
+	const struct root *first = &context->roots.list[0];
 
-	finding_add(patient->findings, SEVERITY_ERROR, "kubelet-root", real,
+	finding_add(context->findings, SEVERITY_ERROR, "kubelet-root", real,
 		    "kubelet's root is '%s' (%s), but the target root '%s' does not hold its pods",
 		    real, evidence, first->name);
-	finding_remedy(patient->findings,
+	finding_remedy(context->findings,
 		       "mount kubelet's root into the plugin's container at the same path, set "
 		       "--target-root %s" KUBELET_PODS ", --target-root %s" KUBELET_BLOCK_TARGETS
 		       " and --staging-root %s" KUBELET_STAGING
@@ -136,7 +140,7 @@ static void report_kubelet_root(struct patient *patient, const char *real, const
 		       real, real, real, real);
 }
 
-static int compare_with_process(struct patient *patient, const struct kube_value *given,
+static int compare_with_process(struct doctor_context *context, const struct kube_value *given,
 				struct err *e)
 {
 	char real[PATH_MAX], target[PATH_MAX + 16], matched[PATH_MAX], evidence[PATH_MAX + 8];
@@ -146,45 +150,45 @@ static int compare_with_process(struct patient *patient, const struct kube_value
 		return -1;
 	snprintf(target, sizeof target, "%s/pods/any", real);
 	snprintf(evidence, sizeof evidence, "from %s", given->source);
-	if (roots_match(&patient->roots, LEVEL_PUBLISH, WIRE_SPAN(target, strlen(target)), matched,
+	if (roots_match(&context->roots, LEVEL_PUBLISH, WIRE_SPAN(target, strlen(target)), matched,
 			e) < 0)
-		report_kubelet_root(patient, real, evidence);
+		report_kubelet_root(context, real, evidence);
 	return 0;
 }
 
 /* A pod cannot see kubelet, but its /etc/hosts is a bind of ROOT/pods/UID/etc-hosts. */
-static void compare_with_pod(struct patient *patient)
+static void compare_with_pod(struct doctor_context *context)
 {
-	const struct roots *roots = &patient->roots;
+	const struct roots *roots = &context->roots;
 	char pods[LOCATION_SIZE], location[LOCATION_SIZE];
 	struct mount_place hosts, place;
 
-	if (!point_locate(patient->table, "/etc/hosts", &hosts, pods) ||
+	if (!point_locate(context->table, "/etc/hosts", &hosts, pods) ||
 	    fnmatch("*/pods/*/etc-hosts", pods, 0) != 0)
 		return;
 	pods[path_parent_length(pods, path_parent_length(pods, strlen(pods)))] = '\0';
 	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
 		if (holds_targets(roots, root) &&
-		    point_locate(patient->table, root->path, &place, location) &&
+		    point_locate(context->table, root->path, &place, location) &&
 		    place.layer.device == hosts.layer.device && path_below(location, pods))
 			return;
 	pods[path_parent_length(pods, strlen(pods))] = '\0';
-	report_kubelet_root(patient, pods,
+	report_kubelet_root(context, pods,
 			    "by this pod's /etc/hosts, as a path within that file's filesystem");
 }
 
-int check_kubelet_root(struct patient *patient, struct err *e)
+int check_kubelet_root(struct doctor_context *context, struct err *e)
 {
 	struct kube_processes running = kube_processes_find();
 	struct kubelet kubelet;
 
-	if (patient->roots_guessed || !patient->roots.preset->labels_mounts)
+	if (context->roots_guessed || !context->roots.preset->labels_mounts)
 		return 0;
 	if (!kube_processes_node(&running)) {
-		compare_with_pod(patient);
+		compare_with_pod(context);
 		return 0;
 	}
 	if (kubelet_find(&kubelet, e) < 0)
 		return -1;
-	return compare_with_process(patient, &kubelet.flags.of[KUBE_ROOT_DIR], e);
+	return compare_with_process(context, &kubelet.flags.of[KUBE_ROOT_DIR], e);
 }

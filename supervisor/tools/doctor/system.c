@@ -33,20 +33,20 @@ static const struct feature {
 
 /* It tries what `run` would. Without the capabilities that fails anyway, and is reported as that.
  */
-static void check_broker(struct patient *patient)
+static void check_broker(struct doctor_context *context)
 {
 	struct err e;
-	struct profile *profile = profile_load(patient->settings->profile, &e);
+	struct profile *profile = profile_load(context->settings->profile, &e);
 	struct confinement *trial = NULL;
 	uint64_t held;
 
 	if (profile && profile->brokered && capabilities_held(&held, &e) == 0 &&
 	    !(broker_capabilities() & ~held) &&
-	    (mntns_is_foreign(&patient->ns) ? broker_check(&e) < 0
+	    (mntns_is_foreign(&context->ns) ? broker_check(&e) < 0
 					    : !(trial = confine_prepare(profile, false, &e)))) {
-		finding_add(patient->findings, SEVERITY_ERROR, "kernel-feature", profile->name,
+		finding_add(context->findings, SEVERITY_ERROR, "kernel-feature", profile->name,
 			    "%s", e.msg);
-		finding_remedy(patient->findings,
+		finding_remedy(context->findings,
 			       "use Linux 5.19 or later with Landlock, and allow the calls in the "
 			       "container's seccomp profile; or use a profile without the broker");
 	}
@@ -54,7 +54,7 @@ static void check_broker(struct patient *patient)
 	profile_free(profile);
 }
 
-int check_kernel(struct patient *patient, struct err *e)
+int check_kernel(struct doctor_context *context, struct err *e)
 {
 	(void)e;
 	for (const struct feature *f = features; f < features + ARRAY_SIZE(features); f++) {
@@ -62,16 +62,16 @@ int check_kernel(struct patient *patient, struct err *e)
 
 		if (!kernel_lacks(f->call, &lack))
 			continue;
-		finding_add(patient->findings, f->severity, "kernel-feature", lack.name,
+		finding_add(context->findings, f->severity, "kernel-feature", lack.name,
 			    "the system call %s is %s, so nssup cannot %s", lack.name,
 			    lack.refused ? "refused" : "missing", f->use);
 		finding_remedy(
-			patient->findings,
+			context->findings,
 			"use Linux %s or later, and allow the call in the container's seccomp "
 			"profile",
 			lack.since);
 	}
-	check_broker(patient);
+	check_broker(context);
 	return 0;
 }
 
@@ -82,19 +82,20 @@ static bool holds(cap_t held, int number)
 	return cap_get_flag(held, number, CAP_EFFECTIVE, &value) < 0 || value == CAP_SET;
 }
 
-static void note_missing(struct patient *patient, const char *who, int number, const char *use)
+static void note_missing(struct doctor_context *context, const char *who, int number,
+			 const char *use)
 {
 	char name[NAMES_CAPABILITY_SIZE];
 
 	names_capability_name(number, name);
-	finding_add(patient->findings, number == CAP_SYS_ADMIN ? SEVERITY_ERROR : SEVERITY_WARNING,
+	finding_add(context->findings, number == CAP_SYS_ADMIN ? SEVERITY_ERROR : SEVERITY_WARNING,
 		    "capability-missing", name, "%s lacks %s, which is needed to %s", who, name,
 		    use);
 	if (geteuid() != 0)
-		finding_remedy(patient->findings, "run as root");
+		finding_remedy(context->findings, "run as root");
 	else
-		finding_remedy(patient->findings, "add %s to the %s", name,
-			       patient->on_host
+		finding_remedy(context->findings, "add %s to the %s", name,
+			       context->on_host
 				       ? "service's CapabilityBoundingSet="
 				       : "container's capabilities, or make it privileged");
 }
@@ -114,10 +115,11 @@ static const char *own_use(int number)
 	}
 }
 
-static void compare(struct patient *patient, const struct profile *profile, cap_t own, cap_t plugin)
+static void compare(struct doctor_context *context, const struct profile *profile, cap_t own,
+		    cap_t plugin)
 {
 	uint64_t granted = profile_capability_mask(profile);
-	bool apart = mntns_is_foreign(&patient->ns);
+	bool apart = mntns_is_foreign(&context->ns);
 
 	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
 		const struct profile_rule *rule = profile->capabilities[number];
@@ -126,24 +128,24 @@ static void compare(struct patient *patient, const struct profile *profile, cap_
 		bool own_lack = use && !holds(own, number);
 
 		if (own_lack)
-			note_missing(patient, "nssup", number, use);
+			note_missing(context, "nssup", number, use);
 		/* A grant of everything asks for no capability in particular. */
 		if ((granted >> number & 1) && (!rule->names_all || number == CAP_SYS_ADMIN) &&
 		    !holds(plugin, number) && (apart || !own_lack))
-			note_missing(patient, "the plugin", number,
+			note_missing(context, "the plugin", number,
 				     rule->names_all ? own_use(number) : rule->reason);
 	}
 }
 
-int check_capabilities(struct patient *patient, struct err *e)
+int check_capabilities(struct doctor_context *context, struct err *e)
 {
-	cap_t own = cap_get_proc(), plugin = cap_get_pid(patient->settings->pid);
+	cap_t own = cap_get_proc(), plugin = cap_get_pid(context->settings->pid);
 	struct profile *profile = NULL;
 
 	if (!own || !plugin)
 		err_fill(e, ERR_INTERNAL, errno, "cannot read capabilities");
-	else if ((profile = profile_load(patient->settings->profile, e)))
-		compare(patient, profile, own, plugin);
+	else if ((profile = profile_load(context->settings->profile, e)))
+		compare(context, profile, own, plugin);
 
 	int result = profile ? 0 : -1;
 	profile_free(profile);
@@ -152,20 +154,20 @@ int check_capabilities(struct patient *patient, struct err *e)
 	return result;
 }
 
-int check_devices(struct patient *patient, struct err *e)
+int check_devices(struct doctor_context *context, struct err *e)
 {
 	(void)e;
 	struct mount_place place;
 
-	if (mount_table_place(patient->table, "/dev", &place) &&
+	if (mount_table_place(context->table, "/dev", &place) &&
 	    strcmp(place.layer.fs_type, "devtmpfs") == 0)
 		return 0;
 	finding_add(
-		patient->findings, SEVERITY_WARNING, "private-dev", "/dev",
+		context->findings, SEVERITY_WARNING, "private-dev", "/dev",
 		"/dev is not the kernel's devtmpfs, so a newly attached disk does not appear in "
 		"it, and a plugin that finds no filesystem there may format the disk");
-	finding_remedy(patient->findings, "if the plugin uses block devices, %s",
-		       patient->on_host ? "mount devtmpfs on /dev"
+	finding_remedy(context->findings, "if the plugin uses block devices, %s",
+		       context->on_host ? "mount devtmpfs on /dev"
 					: "bind the host's /dev into the container at /dev");
 	return 0;
 }

@@ -1,4 +1,4 @@
-#include "supervisor/tools/doctor/unit.h"
+#include "supervisor/tools/doctor/doctor.h"
 
 #include <stdio.h>
 #include <string.h>

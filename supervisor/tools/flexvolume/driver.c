@@ -1,6 +1,5 @@
 #include "supervisor/tools/flexvolume/driver.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,6 +12,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/tools/flexvolume/init.h"
+#include "supervisor/tools/kubernetes/files.h"
 #include "supervisor/worker/json.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -56,19 +56,19 @@ static int open_locked(const char *dir, struct err *e)
 	return fd_take(&fd);
 }
 
-static int open_home(int dir, const char *name)
+static int open_driver_dir(int dir, const char *name)
 {
 	return openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-static int copy_into(int home, const char *name, int source, struct err *e)
+static int copy_into(int subdir_fd, const char *name, int source, struct err *e)
 {
 	char chunk[1 << 16];
 	ssize_t size;
 
-	unlinkat(home, name, 0);
+	unlinkat(subdir_fd, name, 0);
 
-	AUTO_FD int copy = openat(home, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0700);
+	AUTO_FD int copy = openat(subdir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0700);
 	if (copy < 0)
 		return err_sys(e, "cannot create the copy");
 	while ((size = TEMP_FAILURE_RETRY(read(source, chunk, sizeof chunk))) > 0)
@@ -76,7 +76,7 @@ static int copy_into(int home, const char *name, int source, struct err *e)
 			return err_sys(e, "cannot write the copy");
 	if (size < 0)
 		return err_sys(e, "cannot read the file");
-	if (fchmod(copy, DRIVER_MODE) < 0 || fsync(copy) < 0 || fsync(home) < 0)
+	if (fchmod(copy, DRIVER_MODE) < 0 || fsync(copy) < 0 || fsync(subdir_fd) < 0)
 		return err_sys(e, "cannot write the copy");
 	return 0;
 }
@@ -88,24 +88,24 @@ struct installation {
 	const struct driver_name *name;
 	int dir_fd, source;
 	bool replaces;
-	char home[NAME_MAX + 1], file[NAME_MAX + 1];
+	char subdir[NAME_MAX + 1], file[NAME_MAX + 1];
 	int64_t init_timeout_ms;
 };
 
-static int try_and_rename(const struct installation *job, int home, struct err *e)
+static int try_and_rename(const struct installation *job, int subdir_fd, struct err *e)
 {
 	char program[PATH_MAX + RELATIVE_SIZE];
 
-	snprintf(program, sizeof program, "%s/%s/%s", job->dir, job->home, job->file);
-	if (copy_into(home, job->file, job->source, e) < 0 ||
+	snprintf(program, sizeof program, "%s/%s/%s", job->dir, job->subdir, job->file);
+	if (copy_into(subdir_fd, job->file, job->source, e) < 0 ||
 	    driver_call_init(program, job->init_timeout_ms, e) < 0)
 		return -1;
 	CRASH_POINT("flexvolume.rename.before");
-	if ((job->replaces ? renameat(home, job->file, home, job->name->file)
-			   : renameat(job->dir_fd, job->home, job->dir_fd, job->name->dir)) < 0)
+	if ((job->replaces ? renameat(subdir_fd, job->file, subdir_fd, job->name->file)
+			   : renameat(job->dir_fd, job->subdir, job->dir_fd, job->name->dir)) < 0)
 		return err_sys(e, "cannot move the copy into place");
 	CRASH_POINT("flexvolume.rename.after");
-	if (fsync(job->replaces ? home : job->dir_fd) < 0)
+	if (fsync(job->replaces ? subdir_fd : job->dir_fd) < 0)
 		log_warn("the driver may not outlast a power cut: %s", strerror(errno));
 	return 0;
 }
@@ -113,19 +113,19 @@ static int try_and_rename(const struct installation *job, int home, struct err *
 static int install(struct installation *job, struct err *e)
 {
 	job->replaces = faccessat(job->dir_fd, job->name->dir, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-	snprintf(job->home, sizeof job->home, "%s%s", job->replaces ? "" : ".", job->name->dir);
+	snprintf(job->subdir, sizeof job->subdir, "%s%s", job->replaces ? "" : ".", job->name->dir);
 	snprintf(job->file, sizeof job->file, "%s%s", job->replaces ? "." : "", job->name->file);
-	if (!job->replaces && mkdirat(job->dir_fd, job->home, DRIVER_MODE) < 0 && errno != EEXIST)
+	if (!job->replaces && mkdirat(job->dir_fd, job->subdir, DRIVER_MODE) < 0 && errno != EEXIST)
 		return err_sys(e, "cannot create a directory in '%s'", job->dir);
 
-	AUTO_FD int home = open_home(job->dir_fd, job->home);
-	if (home < 0)
-		return err_sys(e, "cannot open '%s/%s'", job->dir, job->home);
-	if (try_and_rename(job, home, e) == 0)
+	AUTO_FD int subdir_fd = open_driver_dir(job->dir_fd, job->subdir);
+	if (subdir_fd < 0)
+		return err_sys(e, "cannot open '%s/%s'", job->dir, job->subdir);
+	if (try_and_rename(job, subdir_fd, e) == 0)
 		return 0;
-	unlinkat(home, job->file, 0);
+	unlinkat(subdir_fd, job->file, 0);
 	if (!job->replaces)
-		unlinkat(job->dir_fd, job->home, AT_REMOVEDIR);
+		unlinkat(job->dir_fd, job->subdir, AT_REMOVEDIR);
 	return -1;
 }
 
@@ -162,14 +162,14 @@ int driver_remove(const char *dir, const struct driver_name *name, struct err *e
 	if (dir_fd < 0)
 		return e->sys == ENOENT ? 0 : -1;
 
-	AUTO_FD int home = open_home(dir_fd, name->dir);
+	AUTO_FD int subdir_fd = open_driver_dir(dir_fd, name->dir);
 	char hidden[NAME_MAX + 1];
-	if (home < 0)
+	if (subdir_fd < 0)
 		return errno == ENOENT ? 0 : err_sys(e, "cannot open '%s/%s'", dir, name->dir);
-	if (unlinkat(home, name->file, 0) < 0 && errno != ENOENT)
+	if (unlinkat(subdir_fd, name->file, 0) < 0 && errno != ENOENT)
 		return err_sys(e, "cannot remove '%s/%s/%s'", dir, name->dir, name->file);
 	snprintf(hidden, sizeof hidden, ".%s", name->file);
-	unlinkat(home, hidden, 0);
+	unlinkat(subdir_fd, hidden, 0);
 	if (unlinkat(dir_fd, name->dir, AT_REMOVEDIR) == 0)
 		return 1;
 	if (errno != ENOTEMPTY && errno != EEXIST)
@@ -178,44 +178,27 @@ int driver_remove(const char *dir, const struct driver_name *name, struct err *e
 	return 1;
 }
 
-static int is_visible(const struct dirent *entry)
+static int add_driver(const char *dir, void *drivers, struct err *e)
 {
-	return entry->d_name[0] != '.';
-}
-
-static int add_driver(const char *dir, char *name, json_t *drivers)
-{
-	char path[PATH_MAX + RELATIVE_SIZE];
-	const char *tilde = strrchr(name, '~'), *state = "ok";
+	char name[NAME_MAX + 1], path[PATH_MAX + RELATIVE_SIZE];
+	const char *tilde = strrchr(basename(dir), '~'), *state = "ok";
 	struct stat status;
 
-	snprintf(path, sizeof path, "%s/%s", dir, name);
-	if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode))
-		return 0;
-	snprintf(path, sizeof path, "%s/%s/%s", dir, name, tilde ? tilde + 1 : name);
+	snprintf(name, sizeof name, "%s", basename(dir));
+	snprintf(path, sizeof path, "%s/%s", dir, tilde ? tilde + 1 : name);
 	if (stat(path, &status) < 0)
 		state = "missing";
 	else if (!S_ISREG(status.st_mode) || access(path, X_OK) < 0)
 		state = "not-executable";
 	for (char *c = name; (c = strchr(c, '~'));)
 		*c = '/';
-	return json_array_append_new(drivers,
-				     json_pack("{s:o, s:s, s:o}", "name", report_text(name),
-					       "state", state, "path", report_text(path)));
+
+	json_t *driver = json_pack("{s:o, s:s, s:o}", "name", report_text(name), "state", state,
+				   "path", report_text(path));
+	return json_array_append_new(drivers, driver) < 0 ? err_nomem(e) : 0;
 }
 
 int driver_list(const char *dir, json_t *drivers, struct err *e)
 {
-	struct dirent **entries;
-	int count = scandir(dir, &entries, is_visible, alphasort), result = 0;
-
-	if (count < 0)
-		return errno == ENOENT ? 0 : err_sys(e, "cannot read '%s'", dir);
-	for (int i = 0; i < count; i++) {
-		if (add_driver(dir, entries[i]->d_name, drivers) < 0)
-			result = err_nomem(e);
-		free(entries[i]);
-	}
-	free(entries);
-	return result;
+	return files_each(dir, "[!.]*", FILES_DIRECTORIES, add_driver, drivers, e);
 }

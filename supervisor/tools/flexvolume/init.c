@@ -35,7 +35,7 @@ static const char *explain_failed_exec(const char *program, int error)
 	return strerror(error);
 }
 
-static int become_driver(int out, void *program)
+static int exec_driver(int out, void *program)
 {
 	if (chdir("/") == 0 && dup2(out, STDOUT_FILENO) >= 0 && dup2(out, STDERR_FILENO) >= 0)
 		execv(program, (char *[]){ program, "init", NULL });
@@ -57,7 +57,7 @@ static bool says_success(json_t *answer)
 
 int driver_call_init(const char *program, int64_t timeout_ms, struct err *e)
 {
-	struct capture call = { .work = become_driver,
+	struct capture call = { .work = exec_driver,
 				.arg = (void *)program,
 				.timeout_ms = timeout_ms,
 				.limit = OUTPUT_LIMIT };

@@ -1,4 +1,4 @@
-/* init.h: a FlexVolume driver's `init` call, judged as kubelet judges it. */
+/* init.h: a FlexVolume driver's `init` call, checked as kubelet checks it. */
 #pragma once
 
 #include <stdint.h>

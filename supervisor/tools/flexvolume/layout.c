@@ -155,12 +155,12 @@ static void check_mount(struct findings *findings, const char *whose, const char
 static void check_manager(const struct manager *manager, const char *in_use, const char *remedy,
 			  struct findings *findings)
 {
-	if (*manager->rival) {
+	if (*manager->duplicate) {
 		finding_add(
-			findings, SEVERITY_WARNING, "flexvolume-two-manifests", manager->rival,
+			findings, SEVERITY_WARNING, "flexvolume-two-manifests", manager->duplicate,
 			"both '%s' and '%s' describe kube-controller-manager, and kubelet may run "
 			"either",
-			manager->manifest, manager->rival);
+			manager->manifest, manager->duplicate);
 		finding_remedy(findings, "move the copy out of that directory");
 	}
 	if (!*manager->host.path) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "supervisor/tools/findings.h"
-#include "supervisor/tools/survey/manager.h"
+#include "supervisor/tools/kubernetes/manager.h"
 
 /* Where drivers go when the directory in use is read-only. */
 #define FLEXVOLUME_FALLBACK_DIR KUBELET_DIR "/plugins/volume/exec"

@@ -145,8 +145,8 @@ static void find_port(struct daemon_set *set)
 	set->port = port <= UINT16_MAX ? port : 0;
 }
 
-static int examine(struct daemon_set *set, const struct yaml_node *root, const char *container,
-		   struct err *e)
+static int parse(struct daemon_set *set, const struct yaml_node *root, const char *container,
+		 struct err *e)
 {
 	const struct yaml_node *items = yaml_items_of(root, "items");
 	const struct yaml_node *object = items && !items->next ? items : root;
@@ -175,7 +175,7 @@ struct yaml_node *daemon_set_read(struct daemon_set *set, const char *path, cons
 
 	if (!root) {
 		err_append(e, REMEDY);
-	} else if (examine(set, root, container, e) < 0) {
+	} else if (parse(set, root, container, e) < 0) {
 		yaml_tree_free(root);
 		return NULL;
 	}

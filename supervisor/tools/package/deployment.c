@@ -15,26 +15,26 @@ enum {
 	GRACE_MARGIN_S = 5
 };
 
-static int check_option(const struct deployment_terms *terms, const struct settings *settings,
+static int check_option(const struct deployment_rules *rules, const struct settings *settings,
 			const struct option_spec *option, json_t *given, struct err *e)
 {
 	const char *name = option->name;
 	enum setting_source source = settings->sources[option - options];
 
-	if (given_is_among(name, terms->needs))
+	if (given_is_among(name, rules->needs))
 		return source != SOURCE_DEFAULT
 			       ? 0
 			       : err_set(e, ERR_INVALID, 0, "'nssup %s' needs --%s %s: %s",
-					 terms->target, name, option->value, option->help);
-	if (given_is_among(name, ALWAYS_FIXED) || given_is_among(name, terms->fixes)) {
+					 rules->target, name, option->value, option->help);
+	if (given_is_among(name, ALWAYS_FIXED) || given_is_among(name, rules->fixes)) {
 		json_object_del(given, name);
-		if (given_refuse(settings, name, terms->target, e) < 0)
+		if (given_refuse(settings, name, rules->target, e) < 0)
 			return err_hint(e, "it sets that itself");
 		return 0;
 	}
-	if ((option->scopes & FOR_RUN) || given_is_among(name, terms->takes))
+	if ((option->scopes & FOR_RUN) || given_is_among(name, rules->takes))
 		return 0;
-	return given_refuse(settings, name, terms->target, e);
+	return given_refuse(settings, name, rules->target, e);
 }
 
 static int check_profile(const struct settings *settings, struct err *e)
@@ -53,7 +53,7 @@ static int check_profile(const struct settings *settings, struct err *e)
 	return 0;
 }
 
-json_t *deployment_options(const struct deployment_terms *terms, const struct settings *settings,
+json_t *deployment_options(const struct deployment_rules *rules, const struct settings *settings,
 			   const struct arguments *arguments, struct err *e)
 {
 	json_auto_t *given = json_object();
@@ -65,9 +65,9 @@ json_t *deployment_options(const struct deployment_terms *terms, const struct se
 	if (given_options(given, settings, e) < 0)
 		return NULL;
 	for (const struct option_spec *option = options; option->name; option++)
-		if (check_option(terms, settings, option, given, e) < 0)
+		if (check_option(rules, settings, option, given, e) < 0)
 			return NULL;
-	if (terms->needs_plugin && !arguments->plugin) {
+	if (rules->needs_plugin && !arguments->plugin) {
 		err_fill(e, ERR_INVALID, 0, "no plugin to start; give its command after '--'");
 		return NULL;
 	}

@@ -10,7 +10,7 @@
 /* Of the volumes in a package. */
 #define DEPLOYMENT_VOLUME_OPTIONS "parameter fs-type mount-flag"
 
-struct deployment_terms {
+struct deployment_rules {
 	const char *target; /* for messages: "package nomad" */
 	/* Names of options, with spaces between. */
 	const char *needs;
@@ -19,9 +19,9 @@ struct deployment_terms {
 	bool needs_plugin;
 };
 
-/* Checks the command line against the terms. Returns the options of `run` that were given, as
+/* Checks the command line against the rules. Returns the options of `run` that were given, as
  * given.h has them, or NULL. */
-json_t *deployment_options(const struct deployment_terms *terms, const struct settings *settings,
+json_t *deployment_options(const struct deployment_rules *rules, const struct settings *settings,
 			   const struct arguments *arguments, struct err *e);
 
 /* Adds `template` for each option, with the name and the value of its variable. */

@@ -41,22 +41,22 @@ static void append_escaped(struct document *document, const char *text)
 /* kubelet turns $$ into $, and Nomad's client takes each argument for an HCL template. */
 static void append_argument(struct document *document, const char *text)
 {
-	AUTO_WIRE struct wire_buffer sandboxed = { 0 };
+	AUTO_WIRE struct wire_buffer escaped = { 0 };
 
 	for (const char *c = text; *c; c++) {
 		if (document->format == DOCUMENT_KUBERNETES && *c == '$')
-			wire_append(&sandboxed, "$$", 2);
+			wire_append(&escaped, "$$", 2);
 		else if (document->format == DOCUMENT_NOMAD && strchr("$%", *c) &&
 			 (c[1] == '{' || c[1] == *c))
-			wire_append(&sandboxed, *c == '$' ? "${\"$\"}" : "${\"%\"}", 6);
+			wire_append(&escaped, *c == '$' ? "${\"$\"}" : "${\"%\"}", 6);
 		else
-			wire_append(&sandboxed, c, 1);
+			wire_append(&escaped, c, 1);
 	}
-	wire_append(&sandboxed, "", 1);
-	if (sandboxed.failed)
+	wire_append(&escaped, "", 1);
+	if (escaped.failed)
 		document->text.failed = true;
 	else
-		append_escaped(document, (const char *)sandboxed.data);
+		append_escaped(document, (const char *)escaped.data);
 }
 
 void document_fill(struct document *document, const char *template, const char *const *values)

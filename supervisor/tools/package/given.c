@@ -7,15 +7,6 @@
 #include "supervisor/api/http/address.h"
 #include "supervisor/config/options.h"
 
-static json_t *choice_text(const struct option_spec *option, int number)
-{
-	const char *word = option->value;
-
-	for (int i = option->least; i < number; i++)
-		word += strcspn(word, "|") + 1;
-	return json_stringn(word, strcspn(word, "|"));
-}
-
 static json_t *list_text(const struct text_list *list)
 {
 	json_auto_t *array = json_array();
@@ -29,12 +20,13 @@ static json_t *list_text(const struct text_list *list)
 static json_t *value_text(const struct settings *settings, const struct option_spec *option)
 {
 	const void *field = (const char *)settings + option->offset;
+	char word[OPTION_LABEL_SIZE];
 
 	switch (option->type) {
 	case OPTION_FLAG:
 		return json_string(*(const bool *)field ? "true" : "false");
 	case OPTION_CHOICE:
-		return choice_text(option, *(const int *)field);
+		return json_string(option_choice(word, option, *(const int *)field));
 	case OPTION_DURATION:
 		return json_sprintf("%" PRId64 "ms", *(const int64_t *)field);
 	case OPTION_SIZE:

@@ -4,7 +4,7 @@
 #include "supervisor/tools/package/patch.h"
 #include "supervisor/tools/package/pod.h"
 
-#define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define LABEL_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 #define POD_LABELS "{app.kubernetes.io/name: %q, app.kubernetes.io/component: node}"
 #define FS_TYPE_KEY "csi.storage.k8s.io/fstype"
 
@@ -12,7 +12,7 @@ enum {
 	NAME_LIMIT = 63
 };
 
-static const struct deployment_terms terms = {
+static const struct deployment_rules rules = {
 	.target = "package kubernetes",
 	.needs = "name image bundle-image",
 	.takes = "output namespace kubelet-dir attach-required rbac-get storage-class "
@@ -34,7 +34,7 @@ static int check_name(const char *option, const char *name, bool dots, struct er
 	bool valid = strlen(name) <= NAME_LIMIT;
 
 	for (const char *part = name; valid; part++) {
-		size_t length = strspn(part, LOWER_AND_DIGITS "-");
+		size_t length = strspn(part, LABEL_CHARACTERS "-");
 
 		valid = length > 0 && *part != '-' && part[length - 1] != '-';
 		part += length;
@@ -251,7 +251,7 @@ int package_kubernetes(const struct settings *settings, const struct arguments *
 		return patch_write(settings, arguments, e);
 
 	AUTO_DOCUMENT struct document out = { .format = DOCUMENT_KUBERNETES };
-	json_auto_t *given = deployment_options(&terms, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
 	struct manifests manifests = {
 		.settings = settings,
 		.namespace = settings->namespace ?: "kube-system",

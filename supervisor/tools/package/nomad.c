@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "nsutil/log.h"
+#include "supervisor/config/options.h"
 #include "supervisor/tools/package/deployment.h"
 #include "supervisor/tools/package/package.h"
 
@@ -18,10 +19,11 @@
 
 enum {
 	NAME_LIMIT = 63,
-	DEFAULT_SIZE = 1 << 30
+	DEFAULT_SIZE = 1 << 30,
+	LAST_ACCESS_MODE = 5 /* MULTI_NODE_MULTI_WRITER; Nomad lacks the later ones */
 };
 
-static const struct deployment_terms terms = {
+static const struct deployment_rules rules = {
 	.target = "package nomad",
 	.needs = "name image bundle-image output",
 	.takes = "namespace node-only volume-name volume-id context size "
@@ -32,16 +34,6 @@ static const struct deployment_terms terms = {
 
 /* These are the volume's, so that the driver's other volumes can have others. */
 static const char *const ownership_options[] = { "owner", "fs-group", "mode", "fs-group-change" };
-
-/* By CSI's numbers. Nomad lacks the last two. */
-static const char *const access_modes[] = {
-	NULL,
-	"single-node-writer",
-	"single-node-reader-only",
-	"multi-node-reader-only",
-	"multi-node-single-writer",
-	"multi-node-multi-writer",
-};
 
 /* Nomad makes directories of these names. */
 static int check_name(const char *option, const char *name, struct err *e)
@@ -64,7 +56,7 @@ static int check(const struct settings *settings, json_t *given, struct err *e)
 	if (strstr(values, "${"))
 		return err_set(e, ERR_INVALID, 0,
 			       "an option holds '${', which Nomad would replace in a variable");
-	if ((size_t)settings->access_mode >= ARRAY_SIZE(access_modes))
+	if (settings->access_mode > LAST_ACCESS_MODE)
 		return err_set(e, ERR_INVALID, 0,
 			       "--access-mode: Nomad lacks this one; use single-node-writer");
 	if (settings->context.count > 0 && !settings->volume_id)
@@ -112,8 +104,10 @@ static void add_mount_options(struct document *out, const struct settings *setti
 static void add_volume(struct document *out, const struct settings *settings, json_t *given)
 {
 	const char *name = settings->volume_name ?: "data";
-	char size[NUMBER_SIZE];
+	char size[NUMBER_SIZE], mode[OPTION_LABEL_SIZE];
 
+	option_choice(mode, option_find("access-mode", strlen("access-mode")),
+		      settings->access_mode);
 	document_add(out,
 		     "# nomad volume %s " VOLUME_FILE "\n"
 		     "type      = \"csi\"\n"
@@ -133,7 +127,7 @@ static void add_volume(struct document *out, const struct settings *settings, js
 		     "  access_mode     = %q\n"
 		     "  attachment_mode = \"file-system\"\n"
 		     "}\n",
-		     access_modes[settings->access_mode]);
+		     mode);
 	add_mount_options(out, settings);
 
 	/* nssup copies its keys from the parameters to the context of a volume that it creates. */
@@ -250,7 +244,7 @@ int package_nomad(const struct settings *settings, const struct arguments *argum
 {
 	AUTO_DOCUMENT struct document job = { .format = DOCUMENT_NOMAD };
 	AUTO_DOCUMENT struct document volume = { .format = DOCUMENT_NOMAD };
-	json_auto_t *given = deployment_options(&terms, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
 
 	if (!given || check(settings, given, e) < 0)
 		return -1;

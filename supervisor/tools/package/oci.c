@@ -62,7 +62,7 @@ static int add_variables(json_t *env, const struct settings *settings, struct er
 	return 0;
 }
 
-/* Each option reaches the hook in the way that it reached us, and so keeps its rank. */
+/* Each option reaches the hook in the way that it reached us, and so keeps its precedence. */
 static json_t *describe_hook(const struct settings *settings, char *const *words, struct err *e)
 {
 	char self[PATH_MAX], file[PATH_MAX];
@@ -177,8 +177,8 @@ static json_t *describe_capabilities(const struct profile *profile, bool is_root
 			 is_root ? NULL : names);
 }
 
-/* Under a hook, the runtime has to shut what policy/sandbox/ does under `run`. */
-static int seal_kernel_settings(json_t *platform, struct err *e)
+/* Under a hook, the runtime has to protect what policy/sandbox/ protects under `run`. */
+static int make_kernel_settings_read_only(json_t *platform, struct err *e)
 {
 	static const char *const paths[] = { "/proc/bus",           "/proc/fs",
 					     "/proc/irq",           "/proc/sys",
@@ -215,7 +215,7 @@ static int set_profile(json_t *config, const struct profile *profile, const char
 		return err_nomem(e);
 	if (!profile_filters_syscalls(profile))
 		return 0;
-	if (profile->brokered && seal_kernel_settings(platform, e) < 0)
+	if (profile->brokered && make_kernel_settings_read_only(platform, e) < 0)
 		return -1;
 
 	json_t *seccomp = export_seccomp(profile, listener, e);
@@ -248,22 +248,22 @@ static void warn_of_visible_state(json_t *config, const char *listener)
 /* All at once, through a symlink, and with the owner and mode that the file had. */
 static int replace_config(const char *bundle, const char *text, struct err *e)
 {
-	char given[PATH_MAX], path[PATH_MAX], draft[PATH_MAX + sizeof ".XXXXXX"];
+	char given[PATH_MAX], path[PATH_MAX], temporary[PATH_MAX + sizeof ".XXXXXX"];
 	struct stat old;
 
 	snprintf(given, sizeof given, "%s/config.json", bundle);
 	if (!realpath(given, path) || stat(path, &old) < 0)
-		return err_sys(e, "cannot examine '%s'", given);
-	snprintf(draft, sizeof draft, "%s.XXXXXX", path);
+		return err_sys(e, "cannot find '%s'", given);
+	snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
 
-	AUTO_FD int fd = mkostemp(draft, O_CLOEXEC);
+	AUTO_FD int fd = mkostemp(temporary, O_CLOEXEC);
 	if (fd >= 0 && fd_write_all(fd, text, strlen(text)) == 0 &&
 	    (fchown(fd, old.st_uid, old.st_gid) == 0 || errno == EPERM) &&
-	    fchmod(fd, old.st_mode & 0777) == 0 && fsync(fd) == 0 && rename(draft, path) == 0)
+	    fchmod(fd, old.st_mode & 0777) == 0 && fsync(fd) == 0 && rename(temporary, path) == 0)
 		return 0;
 	err_fill(e, ERR_INTERNAL, errno, "cannot write '%s'", path);
 	if (fd >= 0)
-		unlink(draft);
+		unlink(temporary);
 	return -1;
 }
 

@@ -6,7 +6,7 @@
 #include "supervisor/tools/package/daemon_set.h"
 #include "supervisor/tools/package/pod.h"
 
-static const struct deployment_terms terms = {
+static const struct deployment_rules rules = {
 	.target = "package kubernetes --patch",
 	.needs = "patch bundle-image",
 	.takes = "output container kubelet-dir",
@@ -86,7 +86,7 @@ static void add_removal(struct document *out, const struct yaml_node *container)
 int patch_write(const struct settings *settings, const struct arguments *arguments, struct err *e)
 {
 	AUTO_DOCUMENT struct document out = { .format = DOCUMENT_KUBERNETES };
-	json_auto_t *given = deployment_options(&terms, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
 	struct pod pod = { .settings = settings, .options = given, .socket = "nssup.sock" };
 	struct daemon_set set;
 	AUTO_YAML struct yaml_node *root =

@@ -29,7 +29,7 @@ static int take_variable(json_t *environment, const char *entry)
 
 	if (!equals || json_object_getn(environment, entry, equals - entry))
 		return 0;
-	/* It would beat the packager's options, and so could choose its own confinement. */
+	/* It would override the packager's options, and so could choose its own confinement. */
 	if (strncmp(entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) == 0) {
 		log_warn("ignoring the image's %.*s", (int)(equals - entry), entry);
 		return 0;

@@ -9,7 +9,6 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/yaml.h"
-#include "supervisor/cli/client.h"
 #include "supervisor/tools/package/given.h"
 #include "supervisor/tools/package/package.h"
 #include "supervisor/tools/package/rootfs.h"
@@ -73,7 +72,9 @@ static int plan_profile(struct plan *plan, struct err *e)
 			return yaml_fail(
 				e, member,
 				"a profile that is packaged can extend only a built-in one");
-	return ask_add_text(options, "profile", "/" SWARM_BUNDLE_DIR "/" SWARM_PROFILE_FILE, e);
+
+	json_t *packaged = json_string("/" SWARM_BUNDLE_DIR "/" SWARM_PROFILE_FILE);
+	return json_object_set_new(options, "profile", packaged) < 0 ? err_nomem(e) : 0;
 }
 
 static int check_empty(const char *path, struct err *e)
@@ -124,8 +125,8 @@ static int plan_command(struct plan *plan, char *const *given, struct err *e)
 	if (given)
 		json_array_clear(command);
 	for (; given && *given; given++)
-		if (ask_add_text(command, NULL, *given, e) < 0)
-			return -1;
+		if (json_array_append_new(command, json_string(*given)) < 0)
+			return err_set(e, ERR_INVALID, 0, "'%s' is not UTF-8 text", *given);
 	if (plan->image && rootfs_inspect_image(plan->image, &plan->recipe, e) < 0)
 		return err_wrap(e, "cannot get the image '%s'", plan->image);
 	if (json_array_size(command) == 0)

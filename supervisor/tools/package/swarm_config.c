@@ -65,7 +65,7 @@ static json_t *variables(const struct recipe *recipe)
 
 /* A plugin that asks for such a capability cannot start at all. A machine without CAP_SYS_ADMIN is
  * a build container, which says nothing about the nodes. */
-static bool machine_withholds(int capability)
+static bool machine_lacks(int capability)
 {
 	return cap_get_bound(CAP_SYS_ADMIN) == 1 && cap_get_bound(capability) != 1;
 }
@@ -85,7 +85,7 @@ static json_t *capabilities(const struct profile *profile, bool heals_workloads)
 			continue;
 
 		names_capability_name(number, name);
-		if (!(own & BIT(number)) && machine_withholds(number))
+		if (!(own & BIT(number)) && machine_lacks(number))
 			log_warn("leaving out %s, which Docker could not grant on this machine",
 				 name);
 		else if (json_array_append_new(list, json_string(name)) < 0)

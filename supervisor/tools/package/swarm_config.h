@@ -9,7 +9,7 @@
 #define SWARM_OPTIONS_FILE "options.json"
 #define SWARM_PROFILE_FILE "profile.yaml"
 
-/* The value that Docker's layout dictates for the option of this name, or NULL. */
+/* The value that Docker's layout requires for the option of this name, or NULL. */
 const char *swarm_fixed_option(const char *name);
 
 /* NULL if memory has run out. */

@@ -1,4 +1,4 @@
-#include "supervisor/tools/survey/flags.h"
+#include "supervisor/tools/kubernetes/flags.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,11 +1,11 @@
-#include "supervisor/tools/survey/kubelet.h"
+#include "supervisor/tools/kubernetes/kubelet.h"
 
 #include <string.h>
 #include <unistd.h>
 
 #include "nsutil/path.h"
 #include "nsutil/yaml.h"
-#include "supervisor/tools/survey/files.h"
+#include "supervisor/tools/kubernetes/files.h"
 
 #define KUBEADM_CONFIG KUBELET_DIR "/config.yaml"
 #define K3S_SERVER_UNIT "/etc/systemd/system/k3s.service"
@@ -80,7 +80,7 @@ static int find_k3s(struct kubelet *kubelet, bool server, struct err *e)
 	kubelet->found = flags->k3s = true;
 	kubelet->holds_manager = server;
 	if (read_k3s_file(K3S_CONFIG, flags, e) < 0 ||
-	    files_each(K3S_CONFIG ".d", "*.y*ml", false, read_k3s_file, flags, e) < 0 ||
+	    files_each(K3S_CONFIG ".d", "*.y*ml", FILES_REGULAR, read_k3s_file, flags, e) < 0 ||
 	    kube_flags_file(flags, server ? K3S_SERVER_UNIT : K3S_AGENT_UNIT, e) < 0)
 		return -1;
 	return set_default(kubelet, KUBE_CONFIG_DIR, K3S_DROP_INS, e);
@@ -166,7 +166,8 @@ int kubelet_read_config(struct kubelet *kubelet, struct err *e)
 	struct configured configured = { 0 };
 
 	if ((*file && read_config_file(file, &configured, e) < 0) ||
-	    (*dir && files_each(dir, "*.conf", true, read_config_file, &configured, e) < 0))
+	    (*dir &&
+	     files_each(dir, "*.conf", FILES_RECURSIVE, read_config_file, &configured, e) < 0))
 		return err_wrap(e, "cannot read kubelet's configuration");
 	if (!*of[KUBE_PLUGIN_DIR].path)
 		of[KUBE_PLUGIN_DIR] = configured.plugin_dir;

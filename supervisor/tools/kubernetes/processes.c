@@ -1,4 +1,4 @@
-#include "supervisor/tools/survey/processes.h"
+#include "supervisor/tools/kubernetes/processes.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* manager.h: where this node's kube-controller-manager looks for FlexVolume drivers. */
 #pragma once
 
-#include "supervisor/tools/survey/kubelet.h"
+#include "supervisor/tools/kubernetes/kubelet.h"
 
 enum manager_kind {
 	MANAGER_ABSENT,
@@ -12,10 +12,10 @@ enum manager_kind {
 
 struct manager {
 	enum manager_kind kind;
-	struct kube_value dir;   /* as it names it */
-	struct kube_value host;  /* the same on the host; "" if its pod mounts nothing there */
-	char manifest[PATH_MAX]; /* for MANAGER_POD */
-	char rival[PATH_MAX];    /* a second manifest of it, or "" */
+	struct kube_value dir;    /* as it names it */
+	struct kube_value host;   /* the same on the host; "" if its pod mounts nothing there */
+	char manifest[PATH_MAX];  /* for MANAGER_POD */
+	char duplicate[PATH_MAX]; /* a second manifest of it, or "" */
 };
 
 /* `kubelet` has been through kubelet_read_config(). */

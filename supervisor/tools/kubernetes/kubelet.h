@@ -1,12 +1,12 @@
 /* kubelet.h: how this node's kubelet is configured.
  *
- * A running kubelet's command line is the truth. k3s erases its own, and a kubelet that is down has
- * none, so for those the files are read that k3s's installer and kubeadm write. */
+ * A running kubelet's command line is read first. k3s erases its own, and a kubelet that is down
+ * has none, so for those the files are read that k3s's installer and kubeadm write. */
 #pragma once
 
 #include "supervisor/config/preset.h"
-#include "supervisor/tools/survey/flags.h"
-#include "supervisor/tools/survey/processes.h"
+#include "supervisor/tools/kubernetes/flags.h"
+#include "supervisor/tools/kubernetes/processes.h"
 
 #define KUBELET_DEFAULT_PLUGIN_DIR "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
 #define K3S_CONFIG "/etc/rancher/k3s/config.yaml"

@@ -1,4 +1,4 @@
-#include "supervisor/tools/survey/manager.h"
+#include "supervisor/tools/kubernetes/manager.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/yaml.h"
-#include "supervisor/tools/survey/files.h"
+#include "supervisor/tools/kubernetes/files.h"
 
 #define MANAGER "kube-controller-manager"
 #define KUBEADM_MANIFESTS "/etc/kubernetes/manifests"
@@ -111,8 +111,8 @@ static int read_manifest(const char *path, void *arg, struct err *e)
 		container = container->next;
 	if (!container)
 		return 0;
-	snprintf(manager->kind == MANAGER_POD ? manager->rival : manager->manifest, PATH_MAX, "%s",
-		 path);
+	snprintf(manager->kind == MANAGER_POD ? manager->duplicate : manager->manifest, PATH_MAX,
+		 "%s", path);
 	if (manager->kind == MANAGER_POD)
 		return 0;
 	manager->kind = MANAGER_POD;
@@ -133,7 +133,7 @@ static int find_pod(struct manager *manager, const struct kubelet *kubelet, stru
 	if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
 		return read_manifest(path, manager, e);
 	/* kubelet reads every file that is not hidden, whatever its ending. */
-	return files_each(path, "[!.]*", false, read_manifest, manager, e);
+	return files_each(path, "[!.]*", FILES_REGULAR, read_manifest, manager, e);
 }
 
 int manager_find(struct manager *manager, const struct kubelet *kubelet, struct err *e)

@@ -1,4 +1,4 @@
-#include "supervisor/tools/doctor/examine.h"
+#include "supervisor/tools/doctor/doctor.h"
 
 #include "nsutil/capture.h"
 #include "nsutil/child.h"
@@ -28,9 +28,9 @@ static const struct check {
 	{ "plugin", check_plugin, false, "the state directory or a socket" },
 };
 
-struct visit {
-	const struct settings *settings;
+struct check_run {
 	const struct check *check;
+	struct doctor_context context; /* not yet opened */
 };
 
 static void note_failure(struct findings *findings, const struct check *check, const struct err *e)
@@ -40,37 +40,39 @@ static void note_failure(struct findings *findings, const struct check *check, c
 	finding_remedy(findings, "%s",
 		       e->sys == EACCES || e->sys == EPERM
 			       ? "run nssup doctor as root"
-			       : "mend that, and run nssup doctor again");
+			       : "put that right, and run nssup doctor again");
 }
 
 /* Writes a JSON array of findings. Exits with 1 if the roots cannot be had. */
 static int run_in_child(int out, void *arg)
 {
-	const struct visit *visit = arg;
+	struct check_run *run = arg;
+	struct doctor_context *context = &run->context;
 	AUTO_FINDINGS struct findings findings = { .list = json_array() };
-	struct patient patient = { .settings = visit->settings,
-				   .findings = &findings,
-				   .progress_fd = out };
 	struct err e;
-	bool ready = patient_open(&patient, &e) == 0 &&
-		     (!visit->check->needs_roots || patient_find_roots(&patient, &e) == 0);
 
-	patient_progress(&patient);
-	if (!ready || visit->check->run(&patient, &e) < 0)
-		note_failure(&findings, visit->check, &e);
-	patient_close(&patient);
+	context->findings = &findings;
+	context->progress_fd = out;
+
+	bool ready = doctor_open(context, &e) == 0 &&
+		     (!run->check->needs_roots || doctor_find_roots(context, &e) == 0);
+	doctor_progress(context);
+	if (!ready || run->check->run(context, &e) < 0)
+		note_failure(&findings, run->check, &e);
+	doctor_close(context);
 	if (!findings.incomplete)
 		json_dumpfd(findings.list, out, JSON_COMPACT);
 	return !ready;
 }
 
 /* Returns whether the check got as far as its own work, and to the end of it. */
-static bool run_check(const struct settings *settings, const struct check *check,
-		      struct findings *findings)
+static bool run_check(struct check_run *run, struct findings *findings)
 {
+	const struct check *check = run->check;
 	struct capture capture = { .work = run_in_child,
-				   .arg = &(struct visit){ settings, check },
-				   .timeout_ms = settings->worker_timeout_ms + GRACE_MS,
+				   .arg = run,
+				   .timeout_ms =
+					   run->context.settings->worker_timeout_ms + GRACE_MS,
 				   .renew = true,
 				   .limit = FINDINGS_LIMIT };
 	struct err e;
@@ -98,21 +100,22 @@ static bool run_check(const struct settings *settings, const struct check *check
 	return false;
 }
 
-int doctor_examine(const struct settings *settings, struct findings *findings, bool *on_host,
-		   struct err *e)
+int doctor_check_node(const struct settings *settings, doctor_status_fn *get_status,
+		      struct findings *findings, bool *on_host, struct err *e)
 {
-	struct patient patient = { .settings = settings };
-	int result = patient_open(&patient, e);
+	struct check_run run = { .context = { .settings = settings, .get_status = get_status } };
+	struct doctor_context context = run.context;
+	int result = doctor_open(&context, e);
 	bool have_roots = true;
 
-	*on_host = patient.on_host;
-	patient_close(&patient);
-	for (const struct check *check = checks; result == 0 && check < checks + ARRAY_SIZE(checks);
-	     check++) {
-		if (check->needs_roots && !have_roots)
+	*on_host = context.on_host;
+	doctor_close(&context);
+	for (run.check = checks; result == 0 && run.check < checks + ARRAY_SIZE(checks);
+	     run.check++) {
+		if (run.check->needs_roots && !have_roots)
 			continue;
 		/* The first check that needs the roots does nothing else that can hang. */
-		if (!run_check(settings, check, findings) && check->run == check_propagation)
+		if (!run_check(&run, findings) && run.check->run == check_propagation)
 			have_roots = false;
 	}
 	return result;
