@@ -15,41 +15,18 @@ enum {
 	MASK_BITS = 64
 };
 
-struct holdings {
-	uint64_t known, permitted, bounding; /* `known` to this kernel */
-};
-
-static int read_holdings(struct holdings *held, struct err *e)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct data[2] = { 0 };
-
-	if (capget(&header, data) < 0)
-		return err_sys(e, "cannot read nssup's own capabilities");
-	*held = (struct holdings){ .permitted = data[0].permitted | (uint64_t)data[1].permitted
-									    << 32 };
-
-	for (int number = 0; number < MASK_BITS; number++) {
-		int bound = cap_get_bound(number);
-
-		if (bound < 0 && errno == EINVAL && number > 0)
-			break;
-		if (bound < 0)
-			return err_sys(e, "cannot read nssup's own bounding set");
-		held->known |= BIT(number);
-		if (bound)
-			held->bounding |= BIT(number);
-	}
-	return 0;
-}
-
 int capabilities_held(uint64_t *permitted, struct err *e)
 {
-	struct holdings held;
+	cap_t held = cap_get_proc();
+	cap_flag_value_t value;
 
-	if (read_holdings(&held, e) < 0)
-		return -1;
-	*permitted = held.permitted;
+	if (!held)
+		return err_sys(e, "cannot read nssup's own capabilities");
+	*permitted = 0;
+	for (int number = 0; number < MASK_BITS; number++)
+		if (cap_get_flag(held, number, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
+			*permitted |= BIT(number);
+	cap_free(held);
 	return 0;
 }
 
@@ -78,42 +55,55 @@ static bool exec_grants_capabilities(void)
 
 int capabilities_plan(uint64_t granted, struct capability_plan *plan, struct err *e)
 {
-	struct holdings held;
+	uint64_t permitted, bounding = 0, known = 0;
 
-	if (read_holdings(&held, e) < 0)
+	if (capabilities_held(&permitted, e) < 0)
 		return -1;
+	for (int number = 0; number < cap_max_bits(); number++) {
+		int bound = cap_get_bound(number);
 
-	*plan = (struct capability_plan){ .keep = granted & held.permitted & held.bounding };
+		if (bound < 0)
+			return err_sys(e, "cannot read nssup's own bounding set");
+		known |= BIT(number);
+		bounding |= bound ? BIT(number) : 0;
+	}
+
+	*plan = (struct capability_plan){ .keep = granted & permitted & bounding };
 	if (!exec_grants_capabilities()) {
 		if (cap_get_secbits() & SECBIT_NO_CAP_AMBIENT_RAISE)
 			plan->keep = 0;
 		plan->inherit = plan->keep;
 	}
 
-	if (held.permitted & BIT(CAP_SETPCAP))
-		plan->unbound = held.bounding & ~plan->keep;
-	else if (held.bounding & ~granted)
+	if (permitted & BIT(CAP_SETPCAP))
+		plan->unbound = bounding & ~plan->keep;
+	else if (bounding & ~granted)
 		log_info("nssup lacks CAP_SETPCAP, so the plugin's bounding set stays as it is; "
 			 "no_new_privs keeps the plugin from gaining anything in it");
 
 	/* A grant of everything asks for no capability in particular. */
-	uint64_t missing = granted & held.known & ~plan->keep;
+	uint64_t missing = granted & known & ~plan->keep;
 	if (missing && granted != UINT64_MAX)
 		log_missing(missing);
 	return 0;
 }
 
-/* libcap's cap_set_proc() needs a cap_t, which is allocated. */
 static int set_sets(uint64_t permitted, uint64_t inheritable, struct err *e)
 {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct data[2];
+	cap_t sets = cap_init();
 
-	for (unsigned half = 0; half < ARRAY_SIZE(data); half++) {
-		data[half].permitted = data[half].effective = permitted >> (32 * half);
-		data[half].inheritable = inheritable >> (32 * half);
+	for (cap_value_t number = 0; sets && number < MASK_BITS; number++) {
+		if (permitted & BIT(number)) {
+			cap_set_flag(sets, CAP_PERMITTED, 1, &number, CAP_SET);
+			cap_set_flag(sets, CAP_EFFECTIVE, 1, &number, CAP_SET);
+		}
+		if (inheritable & BIT(number))
+			cap_set_flag(sets, CAP_INHERITABLE, 1, &number, CAP_SET);
 	}
-	return capset(&header, data) < 0 ? err_sys(e, "cannot set capabilities") : 0;
+
+	int result = sets && cap_set_proc(sets) == 0 ? 0 : err_sys(e, "cannot set capabilities");
+	cap_free(sets);
+	return result;
 }
 
 int capabilities_apply(const struct capability_plan *plan, struct err *e)

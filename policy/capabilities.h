@@ -23,5 +23,5 @@ int capabilities_plan(uint64_t granted, struct capability_plan *plan, struct err
 /* This process's permitted set. */
 int capabilities_held(uint64_t *permitted, struct err *e);
 
-/* Never allocates. */
+/* For the calling thread. */
 int capabilities_apply(const struct capability_plan *plan, struct err *e);

@@ -16,7 +16,7 @@
 #include "policy/sandbox/sandbox.h"
 
 struct confinement {
-	bool confines;
+	const struct profile *profile; /* NULL if it takes nothing away */
 	bool listens, must_listen;
 	struct capability_plan capabilities;
 	struct sock_fprog program; /* empty if no call is refused */
@@ -93,9 +93,9 @@ static int prepare_listener(struct confinement *confinement, const struct profil
 static int prepare(struct confinement *confinement, const struct profile *profile, bool learning,
 		   struct err *e)
 {
-	confinement->confines = profile_confines(profile) || learning;
-	if (!confinement->confines)
+	if (!profile_confines(profile) && !learning)
 		return 0;
+	confinement->profile = profile;
 
 	if (check_exec(profile, e) < 0 || prepare_listener(confinement, profile, learning, e) < 0)
 		return -1;
@@ -125,14 +125,15 @@ struct confinement *confine_prepare(const struct profile *profile, bool learning
 	return confinement;
 }
 
-/* Without SPEC_ALLOW, kernels before 5.16 slow every filtered process with a mitigation. */
+/* Not seccomp_load(), which in libseccomp 2.5 cannot set WAIT_KILLABLE_RECV. Without SPEC_ALLOW,
+ * kernels before 5.16 slow every filtered process with a mitigation. */
 static int load(const struct sock_fprog *program, unsigned flags)
 {
 	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
 			    SECCOMP_FILTER_FLAG_SPEC_ALLOW | flags, program);
 }
 
-static int load_filter(struct confinement *confinement, int socket, struct err *e)
+static int load_filter(const struct confinement *confinement, int socket, struct err *e)
 {
 	unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER |
 			 (confinement->must_listen ? SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV : 0);
@@ -150,17 +151,21 @@ static int load_filter(struct confinement *confinement, int socket, struct err *
 			       "nssup runs under a seccomp filter that has a listener, and the "
 			       "kernel allows no second one");
 
-	/* Refusals then go without a line in the log. */
-	if (!confinement->must_listen)
-		filter_silence(&confinement->program);
-	if (confinement->must_listen || load(&confinement->program, 0) < 0)
+	if (confinement->must_listen)
 		return err_sys(e, "cannot load the seccomp filter");
-	return 0;
+
+	/* Refusals then go without a line in the log. The exec frees the program: free() may make a
+	 * refused call. */
+	struct sock_fprog silent = confinement->program;
+	if (confinement->listens && filter_compile(confinement->profile, seccomp_arch_native(),
+						   FILTER_SILENT, &silent, e) < 0)
+		return -1;
+	return load(&silent, 0) < 0 ? err_sys(e, "cannot load the seccomp filter") : 0;
 }
 
-int confine_apply(struct confinement *confinement, int socket, struct err *e)
+int confine_apply(const struct confinement *confinement, int socket, struct err *e)
 {
-	if (!confinement->confines)
+	if (!confinement->profile)
 		return 0;
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0)
 		return err_sys(e, "cannot set no_new_privs");

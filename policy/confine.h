@@ -2,7 +2,6 @@
  *
  *	profile = profile_load(name, e);              once, in the supervisor
  *	confinement = confine_prepare(profile, false, e);
- *	profile_free(profile);
  *	...
  *	if (confine_apply(confinement, fd, e) < 0)    in each child, last before exec
  *		report e and _exit();
@@ -19,15 +18,15 @@ struct confinement;
 int confine_check(const struct profile *profile, struct err *e);
 
 /* Compiles the filter and works out the capability sets from those that this process holds; it
- * logs any that the profile grants and the process lacks. Changes nothing, and keeps no pointer
- * into `profile`. With `learning`, nearly every call goes to the listener. Returns NULL on failure,
+ * logs any that the profile grants and the process lacks. Changes nothing, and borrows
+ * `profile`. With `learning`, nearly every call goes to the listener. Returns NULL on failure,
  * which includes a brokered profile for which the kernel or this process lacks something. */
 struct confinement *confine_prepare(const struct profile *profile, bool learning, struct err *e);
 
 /* Sets no_new_privs, drops capabilities and loads the filter, for the calling thread and for good.
  * If the filter has a listener, that is sent over `socket` (fd_send()), and somebody must answer it
- * from then on. Never allocates. After a failure the process is half confined and must not exec. */
-int confine_apply(struct confinement *confinement, int socket, struct err *e);
+ * from then on.  After a failure the process is half confined and must not exec. */
+int confine_apply(const struct confinement *confinement, int socket, struct err *e);
 
 /* Accepts NULL. */
 void confine_free(struct confinement *confinement);

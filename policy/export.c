@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/capability.h>
 
-#include "policy/ioctls.h"
+#include "policy/filter.h"
 #include "policy/names.h"
 
 json_t *export_capabilities(uint64_t mask)
@@ -22,122 +22,70 @@ json_t *export_capabilities(uint64_t mask)
 	return json_incref(names);
 }
 
-struct listing {
-	const struct profile_rule *others;
-	json_t *entries;
-	bool failed;
+struct export_entries {
+	json_t *list;
+	uint32_t default_action;
+	json_t *names; /* of the calls that are being added */
 };
 
-static const char *action_name(bool allow)
+static const char *action_name(uint32_t action)
 {
-	return allow ? "SCMP_ACT_ALLOW" : "SCMP_ACT_ERRNO";
+	if (action == SCMP_ACT_NOTIFY)
+		return "SCMP_ACT_NOTIFY";
+	return action == SCMP_ACT_ALLOW ? "SCMP_ACT_ALLOW" : "SCMP_ACT_ERRNO";
 }
 
-/* Takes `test`, which may be NULL. libseccomp refuses an entry that repeats the default. */
-static void add_entry(struct listing *out, json_t *names, bool allow, int error, json_t *test)
+/* NULL unless the action is SCMP_ACT_ERRNO(). */
+static json_t *errno_of(uint32_t action)
 {
-	json_auto_t *held = test;
-
-	if (allow == out->others->allow && (allow || error == out->others->error))
-		return;
-
-	json_t *entry = json_pack("{s:O, s:s}", "names", names, "action", action_name(allow));
-	out->failed |= !allow && json_object_set_new(entry, "errnoRet", json_integer(error)) < 0;
-	out->failed |= held && json_object_set_new(entry, "args", json_pack("[O]", held)) < 0;
-	out->failed |= json_array_append_new(out->entries, entry) < 0;
+	return action == SCMP_ACT_ERRNO(action) ? json_integer(action & UINT16_MAX) : NULL;
 }
 
-static json_t *comparison(struct listing *out, const char *op, unsigned arg, uint64_t value,
-			  uint64_t second)
+/* A case has one test at most here, since no brokered call with a condition is exported. */
+static int add_entry(void *arg, const struct filter_case *next)
 {
-	json_t *test = json_pack("{s:i, s:I, s:I, s:s}", "index", (int)arg, "value",
-				 (json_int_t)value, "valueTwo", (json_int_t)second, "op", op);
+	static const char *const ops[] = { [SCMP_CMP_EQ] = "SCMP_CMP_EQ",
+					   [SCMP_CMP_NE] = "SCMP_CMP_NE",
+					   [SCMP_CMP_MASKED_EQ] = "SCMP_CMP_MASKED_EQ" };
+	const struct export_entries *out = arg;
+	const struct scmp_arg_cmp *test = next->tests;
 
-	out->failed |= !test;
-	return test;
-}
+	/* libseccomp refuses an entry that repeats the default. */
+	if (next->action == out->default_action)
+		return 0;
 
-static void add_conditional(struct listing *out, json_t *names, const struct profile_rule *rule)
-{
-	const struct profile_condition *when = &rule->when;
-
-	if (when->mask == UINT64_MAX) {
-		add_entry(out, names, true, 0,
-			  comparison(out, "SCMP_CMP_EQ", when->arg, when->equals, 0));
-		add_entry(out, names, false, rule->error,
-			  comparison(out, "SCMP_CMP_NE", when->arg, when->equals, 0));
-		return;
-	}
-	add_entry(out, names, true, 0,
-		  comparison(out, "SCMP_CMP_MASKED_EQ", when->arg, when->mask, when->equals));
-	/* There is no masked "not equal", but the condition fails if any one bit differs. */
-	for (uint64_t bit = 1; bit; bit <<= 1)
-		if (when->mask & bit)
-			add_entry(out, names, false, rule->error,
-				  comparison(out, "SCMP_CMP_MASKED_EQ", when->arg, bit,
-					     ~when->equals & bit));
+	json_t *entry = json_pack("{s:O, s:s, s:o*}", "names", out->names, "action",
+				  action_name(next->action), "errnoRet", errno_of(next->action));
+	if (json_array_append_new(out->list, entry) < 0)
+		return -1;
+	if (next->test_count == 0)
+		return 0;
+	return json_object_set_new(entry, "args",
+				   json_pack("[{s:i, s:I, s:I, s:s}]", "index", (int)test->arg,
+					     "value", (json_int_t)test->datum_a, "valueTwo",
+					     (json_int_t)test->datum_b, "op", ops[test->op]));
 }
 
 static bool goes_to_broker(const struct profile *profile, const char *call)
 {
-	return profile->brokered && profile_syscall_rule(profile, call)->allow &&
-	       (strcmp(call, "mount") == 0 || strcmp(call, "umount2") == 0 ||
-		strcmp(call, "ioctl") == 0);
+	return filter_route(profile, call) != ROUTE_KERNEL &&
+	       profile_syscall_rule(profile, call)->allow;
 }
 
-/* Takes `test`, which may be NULL. */
-static void add_notification(struct listing *out, const char *call, json_t *test)
+static int add_brokered(struct export_entries out, const struct profile *profile, const char *call,
+			struct err *e)
 {
-	json_t *entry = json_pack("{s:[s], s:s}", "names", call, "action", "SCMP_ACT_NOTIFY");
+	const struct profile_rule *rule = profile_syscall_rule(profile, call);
+	json_auto_t *names = json_pack("[s]", call);
 
-	out->failed |= test && json_object_set_new(entry, "args", json_pack("[o]", test)) < 0;
-	out->failed |= json_array_append_new(out->entries, entry) < 0;
-}
-
-/* An entry cannot say "any request but these", and one without a condition would overrule the
- * others. So the requests whose bits under `mask` are `prefix` are halved until a half holds none
- * of the broker's, or just one request. */
-static void add_ioctls(struct listing *out, uint32_t mask, uint32_t prefix)
-{
-	const struct brokered_ioctl *row = brokered_ioctls;
-	uint32_t wider = mask >> 1 | 1U << 31;
-
-	while (row->name && (row->request & mask) != prefix)
-		row++;
-	if (row->name && wider != mask) {
-		add_ioctls(out, wider, prefix);
-		add_ioctls(out, wider, prefix | (wider ^ mask));
-		return;
-	}
-
-	json_t *test = comparison(out, "SCMP_CMP_MASKED_EQ", 1, mask, prefix);
-	json_auto_t *names = json_pack("[s]", "ioctl");
-	if (row->name)
-		add_notification(out, "ioctl", test);
-	else
-		add_entry(out, names, true, 0, test);
-}
-
-static int add_brokered(struct listing *out, const struct profile *profile, struct err *e)
-{
-	static const char *const calls[] = { "mount", "umount2", "ioctl" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
-		const struct profile_rule *rule = profile_syscall_rule(profile, calls[i]);
-
-		if (!goes_to_broker(profile, calls[i]))
-			continue;
-		if (rule->when.mask)
-			return err_set(
-				e, ERR_INVALID, 0,
-				"%s: a condition on %s cannot be exported along with the broker",
-				rule->origin, calls[i]);
-		if (strcmp(calls[i], "ioctl") == 0)
-			add_ioctls(out, 0, 0);
-		else
-			add_notification(out, calls[i], NULL);
-	}
-	return 0;
+	if (rule->when.mask)
+		return err_set(e, ERR_INVALID, 0,
+			       "%s: a condition on %s cannot be exported along with the broker",
+			       rule->origin, call);
+	out.names = names;
+	return filter_split_rule(rule, filter_route(profile, call), add_entry, &out) < 0
+		       ? err_nomem(e)
+		       : 0;
 }
 
 static bool is_first_of_its_rule(const struct profile *profile, size_t index)
@@ -148,7 +96,7 @@ static bool is_first_of_its_rule(const struct profile *profile, size_t index)
 	return true;
 }
 
-static int add_rule(struct listing *out, const struct profile *profile,
+static int add_rule(struct export_entries out, const struct profile *profile,
 		    const struct profile_rule *rule, struct err *e)
 {
 	const struct profile_condition *when = &rule->when;
@@ -166,36 +114,34 @@ static int add_rule(struct listing *out, const struct profile *profile,
 			return err_nomem(e);
 	if (json_array_size(names) == 0)
 		return 0;
-	if (when->mask)
-		add_conditional(out, names, rule);
-	else
-		add_entry(out, names, rule->allow, rule->error, NULL);
-	return 0;
+	out.names = names;
+	return filter_split_rule(rule, ROUTE_KERNEL, add_entry, &out) < 0 ? err_nomem(e) : 0;
 }
 
 json_t *export_seccomp(const struct profile *profile, const char *listener, struct err *e)
 {
 	const struct profile_rule *others = profile->other_syscalls;
-	json_auto_t *seccomp = json_pack("{s:s}", "defaultAction", action_name(others->allow));
+	uint32_t action = others->allow ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(others->error);
 	json_auto_t *entries = json_array();
-	struct listing out = { .others = others, .entries = entries };
+	struct export_entries out = { .list = entries, .default_action = action };
 
 	for (size_t i = 0; i < profile->syscall_count; i++)
 		if (is_first_of_its_rule(profile, i) &&
-		    add_rule(&out, profile, profile->syscalls[i].rule, e) < 0)
+		    add_rule(out, profile, profile->syscalls[i].rule, e) < 0)
 			return NULL;
-	if (add_brokered(&out, profile, e) < 0)
-		return NULL;
-	if (out.failed ||
-	    (profile->brokered &&
-	     json_object_set_new(seccomp, "listenerPath", json_string(listener)) < 0) ||
-	    (!others->allow &&
-	     json_object_set_new(seccomp, "defaultErrnoRet", json_integer(others->error)) < 0) ||
-	    json_object_set(seccomp, "syscalls", entries) < 0) {
+	for (const char *const *call = filter_brokered_calls; *call; call++)
+		if (goes_to_broker(profile, *call) && add_brokered(out, profile, *call, e) < 0)
+			return NULL;
+
+	json_t *seccomp = json_pack("{s:s, s:s*, s:o*, s:O}", "defaultAction", action_name(action),
+				    "listenerPath", profile->brokered ? listener : NULL,
+				    "defaultErrnoRet", errno_of(action), "syscalls", entries);
+	if (!seccomp || (profile->brokered && !json_object_get(seccomp, "listenerPath"))) {
+		json_decref(seccomp);
 		(void)err_nomem(e);
 		return NULL;
 	}
-	return json_incref(seccomp);
+	return seccomp;
 }
 
 json_t *export_security_context(const struct profile *profile, struct err *e)

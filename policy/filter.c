@@ -1,15 +1,18 @@
 #include "policy/filter.h"
 
 #include <linux/audit.h>
-#include <linux/seccomp.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "nsutil/fd.h"
 #include "policy/ioctls.h"
 #include "policy/names.h"
 
 enum {
-	NUMBER_LIMIT = 1024, /* above every call's number on the two architectures */
-	X32_SYSCALL_BIT = 0x40000000
+	API_LEVEL_WITH_NOTIFY = 5,
+	OPTIMIZE_BINARY_TREE = 2,
+	IOCTL_REQUEST_ARG = 1
 };
 
 const char *const filter_essential_calls[] = {
@@ -17,237 +20,183 @@ const char *const filter_essential_calls[] = {
 	"rt_sigprocmask", "rt_sigreturn", "sendmsg", "write",      NULL
 };
 
-/* Where a call goes that its rule allows. */
-enum route {
-	ROUTE_KERNEL,
-	ROUTE_LISTENER,
-	ROUTE_BY_REQUEST /* ioctl */
-};
-
-/* The calls from `first` up to the next run's `first`. */
-struct run {
-	uint32_t first;
-	const struct profile_rule *rule;
-	enum route route;
-};
-
-/* BPF jumps only forwards, so the program is written from its end: every jump's target is then
- * already in place. `length` goes on counting when the buffer is full. */
-struct builder {
-	const struct profile_rule *by_number[NUMBER_LIMIT + 1];
-	enum route routes[NUMBER_LIMIT + 1];
-	enum filter_mode mode;
-	struct run runs[NUMBER_LIMIT + 1];
-	struct sock_filter code[BPF_MAXINSNS];
-	size_t length;
-};
-
-static void prepend_jump(struct builder *b, uint16_t code, uint32_t k, uint8_t yes, uint8_t no)
-{
-	if (++b->length <= BPF_MAXINSNS)
-		b->code[BPF_MAXINSNS - b->length] = (struct sock_filter)BPF_JUMP(code, k, yes, no);
-}
-
-static void prepend(struct builder *b, uint16_t code, uint32_t k)
-{
-	prepend_jump(b, code, k, 0, 0);
-}
-
-static void prepend_load(struct builder *b, size_t offset)
-{
-	prepend(b, BPF_LD | BPF_W | BPF_ABS, offset);
-}
-
-/* Tests one 32-bit half of an argument. Both architectures are little-endian. `refusal` is the
- * builder's length just after the instruction to go to on a mismatch was added. */
-static void prepend_half_test(struct builder *b, const struct profile_condition *when,
-			      unsigned half, size_t refusal)
-{
-	uint32_t mask = when->mask >> (32 * half), equals = when->equals >> (32 * half);
-
-	if (!mask)
-		return;
-	prepend_jump(b, BPF_JMP | BPF_JEQ | BPF_K, equals, 0, b->length - refusal);
-	prepend(b, BPF_ALU | BPF_AND | BPF_K, mask);
-	prepend_load(b, offsetof(struct seccomp_data, args) + when->arg * sizeof(uint64_t) +
-				half * sizeof(uint32_t));
-}
+const char *const filter_brokered_calls[] = { "mount", "umount2", "ioctl", NULL };
 
 bool filter_rule_is_fallback(const struct profile_rule *rule)
 {
 	return !rule->allow && rule->error == ENOSYS && !rule->names_all;
 }
 
-/* A notification ignores the errno beside it, which is there for filter_silence(). */
-static uint32_t refusal_of(const struct builder *b, const struct profile_rule *rule)
+enum filter_route filter_route(const struct profile *profile, const char *call)
 {
-	bool silent = b->mode == FILTER_SILENT || filter_rule_is_fallback(rule);
-
-	return (silent ? SECCOMP_RET_ERRNO : SECCOMP_RET_USER_NOTIF) | rule->error;
+	if (!profile->brokered || !names_contain(filter_brokered_calls, call))
+		return ROUTE_KERNEL;
+	return strcmp(call, "ioctl") == 0 ? ROUTE_BY_REQUEST : ROUTE_LISTENER;
 }
 
-static void prepend_route(struct builder *b, enum route route)
+/* A case cannot say "any request but these". So the requests whose bits under `mask` are `prefix`
+ * are halved until a half holds none of the broker's, or just one request. */
+static int split_requests(const struct profile_condition *when, uint32_t mask, uint32_t prefix,
+			  filter_case_fn *add, void *arg)
 {
-	if (route != ROUTE_KERNEL)
-		prepend(b, BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
-	if (route == ROUTE_LISTENER)
-		return;
+	const struct brokered_ioctl *row = brokered_ioctls;
+	uint32_t wider = mask >> 1 | 1U << 31;
 
-	size_t listener = b->length;
-	prepend(b, BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-	if (route == ROUTE_KERNEL)
-		return;
-	for (const struct brokered_ioctl *row = brokered_ioctls; row->name; row++)
-		prepend_jump(b, BPF_JMP | BPF_JEQ | BPF_K, row->request, b->length - listener, 0);
-	prepend_load(b, offsetof(struct seccomp_data, args[1]));
+	while (row->name && (row->request & mask) != prefix)
+		row++;
+	if (row->name && wider != mask)
+		return split_requests(when, wider, prefix, add, arg)
+			       ?: split_requests(when, wider, prefix | (wider ^ mask), add, arg);
+
+	struct filter_case half = {
+		.action = row->name ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW,
+		.test_count = when->mask && when->arg != IOCTL_REQUEST_ARG ? 2 : 1,
+		.tests = { SCMP_CMP(IOCTL_REQUEST_ARG, SCMP_CMP_MASKED_EQ, mask, prefix),
+			   SCMP_CMP(when->arg, SCMP_CMP_MASKED_EQ, when->mask, when->equals) },
+	};
+	/* libseccomp takes one test for each argument. */
+	if (when->arg == IOCTL_REQUEST_ARG) {
+		if ((when->equals ^ prefix) & when->mask & mask)
+			return 0;
+		half.tests[0].datum_a |= when->mask;
+		half.tests[0].datum_b |= when->equals;
+	}
+	return add(arg, &half);
 }
 
-static void prepend_verdict(struct builder *b, const struct run *run)
+int filter_split_rule(const struct profile_rule *rule, enum filter_route route, filter_case_fn *add,
+		      void *arg)
 {
-	const struct profile_rule *rule = run->rule;
+	const struct profile_condition *when = &rule->when;
+	struct filter_case refused = { .action = SCMP_ACT_ERRNO(rule->error) };
+	struct filter_case allowed = {
+		.action = route == ROUTE_KERNEL ? SCMP_ACT_ALLOW : SCMP_ACT_NOTIFY,
+		.test_count = when->mask ? 1 : 0,
+		.tests = { SCMP_CMP(when->arg, SCMP_CMP_MASKED_EQ, when->mask, when->equals) },
+	};
 
-	if (!profile_rule_always_allows(rule))
-		prepend(b, BPF_RET | BPF_K, refusal_of(b, rule));
 	if (!rule->allow)
-		return;
+		return add(arg, &refused);
 
-	size_t refusal = b->length;
-	prepend_route(b, run->route);
-	prepend_half_test(b, &rule->when, 1, refusal);
-	prepend_half_test(b, &rule->when, 0, refusal);
-}
-
-/* Expects the call's number in the accumulator. */
-static void prepend_search(struct builder *b, const struct run *runs, size_t count)
-{
-	if (count == 1) {
-		prepend_verdict(b, runs);
-		return;
+	refused.test_count = 1;
+	/* libseccomp 2.5 drops cases of two tests that stand beside a "not equal". */
+	if (when->mask == UINT64_MAX && route != ROUTE_BY_REQUEST) {
+		allowed.tests[0] = SCMP_CMP(when->arg, SCMP_CMP_EQ, when->equals, 0);
+		refused.tests[0] = SCMP_CMP(when->arg, SCMP_CMP_NE, when->equals, 0);
+		return add(arg, &allowed) ?: add(arg, &refused);
 	}
 
-	size_t middle = count / 2;
-	prepend_search(b, runs + middle, count - middle);
-	size_t upper = b->length;
-	prepend_search(b, runs, middle);
-
-	size_t distance = b->length - upper;
-	if (distance <= UINT8_MAX) {
-		prepend_jump(b, BPF_JMP | BPF_JGE | BPF_K, runs[middle].first, distance, 0);
-	} else {
-		prepend(b, BPF_JMP | BPF_JA, distance);
-		prepend_jump(b, BPF_JMP | BPF_JGE | BPF_K, runs[middle].first, 0, 1);
+	int result = route == ROUTE_BY_REQUEST ? split_requests(when, 0, 0, add, arg)
+					       : add(arg, &allowed);
+	/* There is no masked "not equal", but the condition fails if any one bit differs. */
+	for (uint64_t bit = 1; bit && result == 0; bit <<= 1) {
+		refused.tests[0] =
+			SCMP_CMP(when->arg, SCMP_CMP_MASKED_EQ, bit, ~when->equals & bit);
+		if (when->mask & bit)
+			result = add(arg, &refused);
 	}
+	return result;
 }
 
-/* Leaves the call's number in the accumulator. */
-static void prepend_abi_check(struct builder *b, uint32_t arch)
+struct filter_builder {
+	scmp_filter_ctx filter;
+	uint32_t arch, default_action;
+	enum filter_mode mode;
+	int number;   /* of the call that is being added... */
+	bool reports; /* ...and whether its refusals go to the listener */
+};
+
+static int add_case(void *arg, const struct filter_case *next)
 {
-	if (arch == AUDIT_ARCH_X86_64) {
-		/* x32 differs only in its numbers. -1 is a tracer's way to skip a call. */
-		prepend(b, BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
-		prepend_jump(b, BPF_JMP | BPF_JEQ | BPF_K, UINT32_MAX, 1, 0);
-		prepend_jump(b, BPF_JMP | BPF_JGE | BPF_K, X32_SYSCALL_BIT, 0, 2);
-	}
-	prepend_load(b, offsetof(struct seccomp_data, nr));
-	prepend(b, BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
-	prepend_jump(b, BPF_JMP | BPF_JEQ | BPF_K, arch, 1, 0);
-	prepend_load(b, offsetof(struct seccomp_data, arch));
+	const struct filter_builder *b = arg;
+	uint32_t action =
+		b->reports && next->action != SCMP_ACT_ALLOW ? SCMP_ACT_NOTIFY : next->action;
+
+	/* libseccomp refuses a rule that repeats the default. */
+	if (action == b->default_action)
+		return 0;
+	return seccomp_rule_add_array(b->filter, action, b->number, next->test_count, next->tests);
 }
 
-static bool same_verdict(const struct profile_rule *a, const struct profile_rule *b)
+static int add_call(struct filter_builder *b, const struct profile *profile, const char *name)
 {
-	if (profile_rule_always_allows(a) && profile_rule_always_allows(b))
-		return true;
-	return a->allow == b->allow && a->error == b->error && a->when.arg == b->when.arg &&
-	       a->when.mask == b->when.mask && a->when.equals == b->when.equals;
+	const struct profile_rule *rule = profile_syscall_rule(profile, name);
+	enum filter_route route = filter_route(profile, name);
+
+	/* libseccomp takes native numbers, and translates those that it knows by name. */
+	b->number = names_syscall_number(b->arch, name);
+	if (b->number >= 0 && b->arch != seccomp_arch_native())
+		b->number = seccomp_syscall_resolve_name(name);
+	if (b->number == __NR_SCMP_ERROR)
+		return 0;
+	if (b->mode == FILTER_LEARNING)
+		route = names_contain(filter_essential_calls, name) ? ROUTE_KERNEL : ROUTE_LISTENER;
+	b->reports = b->mode != FILTER_SILENT && !filter_rule_is_fallback(rule);
+	return filter_split_rule(rule, route, add_case, b);
 }
 
-static int number_calls(struct builder *b, const struct profile *profile, uint32_t arch,
-			struct err *e)
+/* Writes the program to `fd`. Returns 0, or minus an errno. */
+static int build(struct filter_builder *b, const struct profile *profile, int fd)
 {
-	for (size_t i = 0; i < profile->syscall_count; i++) {
-		const struct profile_syscall *call = &profile->syscalls[i];
-		int number = names_syscall_number(arch, call->name);
+	const char *const *rerouted =
+		b->mode == FILTER_LEARNING ? filter_essential_calls : filter_brokered_calls;
+	int result = seccomp_arch_remove(b->filter, SCMP_ARCH_NATIVE);
 
-		if (number >= NUMBER_LIMIT)
-			return err_set(e, ERR_INTERNAL, 0, "system call %s has the odd number %d",
-				       call->name, number);
-		if (number >= 0)
-			b->by_number[number] = call->rule;
-	}
-	return 0;
+	result = result ?: seccomp_arch_add(b->filter, b->arch);
+	result = result
+			 ?: seccomp_attr_set(b->filter, SCMP_FLTATR_ACT_BADARCH,
+					     SCMP_ACT_KILL_PROCESS);
+	result = result
+			 ?: seccomp_attr_set(b->filter, SCMP_FLTATR_CTL_OPTIMIZE,
+					     OPTIMIZE_BINARY_TREE);
+	for (size_t i = 0; result == 0 && i < profile->syscall_count; i++)
+		result = add_call(b, profile, profile->syscalls[i].name);
+	/* The default action is wrong for these even if the profile does not name them. */
+	for (const char *const *name = rerouted; result == 0 && *name; name++)
+		if (profile_syscall_rule(profile, *name) == profile->other_syscalls)
+			result = add_call(b, profile, *name);
+	return result ?: seccomp_export_bpf(b->filter, fd);
 }
 
-static void set_route(struct builder *b, uint32_t arch, const char *name, enum route route)
+static uint32_t default_action(const struct profile_rule *others, enum filter_mode mode)
 {
-	b->routes[names_syscall_number(arch, name)] = route;
-}
-
-static void route_calls(struct builder *b, const struct profile *profile, uint32_t arch)
-{
-	if (b->mode == FILTER_LEARNING) {
-		for (size_t number = 0; number < ARRAY_SIZE(b->routes); number++)
-			b->routes[number] = ROUTE_LISTENER;
-		for (const char *const *name = filter_essential_calls; *name; name++)
-			set_route(b, arch, *name, ROUTE_KERNEL);
-	} else if (profile->brokered) {
-		set_route(b, arch, "mount", ROUTE_LISTENER);
-		set_route(b, arch, "umount2", ROUTE_LISTENER);
-		set_route(b, arch, "ioctl", ROUTE_BY_REQUEST);
-	}
-}
-
-/* The last run is always that of `others`, and has no end. */
-static size_t find_runs(struct builder *b, const struct profile_rule *others)
-{
-	size_t count = 0;
-
-	for (uint32_t number = 0; number <= NUMBER_LIMIT; number++) {
-		const struct profile_rule *rule = b->by_number[number] ?: others;
-		const struct run *last = count ? &b->runs[count - 1] : NULL;
-
-		if (!last || !same_verdict(last->rule, rule) || last->route != b->routes[number] ||
-		    (!profile_rule_always_allows(rule) &&
-		     refusal_of(b, last->rule) != refusal_of(b, rule)))
-			b->runs[count++] = (struct run){ number, rule, b->routes[number] };
-	}
-	return count;
+	if (others->allow)
+		return mode == FILTER_LEARNING ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW;
+	return mode == FILTER_SILENT ? SCMP_ACT_ERRNO(others->error) : SCMP_ACT_NOTIFY;
 }
 
 int filter_compile(const struct profile *profile, uint32_t arch, enum filter_mode mode,
 		   struct sock_fprog *program, struct err *e)
 {
+	struct filter_builder b = { .arch = arch, .mode = mode };
+
 	if (arch != AUDIT_ARCH_X86_64 && arch != AUDIT_ARCH_AARCH64)
 		return err_set(e, ERR_STATE, 0,
 			       "system calls are filtered only on x86-64 and arm64");
 
-	AUTO_FREE struct builder *b = calloc(1, sizeof(*b));
-	if (!b)
-		return err_nomem(e);
-	if (number_calls(b, profile, arch, e) < 0)
-		return -1;
-	b->mode = mode;
-	route_calls(b, profile, arch);
-	prepend_search(b, b->runs, find_runs(b, profile->other_syscalls));
-	prepend_abi_check(b, arch);
-	if (b->length > BPF_MAXINSNS)
+	AUTO_FD int fd = memfd_create("filter", MFD_CLOEXEC);
+	if (fd < 0)
+		return err_sys(e, "cannot make a file for its filter");
+
+	/* Or libseccomp would ask this kernel which actions it has. */
+	seccomp_api_set(API_LEVEL_WITH_NOTIFY);
+	b.default_action = default_action(profile->other_syscalls, mode);
+	b.filter = seccomp_init(b.default_action);
+
+	int result = b.filter ? build(&b, profile, fd) : -ENOMEM;
+	seccomp_release(b.filter);
+	if (result < 0)
+		return err_set(e, ERR_INTERNAL, -result, "libseccomp cannot build its filter");
+
+	size_t length = lseek(fd, 0, SEEK_CUR) / sizeof(struct sock_filter);
+	if (length > BPF_MAXINSNS)
 		return err_set(e, ERR_INVALID, 0,
 			       "its filter has %zu instructions and the kernel takes %d; use fewer "
 			       "conditions",
-			       b->length, BPF_MAXINSNS);
-
-	program->len = b->length;
-	program->filter = calloc(b->length, sizeof(*b->code));
-	if (!program->filter)
-		return err_nomem(e);
-	memcpy(program->filter, b->code + BPF_MAXINSNS - b->length, b->length * sizeof(*b->code));
-	return 0;
-}
-
-void filter_silence(struct sock_fprog *program)
-{
-	for (struct sock_filter *op = program->filter; op < program->filter + program->len; op++)
-		if (op->code == (BPF_RET | BPF_K) &&
-		    (op->k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_USER_NOTIF)
-			op->k = SECCOMP_RET_ERRNO | (op->k & SECCOMP_RET_DATA);
+			       length, BPF_MAXINSNS);
+	lseek(fd, 0, SEEK_SET);
+	program->len = length;
+	program->filter =
+		(void *)fd_read_all(fd, BPF_MAXINSNS * sizeof(struct sock_filter), NULL, e);
+	return program->filter ? 0 : -1;
 }

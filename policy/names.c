@@ -51,6 +51,13 @@ static const struct recent_syscall *find_recent(const char *name)
 	return NULL;
 }
 
+bool names_contain(const char *const *list, const char *name)
+{
+	while (*list && strcmp(*list, name) != 0)
+		list++;
+	return *list;
+}
+
 bool names_is_syscall(const char *name)
 {
 	/* libseccomp gives the calls of other architectures negative numbers of their own. */

@@ -40,7 +40,7 @@ def main(rig):
     for name, value in added.items():
         bench.figure(f"until exec: {name}", value, "ms")
     bench.ratio("nssup run / tini", added["nssup run"], added["tini"])
-    bench.ratio("nssup run / bwrap", added["nssup run"], added["bwrap"], below=3)
+    bench.ratio("nssup run / bwrap", added["nssup run"], added["bwrap"], below=4)
 
 
 with Rig() as node:

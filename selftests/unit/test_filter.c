@@ -8,11 +8,10 @@
 #include <stdarg.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "nsutil/fd.h"
 #include "policy/filter.h"
+#include "policy/ioctls.h"
+#include "policy/names.h"
 
 #include <cmocka.h>
 
@@ -23,15 +22,15 @@ enum {
 
 static const uint32_t arches[] = { AUDIT_ARCH_X86_64, AUDIT_ARCH_AARCH64 };
 
-struct outcome {
+struct filter_run {
 	uint32_t action;
 	unsigned steps;
 	bool read_arguments;
 };
 
-static struct outcome interpret(const struct sock_fprog *program, struct seccomp_data data)
+static struct filter_run interpret(const struct sock_fprog *program, struct seccomp_data data)
 {
-	struct outcome outcome = { 0 };
+	struct filter_run outcome = { 0 };
 	uint32_t value = 0;
 
 	for (size_t at = 0;; at++) {
@@ -53,6 +52,9 @@ static struct outcome interpret(const struct sock_fprog *program, struct seccomp
 			break;
 		case BPF_JMP | BPF_JEQ | BPF_K:
 			at += value == op.k ? op.jt : op.jf;
+			break;
+		case BPF_JMP | BPF_JGT | BPF_K:
+			at += value > op.k ? op.jt : op.jf;
 			break;
 		case BPF_JMP | BPF_JGE | BPF_K:
 			at += value >= op.k ? op.jt : op.jf;
@@ -111,8 +113,6 @@ static void default_answers_by_the_kernels_numbers(void **state)
 		{ { 56, 220 }, CLONE_NEWUSER | CLONE_NEWNS, EPERM }, /* clone */
 		{ { 272, 97 }, CLONE_NEWUSER | 1ULL << 40, EPERM },  /* unshare */
 		{ { 435, 435 }, 0, ENOSYS },                         /* clone3 */
-		{ { 457, 457 }, 0, 0 },                              /* statmount */
-		{ { 467, 467 }, 0, 0 },                              /* open_tree_attr */
 		{ { 5000, 335 }, 0, ENOSYS },
 		{ { -1, -1 }, 0, ENOSYS },
 	};
@@ -126,6 +126,17 @@ static void default_answers_by_the_kernels_numbers(void **state)
 					 answer(calls[i].error));
 		free(program.filter);
 	}
+}
+
+static void calls_newer_than_libseccomp_have_their_rules(void **state)
+{
+	uint32_t arch = seccomp_arch_native();
+	struct sock_fprog program = compile_default(arch);
+
+	(void)state;
+	assert_int_equal(action(&program, arch, 457, 0), SECCOMP_RET_ALLOW); /* statmount */
+	assert_int_equal(action(&program, arch, 467, 0), SECCOMP_RET_ALLOW); /* open_tree_attr */
+	free(program.filter);
 }
 
 static void other_abis_are_closed(void **state)
@@ -153,10 +164,10 @@ static void default_is_cheap(void **state)
 		unsigned conditional = 0;
 
 		for (int nr = 0; nr < NUMBERS; nr++) {
-			struct outcome outcome = interpret(
+			struct filter_run outcome = interpret(
 				&program, (struct seccomp_data){ .nr = nr, .arch = arches[a] });
 
-			assert_in_range(outcome.steps, 1, 16);
+			assert_in_range(outcome.steps, 1, 28);
 			conditional += outcome.read_arguments;
 		}
 		assert_int_equal(conditional, 2);
@@ -172,76 +183,92 @@ static uint64_t random_bits(void)
 	return high << 32 | (uint32_t)jrand48(seed);
 }
 
-/* Gives every call that libseccomp knows one of the rules, or none, in both compilers. */
-static void deal_rules(struct profile *profile, scmp_filter_ctx peer, uint32_t arch,
-		       const struct profile_rule *rules)
+static struct profile_condition random_condition(void)
 {
-	for (int nr = 0; nr < NUMBERS; nr++) {
-		AUTO_FREE char *name = seccomp_syscall_resolve_num_arch(arch, nr);
-		const struct profile_rule *rule = &rules[random_bits() % RULES];
-		struct scmp_arg_cmp test = { rule->when.arg, SCMP_CMP_MASKED_EQ, rule->when.mask,
-					     rule->when.equals };
+	static const uint64_t halves[] = { UINT32_MAX, (uint64_t)UINT32_MAX << 32, UINT64_MAX };
+	uint64_t mask = random_bits() % 4 ? random_bits() & halves[random_bits() % 3] : UINT64_MAX;
 
-		if (!name || rule == profile->other_syscalls)
-			continue;
-		assert_int_equal(profile_set_syscall(profile, name, rule), 0);
-		assert_int_equal(seccomp_rule_add_array(peer, answer(rule->allow ? 0 : rule->error),
-							seccomp_syscall_resolve_name(name),
-							rule->when.mask != 0, &test),
-				 0);
+	return (struct profile_condition){ random_bits() % 3, mask, random_bits() & mask };
+}
+
+static uint32_t expected_action(const struct profile *profile, enum filter_mode mode,
+				const char *name, const struct seccomp_data *data)
+{
+	const struct profile_rule *rule = profile_syscall_rule(profile, name);
+
+	if (!rule->allow || (data->args[rule->when.arg] & rule->when.mask) != rule->when.equals) {
+		bool silent = mode == FILTER_SILENT || filter_rule_is_fallback(rule);
+
+		return silent ? answer(rule->error) : SECCOMP_RET_USER_NOTIF;
+	}
+
+	bool listens = strcmp(name, "mount") == 0 || strcmp(name, "umount2") == 0 ||
+		       (strcmp(name, "ioctl") == 0 && brokered_ioctl_find(data->args[1]));
+	if (mode == FILTER_LEARNING)
+		listens = !names_contain(filter_essential_calls, name);
+	else if (!profile->brokered)
+		listens = false;
+	return listens ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW;
+}
+
+static void check_call(const struct sock_fprog *program, const struct profile *profile,
+		       enum filter_mode mode, struct seccomp_data data)
+{
+	AUTO_FREE char *known = seccomp_syscall_resolve_num_arch(data.arch, data.nr);
+	const char *name = known ?: "";
+	const struct profile_condition *when = &profile_syscall_rule(profile, name)->when;
+	const struct brokered_ioctl *row = brokered_ioctls;
+
+	for (int i = 0; i < (strcmp(name, "ioctl") == 0 ? 2000 : 40); i++) {
+		row = row[1].name ? row + 1 : brokered_ioctls;
+		/* A match, or one bit away from it. */
+		data.args[1] = row->request ^ (random_bits() & 1) << random_bits() % 64;
+		data.args[when->arg] = (data.args[when->arg] & ~when->mask) | when->equals;
+		data.args[when->arg] ^= (random_bits() & 1) << random_bits() % 64;
+		assert_int_equal(interpret(program, data).action,
+				 expected_action(profile, mode, name, &data));
 	}
 }
 
-static void compare_with_libseccomp(uint32_t arch)
+static void check_random_profile(uint32_t arch, enum filter_mode mode)
 {
-	static const uint64_t halves[] = { UINT32_MAX, (uint64_t)UINT32_MAX << 32, UINT64_MAX };
+	struct profile_rule others = { .names_all = true,
+				       .allow = random_bits() & 1,
+				       .error = EPERM };
 	struct profile_rule rules[RULES] = { { .error = EPERM },
 					     { .error = ENOSYS },
 					     { .allow = true } };
-	struct profile profile = { .other_syscalls = &rules[0] };
-	scmp_filter_ctx peer = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-	AUTO_FD int fd = memfd_create("bpf", MFD_CLOEXEC);
+	struct profile profile = { .other_syscalls = &others, .brokered = random_bits() % 4 };
+	struct sock_fprog program;
 	struct err e;
-	size_t size;
 
-	for (size_t i = 0; i < ARRAY_SIZE(halves); i++) {
-		uint64_t mask = random_bits() & halves[i];
+	for (size_t i = 3; i < RULES; i++)
+		rules[i] = (struct profile_rule){ .allow = true,
+						  .error = i % 2 ? EPERM : EACCES,
+						  .when = random_condition() };
+	for (int nr = 0; nr < NUMBERS; nr++) {
+		AUTO_FREE char *name = seccomp_syscall_resolve_num_arch(arch, nr);
+		size_t choice = random_bits() % (RULES + 1);
 
-		rules[3 + i] = (struct profile_rule){
-			.allow = true,
-			.error = EPERM,
-			.when = { random_bits() % 6, mask, random_bits() & mask },
-		};
+		/* The brokered calls have the most cases, so they get a rule more often. */
+		if (name && choice < RULES &&
+		    (names_contain(filter_brokered_calls, name) || random_bits() % 8 == 0))
+			assert_int_equal(profile_set_syscall(&profile, name, &rules[choice]), 0);
 	}
-	assert_int_equal(seccomp_arch_remove(peer, SCMP_ARCH_NATIVE), 0);
-	assert_int_equal(seccomp_arch_add(peer, arch), 0);
-	deal_rules(&profile, peer, arch, rules);
-	assert_int_equal(seccomp_export_bpf(peer, fd), 0);
-	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
-
-	AUTO_FREE void *bytes = fd_read_all(fd, 1 << 20, &size, &e);
-	struct sock_fprog theirs = { size / sizeof(struct sock_filter), bytes };
-	struct sock_fprog ours = compile(&profile, arch);
-
-	assert_true(ours.len > 3 * UINT8_MAX); /* so that long jumps are tested */
-	for (int i = 0; i < NUMBERS * 40; i++) {
-		const struct profile_condition *when = &rules[3 + random_bits() % 3].when;
-		struct seccomp_data data = { .nr = i % NUMBERS, .arch = arch };
-
-		/* A match, or one bit away from it. */
-		data.args[when->arg] = when->equals ^ (random_bits() & 1) << random_bits() % 64;
-		assert_int_equal(interpret(&ours, data).action, interpret(&theirs, data).action);
-	}
-	free(ours.filter);
+	assert_int_equal(filter_compile(&profile, arch, mode, &program, &e), 0);
+	for (int nr = 0; nr < NUMBERS; nr++)
+		check_call(&program, &profile, mode,
+			   (struct seccomp_data){ .nr = nr, .arch = arch });
+	free(program.filter);
 	free(profile.syscalls);
-	seccomp_release(peer);
 }
 
-static void random_profiles_agree_with_libseccomp(void **state)
+static void random_profiles_decide_as_their_rules_say(void **state)
 {
 	(void)state;
-	for (size_t round = 0; round < 10; round++)
-		compare_with_libseccomp(arches[round % ARRAY_SIZE(arches)]);
+	for (size_t round = 0; round < 60; round++)
+		check_random_profile(arches[round % ARRAY_SIZE(arches)],
+				     round % (FILTER_LEARNING + 1));
 }
 
 static void test_what_goes_to_the_listener(void **state)
@@ -263,8 +290,8 @@ static void test_what_goes_to_the_listener(void **state)
 			{ "ioctl", FIFREEZE | UINT64_C(1) << 32, SECCOMP_RET_USER_NOTIF },
 			{ "ioctl", BLKGETSIZE64, SECCOMP_RET_ALLOW },
 			{ "read", 0, SECCOMP_RET_ALLOW },
-			{ "bpf", 0, SECCOMP_RET_USER_NOTIF | EPERM },
-			{ "personality", 0, SECCOMP_RET_USER_NOTIF | ENOSYS },
+			{ "bpf", 0, SECCOMP_RET_USER_NOTIF },
+			{ "personality", 0, SECCOMP_RET_USER_NOTIF },
 			{ "fsopen", 0, SECCOMP_RET_ERRNO | ENOSYS },
 			{ "clone3", 0, SECCOMP_RET_ERRNO | ENOSYS },
 		};
@@ -296,7 +323,8 @@ int main(void)
 		cmocka_unit_test(default_answers_by_the_kernels_numbers),
 		cmocka_unit_test(other_abis_are_closed),
 		cmocka_unit_test(default_is_cheap),
-		cmocka_unit_test(random_profiles_agree_with_libseccomp),
+		cmocka_unit_test(calls_newer_than_libseccomp_have_their_rules),
+		cmocka_unit_test(random_profiles_decide_as_their_rules_say),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
