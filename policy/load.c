@@ -18,7 +18,8 @@ struct profile_file {
 	const struct builtin_profile *builtin; /* NULL for a file on disk */
 	dev_t device;
 	ino_t inode;
-	const struct yaml_node *description, *extends, *broker, *capabilities, *syscalls, *modules;
+	const struct yaml_node *description, *extends;
+	struct rule_lists lists;
 };
 
 struct profile_chain {
@@ -103,10 +104,13 @@ static int read_top_level(struct profile_file *source, struct err *e)
 {
 	const struct yaml_node *version;
 	const struct schema_key keys[] = {
-		{ "version", &version },           { "description", &source->description },
-		{ "extends", &source->extends },   { "capabilities", &source->capabilities },
-		{ "syscalls", &source->syscalls }, { "broker", &source->broker },
-		{ "modules", &source->modules },
+		{ "version", &version },
+		{ "description", &source->description },
+		{ "extends", &source->extends },
+		{ "capabilities", &source->lists.capabilities },
+		{ "syscalls", &source->lists.syscalls },
+		{ "broker", &source->lists.broker },
+		{ "modules", &source->lists.modules },
 	};
 
 	if (source->root->kind != YAML_KIND_MAP)
@@ -192,10 +196,7 @@ static int resolve(struct profile *profile, const struct profile_chain *chain, s
 
 		if (!source->builtin && !(profile->files[depth] = strdup(source->root->file)))
 			return err_nomem(e);
-		if (rules_read_capabilities(profile, source->capabilities, depth, e) < 0 ||
-		    rules_read_broker(profile, source->broker, depth, e) < 0 ||
-		    rules_read_syscalls(profile, source->syscalls, depth, e) < 0 ||
-		    rules_read_modules(profile, source->modules, depth, e) < 0)
+		if (rules_read(profile, &source->lists, depth, e) < 0)
 			return -1;
 	}
 	if (check_broker(profile, e) < 0)

@@ -85,6 +85,16 @@ bool device_name(const struct stat *node, char name[NAME_MAX + 1])
 	return true;
 }
 
+dev_t device_read_number(const char *path)
+{
+	struct err ignored;
+	AUTO_FREE char *text = file_read(AT_FDCWD, path, 1 << 16, NULL, &ignored);
+	char *rest = "";
+	unsigned long first = text ? strtoul(text, &rest, 10) : 0;
+
+	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
+}
+
 uint64_t device_sequence(dev_t device)
 {
 	static const char *const names[] = { "diskseq", "../diskseq" }; /* a partition has none */

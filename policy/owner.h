@@ -59,6 +59,9 @@ int device_open_sysfs(void);
 /* The kernel's name for the device of a node, such as "loop0". False if sysfs has none. */
 bool device_name(const struct stat *node, char name[NAME_MAX + 1]);
 
+/* Reads a "dev" file of sysfs. 0 if that fails. */
+dev_t device_read_number(const char *path);
+
 /* A number that changes whenever another disk, or a loop device's other file, takes that device.
  * 0 if there is none. */
 uint64_t device_sequence(dev_t device);

@@ -14,7 +14,8 @@ enum {
 
 /* What differs between the lists. */
 struct rule_section {
-	bool takes_errno; /* the keys `when` and `errno` */
+	bool loads_modules; /* its rules have another form, and nothing below applies */
+	bool takes_errno;   /* the keys `when` and `errno` */
 	void (*decide_all)(struct profile *profile, const struct profile_rule *rule);
 	int (*decide_one)(struct profile *profile, const struct profile_rule *rule,
 			  const struct yaml_node *name, struct err *e);
@@ -231,68 +232,6 @@ static int read_rule(struct profile *profile, const struct rule_section *section
 	return 0;
 }
 
-static int read_list(struct profile *profile, const struct rule_section *section,
-		     const struct yaml_node *list, unsigned depth, struct err *e)
-{
-	if (!list || list->kind == YAML_KIND_NULL)
-		return 0;
-	if (yaml_expect(list, YAML_KIND_LIST, e) < 0)
-		return -1;
-	for (const struct yaml_node *entry = list->first; entry; entry = entry->next)
-		if (read_rule(profile, section, entry, entry == list->first, depth, e) < 0)
-			return -1;
-	return 0;
-}
-
-int rules_read_broker(struct profile *profile, const struct yaml_node *map, unsigned depth,
-		      struct err *e)
-{
-	const struct yaml_node *lists[GRANT_KIND_COUNT], *hotplug;
-	struct schema_key keys[GRANT_KIND_COUNT + 1] = { [GRANT_KIND_COUNT] = { "hotplug",
-										&hotplug } };
-
-	if (!map)
-		return 0;
-	if (map->kind != YAML_KIND_MAP) {
-		if (schema_flag(map, &profile->brokered, e) < 0)
-			return err_hint(e, "it may also be a map of grants");
-		if (!profile->brokered)
-			profile_drop_grants(profile);
-		return 0;
-	}
-
-	profile->brokered = true;
-	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
-		keys[kind] = (struct schema_key){ grant_keys[kind], &lists[kind] };
-	if (schema_members(map, keys, ARRAY_SIZE(keys), e) < 0 ||
-	    (hotplug && schema_flag(hotplug, &profile->hotplug, e) < 0))
-		return -1;
-	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
-		if (read_list(profile, &(struct rule_section){ .grant = kind }, lists[kind], depth,
-			      e) < 0)
-			return -1;
-	return 0;
-}
-
-int rules_read_capabilities(struct profile *profile, const struct yaml_node *list, unsigned depth,
-			    struct err *e)
-{
-	static const struct rule_section section = { .decide_all = decide_all_capabilities,
-						     .decide_one = decide_capability };
-
-	return read_list(profile, &section, list, depth, e);
-}
-
-int rules_read_syscalls(struct profile *profile, const struct yaml_node *list, unsigned depth,
-			struct err *e)
-{
-	static const struct rule_section section = { .takes_errno = true,
-						     .decide_all = decide_all_syscalls,
-						     .decide_one = decide_syscall };
-
-	return read_list(profile, &section, list, depth, e);
-}
-
 static int add_module(struct profile *profile, const struct profile_rule *rule,
 		      const struct yaml_node *name, struct err *e)
 {
@@ -345,15 +284,63 @@ static int read_module_rule(struct profile *profile, const struct yaml_node *ent
 	return 0;
 }
 
-int rules_read_modules(struct profile *profile, const struct yaml_node *list, unsigned depth,
-		       struct err *e)
+static int read_list(struct profile *profile, const struct rule_section *section,
+		     const struct yaml_node *list, unsigned depth, struct err *e)
 {
 	if (!list || list->kind == YAML_KIND_NULL)
 		return 0;
-	if (yaml_expect(list, YAML_KIND_LIST, e) < 0)
+
+	int result = yaml_expect(list, YAML_KIND_LIST, e);
+	for (const struct yaml_node *entry = list->first; entry && result == 0; entry = entry->next)
+		result = section->loads_modules ? read_module_rule(profile, entry, depth, e)
+						: read_rule(profile, section, entry,
+							    entry == list->first, depth, e);
+	return result;
+}
+
+static int read_broker(struct profile *profile, const struct yaml_node *map, unsigned depth,
+		       struct err *e)
+{
+	const struct yaml_node *lists[GRANT_KIND_COUNT], *hotplug;
+	struct schema_key keys[GRANT_KIND_COUNT + 1] = { [GRANT_KIND_COUNT] = { "hotplug",
+										&hotplug } };
+
+	if (!map)
+		return 0;
+	if (map->kind != YAML_KIND_MAP) {
+		if (schema_flag(map, &profile->brokered, e) < 0)
+			return err_hint(e, "it may also be a map of grants");
+		if (!profile->brokered)
+			profile_drop_grants(profile);
+		return 0;
+	}
+
+	profile->brokered = true;
+	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
+		keys[kind] = (struct schema_key){ grant_keys[kind], &lists[kind] };
+	if (schema_members(map, keys, ARRAY_SIZE(keys), e) < 0 ||
+	    (hotplug && schema_flag(hotplug, &profile->hotplug, e) < 0))
 		return -1;
-	for (const struct yaml_node *entry = list->first; entry; entry = entry->next)
-		if (read_module_rule(profile, entry, depth, e) < 0)
+	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
+		if (read_list(profile, &(struct rule_section){ .grant = kind }, lists[kind], depth,
+			      e) < 0)
 			return -1;
 	return 0;
+}
+
+int rules_read(struct profile *profile, const struct rule_lists *lists, unsigned depth,
+	       struct err *e)
+{
+	static const struct rule_section capabilities = { .decide_all = decide_all_capabilities,
+							  .decide_one = decide_capability };
+	static const struct rule_section syscalls = { .takes_errno = true,
+						      .decide_all = decide_all_syscalls,
+						      .decide_one = decide_syscall };
+	static const struct rule_section modules = { .loads_modules = true };
+
+	if (read_list(profile, &capabilities, lists->capabilities, depth, e) < 0 ||
+	    read_broker(profile, lists->broker, depth, e) < 0 ||
+	    read_list(profile, &syscalls, lists->syscalls, depth, e) < 0)
+		return -1;
+	return read_list(profile, &modules, lists->modules, depth, e);
 }

@@ -16,18 +16,10 @@
 #include "policy/broker/context.h"
 #include "policy/capabilities.h"
 #include "policy/ioctls.h"
+#include "policy/names.h"
 
-struct need {
-	long number;
-	const char *name;
-};
-
-static const struct need needed_capabilities[] = {
-	{ CAP_SYS_ADMIN, "CAP_SYS_ADMIN" },
-	{ CAP_SYS_CHROOT, "CAP_SYS_CHROOT" },
-	{ CAP_SYS_PTRACE, "CAP_SYS_PTRACE" },
-	{ CAP_MKNOD, "CAP_MKNOD" },
-};
+static const int needed_capabilities[] = { CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_SYS_PTRACE,
+					   CAP_MKNOD };
 
 enum {
 	NEEDED_CALLS = KERNEL_ALTER_CLONES | KERNEL_FSOPEN | KERNEL_FSCONFIG | KERNEL_FSMOUNT |
@@ -39,21 +31,22 @@ uint64_t broker_capabilities(void)
 	uint64_t mask = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(needed_capabilities); i++)
-		mask |= UINT64_C(1) << needed_capabilities[i].number;
+		mask |= UINT64_C(1) << needed_capabilities[i];
 	return mask;
 }
 
 int broker_check(struct err *e)
 {
+	char name[NAMES_CAPABILITY_SIZE];
 	uint64_t held;
 
 	if (capabilities_held(&held, e) < 0)
 		return -1;
 	for (size_t i = 0; i < ARRAY_SIZE(needed_capabilities); i++)
-		if (!(held >> needed_capabilities[i].number & 1))
+		if (!(held >> needed_capabilities[i] & 1))
 			return err_set(e, ERR_STATE, 0,
 				       "the mount broker needs %s, which nssup lacks",
-				       needed_capabilities[i].name);
+				       names_capability_name(needed_capabilities[i], name));
 	return kernel_require(NEEDED_CALLS, e) < 0 ? err_wrap(e, "cannot run the mount broker") : 0;
 }
 
@@ -94,8 +87,7 @@ static uint64_t fingerprint(const struct syscall_context *ctx)
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		hash = hash_text(hash_text(hash, texts[i]), "\n");
 	/* The same text leads elsewhere after chdir(), or when a descriptor's number is reused. To
-	 * resolve it could hang on the FUSE mount that the caller has made and does not serve yet.
-	 */
+	 * resolve it could hang on a FUSE mount that the caller does not serve yet. */
 	for (size_t i = 0; data->nr == SYS_mount && i < ARRAY_SIZE(paths); i++) {
 		caller_name_start(&ctx->caller, paths[i], start);
 		hash = hash_text(hash_text(hash, start), "\n");

@@ -73,8 +73,7 @@ typedef struct broker_answer broker_ask(const struct broker_question *question);
 
 /* What the process that brokers must hold, one bit each. */
 uint64_t broker_capabilities(void);
-/* Fails, and names it, if this process lacks a capability or a system call that the broker needs.
- */
+/* Fails with the name of a capability or system call that the broker needs and lacks. */
 int broker_check(struct err *e);
 
 /* Whether the broker performs this call. */

@@ -30,37 +30,22 @@ void context_describe(struct syscall_context *ctx, const char *fmt, ...)
 	va_end(args);
 }
 
-PRINTF_LIKE(2, 0) static int refuse(struct syscall_context *ctx, const char *fmt, va_list args)
+static int refuse(struct syscall_context *ctx, const char *reason, const char *remedy)
 {
-	char *line = ctx->outcome->refusal;
-	int used = snprintf(line, sizeof ctx->outcome->refusal, "%s: ", ctx->action);
-
-	vsnprintf(line + used, sizeof ctx->outcome->refusal - used, fmt, args);
+	snprintf(ctx->outcome->refusal, sizeof ctx->outcome->refusal, "%s: %s%s", ctx->action,
+		 reason, remedy);
 	return -EPERM;
 }
 
 int context_refuse(struct syscall_context *ctx, const char *fmt, ...)
 {
+	char reason[256];
 	va_list args;
 
 	va_start(args, fmt);
-	refuse(ctx, fmt, args);
+	vsnprintf(reason, sizeof reason, fmt, args);
 	va_end(args);
-
-	size_t used = strlen(ctx->outcome->refusal);
-	snprintf(ctx->outcome->refusal + used, sizeof ctx->outcome->refusal - used,
-		 "; no line of a profile allows that");
-	return -EPERM;
-}
-
-PRINTF_LIKE(2, 3) static int refuse_ungranted(struct syscall_context *ctx, const char *fmt, ...)
-{
-	va_list args;
-
-	va_start(args, fmt);
-	int result = refuse(ctx, fmt, args);
-	va_end(args);
-	return result;
+	return refuse(ctx, reason, "; no line of a profile allows that");
 }
 
 static struct broker_answer ask(struct syscall_context *ctx, const struct broker_question *question)
@@ -124,13 +109,14 @@ bool context_has_grant(struct syscall_context *ctx, enum grant_kind kind, const 
 
 int need_grant(struct syscall_context *ctx, enum grant_kind kind, const char *thing)
 {
-	char quoted[400];
+	char quoted[400], line[512];
 
 	if (context_has_grant(ctx, kind, thing) ||
 	    (ctx->request->learning && grants_add(&ctx->outcome->used, kind, thing)))
 		return 0;
-	return refuse_ungranted(ctx, "to allow it, add 'broker: {%s: [{allow: %s, reason: WHY}]}'",
-				grant_keys[kind], quote_yaml(quoted, sizeof quoted, thing));
+	snprintf(line, sizeof line, "'broker: {%s: [{allow: %s, reason: WHY}]}'", grant_keys[kind],
+		 quote_yaml(quoted, sizeof quoted, thing));
+	return refuse(ctx, "to allow it, add ", line);
 }
 
 struct mount_table *context_read_table(const struct syscall_context *ctx)
@@ -206,8 +192,7 @@ int need_free_device(struct syscall_context *ctx, int fd, const struct stat *nod
 	}
 	if (!error)
 		return 0;
-	/* Such as a node that the sandbox has disabled, or one that the plugin has put in a volume.
-	 */
+	/* Such as a node that the sandbox has disabled, or that the plugin has put in a volume. */
 	if (error != EBUSY)
 		return context_refuse(ctx, "that node does not open (%s)", strerror(error));
 	return context_refuse(ctx, "the host has mounted or claimed that device");

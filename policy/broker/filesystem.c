@@ -8,21 +8,16 @@
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "policy/broker/context.h"
+#include "policy/names.h"
 
 /* The source of any other type must be a block device. That rules out the types which take paths
  * as options, such as overlay, and those which show the kernel's own state, such as proc. */
-static bool needs_device(const char *type)
-{
-	static const char *const others[] = { "tmpfs", "ramfs", "fuse", "nfs",    "nfs4",
-					      "cifs",  "smb3",  "ceph", "lustre", "virtiofs" };
+static const char *const deviceless_types[] = { "tmpfs",  "ramfs",    "fuse", "nfs",
+						"nfs4",   "cifs",     "smb3", "ceph",
+						"lustre", "virtiofs", NULL };
 
-	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
-		if (strcmp(others[i], type) == 0)
-			return false;
-	return true;
-}
-
-/* The first option that begins with `prefix`. Quotes are ignored, so nothing can hide in them. */
+/* The first option that begins with `prefix`. The kernel splits at a comma inside quotes too, and
+ * libmount does not, so with libmount an option could hide there. */
 static const char *find_option(const char *options, const char *prefix)
 {
 	for (const char *at = options; (at = strstr(at, prefix)); at++)
@@ -151,7 +146,8 @@ int perform_new_mount(struct syscall_context *ctx, int target, const struct loca
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
 	    (fuse = borrow_fuse_device(ctx)) < 0)
 		return fuse;
-	if (needs_device(type) && (ctx->node_root = prepare_device(ctx, &planned.device)) < 0)
+	if (!names_contain(deviceless_types, type) &&
+	    (ctx->node_root = prepare_device(ctx, &planned.device)) < 0)
 		return fd_take(&ctx->node_root);
 	/* Its mounts do not show the number of its device. */
 	if (strcmp(type, "btrfs") == 0)

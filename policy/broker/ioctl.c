@@ -50,19 +50,15 @@ static int check_file(struct syscall_context *ctx, const struct brokered_ioctl *
  * caller's attempt to open the node, which names it. */
 static void add_loop_node(struct syscall_context *ctx, int number)
 {
-	char path[64], *minor;
-	struct err ignored;
+	char path[64], name[32];
 
-	snprintf(path, sizeof path, "/sys/block/loop%d/dev", number);
-	AUTO_FREE char *numbers = file_read(AT_FDCWD, path, 32, NULL, &ignored);
+	snprintf(name, sizeof name, "loop%d", number);
+	snprintf(path, sizeof path, "/sys/block/%s/dev", name);
+
+	dev_t device = device_read_number(path);
 	AUTO_FD int dev = open_real_path("/dev");
-	if (!numbers || dev < 0 || strtoul(numbers, &minor, 10) != LOOP_MAJOR || *minor != ':')
-		return;
-
-	snprintf(path, sizeof path, "loop%d", number);
-	if (context_has_grant(ctx, GRANT_DEVICE, path))
-		mknodat(dev, path, S_IFBLK | 0600,
-			makedev(LOOP_MAJOR, strtoul(minor + 1, NULL, 10)));
+	if (dev >= 0 && major(device) == LOOP_MAJOR && context_has_grant(ctx, GRANT_DEVICE, name))
+		mknodat(dev, name, S_IFBLK | 0600, device);
 }
 
 int perform_ioctl(struct syscall_context *ctx)

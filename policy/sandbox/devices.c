@@ -34,20 +34,13 @@ static bool is_device(const struct stat *status)
  * to its disk, which cannot be claimed while any of its partitions is. Returns 0 if unknown. */
 static dev_t whole_disk(dev_t device)
 {
-	char path[64], *rest;
-	struct err ignored;
+	char path[64];
 
 	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/partition", major(device), minor(device));
 	if (access(path, F_OK) < 0)
 		return errno == ENOENT ? device : 0;
 	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/../dev", major(device), minor(device));
-
-	AUTO_FREE char *numbers = file_read(AT_FDCWD, path, 1 << 16, NULL, &ignored);
-	if (!numbers)
-		return 0;
-
-	unsigned long first = strtoul(numbers, &rest, 10);
-	return *rest == ':' ? makedev(first, strtoul(rest + 1, NULL, 10)) : 0;
+	return device_read_number(path);
 }
 
 /* Loop devices change owner all the time, and a claim would fail their owner's mkfs or mount.

@@ -8,6 +8,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
+#include "nsutil/text_list.h"
 #include "policy/sandbox/mounts.h"
 
 enum {
@@ -16,20 +17,14 @@ enum {
 
 #define NO_ACCESS (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 
-/* No path in it lies beneath an earlier one. */
-struct paths {
-	char *items[PATHS_MAX];
-	size_t count;
-	bool overflowed;
-};
-
 struct file_plan {
 	const struct mount_table *table;
 	char state_dir[PATH_MAX], socket_dir[PATH_MAX];
-	struct paths hidden, read_only;
+	struct text_list hidden, read_only; /* no path lies beneath an earlier one */
+	bool overflowed;
 };
 
-static bool paths_contain(const struct paths *paths, const char *path)
+static bool paths_contain(const struct text_list *paths, const char *path)
 {
 	for (size_t i = 0; i < paths->count; i++)
 		if (path_below(paths->items[i], path))
@@ -37,80 +32,55 @@ static bool paths_contain(const struct paths *paths, const char *path)
 	return false;
 }
 
-static void paths_add(struct paths *paths, const char *path)
+static void paths_add(struct file_plan *plan, struct text_list *paths, const char *path)
 {
-	if (paths_contain(paths, path) || strcmp(path, "/") == 0)
-		return;
-	if (paths->count < PATHS_MAX && (paths->items[paths->count] = strdup(path)))
-		paths->count++;
-	else
-		paths->overflowed = true;
+	if (!paths_contain(paths, path) && strcmp(path, "/") != 0)
+		plan->overflowed |= paths->count == PATHS_MAX || text_list_add(paths, path) < 0;
 }
 
-static void paths_clear(struct paths *paths)
+/* Adds a file by all its paths: a pod often has one directory of the host's mounted twice. Mounts
+ * that show only a part of it are hidden too, but not made read-only, since a volume may be a bind
+ * of a data directory beneath /usr. */
+static void plan_file(struct file_plan *plan, struct text_list *paths, const char *name)
 {
-	while (paths->count > 0)
-		free(paths->items[--paths->count]);
-}
-
-/* A pod often has one directory of the host's mounted twice, so a file can have several paths.
- * With `parts`, mounts that show only something beneath `real` count too. */
-static void add_aliases(struct paths *paths, const struct paths *except,
-			const struct mount_table *table, const char *real, bool parts)
-{
-	char inner[PATH_MAX], alias[PATH_MAX];
+	char real[PATH_MAX], inner[PATH_MAX], alias[PATH_MAX];
 	struct mount_place origin, mount, top;
+	bool hides = paths == &plan->hidden;
 
-	if (!mount_table_place(table, real, &origin))
+	if (!name || !realpath(name, real) || (!hides && paths_contain(&plan->hidden, real)))
+		return;
+	paths_add(plan, paths, real);
+	if (!mount_table_place(plan->table, real, &origin))
 		return;
 	path_join(inner, origin.root, path_below(origin.point, real));
-	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
+	for (size_t i = 0; mount_table_entry(plan->table, i, &mount); i++) {
 		const char *below = path_below(mount.root, inner);
 
 		if (mount.layer.device != origin.layer.device ||
-		    !(below || (parts && path_below(inner, mount.root))))
+		    !(below || (hides && path_below(inner, mount.root))))
 			continue;
 		path_join(alias, mount.point, below ?: "");
-		if (mount_table_place(table, alias, &top) && top.point == mount.point &&
-		    !paths_contain(except, alias))
-			paths_add(paths, alias);
+		if (mount_table_place(plan->table, alias, &top) && top.point == mount.point &&
+		    !paths_contain(&plan->hidden, alias))
+			paths_add(plan, paths, alias);
 	}
 }
 
-static void plan_hidden(struct file_plan *plan, const char *name)
+static int plan_library(struct dl_phdr_info *object, size_t size, void *arg)
 {
-	char real[PATH_MAX];
-
-	if (!name || !realpath(name, real))
-		return;
-	paths_add(&plan->hidden, real);
-	add_aliases(&plan->hidden, &plan->hidden, plan->table, real, true);
-}
-
-/* Not its parts: a volume may be a bind of a data directory beneath /usr. */
-static void plan_read_only(struct file_plan *plan, const char *name)
-{
-	char real[PATH_MAX];
-
-	if (!name || !realpath(name, real) || paths_contain(&plan->hidden, real))
-		return;
-	paths_add(&plan->read_only, real);
-	add_aliases(&plan->read_only, &plan->hidden, plan->table, real, false);
-}
-
-static int plan_library(struct dl_phdr_info *object, size_t size, void *plan)
-{
+	struct file_plan *plan = arg;
 	char dir[PATH_MAX];
 	const char *name = object->dlpi_name;
 
 	(void)size;
 	snprintf(dir, sizeof dir, "%.*s", (int)path_parent_length(name, strlen(name)), name);
-	plan_read_only(plan, dir);
+	plan_file(plan, &plan->read_only, dir);
 	return 0;
 }
 
 /* A bind of a data directory comes without the mounts that protect these paths. */
-static int check_apart(const struct paths *protected, const struct grants *grants, struct err *e)
+static int check_apart(const struct text_list *protected, const struct grants *grants,
+		       struct err *e)
 {
 	GRANTS_FOREACH(directory, grants, GRANT_DIRECTORY)
 		for (size_t i = 0; i < protected->count; i++)
@@ -137,19 +107,19 @@ static int make_plan(struct file_plan *plan, const struct sandbox *sandbox, stru
 			       "its socket lies in '%s', which it may not see; put it elsewhere",
 			       plan->state_dir);
 
-	plan_hidden(plan, plan->state_dir);
+	plan_file(plan, &plan->hidden, plan->state_dir);
 	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
 		if (lstat(system[i], &status) == 0)
-			paths_add(&plan->read_only, system[i]);
+			paths_add(plan, &plan->read_only, system[i]);
 	for (size_t i = 0; i < SANDBOX_FILES_MAX; i++)
-		plan_hidden(plan, sandbox->hidden[i]);
+		plan_file(plan, &plan->hidden, sandbox->hidden[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(system); i++)
-		plan_read_only(plan, system[i]);
+		plan_file(plan, &plan->read_only, system[i]);
 	dl_iterate_phdr(plan_library, plan);
-	plan_read_only(plan, "/proc/self/exe");
+	plan_file(plan, &plan->read_only, "/proc/self/exe");
 	for (size_t i = 0; i < SANDBOX_FILES_MAX; i++)
-		plan_read_only(plan, sandbox->read_only[i]);
-	if (plan->hidden.overflowed || plan->read_only.overflowed)
+		plan_file(plan, &plan->read_only, sandbox->read_only[i]);
+	if (plan->overflowed)
 		return err_set(e, ERR_STATE, 0, "more than %d paths lead to nssup's files",
 			       PATHS_MAX);
 
@@ -160,7 +130,7 @@ static int make_plan(struct file_plan *plan, const struct sandbox *sandbox, stru
 /* A directory above a protected file must not be renamed: the next start would find the plugin's
  * files in its place. None can be while it is a mount point anywhere in this namespace. So a bind
  * of each is stacked on `stack`, where the next layer makes it one, and the last hides them all. */
-static int pin_ancestors(const struct paths *paths, const char *stack, struct err *e)
+static int pin_ancestors(const struct text_list *paths, const char *stack, struct err *e)
 {
 	char dir[PATH_MAX];
 
@@ -246,7 +216,7 @@ int sandbox_files(const struct sandbox *sandbox, const struct mount_table *table
 	/* Backwards, so that a directory's clone takes the read-only mounts within it along. */
 	for (size_t i = plan.read_only.count; result == 0 && i-- > 0;)
 		result = protect(sandbox, &plan, table, plan.read_only.items[i], e);
-	paths_clear(&plan.hidden);
-	paths_clear(&plan.read_only);
+	text_list_clear(&plan.hidden);
+	text_list_clear(&plan.read_only);
 	return result;
 }

@@ -25,6 +25,5 @@ int sandbox_restrict(int dir, const char *path, unsigned flags, uint64_t attribu
 bool sandbox_is_visible(const struct mount_table *table, const struct mount_place *mount);
 
 /* The steps of sandbox_enter(). */
-typedef int sandbox_step(const struct sandbox *sandbox, const struct mount_table *table,
-			 struct err *e);
-sandbox_step sandbox_devices, sandbox_files;
+int sandbox_devices(const struct sandbox *sandbox, const struct mount_table *table, struct err *e);
+int sandbox_files(const struct sandbox *sandbox, const struct mount_table *table, struct err *e);

@@ -3,13 +3,13 @@
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "policy/names.h"
 #include "policy/sandbox/mounts.h"
 
 enum {
@@ -59,45 +59,37 @@ static int enter_landlock_domain(struct err *e)
 	return 0;
 }
 
-static bool shows_kernel_settings(const char *type)
+static int protect_kernel_settings(const struct mount_table *table, struct err *e)
 {
 	static const char *const types[] = { "proc",     "sysfs",      "cgroup",   "cgroup2",
 					     "debugfs",  "tracefs",    "configfs", "binfmt_misc",
-					     "efivarfs", "securityfs", "bpf",      "fusectl" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (strcmp(types[i], type) == 0)
-			return true;
-	return false;
-}
-
-static int protect_kernel_settings(const struct mount_table *table, struct err *e)
-{
+					     "efivarfs", "securityfs", "bpf",      "fusectl",
+					     NULL };
 	struct mount_place mount;
 
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
-		if (shows_kernel_settings(mount.layer.fs_type) &&
+		if (names_contain(types, mount.layer.fs_type) &&
 		    sandbox_is_visible(table, &mount) &&
 		    sandbox_restrict(AT_FDCWD, mount.point, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e) < 0)
 			return -1;
 	return 0;
 }
 
-/* Each step gets a table that shows what the one before it did. */
-static int take_step(const struct sandbox *sandbox, const struct mntns *ns, sandbox_step *step,
-		     struct err *e)
+static int make_mounts(const struct sandbox *sandbox, const struct mntns *ns, struct err *e)
 {
 	struct mount_table *table = mount_table_read(ns, e);
-	int result = table ? step(sandbox, table, e) : -1;
+	int result = table ? protect_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e)
+			   : -1;
 
 	mount_table_free(table);
-	return result;
-}
+	if (result < 0)
+		return -1;
 
-static int sandbox_kernel(const struct sandbox *sandbox, const struct mount_table *table,
-			  struct err *e)
-{
-	return protect_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e);
+	/* The last step must see what those did. */
+	table = mount_table_read(ns, e);
+	result = table ? sandbox_files(sandbox, table, e) : -1;
+	mount_table_free(table);
+	return result;
 }
 
 int sandbox_enter(const struct sandbox *sandbox, struct err *e)
@@ -111,8 +103,7 @@ int sandbox_enter(const struct sandbox *sandbox, struct err *e)
 	if (mntns_open_own(&ns, e) < 0)
 		return -1;
 
-	int result = take_step(sandbox, &ns, sandbox_kernel, e)
-			     ?: take_step(sandbox, &ns, sandbox_files, e);
+	int result = make_mounts(sandbox, &ns, e);
 	mntns_close(&ns);
 	if (result < 0)
 		return -1;

@@ -237,7 +237,7 @@ def test_a_path_swapped_for_a_symlink(rig, strict):
     assert mounts.at(outside) == []
 
 
-def test_a_device_swapped_for_another_after_it_was_judged(rig, strict):
+def test_a_device_swapped_for_another_after_it_was_checked(rig, strict):
     rig.serve_faults()
     own, _ = strict.host_disk("own", mounted=False)
     other, host = strict.host_disk("other", mounted=False)

@@ -106,7 +106,7 @@ def test_nor_does_the_device_and_place_of_one_that_has_gone(rig, plugin, by):
     assert plugin(f"unmount('{base}/d/mount')") == "EPERM"
 
 
-def test_a_deed_lapses_when_the_host_unmounts(rig, plugin):
+def test_a_record_is_dropped_when_the_host_unmounts(rig, plugin):
     device, _ = plugin.host_disk(mounted=False)
     base = plugin.start().directory("a")
     assert plugin(f"mount('{device}', '{base}/a', 'ext4')") == "ok"
@@ -118,7 +118,7 @@ def test_a_deed_lapses_when_the_host_unmounts(rig, plugin):
     assert plugin(f"unmount('{base}/a')") == "EPERM"
 
 
-def test_a_swap_after_the_judgement_unmounts_its_own(rig, plugin):
+def test_a_swap_after_the_check_unmounts_its_own(rig, plugin):
     rig.serve_faults()
     base = plugin.start().directory("d", "d/mount")
     assert plugin(f"mount('own', '{base}/d/mount', 'tmpfs')") == "ok"

@@ -91,7 +91,7 @@ def test_the_table_in_the_manual(rig, column, profile):
 
 
 @pytest.mark.parametrize("propagation", ["private", "shared"])
-def test_nssups_files_are_shut_by_every_path(rig, propagation):
+def test_nssups_files_are_protected_by_every_path(rig, propagation):
     """All lie on one mount with the roots, as on a host, and that is mounted twice."""
     home = mounts.tmpfs(rig.dir / "home", propagation)
     state, listen, secrets = home / "var/lib/state", home / "run/csi.sock", home / "secrets.yaml"
@@ -148,7 +148,7 @@ def test_a_data_directory_may_not_hold_nssups_state(rig):
     assert f"the data directory '{rig.dir}' holds nssup's '{rig.state_dir}'" in done.stderr
 
 
-def test_hotplug_shows_new_disks_and_shuts_the_hosts(rig):
+def test_hotplug_shows_new_disks_and_withholds_the_hosts(rig):
     plugin = Strict(rig)
     used, _ = plugin.host_disk("used")
     later, _ = plugin.host_disk("later", mounted=False)

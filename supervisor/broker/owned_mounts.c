@@ -260,25 +260,25 @@ static bool is_redundant(const struct volume_table *volumes, const struct owned_
 }
 
 void owned_mounts_finish(struct owned_mounts *owned, struct owned_mount *record,
-			 const struct broker_outcome *outcome)
+			 const struct job_result *job)
 {
+	const struct broker_outcome *outcome = &job->broker;
+
 	record->in_hand = false;
+	if (job->status != JOB_DONE) {
+		record->overdue = job->status == JOB_HUNG;
+		/* The plugin can make a mount hang, and meanwhile move another to its place. */
+		if (record->overdue && !record->device)
+			drop(owned, record);
+		else
+			review_now(owned);
+		return;
+	}
 	if (!record->device && outcome->result.added_mount && outcome->new_device)
 		set_device(owned, record, outcome->new_device);
 	if (!record->device || !outcome->result.added_mount || is_redundant(owned->volumes, record))
 		drop(owned, record);
 	schedule_review(owned);
-}
-
-void owned_mounts_finish_unknown(struct owned_mounts *owned, struct owned_mount *record, bool hangs)
-{
-	record->in_hand = false;
-	record->overdue = hangs;
-	/* The plugin can make a mount hang, and meanwhile move another to its place. */
-	if (hangs && !record->device)
-		drop(owned, record);
-	else
-		review_now(owned);
 }
 
 void owned_mounts_note_unmount(struct owned_mounts *owned, const char *point, bool last)

@@ -23,14 +23,12 @@ void owned_mounts_forget(struct volume_table *volumes);
 
 mount_owner_fn owned_mounts_owner;
 
-/* Records a mount that is about to be made. One of the next two functions must follow. */
+/* Records a mount that is about to be made. owned_mounts_finish() must follow. */
 struct owned_mount *owned_mounts_begin(struct owned_mounts *owned, const char *point,
 				       struct planned_mount planned, struct err *e);
+/* Also after its worker has died or hung. */
 void owned_mounts_finish(struct owned_mounts *owned, struct owned_mount *record,
-			 const struct broker_outcome *outcome);
-/* Its worker has died, or `hangs`. */
-void owned_mounts_finish_unknown(struct owned_mounts *owned, struct owned_mount *record,
-				 bool hangs);
+			 const struct job_result *job);
 
 /* After a brokered unmount. `last` if nothing is mounted there any more. */
 void owned_mounts_note_unmount(struct owned_mounts *owned, const char *point, bool last);

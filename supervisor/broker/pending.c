@@ -58,7 +58,7 @@ static struct broker_answer answer_question(struct pending_syscall *call,
 	if (kind == BROKER_UNMOUNTED || kind == BROKER_UNMOUNTED_LAST)
 		owned_mounts_note_unmount(owned, question->where.path,
 					  kind == BROKER_UNMOUNTED_LAST);
-	/* Where signals withdraw calls, work that has begun is finished, or none ever might be. */
+	/* Work that has begun goes on after a signal, or frequent signals would starve it. */
 	if (!answer.waits && !(listener && listener->interruptible && call->confirmed))
 		return (struct broker_answer){ .abandon = true };
 	call->confirmed = true;
@@ -108,17 +108,6 @@ static void finish(struct pending_syscall *call, const struct job_result *result
 		deliver(call, &result->broker);
 }
 
-static void finish_mount(struct pending_syscall *call, const struct job_result *result)
-{
-	struct owned_mounts *owned = call->pending->owned_mounts;
-
-	if (call->record && result->status == JOB_DONE)
-		owned_mounts_finish(owned, call->record, &result->broker);
-	else if (call->record)
-		owned_mounts_finish_unknown(owned, call->record, result->status == JOB_HUNG);
-	call->record = NULL;
-}
-
 static void on_result(void *arg, const struct job_result *result)
 {
 	struct pending_syscall *call = arg;
@@ -129,7 +118,9 @@ static void on_result(void *arg, const struct job_result *result)
 	}
 	call->task = NULL;
 	finish(call, result);
-	finish_mount(call, result);
+	if (call->record)
+		owned_mounts_finish(call->pending->owned_mounts, call->record, result);
+	call->record = NULL;
 	if (call->has_next && call->listener)
 		begin(call, &call->next);
 	else if (call->kept_until <= clock_now_ms())
