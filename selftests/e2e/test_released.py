@@ -61,7 +61,7 @@ def test_every_field_survives_a_load_and_a_rewrite(rig, path):
         checkpoint.install(rig, data + b"\xfa\xfb\xfc")
         rig.faults.inject(errno.EIO, "store.truncate")
         renamed = rig.faults.kill("store.rename.after")
-        rig.nssup("recover", status=None)
+        rig.nssup("recover", "--json", status=None)  # as text, it would stop at its plan
         assert renamed.fired
         rewritten = (rig.state_dir / "checkpoint").read_bytes()
         assert checkpoint.meaning(rewritten, kind) == checkpoint.meaning(data, kind)
