@@ -1,5 +1,6 @@
 """The rules of docs/internals/architecture.md, held against the sources."""
 
+import collections
 import re
 
 from selftests.rig import build
@@ -9,6 +10,17 @@ LAYERS = {"nsutil": set(), "proto": {"nsutil"}, "policy": {"nsutil"},
 # From the top down.
 FOLDERS = ["cli", "tools", "container", "daemon", "api", "broker", "recovery", "volume", "plugin",
            "state", "worker", "config"]
+
+# Metaphors that the field's own words have replaced.
+RETIRED = """ailment crew deed detour errand graft habit haven hearing landmark lane ledger lesson
+    logbook mend omission patient peel reminder resident rung shield sight sighting site tenancy
+    tenure territory vantage wish""".split()
+# These are plain English in a comment.
+RETIRED_IN_NAMES = [*RETIRED, "cover", "look_at", "raise", "seal", "stray", r"lower_\w+"]
+# The kernel's and libc's.
+FOREIGN_NAMES = re.compile(r"raise|F_\w*SEAL\w*|\w*CAP_AMBIENT_RAISE|IFF_LOWER_UP")
+TOKEN = re.compile(r"""(?P<comment>/\*.*?\*/|//[^\n]*)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+                   r"|(?P<name>\w+)", re.S)
 
 
 def sources(pattern="*.[ch]"):
@@ -52,3 +64,31 @@ def test_every_folder_of_the_program_is_described_in_that_order():
 def test_every_header_begins_with_its_manual():
     assert [path for path in sources("*.h")
             if not (build.TOP / path).read_text().startswith(f"/* {path.name}: ")] == []
+
+
+def test_no_two_types_share_a_name():
+    places = collections.defaultdict(list)
+    for path in sources():
+        text = (build.TOP / path).read_text()
+        for name in re.findall(r"\b(?:struct|enum|union) (\w+) \{", text):
+            places[name].append(str(path))
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+
+
+def holds(text, words):
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()
+    return re.findall(rf"(?<![a-z])(?:{'|'.join(words)})(?:s|es|ed|ing)?(?![a-z])", spaced)
+
+
+def test_no_name_or_comment_holds_a_retired_metaphor():
+    """Strings are left out, since released values are among them."""
+    found = set()
+    for path in sources() + sources("*.proto"):
+        words = holds(str(path), RETIRED_IN_NAMES)
+        for token in TOKEN.finditer((build.TOP / path).read_text()):
+            if token["comment"]:
+                words += holds(re.sub(r'"\w+"', "", token["comment"]), RETIRED)
+            elif token["name"] and not FOREIGN_NAMES.fullmatch(token["name"]):
+                words += holds(token["name"], RETIRED_IN_NAMES)
+        found |= {f"{path}: {word}" for word in words}
+    assert sorted(found) == []
