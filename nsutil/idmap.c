@@ -18,13 +18,10 @@ struct idmap *idmap_read(int process_dir, const char *name, struct err *e)
 {
 	AUTO_FREE char *text =
 		file_read(process_dir, name, (size_t)MAX_RANGES * LINE_SIZE, NULL, e);
-	struct idmap *map = text ? calloc(1, sizeof *map) : NULL;
+	struct idmap *map = text ? err_calloc(sizeof *map, e) : NULL;
 
-	if (!map) {
-		if (text)
-			(void)err_nomem(e);
+	if (!map)
 		return NULL;
-	}
 	for (char *next = text; map->count < MAX_RANGES; map->count++) {
 		struct id_range *range = &map->ranges[map->count];
 

@@ -54,11 +54,10 @@ static void find_unknown_mount(const char *point, const struct mount_stack *stac
 {
 	struct comparison *c = data;
 	struct mount_place place;
-	char there[2 * PATH_MAX];
+	char there[PATH_MAX];
 
-	snprintf(there, sizeof there, "%s%s", c->share->host_dir[1] ? c->share->host_dir : "",
-		 path_below(c->share->dir, point));
-	if (!mount_table_place(c->host, there, &place) || strcmp(place.point, there) != 0 ||
+	if (!path_join(there, c->share->host_dir, path_below(c->share->dir, point)) ||
+	    !mount_table_place(c->host, there, &place) || strcmp(place.point, there) != 0 ||
 	    place.layer.device != stack->top.device ||
 	    place.layer.root_hash != stack->top.root_hash)
 		c->unknown = point;

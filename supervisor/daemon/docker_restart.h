@@ -1,4 +1,4 @@
-/* docker_restart.h: gives up a start that may have lost Docker's propagated mount.
+/* docker_restart.h: exits from a start that may have lost Docker's propagated mount.
  *
  * A dockerd that finds a plugin running, as after a crash, stops it and starts it again, while it
  * is still unmounting the plugin's directory. If the unmount wins, the container's mounts no longer

@@ -41,8 +41,6 @@ int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
 	return 0;
 }
 
-typedef int directory_fn(const struct endpoint *candidate, struct err *e);
-
 /* Anyone may have made a name in /tmp, so a directory must prove to be ours. */
 static int check_directory(const struct endpoint *candidate, struct err *e)
 {
@@ -56,28 +54,23 @@ static int check_directory(const struct endpoint *candidate, struct err *e)
 	return 0;
 }
 
-static int make_directory(const struct endpoint *candidate, struct err *e)
-{
-	if (mkdir(candidate->private_dir, 0700) < 0 && errno != EEXIST)
-		return err_sys(e, "cannot create '%s'", candidate->private_dir);
-	return check_directory(candidate, e);
-}
-
 static int try_directory(struct endpoint *endpoint, const char *parent, const char *name,
-			 directory_fn *accept, struct err *e)
+			 bool create, struct err *e)
 {
 	struct endpoint candidate;
 
 	if (!format_path(candidate.private_dir, "%s/%s", parent, name) ||
 	    !format_path(candidate.socket, "%s/" SOCKET_NAME, candidate.private_dir))
 		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
-	if (accept(&candidate, e) < 0)
+	if (create && mkdir(candidate.private_dir, 0700) < 0 && errno != EEXIST)
+		return err_sys(e, "cannot create '%s'", candidate.private_dir);
+	if (check_directory(&candidate, e) < 0)
 		return -1;
 	*endpoint = candidate;
 	return 0;
 }
 
-static int choose_directory(struct endpoint *endpoint, const char *state_dir, directory_fn *accept,
+static int choose_directory(struct endpoint *endpoint, const char *state_dir, bool create,
 			    struct err *e)
 {
 	static const char *const fallbacks[] = { "/run", "/dev/shm", "/tmp" };
@@ -89,13 +82,13 @@ static int choose_directory(struct endpoint *endpoint, const char *state_dir, di
 	*endpoint = (struct endpoint){ 0 };
 	if (!state || stat(state, &identity) < 0)
 		return err_sys(e, "cannot resolve '%s'", state_dir);
-	if (try_directory(endpoint, state, PRIVATE_DIR, accept, e) == 0)
+	if (try_directory(endpoint, state, PRIVATE_DIR, create, e) == 0)
 		return 0;
 
 	snprintf(name, sizeof name, "nssup-%jx-%jx", (uintmax_t)identity.st_dev,
 		 (uintmax_t)identity.st_ino);
 	for (size_t i = 0; i < ARRAY_SIZE(fallbacks); i++)
-		if (try_directory(endpoint, fallbacks[i], name, accept, &ignored) == 0)
+		if (try_directory(endpoint, fallbacks[i], name, create, &ignored) == 0)
 			return 0;
 	err_prepend(e, "found no place for the plugin's socket");
 	return err_hint(e, "name one with --plugin-socket");
@@ -103,7 +96,7 @@ static int choose_directory(struct endpoint *endpoint, const char *state_dir, di
 
 int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e)
 {
-	return choose_directory(endpoint, state_dir, make_directory, e);
+	return choose_directory(endpoint, state_dir, true, e);
 }
 
 bool endpoint_find(char socket[PATH_MAX], const char *state_dir)
@@ -115,7 +108,7 @@ bool endpoint_find(char socket[PATH_MAX], const char *state_dir)
 	if (path_join(socket, state_dir, "/" PRIVATE_DIR "/" SOCKET_NAME) &&
 	    access(socket, F_OK) == 0)
 		return true;
-	if (choose_directory(&found, state_dir, check_directory, &ignored) < 0)
+	if (choose_directory(&found, state_dir, false, &ignored) < 0)
 		return false;
 	memcpy(socket, found.socket, sizeof found.socket);
 	return access(socket, F_OK) == 0;
