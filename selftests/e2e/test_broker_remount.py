@@ -11,7 +11,7 @@ pytestmark = pytest.mark.needs("broker")
 REMOUNT = "MS_REMOUNT | MS_BIND"
 
 
-def remount_while_overmounted(rig, plugin, path, overmount):
+def remount_while_hidden(rig, plugin, path, overmount):
     resolved = rig.faults.hold("broker.resolved")
     result = plugin(f"mount(None, '{path}', flags={REMOUNT})", wait=False)
     resolved.wait()
@@ -37,7 +37,7 @@ def bind_hosts_directory(rig, plugin, flags):
 
 def test_a_mount_stacked_meanwhile_does_not_unlock_the_one_beneath(rig, plugin):
     path = bind_hosts_directory(rig, plugin, os.ST_RDONLY)
-    assert remount_while_overmounted(rig, plugin, path, f"mount('none', '{path}', 'tmpfs')") == "EPERM"
+    assert remount_while_hidden(rig, plugin, path, f"mount('none', '{path}', 'tmpfs')") == "EPERM"
     assert plugin(f"unmount('{path}'); os.mkdir('{path}/x')") == "EROFS"
 
 
@@ -50,7 +50,7 @@ def test_a_node_stacked_meanwhile_does_not_revive_the_one_beneath(rig, plugin):
     path = base / "node"
     path.touch()
     assert plugin(f"mount('{base}/a/node', '{path}', flags=MS_BIND)") == "ok"
-    remount_while_overmounted(rig, plugin, path, f"mount('{free}', '{path}', flags=MS_BIND)")
+    remount_while_hidden(rig, plugin, path, f"mount('{free}', '{path}', flags=MS_BIND)")
     assert plugin(f"unmount('{path}'); can_open('{path}')") == "EACCES"
 
 
