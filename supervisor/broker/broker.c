@@ -34,8 +34,8 @@ struct broker {
 	LIST_HEAD(, listener_watch) watches;
 	struct sandbox sandbox;
 	struct children *children;
-	struct child_watch offer;
-	bool offering;
+	struct child_watch disk_child;
+	bool adding_disks;
 	char socket_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
@@ -163,19 +163,20 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 	return &broker->sandbox;
 }
 
-static void on_offered(void *arg, pid_t pid, int status)
+static void on_disks_added(void *arg, pid_t pid, int status)
 {
 	(void)pid, (void)status;
-	((struct broker *)arg)->offering = false;
+	((struct broker *)arg)->adding_disks = false;
 }
 
-void broker_offer_disks(struct broker *broker, pid_t plugin)
+void broker_add_disks(struct broker *broker, pid_t plugin)
 {
 	const struct mntns *ns = &broker->node->ns;
 	char path[32];
 	struct err e;
 
-	if (!broker->profile->brokered || broker->profile->hotplug || broker->offering || !plugin)
+	if (!broker->profile->brokered || broker->profile->hotplug || broker->adding_disks ||
+	    !plugin)
 		return;
 	snprintf(path, sizeof path, "%d/root/dev", plugin);
 
@@ -189,9 +190,10 @@ void broker_offer_disks(struct broker *broker, pid_t plugin)
 				 e.msg);
 		_exit(0);
 	}
-	broker->offering = child > 0;
-	if (broker->offering)
-		children_watch(broker->children, &broker->offer, child, on_offered, broker);
+	broker->adding_disks = child > 0;
+	if (broker->adding_disks)
+		children_watch(broker->children, &broker->disk_child, child, on_disks_added,
+			       broker);
 }
 
 struct broker *broker_new(struct node *node, struct children *children,
@@ -224,7 +226,7 @@ void broker_free(struct broker *broker)
 {
 	if (!broker)
 		return;
-	children_unwatch(&broker->offer);
+	children_unwatch(&broker->disk_child);
 	pool_free(broker->pending.pool);
 	for (struct listener_watch *watch = LIST_FIRST(&broker->watches), *next; watch;
 	     watch = next) {

@@ -30,4 +30,4 @@ void broker_take_foreign_listener(struct broker *broker, int listener);
 const struct sandbox *broker_sandbox(struct broker *broker, const char *socket);
 /* Gives that plugin, in the background, the disks that a new start would. One that was in use when
  * it started may be what it has just failed for. */
-void broker_offer_disks(struct broker *broker, pid_t plugin);
+void broker_add_disks(struct broker *broker, pid_t plugin);

@@ -141,7 +141,7 @@ static void on_call_failed(void *arg)
 {
 	struct supervisor *s = arg;
 
-	broker_offer_disks(s->broker, process_pid(s->process));
+	broker_add_disks(s->broker, process_pid(s->process));
 }
 
 static int open_process(struct supervisor *s, char *const *command, struct rlimit open_files,
