@@ -23,7 +23,7 @@
 struct listener_watch {
 	LIST_ENTRY(listener_watch) entry;
 	struct broker *broker;
-	struct listener listener;
+	struct seccomp_listener listener;
 	struct event *readable;
 };
 
@@ -61,7 +61,7 @@ static void log_refusal(const char *name, int number, const struct profile_rule 
 			 strerrorname_np(rule->error), rule->origin, name);
 }
 
-static void serve(struct broker *broker, struct listener *listener,
+static void serve(struct broker *broker, struct seccomp_listener *listener,
 		  const struct seccomp_notif *notification)
 {
 	const struct seccomp_data *data = &notification->data;
@@ -104,7 +104,7 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 		watch_free(watch);
 }
 
-static void take(struct broker *broker, struct listener listener)
+static void take(struct broker *broker, struct seccomp_listener listener)
 {
 	struct listener_watch *watch = malloc(sizeof *watch);
 
@@ -127,12 +127,12 @@ static void take(struct broker *broker, struct listener listener)
 
 void broker_take_listener(void *broker, int listener)
 {
-	take(broker, (struct listener){ listener, false });
+	take(broker, (struct seccomp_listener){ listener, false });
 }
 
 void broker_take_foreign_listener(struct broker *broker, int listener)
 {
-	take(broker, (struct listener){ listener, true });
+	take(broker, (struct seccomp_listener){ listener, true });
 }
 
 const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-int listener_receive(const struct listener *listener, struct seccomp_notif *notification)
+int listener_receive(const struct seccomp_listener *listener, struct seccomp_notif *notification)
 {
 	struct pollfd state = { .fd = listener->fd, .events = POLLIN };
 
@@ -14,12 +14,12 @@ int listener_receive(const struct listener *listener, struct seccomp_notif *noti
 	return ioctl(listener->fd, SECCOMP_IOCTL_NOTIF_RECV, notification) == 0;
 }
 
-bool listener_still_waits(const struct listener *listener, uint64_t id)
+bool listener_still_waits(const struct seccomp_listener *listener, uint64_t id)
 {
 	return ioctl(listener->fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0;
 }
 
-bool listener_answer(const struct listener *listener, uint64_t id, int64_t value)
+bool listener_answer(const struct seccomp_listener *listener, uint64_t id, int64_t value)
 {
 	struct seccomp_notif_resp answer = { .id = id,
 					     .val = value < 0 ? 0 : value,
@@ -28,7 +28,7 @@ bool listener_answer(const struct listener *listener, uint64_t id, int64_t value
 	return ioctl(listener->fd, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0;
 }
 
-void listener_continue(const struct listener *listener, uint64_t id)
+void listener_continue(const struct seccomp_listener *listener, uint64_t id)
 {
 	struct seccomp_notif_resp answer = { .id = id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE };
 

@@ -15,8 +15,8 @@ enum {
 struct pending_syscall {
 	LIST_ENTRY(pending_syscall) entry;
 	struct pending_syscalls *pending;
-	struct listener *listener; /* NULL once it has gone */
-	struct task *task;         /* NULL while only a result is kept */
+	struct seccomp_listener *listener; /* NULL once it has gone */
+	struct task *task;                 /* NULL while only a result is kept */
 	struct seccomp_notif current, next;
 	bool has_next;
 	bool confirmed;             /* the copy of the arguments is known to be the caller's */
@@ -49,7 +49,7 @@ static int record_mount(struct pending_syscall *call, const struct broker_questi
 static struct broker_answer answer_question(struct pending_syscall *call,
 					    const struct broker_question *question)
 {
-	const struct listener *listener = call->listener;
+	const struct seccomp_listener *listener = call->listener;
 	struct owned_mounts *owned = call->pending->owned_mounts;
 	enum broker_question_kind kind = question->kind;
 	struct broker_answer answer = { .waits = listener &&
@@ -167,7 +167,7 @@ static struct pending_syscall *find(struct pending_syscalls *pending,
 	return found;
 }
 
-void pending_add(struct pending_syscalls *pending, struct listener *listener,
+void pending_add(struct pending_syscalls *pending, struct seccomp_listener *listener,
 		 const struct seccomp_notif *notification)
 {
 	struct pending_syscall *call = find(pending, notification);
@@ -189,7 +189,7 @@ void pending_add(struct pending_syscalls *pending, struct listener *listener,
 	}
 }
 
-void pending_forget(struct pending_syscalls *pending, const struct listener *listener)
+void pending_forget(struct pending_syscalls *pending, const struct seccomp_listener *listener)
 {
 	struct pending_syscall *call;
 

@@ -18,9 +18,9 @@ struct pending_syscalls {
 };
 
 /* Answers the notification, now or later. */
-void pending_add(struct pending_syscalls *pending, struct listener *listener,
+void pending_add(struct pending_syscalls *pending, struct seccomp_listener *listener,
 		 const struct seccomp_notif *notification);
 /* Before the listener is freed. */
-void pending_forget(struct pending_syscalls *pending, const struct listener *listener);
+void pending_forget(struct pending_syscalls *pending, const struct seccomp_listener *listener);
 /* After the pool has been freed. */
 void pending_clear(struct pending_syscalls *pending);
