@@ -114,7 +114,7 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	connection_wipe_buffers();
 	*server = (struct grpc_server){
 		.base = base,
-		.listener = { .on_accept = on_accept,
+		.acceptor = { .on_accept = on_accept,
 			      .is_full = is_full,
 			      .close_one = evict_idle,
 			      .arg = server },
@@ -125,7 +125,7 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	};
 	TAILQ_INIT(&server->connections);
 	TAILQ_INIT(&server->calls);
-	if (listener_start(&server->listener, base, listen_fd) < 0 || !server->drained) {
+	if (acceptor_start(&server->acceptor, base, listen_fd) < 0 || !server->drained) {
 		grpc_server_free(server);
 		return NULL;
 	}
@@ -147,7 +147,7 @@ void grpc_server_drain(struct grpc_server *server, grpc_drained_fn *on_drained, 
 {
 	struct connection *connection;
 
-	listener_stop(&server->listener);
+	acceptor_stop(&server->acceptor);
 	server->draining = true;
 	server->on_drained = on_drained;
 	server->drained_arg = arg;
@@ -166,7 +166,7 @@ void grpc_server_free(struct grpc_server *server)
 	if (!server || server->freeing)
 		return;
 	server->freeing = true;
-	listener_stop(&server->listener);
+	acceptor_stop(&server->acceptor);
 
 	/* A watcher may answer other calls, so none is freed before all have been told. */
 	TAILQ_FOREACH(call, &server->calls, link) {

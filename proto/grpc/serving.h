@@ -5,15 +5,15 @@
  * callback may do anything at all. */
 #pragma once
 
+#include "proto/grpc/acceptor.h"
 #include "proto/grpc/exchange.h"
-#include "proto/grpc/listener.h"
 #include "proto/grpc/server.h"
 
 #define STOPPING_TEXT "nssup is stopping"
 
 struct grpc_server {
 	struct event_base *base;
-	struct listener listener;
+	struct acceptor acceptor;
 	struct event *drained;
 
 	grpc_call_fn *on_call;

@@ -6,8 +6,8 @@
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "proto/grpc/acceptor.h"
 #include "proto/grpc/events.h"
-#include "proto/grpc/listener.h"
 #include "proto/grpc/socket.h"
 
 enum {
@@ -24,7 +24,7 @@ struct handover_client {
 struct handover {
 	struct broker *broker;
 	struct event_base *base;
-	struct listener listener;
+	struct acceptor acceptor;
 	LIST_HEAD(, handover_client) clients;
 	char path[PATH_MAX];
 };
@@ -89,7 +89,7 @@ struct handover *handover_new(struct event_base *base, struct broker *broker, co
 		return NULL;
 	handover->broker = broker;
 	handover->base = base;
-	handover->listener = (struct listener){ .on_accept = on_accept, .arg = handover };
+	handover->acceptor = (struct acceptor){ .on_accept = on_accept, .arg = handover };
 
 	int fd = handover_path(handover->path, state_dir, e) < 0
 			 ? -1
@@ -98,7 +98,7 @@ struct handover *handover_new(struct event_base *base, struct broker *broker, co
 		free(handover);
 		return NULL;
 	}
-	if (listener_start(&handover->listener, base, fd) == 0)
+	if (acceptor_start(&handover->acceptor, base, fd) == 0)
 		return handover;
 	(void)err_nomem(e);
 	handover_free(handover);
@@ -115,6 +115,6 @@ void handover_free(struct handover *handover)
 		client_free(client);
 	}
 	unlink(handover->path);
-	listener_stop(&handover->listener);
+	acceptor_stop(&handover->acceptor);
 	free(handover);
 }

@@ -8,8 +8,8 @@
 
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
+#include "proto/grpc/acceptor.h"
 #include "proto/grpc/events.h"
-#include "proto/grpc/listener.h"
 
 /* libevent 2.1 neither counts its connections nor limits their time. So we make each one's
  * bufferevent, keep a reference, and end it by raising an error on it. */
@@ -22,7 +22,7 @@ struct client {
 };
 
 struct http_server {
-	struct listener listener;
+	struct acceptor acceptor;
 	struct evhttp *http;
 	bool bound; /* and so evhttp frees the evconnlistener */
 	TAILQ_HEAD(, client) clients;
@@ -150,11 +150,11 @@ static int start(struct http_server *server, struct event_base *base,
 
 	if (fd < 0)
 		return -1;
-	if (listener_start(&server->listener, base, fd) < 0)
+	if (acceptor_start(&server->acceptor, base, fd) < 0)
 		return err_nomem(e);
 	server->http = evhttp_new(base);
 	if (server->http)
-		server->bound = evhttp_bind_listener(server->http, server->listener.accepting);
+		server->bound = evhttp_bind_listener(server->http, server->acceptor.accepting);
 	if (!server->bound)
 		return err_nomem(e);
 	evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
@@ -191,8 +191,8 @@ void http_server_free(struct http_server *server)
 		drop(client);
 	}
 	if (server->bound)
-		server->listener.accepting = NULL;
-	listener_stop(&server->listener);
+		server->acceptor.accepting = NULL;
+	acceptor_stop(&server->acceptor);
 	if (server->http)
 		evhttp_free(server->http);
 	free(server);

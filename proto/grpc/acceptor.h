@@ -1,4 +1,4 @@
-/* listener.h: accepts connections on a listening socket. While that fails, as it does without free
+/* acceptor.h: accepts connections on a listening socket. While that fails, as it does without free
  * descriptors, it warns and tries again at intervals. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 
 /* Lives in its owner, zeroed but for the first fields. Those are unused under evhttp. */
-struct listener {
+struct acceptor {
 	/* Takes `fd`, which is non-blocking and close-on-exec. */
 	void (*on_accept)(int fd, void *arg);
 	bool (*is_full)(void *arg);   /* while true, new connections wait; may be NULL */
@@ -15,12 +15,12 @@ struct listener {
 	void *arg;
 
 	struct evconnlistener *accepting; /* evhttp_bind_listener() may take it over */
-	LIST_ENTRY(listener) entry;
+	LIST_ENTRY(acceptor) entry;
 	struct event *retry;
 	int waiting_fd;
 };
 
 /* Takes `fd`, even when it fails, which means that memory has run out. Stop it even then. */
-int listener_start(struct listener *listener, struct event_base *base, int fd);
-/* Closes the socket. Harmless on a listener that has stopped or never started. */
-void listener_stop(struct listener *listener);
+int acceptor_start(struct acceptor *acceptor, struct event_base *base, int fd);
+/* Closes the socket. Harmless on an acceptor that has stopped or never started. */
+void acceptor_stop(struct acceptor *acceptor);
