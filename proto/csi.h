@@ -38,6 +38,18 @@ void *csi_unpack(const ProtobufCMessageDescriptor *type, struct wire_span messag
 /* Wipes and frees it. Takes NULL. */
 void csi_free(void *decoded);
 
+static inline void csi_free_indirect(void *pointer)
+{
+	csi_free(*(void **)pointer);
+}
+
+/* Frees the message when it leaves scope. Initialise it where it is declared. */
+#define AUTO_CSI __attribute__((cleanup(csi_free_indirect)))
+
+/* Sets a repeated field of `message` to one of another message, which it borrows. */
+#define CSI_BORROW(message, field, from, from_field)                                               \
+	((message)->field = (from)->from_field, (message)->n_##field = (from)->n_##from_field)
+
 /* Appends the content of the nested message `number`. It may come in several parts, which a decoder
  * merges, and of which wire_find() would give the last alone. */
 void csi_merge(struct wire_buffer *out, struct wire_span message, uint32_t number);
@@ -51,3 +63,8 @@ bool csi_bytes_equal(ProtobufCBinaryData bytes, const char *text);
 
 /* `text` as a `bytes` field, which borrows it. NULL gives an empty field. */
 ProtobufCBinaryData csi_bytes(const char *text);
+
+static inline ProtobufCBinaryData csi_span_bytes(struct wire_span span)
+{
+	return (ProtobufCBinaryData){ .len = span.size, .data = (uint8_t *)span.data };
+}

@@ -1,51 +1,28 @@
-/* fields.h: the numbers of csi.proto's fields, for code that edits messages with wire.h. Those of
- * the stage, publish and attach requests differ by call, and are in that code's own table. */
+/* fields.h: the numbers of csi.proto's fields, for code that reads or edits other programs'
+ * messages with wire.h. Those of the stage, publish and attach requests differ by call, and are in
+ * that code's own table. */
 #pragma once
 
 enum {
 	REQUEST_ID = 1, /* of every request about a volume */
 	REQUEST_PUBLISH_CONTEXT = 2,
-	LOWER_PATH = 2, /* of unstage and unpublish */
+	TEARDOWN_PATH = 2, /* of unstage and unpublish */
 
-	CAPABILITY_BLOCK = 1,
 	CAPABILITY_MOUNT = 2,
-	CAPABILITY_ACCESS = 3,
-	MOUNT_FS_TYPE = 1,
 	MOUNT_FLAGS = 2,
 	MOUNT_GROUP = 3,
-	ACCESS_MODE = 1,
 
-	CREATE_NAME = 1,
-	CREATE_CAPACITY = 2,
-	CREATE_CAPABILITIES = 3,
 	CREATE_PARAMETERS = 4,
-	CREATE_SECRETS = 5,
-	CREATE_TOPOLOGY = 7,
-	CAPACITY_REQUIRED = 1,
-	TOPOLOGY_REQUISITE = 1,
 	CREATED_VOLUME = 1,
-	VOLUME_ID = 2,
 	VOLUME_CONTEXT = 3,
-	DELETE_SECRETS = 2,
 
-	ATTACH_NODE_ID = 2,
 	ATTACH_CONTEXT = 6,
 	ATTACHED_CONTEXT = 1,
-	DETACH_SECRETS = 3,
 	VALIDATE_CONTEXT = 2,
 	VALIDATE_PARAMETERS = 4,
 	GET_CAPACITY_PARAMETERS = 2,
 
 	EXPAND_CAPABILITY = 5,
 	EXPAND_SECRETS = 6,
-	STATS_PATH = 2,
-	STATS_CONDITION = 2,
-	CONDITION_ABNORMAL = 1,
-	CONDITION_MESSAGE = 2,
-
-	INFO_NODE_ID = 1,
-	INFO_TOPOLOGY = 3,
-	NODE_CAPABILITIES = 1,
-	NODE_CAPABILITY_RPC = 1,
-	RPC_TYPE = 1
+	STATS_PATH = 2
 };

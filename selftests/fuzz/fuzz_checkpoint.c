@@ -153,8 +153,8 @@ static void check_paths(const struct volume_table *volumes)
 		TAILQ_FOREACH(vpath, &volume->paths, entry) {
 			require(vpath_find(volumes, vpath->path) == vpath);
 			require_clean(vpath->path);
-			require_clean(vpath->staging_path ?: vpath->path);
-			require_clean(vpath->stands_for ?: vpath->path);
+			require_clean(vpath->record.staging_path ?: vpath->path);
+			require_clean(vpath->record.target_path ?: vpath->path);
 		}
 	}
 }

@@ -6,17 +6,10 @@
 #include <unistd.h>
 
 #include "supervisor/volume/compose.h"
-#include "supervisor/volume/managed.h"
+#include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/walk.h"
 
-static const char *const health_names[] = { "ok", "missing", "hung", "dead", "unknown" };
-static const enum health health_of[MOUNT_HEALTH_COUNT] = {
-	[MOUNT_OK] = HEALTH_OK,           [MOUNT_MISSING] = HEALTH_MISSING,
-	[MOUNT_FOREIGN] = HEALTH_MISSING, [MOUNT_DEAD] = HEALTH_DEAD,
-	[MOUNT_BROKEN] = HEALTH_DEAD,     [MOUNT_HUNG] = HEALTH_HUNG,
-};
-
-struct summary {
+struct paths_report {
 	bool needs_secrets, ephemeral, block;
 	json_t *paths, *staging_paths, *target_paths;
 };
@@ -45,47 +38,36 @@ static json_t *report_ownership(const struct volume_path *vpath)
 {
 	const struct own_counts *counts = walk_progress(vpath->volume, vpath->path);
 
-	if (vpath->ownership == OWNERSHIP_SETTLED)
+	if (vpath->record.ownership == OWNERSHIP_SETTLED)
 		return json_null();
 	return json_pack("{s:b, s:I, s:I}", "running", counts != NULL, "seen",
 			 (json_int_t)(counts ? counts->seen : 0), "changed",
 			 (json_int_t)(counts ? counts->changed : 0));
 }
 
-static enum health path_health(const struct node *node, const struct volume_path *vpath,
-			       const struct mount_view *view)
-{
-	return node->elsewhere ? HEALTH_UNKNOWN : health_of[vpath_health(vpath, view)];
-}
-
-static void add_vpath(struct summary *summary, const struct node *node,
+static void add_vpath(struct paths_report *summary, const struct node *node,
 		      const struct volume_path *vpath, const struct mount_table *table)
 {
 	struct mount_view view;
 
 	mount_table_view(table, vpath->path, &view);
 
-	enum health health = path_health(node, vpath, &view);
+	enum health health = health_of_path(&node->volumes, vpath, &view);
 	summary->needs_secrets =
-		summary->needs_secrets || (!vpath->volume->managed && vpath->wanted &&
+		summary->needs_secrets || (!vpath->volume->managed && vpath->state.wanted &&
 					   !vpath_has_secrets(node, vpath, WIRE_SPAN(NULL, 0)));
-	summary->ephemeral = summary->ephemeral || vpath->traits.ephemeral;
-	summary->block = summary->block || vpath->traits.block;
-	json_array_append_new(vpath->level == LEVEL_STAGE ? summary->staging_paths
-							  : summary->target_paths,
+	summary->ephemeral = summary->ephemeral || vpath->record.traits.ephemeral;
+	summary->block = summary->block || vpath->record.traits.block;
+	json_array_append_new(vpath->kind == VPATH_STAGING ? summary->staging_paths
+							   : summary->target_paths,
 			      report_text(vpath->path));
 	json_array_append_new(summary->paths,
 			      json_pack("{s:o, s:s, s:s, s:s, s:o, s:o}", "path",
 					report_text(vpath->path), "kind",
-					vpath->level == LEVEL_STAGE ? "staging" : "target", "state",
-					machine_state_name(vpath_state(vpath)), "health",
-					health_names[health], "mounts", report_mounts(vpath, &view),
+					vpath->kind == VPATH_STAGING ? "staging" : "target",
+					"state", machine_state_name(vpath_state(vpath)), "health",
+					health_name(health), "mounts", report_mounts(vpath, &view),
 					"pending_ownership", report_ownership(vpath)));
-}
-
-enum health report_health_of(enum mount_health health)
-{
-	return health_of[health];
 }
 
 static json_t *report_stranded(const struct node *node, const struct volume *volume)
@@ -104,57 +86,27 @@ static json_t *report_stranded(const struct node *node, const struct volume *vol
 	return list;
 }
 
-const char *report_health_name(enum health health)
-{
-	return health_names[health];
-}
-
-struct verdict report_verdict(const struct node *node, const struct volume *volume,
-			      const struct mount_table *table)
-{
-	struct verdict verdict = { .busy = volume_is_busy(volume) && node->volumes.store };
-	bool unfinished = volume->managed && managed_pending_call(volume);
-	const struct volume_path *vpath;
-	struct mount_view view;
-
-	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		if (!vpath_is_known(vpath) || vpath->stands_for)
-			continue;
-		mount_table_view(table, vpath->path, &view);
-
-		enum health health = path_health(node, vpath, &view);
-		if (health > verdict.health)
-			verdict.health = health;
-		unfinished = unfinished || vpath->phase != PHASE_UP || !vpath->wanted ||
-			     vpath->ownership != OWNERSHIP_SETTLED || view_has_copies(&view);
-	}
-	for (unsigned i = 0; i < volume->stranded_count; i++)
-		unfinished = unfinished || holder_remains(&volume->stranded[i], node->ns.proc_fd);
-	/* A call that is under way is nothing to act on. */
-	verdict.needs_attention = verdict.health != HEALTH_OK || (unfinished && !verdict.busy);
-	return verdict;
-}
-
 json_t *report_volume(const struct node *node, const struct volume *volume,
 		      const struct mount_table *table)
 {
-	struct summary summary = { .paths = json_array(),
-				   .staging_paths = json_array(),
-				   .target_paths = json_array() };
+	struct paths_report summary = { .paths = json_array(),
+					.staging_paths = json_array(),
+					.target_paths = json_array() };
 	const struct volume_path *vpath;
 
 	if (volume->managed)
 		summary.needs_secrets = !managed_has_secrets(node, volume, WIRE_SPAN(NULL, 0));
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		if (vpath_is_known(vpath) && !vpath->stands_for)
+		if (vpath_is_known(vpath) && vpath->kind != VPATH_SCRATCH)
 			add_vpath(&summary, node, vpath, table);
 
-	struct verdict verdict = report_verdict(node, volume, table);
+	struct volume_health health =
+		health_of_volume(&node->volumes, volume, table, node->ns.proc_fd);
 	return json_pack("{s:o, s:o, s:s, s:s, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o}",
 			 "id", report_text(volume->id), "name", report_text(volume->name), "state",
 			 machine_state_name(volume_state(volume)), "health",
-			 health_names[verdict.health], "needs_attention", verdict.needs_attention,
-			 "busy", verdict.busy, "needs_secrets", summary.needs_secrets, "ephemeral",
+			 health_name(health.health), "needs_attention", health.needs_attention,
+			 "busy", health.busy, "needs_secrets", summary.needs_secrets, "ephemeral",
 			 summary.ephemeral, "block", summary.block, "last_error",
 			 report_text(volume->last_error), "staging_paths", summary.staging_paths,
 			 "target_paths", summary.target_paths, "paths", summary.paths,

@@ -46,10 +46,10 @@ static bool keeps_disk(const struct volume_table *volumes, const struct owned_mo
 {
 	const struct volume_path *vpath = vpath_around(volumes, record->point);
 
-	if (!record->disk_sequence || !vpath || vpath->phase == PHASE_DOWN)
+	if (!record->disk_sequence || !vpath || vpath->state.phase == PHASE_DOWN)
 		return false;
-	for (unsigned i = 0; i < vpath->mount_count; i++)
-		if (vpath->mounts[i].device == record->device)
+	for (unsigned i = 0; i < vpath->record.mount_count; i++)
+		if (vpath->record.mounts[i].device == record->device)
 			return device_sequence(record->device) == record->disk_sequence;
 	return false;
 }

@@ -5,6 +5,7 @@
 #include "supervisor/config/options.h"
 
 #include "supervisor/container/hook/runtime.h"
+#include "supervisor/volume/managed/command.h"
 
 const struct command commands[] = {
 	{ .name = "run",
@@ -49,7 +50,7 @@ const struct command commands[] = {
 	{ .name = "volume",
 	  .scope = FOR_VOLUME,
 	  .run = command_volume,
-	  .verb = command_volume_verb,
+	  .verb = volume_verb_name,
 	  .min_operands = 2,
 	  .max_operands = 2,
 	  .takes_plugin = true,

@@ -48,4 +48,3 @@ command_fn command_volume;
 verb_name_fn command_flexvolume_verb;
 verb_name_fn command_package_verb;
 verb_name_fn command_policy_verb;
-verb_name_fn command_volume_verb;

@@ -6,16 +6,8 @@
 #include "supervisor/cli/client.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/cli/show.h"
+#include "supervisor/volume/managed/command.h"
 #include "supervisor/worker/json.h"
-
-static const char *const verbs[] = {
-	"create", "attach", "publish", "unpublish", "detach", "delete"
-};
-
-const char *command_volume_verb(size_t index)
-{
-	return index < ARRAY_SIZE(verbs) ? verbs[index] : NULL;
-}
 
 static int add_pairs(json_t *object, const struct pair_list *pairs, struct err *e)
 {
@@ -67,11 +59,8 @@ static int fill_request(json_t *request, const struct settings *settings, char *
 			struct err *e)
 {
 	json_t *context = json_object_get(request, "context");
-	size_t verb = 0;
 
-	while (verb < ARRAY_SIZE(verbs) && strcmp(verbs[verb], operands[0]) != 0)
-		verb++;
-	if (verb == ARRAY_SIZE(verbs))
+	if (volume_verb_parse(operands[0]) == VERB_COUNT)
 		return err_set(e, ERR_INVALID, 0,
 			       "unknown verb '%s'; there are create, attach, publish, unpublish, "
 			       "detach and delete",

@@ -137,8 +137,9 @@ static int open_broker(struct supervisor *s, const struct supervisor_options *op
 	return s->handover ? 0 : -1;
 }
 
-static void on_call_failed(void *arg)
+static void on_call_failed(void *arg, struct volume *volume)
 {
+	(void)volume;
 	struct supervisor *s = arg;
 
 	broker_add_disks(s->broker, process_pid(s->process));
@@ -164,8 +165,8 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 	s->process = process_new(s->base, s->children, &options, e);
 	if (!s->process)
 		return -1;
-	s->node->call_failed = on_call_failed;
-	s->node->call_failed_arg = s;
+	s->failed_calls = (struct node_listener){ NODE_CALL_FAILED, on_call_failed, .arg = s };
+	node_listen(s->node, &s->failed_calls);
 	return 0;
 }
 

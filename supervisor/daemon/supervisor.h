@@ -52,12 +52,13 @@ struct supervisor {
 	struct signals *signals;
 	struct recovery *recovery;
 	struct calls *calls;
-	struct watch *watch;
+	struct mount_watch *watch;
 	struct registrar *registrar;
 	struct monitor *monitor;
 	struct confinement *confinement;
 	struct broker *broker;
 	struct handover *handover;
+	struct node_listener failed_calls;
 	struct endpoint endpoint;
 	struct event *container_ended;
 	char container_socket[PATH_MAX];

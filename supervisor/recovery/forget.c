@@ -1,6 +1,5 @@
-#include "supervisor/recovery/forget.h"
-
 #include "nsutil/log.h"
+#include "supervisor/recovery/recover_volume.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/walk.h"
 
@@ -9,7 +8,7 @@ static void leave_orphan(struct volume_table *volumes, const struct volume_path 
 	struct made_dir *dir = made_dir_find(volumes, vpath->path);
 	struct err e;
 
-	if (!dir && vpath->level == LEVEL_PUBLISH && !vpath->traits.block)
+	if (!dir && vpath->kind != VPATH_STAGING && !vpath->record.traits.block)
 		dir = made_dir_new(volumes, vpath->path);
 	if (dir) {
 		dir->orphaned = true;
@@ -17,26 +16,38 @@ static void leave_orphan(struct volume_table *volumes, const struct volume_path 
 	}
 }
 
-void forget_volume(struct op *op)
+/* Nobody else knows of a scratch mount, and the target that it healed has its own bind. */
+static int detach_scratch_mounts(struct op *op)
 {
-	struct volume_table *volumes = &op->node->volumes;
 	struct volume_path *vpath;
 
-	/* Nobody else knows of a scratch target, and the one that it healed has its own bind. */
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (vpath->stands_for && vpath->mount_count > 0) {
+		if (vpath->kind == VPATH_SCRATCH && vpath->record.mount_count > 0) {
 			vpath_forget_mounts(vpath);
-			op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, vpath->path, "",
-			       forget_volume);
-			return;
+			return then(op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, vpath->path,
+					   ""),
+				    STEP_AGAIN);
 		}
+	return STEP_NEXT;
+}
+
+static int drop_records(struct op *op)
+{
+	struct volume_table *volumes = &op->node->volumes;
+
 	walk_interrupt(op->volume);
-	while ((vpath = TAILQ_FIRST(&op->volume->paths))) {
+	for (struct volume_path *vpath; (vpath = TAILQ_FIRST(&op->volume->paths));) {
 		leave_orphan(volumes, vpath);
 		vpath_free(volumes, vpath);
 	}
 	volume_unmanage(op->volume);
 	log_info("volume '%s': forgotten", volume_label(op->volume));
-	op->failed = checkpoint_save_volume(volumes, op->volume, STORE_TEARDOWN, &op->err) < 0;
-	op->arrived(op);
+	return checkpoint_save_volume(volumes, op->volume, STORE_TEARDOWN, &op->err);
+}
+
+int forget_volume(struct op *op)
+{
+	static const struct sequence forget = { .steps = { detach_scratch_mounts, drop_records } };
+
+	return op_push(op, &forget, NULL, 0);
 }

@@ -3,12 +3,11 @@
 
 #include "supervisor/recovery/recovery.h"
 
-struct healer;
-
-/* NULL if memory has run out. */
-struct healer *healer_new(struct node *node, struct recovery *recovery);
-/* Call it after the node has been halted. Takes NULL. */
-void healer_free(struct healer *healer);
+/* Lives in its owner until the node has been halted. */
+struct healer {
+	struct node *node;
+	struct recovery *recovery;
+};
 
 /* After any work on the volume: schedules a heal if that has found or left it dead. */
 void healer_consider(struct healer *healer, struct volume *volume);

@@ -6,9 +6,6 @@
 #include "nsutil/log.h"
 #include "supervisor/recovery/unknown_mounts.h"
 #include "supervisor/volume/dirs.h"
-#include "supervisor/volume/managed.h"
-#include "supervisor/volume/request/entries.h"
-#include "supervisor/volume/scratch.h"
 
 /* More would swamp the plugin, and hold a worker for each volume of a cluster that hangs. */
 enum {
@@ -16,13 +13,13 @@ enum {
 };
 
 /* Volumes come and go while a pass runs, so it keeps their names and not pointers. */
-struct pick {
+struct volume_label {
 	char *label;
 	bool managed;
 };
 
 struct pass {
-	struct op tidying;
+	struct op tidying; /* removes directories at the end */
 	struct node *node;
 	struct recovery_terms terms;
 	struct wire_buffer secrets;
@@ -30,11 +27,11 @@ struct pass {
 	pass_done_fn *done;
 	void *arg;
 
-	struct pick *picks;
+	struct volume_label *picks;
 	size_t count, next;
 	unsigned active, unfinished;
 	struct text_list dirs;
-	json_t *steps;
+	struct recovery_rows rows;
 	bool failed;
 };
 
@@ -45,7 +42,7 @@ static void pass_free(struct pass *pass)
 	free(pass->picks);
 	text_list_clear(&pass->dirs);
 	wire_buffer_free(&pass->secrets);
-	json_decref(pass->steps);
+	rows_clear(&pass->rows);
 	free(pass);
 }
 
@@ -54,43 +51,36 @@ static void finish(struct op *op)
 	struct pass *pass = (struct pass *)op;
 
 	if (pass->done)
-		pass->done(pass->arg, pass->steps, pass->failed);
+		pass->done(pass->arg, &pass->rows, pass->failed);
 	pass_free(pass);
 }
 
-static void remove_next_dir(struct op *op);
-
-static void orphan_inspected(struct op *op)
+/* Unasked, an orphan's record is only dropped, once somebody else has removed it. */
+static int inspect_if_orphan(struct op *op)
 {
-	struct text_list *dirs = &((struct pass *)op)->dirs;
-	AUTO_FREE char *path = dirs->items[--dirs->count];
+	struct pass *pass = (struct pass *)op;
 
-	if (op->result->status == JOB_DONE && op->result->view.kind == PATH_ABSENT)
-		dirs_remove(op, path, remove_next_dir);
-	else
-		op_later(op, 0, remove_next_dir);
-}
+	if (pass->dirs.count == 0)
+		return STEP_DONE;
 
-static void remove_next_dir(struct op *op)
-{
-	struct text_list *dirs = &((struct pass *)op)->dirs;
-
-	if (dirs->count == 0) {
-		op_end(op);
-		return;
-	}
-
-	/* Unasked, an orphan is only struck off, once somebody else has removed it. */
 	const struct made_dir *dir =
-		made_dir_find(&op->node->volumes, dirs->items[dirs->count - 1]);
-	if (dir && dir->orphaned && !((struct pass *)op)->prune) {
-		op_job(op, &(struct job){ .kind = JOB_INSPECT }, dir->path, "", orphan_inspected);
-		return;
-	}
-
-	AUTO_FREE char *path = dirs->items[--dirs->count];
-	dirs_remove(op, path, remove_next_dir);
+		made_dir_find(&op->node->volumes, pass->dirs.items[pass->dirs.count - 1]);
+	if (!dir || !dir->orphaned || pass->prune)
+		return STEP_NEXT;
+	return op_job(op, &(struct job){ .kind = JOB_INSPECT }, dir->path, "");
 }
+
+static int remove_dir(struct op *op)
+{
+	struct text_list *dirs = &((struct pass *)op)->dirs;
+	AUTO_FREE char *path = dirs->items[--dirs->count];
+
+	if (op->result && (op->result->status != JOB_DONE || op->result->view.kind != PATH_ABSENT))
+		return STEP_RESTART;
+	return then(dirs_remove(op, path), STEP_RESTART);
+}
+
+static const struct sequence tidying = { .steps = { inspect_if_orphan, remove_dir } };
 
 /* Directories that a crash left behind, and those that were not empty at the time. */
 static int list_dirs(struct pass *pass)
@@ -117,7 +107,7 @@ static void tidy(struct pass *pass)
 	    list_dirs(pass) == 0 && pass->dirs.count > 0 &&
 	    ((op->volume = volume_by_id(volumes, "")) ||
 	     (op->volume = volume_new(volumes, "", NULL))) &&
-	    op_submit(op, remove_next_dir, finish, &e) == 0)
+	    op_submit(op, &tidying, finish, &e) == 0)
 		return;
 	finish(op);
 }
@@ -128,7 +118,7 @@ static void start_more(struct pass *pass)
 	struct err e;
 
 	while (pass->active < VOLUMES_AT_ONCE && pass->next < pass->count) {
-		const struct pick *pick = &pass->picks[pass->next++];
+		const struct volume_label *pick = &pass->picks[pass->next++];
 		struct volume *volume = pick->managed ? volume_by_name(&node->volumes, pick->label)
 						      : volume_by_id(&node->volumes, pick->label);
 
@@ -151,11 +141,12 @@ static void on_paused(void *arg)
 	start_more(pass);
 }
 
-static void on_done(void *arg, json_t *rows, bool failed)
+static void on_done(void *arg, struct volume *volume, struct recovery_rows *rows, bool failed)
 {
+	(void)volume;
 	struct pass *pass = arg;
 
-	json_array_extend(pass->steps, rows);
+	TAILQ_CONCAT(&pass->rows, rows, entry);
 	pass->failed = pass->failed || failed;
 	if (--pass->unfinished == 0)
 		tidy(pass);
@@ -165,30 +156,30 @@ static int pick(struct pass *pass, const struct volume *volume)
 {
 	/* It doubles at each power of two. */
 	if ((pass->count & (pass->count - 1)) == 0) {
-		struct pick *picks = reallocarray(pass->picks, 2 * pass->count + 1, sizeof *picks);
+		struct volume_label *picks =
+			reallocarray(pass->picks, 2 * pass->count + 1, sizeof *picks);
 
 		if (!picks)
 			return -1;
 		pass->picks = picks;
 	}
-	pass->picks[pass->count] = (struct pick){ strdup(volume_label(volume)), volume->name };
+	pass->picks[pass->count] =
+		(struct volume_label){ strdup(volume_label(volume)), volume->name };
 	return pass->picks[pass->count++].label ? 0 : -1;
 }
 
 static bool is_suspect(const struct volume_table *volumes, const struct volume_path *vpath,
 		       const struct mount_view *view)
 {
-	if (vpath->stands_for)
+	if (vpath->kind == VPATH_SCRATCH)
 		return scratch_is_spent(volumes, vpath);
-	return vpath->phase != PHASE_UP || !vpath->wanted ||
-	       vpath_health(vpath, view) != MOUNT_OK || view_has_copies(view) ||
-	       vpath->ownership != OWNERSHIP_SETTLED;
+	return !vpath_is_settled(vpath, view) || vpath_health(vpath, view) != MOUNT_OK;
 }
 
 static bool is_in_scope(const struct volume_table *volumes, const struct volume *volume,
 			const struct mount_table *table, const struct pass_options *options)
 {
-	bool suspect = volume->managed && managed_pending_call(volume), fuse = false, hung = false;
+	bool suspect = volume_pending_call(volume), fuse = false, hung = false;
 	const struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
@@ -196,7 +187,7 @@ static bool is_in_scope(const struct volume_table *volumes, const struct volume 
 
 		mount_table_view(table, vpath->path, &view);
 		fuse = fuse || view_has_fuse(&view);
-		hung = hung || vpath->probe_result == MOUNT_HUNG;
+		hung = hung || vpath->observed.probe_result == MOUNT_HUNG;
 		suspect = suspect || is_suspect(volumes, vpath, &view);
 	}
 	if (options->scope < PASS_RESPONSIVE)
@@ -246,14 +237,12 @@ static int pick_refused(struct pass *pass, struct err *e)
 	return 0;
 }
 
-static int pick_listed(struct pass *pass, json_t *listed, struct err *e)
+static int pick_listed(struct pass *pass, const struct text_list *listed, struct err *e)
 {
 	const struct volume_table *volumes = &pass->node->volumes;
-	json_t *item;
-	size_t i;
 
-	json_array_foreach(listed, i, item) {
-		const char *label = json_is_string(item) ? json_string_value(item) : "";
+	for (size_t i = 0; i < listed->count; i++) {
+		const char *label = listed->items[i];
 		const struct volume *volume = volume_by_name(volumes, label);
 
 		if (!volume)
@@ -274,33 +263,24 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 
 	if (!pass)
 		return err_nomem(e);
-	entries_from_json(&pass->secrets, ENTRIES_FIELD, options->secrets);
-	pass->node = node;
-	pass->terms = (struct recovery_terms){ .plan = options->plan,
-					       .dry_run = options->dry_run,
-					       .forget = options->forget,
-					       .fuse_only = options->scope >= PASS_RESPONSIVE &&
-							    !options->probe_all,
-					       .heal_workloads = options->heal == HEAL_WORKLOADS,
-					       .impatient = options->impatient,
-					       .secrets = wire_buffer_span(&pass->secrets),
-					       .network = options->network,
-					       .paused = on_paused,
-					       .done = on_done,
-					       .arg = pass };
-	if (options->scope == PASS_REFUSED)
-		pass->terms.plan.only_refused = pass->terms.fuse_only = true;
-	pass->prune = options->prune;
-	pass->tidies = !options->dry_run && (options->scope != PASS_LISTED || options->prune);
-	pass->done = done;
-	pass->arg = arg;
-	pass->steps = json_array();
+	*pass = (struct pass){ .node = node,
+			       .terms = options->terms,
+			       .prune = options->prune,
+			       .done = done,
+			       .arg = arg };
+	TAILQ_INIT(&pass->rows);
+	wire_append(&pass->secrets, options->terms.secrets.data, options->terms.secrets.size);
+	pass->terms.secrets = wire_buffer_span(&pass->secrets);
+	pass->terms.fuse_only = options->scope >= PASS_REFUSED && !options->probe_all;
+	pass->terms.plan.only_refused = options->scope == PASS_REFUSED;
+	pass->terms.paused = on_paused;
+	pass->terms.done = on_done;
+	pass->terms.arg = pass;
+	pass->tidies = !options->terms.dry_run && (options->scope != PASS_LISTED || options->prune);
 
-	int result = -1;
-	if (!pass->steps || pass->secrets.failed)
-		(void)err_nomem(e);
-	else if (options->only)
-		result = pick(pass, options->only) < 0 ? err_nomem(e) : 0;
+	int result;
+	if (pass->secrets.failed)
+		result = err_nomem(e);
 	else if (options->scope == PASS_LISTED)
 		result = pick_listed(pass, options->listed, e);
 	else if (options->scope == PASS_REFUSED)

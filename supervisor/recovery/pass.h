@@ -15,18 +15,14 @@ enum pass_scope {
 
 struct pass_options {
 	enum pass_scope scope;
-	json_t *listed;            /* names or ids */
-	const struct volume *only; /* in place of `listed`: one's id may be another's name */
-	struct plan_terms plan;
-	bool dry_run, forget, prune, impatient;
+	const struct text_list *listed; /* names or ids */
+	struct recovery_terms terms;    /* but for `fuse_only` and the callbacks */
+	bool prune;
 	bool probe_all, queue_behind; /* probing takes in other filesystems, and busy volumes */
-	enum heal_mode heal;
-	json_t *secrets;
-	struct network_wait *network;
 };
 
-/* `steps` is borrowed: the rows of plan.h. */
-typedef void pass_done_fn(void *arg, json_t *steps, bool failed);
+/* `rows` is borrowed. */
+typedef void pass_done_fn(void *arg, const struct recovery_rows *rows, bool failed);
 
 /* Copies what it needs of `options`. `done` may be NULL, and may be called before this returns,
  * but not if this fails. A listed volume that is not known is ERR_NO_VOLUME. */

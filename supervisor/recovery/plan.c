@@ -5,18 +5,17 @@
 
 #include "nsutil/path.h"
 #include "supervisor/volume/compose.h"
-#include "supervisor/volume/managed.h"
-#include "supervisor/volume/scratch.h"
+#include "supervisor/volume/managed/managed.h"
 
 static enum mount_health mount_health_of(const struct volume_path *vpath)
 {
-	return vpath_health(vpath, &vpath->seen->view);
+	return vpath_health(vpath, vpath_view(vpath));
 }
 
 static bool parent_is_gone(const struct volume_path *vpath)
 {
-	return !vpath->seen->from_table &&
-	       vpath->seen->view.existing < path_parent_length(vpath->path, strlen(vpath->path));
+	return !vpath->work.seen->from_table &&
+	       vpath_view(vpath)->existing < path_parent_length(vpath->path, strlen(vpath->path));
 }
 
 static bool is_abandoned(const struct volume_table *volumes, const struct volume_path *vpath)
@@ -26,7 +25,7 @@ static bool is_abandoned(const struct volume_table *volumes, const struct volume
 
 	if (vpath->volume->managed || !parent_is_gone(vpath))
 		return false;
-	if (vpath->level == LEVEL_PUBLISH)
+	if (vpath->kind != VPATH_STAGING)
 		return true;
 	TAILQ_FOREACH(target, &vpath->volume->paths, entry)
 		if (vpath_is_target_of(target, vpath) && !parent_is_gone(target))
@@ -40,61 +39,63 @@ static bool is_abandoned(const struct volume_table *volumes, const struct volume
 /* A stage that mounts nothing, repeated for a volume from before nssup, looks like a first one. */
 static bool is_undoable(const struct volume_table *volumes, const struct volume_path *vpath)
 {
-	return !vpath->inherited && (vpath->level == LEVEL_PUBLISH || vpath->seen->view.count > 0 ||
-				     vpath->volume->managed || made_dir_find(volumes, vpath->path));
+	return !vpath->state.inherited &&
+	       (vpath->kind != VPATH_STAGING || vpath_view(vpath)->count > 0 ||
+		vpath->volume->managed || made_dir_find(volumes, vpath->path));
 }
 
 /* What the volume's other targets say about this path. */
-static void hear_targets(struct finding *f, const struct volume_path *vpath)
+static void add_target_facts(struct path_facts *f, const struct volume_path *vpath)
 {
 	const struct volume_path *target;
 
 	TAILQ_FOREACH(target, &vpath->volume->paths, entry) {
 		bool its_own = vpath_is_target_of(target, vpath);
 
-		if (target == vpath || target->level != LEVEL_PUBLISH || target->stands_for ||
-		    target->seen->view.count == 0 || (vpath->level == LEVEL_STAGE && !its_own))
+		if (target == vpath || target->kind != VPATH_TARGET ||
+		    vpath_view(target)->count == 0 || (vpath->kind == VPATH_STAGING && !its_own))
 			continue;
 		/* It comes down first, in the same turn. */
-		if (its_own && !vpath->wanted && target->phase == PHASE_TEARDOWN)
+		if (its_own && !vpath->state.wanted && target->state.phase == PHASE_TEARDOWN)
 			continue;
-		if (mount_health_of(target) == MOUNT_OK || !vpath->wanted)
+		if (mount_health_of(target) == MOUNT_OK || !vpath->state.wanted)
 			f->live_targets = true;
 		if (its_own && mount_health_of(target) == MOUNT_DEAD)
 			f->daemon_died = true;
 	}
 }
 
-static void hear_staging(struct finding *f, const struct volume_table *volumes,
-			 const struct volume_path *vpath)
+static void add_staging_facts(struct path_facts *f, const struct volume_table *volumes,
+			      const struct volume_path *vpath)
 {
-	const struct volume_path *staging =
-		volume_find_path(volumes, vpath->volume, LEVEL_STAGE, vpath->staging_path);
+	const struct volume_path *staging = vpath_staging(volumes, vpath);
 
 	if (!staging)
 		return;
 	f->staged = true;
-	f->staging = staging->planned;
-	f->staging_holds = mount_health_of(staging) == MOUNT_OK &&
-			   (staging->phase == PHASE_UP || staging->planned == RECOVERY_ADOPT) &&
-			   staging->seen->view.count > 0;
+	f->staging = staging->work.planned;
+	f->staging_holds =
+		mount_health_of(staging) == MOUNT_OK &&
+		(staging->state.phase == PHASE_UP || staging->work.planned == RECOVERY_ADOPT) &&
+		vpath_view(staging)->count > 0;
 }
 
-/* While its target is there, it is that one's to mend. */
+/* While its target is there, it is recovered with that. */
 static enum recovery_action action_for_scratch(const struct volume_table *volumes,
 					       const struct volume_path *vpath)
 {
-	const struct volume_path *target = vpath_find(volumes, vpath->stands_for);
+	const struct volume_path *target = vpath_find(volumes, vpath->record.target_path);
 
-	if (!scratch_is_spent(volumes, vpath) && target->planned != RECOVERY_REPLACE)
+	if (!scratch_is_spent(volumes, vpath) && target->work.planned != RECOVERY_REPLACE)
 		return RECOVERY_NONE;
-	return vpath->phase == PHASE_DOWN ? RECOVERY_RELEASE : RECOVERY_TEARDOWN;
+	return vpath->state.phase == PHASE_DOWN ? RECOVERY_RELEASE : RECOVERY_TEARDOWN;
 }
 
 bool vpath_was_refused(const struct volume_path *vpath)
 {
-	return vpath->phase == PHASE_SETUP && !vpath->wanted && !vpath->established &&
-	       !vpath->overdue && !vpath->stands_for && !vpath->volume->managed;
+	return vpath->state.phase == PHASE_SETUP && !vpath->state.wanted &&
+	       !vpath->state.established && !vpath->observed.overdue &&
+	       vpath->kind != VPATH_SCRATCH && !vpath->volume->managed;
 }
 
 void plan_volume(struct op *op, struct plan_terms terms)
@@ -104,44 +105,45 @@ void plan_volume(struct op *op, struct plan_terms terms)
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		const struct mount_view *view = &vpath->seen->view;
-		struct finding f = {
-			.level = vpath->level,
-			.phase = vpath->phase,
+		const struct mount_view *view = vpath_view(vpath);
+		struct path_facts f = {
+			.level = vpath_level(vpath),
+			.state = vpath->state,
 			.health = mount_health_of(vpath),
-			.wanted = vpath->wanted,
-			.established = vpath->established,
 			.mounted = view->count > 0,
 			.has_copies = view_has_copies(view),
-			.ownership_pending = vpath->ownership != OWNERSHIP_SETTLED,
+			.ownership_pending = vpath->record.ownership != OWNERSHIP_SETTLED,
 			.undoable = is_undoable(&node->volumes, vpath),
 			.abandoned = is_abandoned(&node->volumes, vpath),
-			.has_request = volume->managed || vpath->request.size > 0,
+			.has_request = volume->managed || vpath->record.request.size > 0,
 			.has_secrets = volume->managed
 					       ? managed_has_secrets(node, volume, op->secrets)
 					       : vpath_has_secrets(node, vpath, op->secrets),
 			.asked = terms.named || volume->managed,
 			.forced = terms.forced,
-			.ephemeral = vpath->traits.ephemeral,
-			.shareable = vpath->traits.shareable,
-			.daemon_died = vpath->daemon_died || mount_health_of(vpath) == MOUNT_DEAD,
+			.ephemeral = vpath->record.traits.ephemeral,
+			.shareable = vpath->record.traits.shareable,
+			.daemon_died =
+				vpath->state.daemon_died || mount_health_of(vpath) == MOUNT_DEAD,
 		};
 
-		hear_targets(&f, vpath);
-		hear_staging(&f, &node->volumes, vpath);
-		vpath->planned = vpath->stands_for ? action_for_scratch(&node->volumes, vpath)
-						   : recovery_action_for(&f);
-		if (terms.only_dead && (!f.daemon_died || !f.wanted || vpath->uncovered))
-			vpath->planned = RECOVERY_NONE;
+		add_target_facts(&f, vpath);
+		add_staging_facts(&f, &node->volumes, vpath);
+		vpath->work.planned = vpath->kind == VPATH_SCRATCH
+					      ? action_for_scratch(&node->volumes, vpath)
+					      : recovery_action_for(&f);
+		if (terms.only_dead &&
+		    (!f.daemon_died || !f.state.wanted || vpath->observed.heal_unmounted))
+			vpath->work.planned = RECOVERY_NONE;
 		if (terms.only_refused && !vpath_was_refused(vpath))
-			vpath->planned = RECOVERY_NONE;
+			vpath->work.planned = RECOVERY_NONE;
 	}
 }
 
 bool plan_is_possible(const struct volume_path *vpath, struct plan_terms terms)
 {
-	return recovery_action_is_ours(vpath->planned) &&
-	       (!recovery_action_needs_plugin(vpath->planned) || terms.with_plugin);
+	return recovery_action_is_ours(vpath->work.planned) &&
+	       (!recovery_action_needs_plugin(vpath->work.planned) || terms.with_plugin);
 }
 
 bool plan_needs_network(const struct op *op, struct plan_terms terms)
@@ -151,17 +153,17 @@ bool plan_needs_network(const struct op *op, struct plan_terms terms)
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
 		/* A mount that exists is only confirmed. */
-		bool mounts_anew =
-			vpath->planned == RECOVERY_REPLACE ||
-			(vpath->planned == RECOVERY_SETUP &&
-			 (vpath->seen->view.count == 0 || vpath->probe_result != MOUNT_OK));
-		bool from_staging = volume_find_path(&op->node->volumes, volume, LEVEL_STAGE,
-						     vpath->staging_path) &&
-				    !vpath->established;
+		bool mounts_anew = vpath->work.planned == RECOVERY_REPLACE ||
+				   (vpath->work.planned == RECOVERY_SETUP &&
+				    (vpath_view(vpath)->count == 0 ||
+				     vpath->observed.probe_result != MOUNT_OK));
+		bool from_staging =
+			vpath_staging(&op->node->volumes, vpath) && !vpath->state.established;
 
-		if (plan_is_possible(vpath, terms) && mounts_anew && !vpath->local &&
+		if (plan_is_possible(vpath, terms) && mounts_anew && !vpath->record.local &&
 		    !from_staging &&
-		    (vpath->mount_count > 0 || (vpath->level == LEVEL_PUBLISH && !volume->managed)))
+		    (vpath->record.mount_count > 0 ||
+		     (vpath->kind != VPATH_STAGING && !volume->managed)))
 			return true;
 	}
 	return false;

@@ -1,25 +1,29 @@
-/* recover_volume.h: recovers one volume: looks at every path, plans, and takes the steps. */
+/* recover_volume.h: recovers one volume: inspects every path, plans, and takes the steps. */
 #pragma once
 
 #include "supervisor/recovery/network.h"
-#include "supervisor/recovery/plan.h"
+#include "supervisor/recovery/rows.h"
 
 struct recovery_terms {
 	struct plan_terms plan;
 	bool dry_run, forget;
-	bool fuse_only; /* other filesystems are not asked for a sign of life */
+	bool fuse_only; /* other filesystems are probed only if they failed last time */
 	bool heal_workloads;
 	bool impatient; /* a volume that stays busy is reported, not waited for */
 	struct wire_span secrets;
 	struct network_wait *network;
 
-	/* `paused` comes once, when the work ends or begins a long wait; `done` after it, and
-	 * borrows `rows`. */
+	/* `paused`, if set, comes once, when the work ends or begins a long wait. `done` comes
+	 * after it, and may take the rows. */
 	void (*paused)(void *arg);
-	void (*done)(void *arg, json_t *rows, bool failed);
+	void (*done)(void *arg, struct volume *volume, struct recovery_rows *rows, bool failed);
 	void *arg;
 };
 
-/* Borrows `terms` until `done`. On failure nothing is called. */
+/* Borrows what `terms` points to until `done`. On failure nothing is called. */
 int recover_volume(struct node *node, struct volume *volume, const struct recovery_terms *terms,
 		   struct err *e);
+
+/* Drops the volume from the table, and leaves its paths mounted (forget.c). The directories that
+ * nssup made for it, and its targets, become orphans, so that --prune can remove them. */
+int forget_volume(struct op *op);

@@ -3,17 +3,17 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "supervisor/recovery/pass.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
-#include "supervisor/worker/volume_timer.h"
 
 enum {
 	FIRST_RETRY_MS = 1000,
 	RETRIES_MAX = 9,
-	CALLS_PER_CENSUS =
-		64, /* and one more for each entry of the volume table, which pays for it */
+	/* Leftovers are counted after this many calls, and one more for each path. */
+	CALLS_PER_COUNT = 64,
 	LEFTOVERS_TOLERATED = 32
 };
 
@@ -24,16 +24,17 @@ struct recovery {
 	struct network_wait network;
 	struct event *retry;
 	unsigned retries;
-	struct volume_timers second_looks;
-	size_t calls_since_census, entries_at_census;
+
+	size_t calls_since_count, entries_at_count;
 };
 
-static void on_done(void *arg, json_t *steps, bool failed)
+static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 {
 	struct recovery *recovery = arg;
-	struct timeval delay = clock_timeval((int64_t)FIRST_RETRY_MS << recovery->retries);
+	struct timeval delay =
+		clock_timeval(backoff_ms(FIRST_RETRY_MS, INT64_MAX, recovery->retries));
 
-	log_line(json_array_size(steps) > 0 ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+	log_line(rows && !TAILQ_EMPTY(rows) ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
 		 "recovery has finished%s", failed ? ", and some of it failed" : "");
 	if (evtimer_pending(recovery->retry, NULL))
 		return;
@@ -47,27 +48,34 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	log_info("recovery is tried again in %lld s", (long long)delay.tv_sec);
 }
 
-static void run(struct recovery *recovery, enum pass_scope scope, const struct volume *only)
+struct recovery_terms recovery_usual_terms(struct recovery *recovery)
 {
-	struct pass_options options = { .scope = scope,
-					.only = only,
-					.plan.with_plugin = true,
-					.heal = recovery->node->settings->heal,
+	return (struct recovery_terms){ .plan.with_plugin = true,
+					.heal_workloads =
+						recovery->node->settings->heal == HEAL_WORKLOADS,
 					.network = &recovery->network };
+}
+
+static void fail_to_start(struct recovery *recovery, const struct err *e)
+{
+	log_error("cannot recover: %s", e->msg);
+	on_done(recovery, NULL, true);
+}
+
+static void recover_suspects(struct recovery *recovery)
+{
+	struct pass_options options = { PASS_SUSPECTS, .terms = recovery_usual_terms(recovery) };
 	struct err e;
 
-	if (!node_has_plugin(recovery->node) || stop_has_begun(recovery->node->stop))
-		return;
-	if (pass_start(recovery->node, &options, on_done, recovery, &e) < 0) {
-		log_error("cannot recover: %s", e.msg);
-		on_done(recovery, NULL, true);
-	}
+	if (node_may_start_work(recovery->node) &&
+	    pass_start(recovery->node, &options, on_done, recovery, &e) < 0)
+		fail_to_start(recovery, &e);
 }
 
 static void on_retry(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	run(arg, PASS_SUSPECTS, NULL);
+	recover_suspects(arg);
 }
 
 static void note_driver(struct node *node)
@@ -97,32 +105,41 @@ static void on_link_event(void *arg, enum link_event event)
 		return;
 	recovery->retries = 0;
 	event_del(recovery->retry);
-	run(recovery, PASS_SUSPECTS, NULL);
+	recover_suspects(recovery);
 }
 
-void recovery_revisit(struct recovery *recovery, const struct volume *volume)
+static void on_volume_done(void *arg, struct volume *volume, struct recovery_rows *rows,
+			   bool failed)
 {
-	if (recovery->node->pool && volume_is_known(volume))
-		run(recovery, PASS_LISTED, volume);
+	(void)volume;
+	on_done(arg, rows, failed);
 }
 
-static void on_second_look(struct volume_timer *look)
+void recovery_revisit(struct recovery *recovery, struct volume *volume)
 {
-	struct recovery *recovery = look->set->owner;
-	const struct volume *volume = volume_by_id(&recovery->node->volumes, look->id);
+	struct recovery_terms terms = recovery_usual_terms(recovery);
+	struct err e;
 
-	volume_timer_free(look);
-	if (volume)
-		recovery_revisit(recovery, volume);
+	terms.done = on_volume_done;
+	terms.arg = recovery;
+	if (node_may_start_work(recovery->node) && volume_is_known(volume) &&
+	    recover_volume(recovery->node, volume, &terms, &e) < 0)
+		fail_to_start(recovery, &e);
+}
+
+static void on_recheck(void *arg, struct volume *volume)
+{
+	recovery_revisit(arg, volume);
 }
 
 /* With one timer for all, a volume whose calls keep timing out would keep the others waiting. */
-void recovery_after_call_timeout(struct recovery *recovery, const struct volume *volume)
+void recovery_after_call_timeout(struct recovery *recovery, struct volume *volume)
 {
-	int64_t delay_ms = recovery->node->settings->call_timeout_ms;
-	struct timeval delay = clock_timeval(delay_ms);
+	const struct node *node = recovery->node;
+	struct timeval delay = clock_timeval(node->settings->call_timeout_ms);
 
-	if (volume_timer_set(&recovery->second_looks, volume->id, delay_ms) < 0)
+	if (volume_start_timer(volume, VOLUME_TIMER_RECHECK, node->base,
+			       node->settings->call_timeout_ms, on_recheck, recovery) < 0)
 		event_add(recovery->retry, &delay);
 }
 
@@ -150,22 +167,17 @@ void recovery_after_call(struct recovery *recovery)
 {
 	struct node *node = recovery->node;
 	struct pass_options options = { .scope = PASS_REFUSED,
-					.plan.with_plugin = true,
-					.network = &recovery->network };
+					.terms = { .plan.with_plugin = true,
+						   .network = &recovery->network } };
 	struct err e;
 
-	if (++recovery->calls_since_census < CALLS_PER_CENSUS + recovery->entries_at_census ||
-	    !node->pool || !node_has_plugin(node) || stop_has_begun(node->stop))
+	if (++recovery->calls_since_count < CALLS_PER_COUNT + recovery->entries_at_count ||
+	    !node_may_start_work(node))
 		return;
-	recovery->calls_since_census = 0;
-	if (count_leftovers(&node->volumes, &recovery->entries_at_census) > LEFTOVERS_TOLERATED &&
+	recovery->calls_since_count = 0;
+	if (count_leftovers(&node->volumes, &recovery->entries_at_count) > LEFTOVERS_TOLERATED &&
 	    pass_start(node, &options, NULL, NULL, &e) < 0)
 		log_warn("cannot clear away what calls have left: %s", e.msg);
-}
-
-struct network_wait *recovery_network(struct recovery *recovery)
-{
-	return &recovery->network;
 }
 
 struct recovery *recovery_new(struct node *node, bool automatic)
@@ -174,13 +186,11 @@ struct recovery *recovery_new(struct node *node, bool automatic)
 
 	if (!recovery)
 		return NULL;
-	*recovery = (struct recovery){
-		.node = node,
-		.link = automatic ? node->link : NULL,
-		.network = { .node = node, .watch_fd = -1 },
-		.second_looks = { node->base, on_second_look, recovery, { NULL } },
-		.retry = evtimer_new(node->base, on_retry, recovery)
-	};
+	*recovery = (struct recovery){ .node = node,
+				       .link = automatic ? node->link : NULL,
+				       .network = { .node = node, .watch_fd = -1 },
+
+				       .retry = evtimer_new(node->base, on_retry, recovery) };
 	if (!recovery->retry) {
 		free(recovery);
 		return NULL;
@@ -199,7 +209,7 @@ void recovery_free(struct recovery *recovery)
 	if (recovery->link)
 		link_unlisten(recovery->link, &recovery->listener);
 	network_wait_end(&recovery->network);
-	volume_timers_clear(&recovery->second_looks);
+
 	event_free(recovery->retry);
 	free(recovery);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,17 +20,19 @@ enum {
 	LABEL_LIMIT = 16384
 };
 
-struct search {
+struct mount_search {
 	const struct node *node;
 	const struct mount_table *table;
 	const struct root *root;
-	void (*found)(struct search *search, const char *point, const struct mount_stack *stack);
+	void (*found)(struct mount_search *search, const char *point,
+		      const struct mount_stack *stack);
 	void *arg;
+	orphan_fn *tell;
 };
 
 static void visit(const char *point, const struct mount_stack *stack, void *data)
 {
-	struct search *search = data;
+	struct mount_search *search = data;
 	const struct roots *roots = &search->node->roots;
 
 	/* What is in the persistent directory shows in the staging root too. */
@@ -45,7 +48,7 @@ static void visit(const char *point, const struct mount_stack *stack, void *data
 }
 
 /* Staging roots are last in the list, and go first here, so that targets find their staging. */
-static void search_roots(struct search *search)
+static void search_roots(struct mount_search *search)
 {
 	const struct roots *roots = &search->node->roots;
 
@@ -64,7 +67,7 @@ static struct volume_path *sole_twin(const struct volume_table *volumes,
 
 	TAILQ_FOREACH(volume, &volumes->list, entry)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
-			if (vpath->phase == PHASE_UP &&
+			if (vpath->state.phase == PHASE_UP &&
 			    vpath_shows(vpath, layer->device, layer->root_hash)) {
 				if (twin)
 					return NULL;
@@ -74,22 +77,23 @@ static struct volume_path *sole_twin(const struct volume_table *volumes,
 	return twin;
 }
 
-static void adopt(struct search *search, struct volume *volume, enum level level, const char *path,
-		  bool ephemeral)
+static void adopt(struct mount_search *search, struct volume *volume, enum level level,
+		  const char *path, bool ephemeral)
 {
 	struct node *node = search->arg;
 	const struct volume_path *first = TAILQ_FIRST(&volume->paths);
-	bool staged = level == LEVEL_PUBLISH && first && first->level == LEVEL_STAGE;
+	bool staged = level == LEVEL_PUBLISH && first && first->kind == VPATH_STAGING;
+	enum vpath_kind kind = level == LEVEL_STAGE ? VPATH_STAGING : VPATH_TARGET;
 	struct volume_path *vpath = volume_is_busy(volume) || vpath_within(&node->volumes, path)
 					    ? NULL
-					    : vpath_new(&node->volumes, volume, level, path);
+					    : vpath_new(&node->volumes, volume, kind, path);
 	struct mount_view view;
 	struct err e;
 
 	mount_table_view(search->table, path, &view);
 	if (vpath && vpath_set_staging(vpath, staged ? first->path : NULL) == 0 &&
 	    vpath_adopt(vpath, &view, &e) == 0) {
-		vpath->traits.ephemeral = ephemeral;
+		vpath->record.traits.ephemeral = ephemeral;
 		log_info("volume '%s': adopting the mount at '%s'", volume_label(volume), path);
 		checkpoint_note_volume(&node->volumes, volume, STORE_LAZY);
 	} else if (vpath) {
@@ -98,7 +102,7 @@ static void adopt(struct search *search, struct volume *volume, enum level level
 	volume_release(node, volume);
 }
 
-struct label {
+struct kubelet_label {
 	char path[PATH_MAX];
 	char text[LABEL_LIMIT];
 };
@@ -107,7 +111,7 @@ struct label {
 static int read_label(const struct mntns *inside, void *data, struct err *e)
 {
 	(void)inside;
-	struct label *label = data;
+	struct kubelet_label *label = data;
 	struct stat status;
 
 	AUTO_FD int dir = path_open_parent(label->path, e);
@@ -121,12 +125,12 @@ static int read_label(const struct mntns *inside, void *data, struct err *e)
 	return text ? snprintf(label->text, sizeof label->text, "%s", text) : -1;
 }
 
-static void adopt_labelled(struct search *search, const char *point)
+static void adopt_labelled(struct mount_search *search, const char *point)
 {
 	struct node *node = search->arg;
 	const char *staging = strstr(point, "/globalmount");
 	const char *driver = "", *id = "", *mode = "";
-	struct label label;
+	struct kubelet_label label;
 	struct err e;
 
 	if (search->root->level == LEVEL_STAGE && staging)
@@ -155,7 +159,8 @@ static void adopt_labelled(struct search *search, const char *point)
 	json_decref(fields);
 }
 
-static void adopt_unknown(struct search *search, const char *point, const struct mount_stack *stack)
+static void adopt_unknown(struct mount_search *search, const char *point,
+			  const struct mount_stack *stack)
 {
 	const struct node *node = search->node;
 
@@ -167,7 +172,7 @@ static void adopt_unknown(struct search *search, const char *point, const struct
 
 	struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
 	if (twin && search->root->level == LEVEL_PUBLISH && !twin->volume->managed)
-		adopt(search, twin->volume, LEVEL_PUBLISH, point, twin->traits.ephemeral);
+		adopt(search, twin->volume, LEVEL_PUBLISH, point, twin->record.traits.ephemeral);
 }
 
 void unknown_mounts_adopt(struct node *node, const struct mount_table *table)
@@ -176,34 +181,31 @@ void unknown_mounts_adopt(struct node *node, const struct mount_table *table)
 
 	/* A label is an ordinary file, which the plugin can write. */
 	if (labels ? !node->brokered || node->volumes.unsearched : node->volumes.damaged)
-		search_roots(&(struct search){ node, table, .found = adopt_unknown, .arg = node });
+		search_roots(
+			&(struct mount_search){ node, table, .found = adopt_unknown, .arg = node });
 	if (*node->volumes.driver)
 		node->volumes.unsearched = false;
 }
 
-static void add_orphan(json_t *orphans, const char *kind, const char *path, const char *volume)
-{
-	json_array_append_new(orphans, json_pack("{s:s, s:o, s:o}", "kind", kind, "path",
-						 report_text(path), "volume", report_text(volume)));
-}
-
-static void list_unknown(struct search *search, const char *point, const struct mount_stack *stack)
+static void list_unknown(struct mount_search *search, const char *point,
+			 const struct mount_stack *stack)
 {
 	const struct node *node = search->node;
 	const struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
 
 	if (twin || node->roots.preset->roots_are_private)
-		add_orphan(search->arg, "mount", point, twin ? volume_label(twin->volume) : NULL);
+		search->tell(search->arg, true, point, twin ? volume_label(twin->volume) : NULL);
 }
 
-void unknown_mounts_list(const struct node *node, const struct mount_table *table, json_t *orphans)
+void unknown_mounts_list(const struct node *node, const struct mount_table *table, orphan_fn *tell,
+			 void *arg)
 {
 	const struct made_dir *dir;
 
 	if (!node->roots.preset->labels_mounts)
-		search_roots(
-			&(struct search){ node, table, .found = list_unknown, .arg = orphans });
+		search_roots(&(struct mount_search){ node, table, .found = list_unknown, .arg = arg,
+						     .tell = tell });
 	LIST_FOREACH(dir, &node->volumes.dirs, entry)
 		if (!vpath_within(&node->volumes, dir->path))
-			add_orphan(orphans, "directory", dir->path, NULL);
+			tell(arg, false, dir->path, NULL);
 }

@@ -3,8 +3,6 @@
  * Roots are shared with other drivers, so a mount is taken for this plugin's only on evidence. */
 #pragma once
 
-#include <jansson.h>
-
 #include "nsutil/mount/table.h"
 #include "supervisor/volume/node.h"
 
@@ -13,5 +11,8 @@
  * labels are read only once after the checkpoint was made or found damaged. */
 void unknown_mounts_adopt(struct node *node, const struct mount_table *table);
 
-/* Appends this plugin's orphans to a JSON array: such mounts, and directories left behind. */
-void unknown_mounts_list(const struct node *node, const struct mount_table *table, json_t *orphans);
+/* Tells of each of this plugin's orphans: such mounts, and directories left behind. `volume` is
+ * NULL if it is not known. */
+typedef void orphan_fn(void *arg, bool is_mount, const char *path, const char *volume);
+void unknown_mounts_list(const struct node *node, const struct mount_table *table, orphan_fn *tell,
+			 void *arg);

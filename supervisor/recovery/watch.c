@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "nsutil/clock.h"
-#include "nsutil/hash.h"
 #include "nsutil/log.h"
 #include "nsutil/mount/changes.h"
 #include "nsutil/mount/table.h"
@@ -21,9 +20,10 @@ enum {
 	EXIT_MS_PER_VOLUME = 2
 };
 
-struct watch {
+struct mount_watch {
 	struct node *node;
-	struct healer *healer;
+	struct healer healer;
+	struct node_listener operations;
 	struct child_watch orphans;
 	struct event *compare_timer, *probe_timer, *exit_timer, *hung_timer;
 	bool compare_owed; /* a volume was busy when the table was last compared */
@@ -38,13 +38,13 @@ struct watch {
 
 static bool is_probed(const struct volume_path *vpath, enum probe_scope scope)
 {
-	for (unsigned i = 0; i < vpath->mount_count; i++)
-		if (scope == PROBE_ALL || strncmp(vpath->mounts[i].fs_type, "fuse", 4) == 0)
+	for (unsigned i = 0; i < vpath->record.mount_count; i++)
+		if (scope == PROBE_ALL || strncmp(vpath->record.mounts[i].fs_type, "fuse", 4) == 0)
 			return true;
 	return false;
 }
 
-static int64_t count_volumes(const struct watch *watch, enum probe_scope scope)
+static int64_t count_volumes(const struct mount_watch *watch, enum probe_scope scope)
 {
 	const struct volume *volume;
 	const struct volume_path *vpath;
@@ -67,26 +67,10 @@ static void start_timer(struct event *timer, int64_t ms)
 		event_add(timer, &delay);
 }
 
-static void compare_vpath(struct volume_path *vpath, const struct mount_table *table)
-{
-	struct mount_view view;
-
-	mount_table_view(table, vpath->path, &view);
-	vpath_expire_probe_result(vpath, &view);
-
-	enum mount_health health = vpath_health(vpath, &view);
-	bool vanished = health == MOUNT_MISSING || health == MOUNT_FOREIGN;
-	if (vanished && !vpath->vanished && vpath->phase == PHASE_UP)
-		log_warn("volume '%s': the mount at '%s' has gone; 'nssup recover --dry-run' "
-			 "shows what to do",
-			 volume_label(vpath->volume), vpath->path);
-	vpath->vanished = vanished;
-}
-
 static void on_compare(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 	struct volume *volume;
 	struct volume_path *vpath;
 	struct err e;
@@ -106,7 +90,7 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 			continue;
 		}
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
-			compare_vpath(vpath, table);
+			health_note_table(vpath, table);
 	}
 	mount_table_free(table);
 	malloc_trim(0);
@@ -115,16 +99,16 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 static void on_mounts_changed(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 
 	start_timer(watch->compare_timer,
 		    SETTLE_MS + COMPARE_MS_PER_VOLUME * count_volumes(watch, PROBE_ALL));
 }
 
-static void probe(struct watch *watch, enum pass_scope scope, enum probe_scope which)
+static void probe(struct mount_watch *watch, enum pass_scope scope, enum probe_scope which)
 {
 	struct pass_options options = { .scope = scope,
-					.dry_run = true,
+					.terms.dry_run = true,
 					.queue_behind = true,
 					.probe_all = which == PROBE_ALL };
 	struct err e;
@@ -136,15 +120,15 @@ static void probe(struct watch *watch, enum pass_scope scope, enum probe_scope w
 static void on_probe(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 	const struct settings *settings = watch->node->settings;
-	int64_t count = count_volumes(watch, settings->probe), gentle = count * PROBE_MS_PER_VOLUME;
+	int64_t count = count_volumes(watch, settings->probe), paced = count * PROBE_MS_PER_VOLUME;
 
 	if (count == 0)
 		return;
 	probe(watch, PASS_RESPONSIVE, settings->probe);
 	start_timer(watch->probe_timer,
-		    gentle > settings->probe_interval_ms ? gentle : settings->probe_interval_ms);
+		    paced > settings->probe_interval_ms ? paced : settings->probe_interval_ms);
 }
 
 /* Whatever --probe says: nssup answers for a hung mount in the plugin's place. */
@@ -157,7 +141,7 @@ static void on_hung_probe(evutil_socket_t fd, short what, void *arg)
 static void on_exit_probe(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 
 	watch->last_exit_probe_ms = clock_now_ms();
 	probe(watch, PASS_RESPONSIVE, PROBE_FUSE);
@@ -167,7 +151,7 @@ static void on_exit_probe(evutil_socket_t fd, short what, void *arg)
 static void on_orphan_exit(void *arg, pid_t pid, int status)
 {
 	(void)pid, (void)status;
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 	int64_t count = count_volumes(watch, PROBE_FUSE);
 
 	if (count > 0)
@@ -175,38 +159,21 @@ static void on_orphan_exit(void *arg, pid_t pid, int status)
 						       count * EXIT_MS_PER_VOLUME - clock_now_ms());
 }
 
-static bool is_on_device(const struct volume_path *vpath, dev_t device, const char *name)
-{
-	const struct recorded_mount *mount = vpath->mounts;
-
-	/* A raw block volume is a bind of the device's node. */
-	return vpath->mount_count > 0 &&
-	       (mount->device == device ||
-		(strcmp(mount->fs_type, "devtmpfs") == 0 &&
-		 mount->root_hash == hash_text(hash_text(HASH_START, "/"), name)));
-}
-
 static void on_removal(void *arg, dev_t device, const char *name)
 {
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 	struct volume *volume;
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(volume, &watch->node->volumes.list, entry)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
-			if (vpath->phase == PHASE_UP && is_on_device(vpath, device, name)) {
-				log_warn("volume '%s': the device '%s' under '%s' has been removed",
-					 volume_label(volume), name, vpath->path);
-				vpath->probe_result = MOUNT_BROKEN;
-				vpath->probed_device = vpath->mounts->device;
-				vpath->device_removed = true;
-			}
+			health_note_removal(vpath, device, name);
 }
 
 static void on_device_event(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	uevent_read_removals(((struct watch *)arg)->uevents, on_removal, arg);
+	uevent_read_removals(((struct mount_watch *)arg)->uevents, on_removal, arg);
 }
 
 static void free_event(struct event **event)
@@ -216,7 +183,7 @@ static void free_event(struct event **event)
 	*event = NULL;
 }
 
-static void deactivate(struct watch *watch)
+static void deactivate(struct mount_watch *watch)
 {
 	free_event(&watch->changed);
 	free_event(&watch->device_event);
@@ -227,7 +194,7 @@ static void deactivate(struct watch *watch)
 }
 
 /* What cannot be watched is left to the probe, and to `status`. */
-static void activate(struct watch *watch)
+static void activate(struct mount_watch *watch)
 {
 	struct event_base *base = watch->node->base;
 	struct err e;
@@ -245,7 +212,7 @@ static void activate(struct watch *watch)
 		event_add(watch->device_event, NULL);
 }
 
-static void start_probing(struct watch *watch)
+static void start_probing(struct mount_watch *watch)
 {
 	const struct settings *settings = watch->node->settings;
 
@@ -253,9 +220,9 @@ static void start_probing(struct watch *watch)
 		start_timer(watch->probe_timer, settings->probe_interval_ms);
 }
 
-static void on_volume_left(void *arg, struct volume *volume)
+static void on_operation_ended(void *arg, struct volume *volume)
 {
-	struct watch *watch = arg;
+	struct mount_watch *watch = arg;
 	const struct volume_table *volumes = &watch->node->volumes;
 	const struct volume_path *vpath;
 
@@ -267,11 +234,11 @@ static void on_volume_left(void *arg, struct volume *volume)
 		TAILQ_FOREACH(vpath, &volume->paths, entry) {
 			if (is_probed(vpath, watch->node->settings->probe))
 				start_probing(watch);
-			if (vpath->probe_result == MOUNT_HUNG)
+			if (vpath->observed.probe_result == MOUNT_HUNG)
 				start_timer(watch->hung_timer,
 					    watch->node->settings->probe_interval_ms);
 		}
-		healer_consider(watch->healer, volume);
+		healer_consider(&watch->healer, volume);
 	} else if (TAILQ_FIRST(&volumes->list) == volume && !TAILQ_NEXT(volume, entry)) {
 		event_del(watch->compare_timer);
 		event_del(watch->probe_timer);
@@ -279,27 +246,29 @@ static void on_volume_left(void *arg, struct volume *volume)
 	}
 }
 
-struct watch *watch_new(struct node *node, struct recovery *recovery, struct children *children)
+struct mount_watch *watch_new(struct node *node, struct recovery *recovery,
+			      struct children *children)
 {
-	struct watch *watch = malloc(sizeof *watch);
+	struct mount_watch *watch = malloc(sizeof *watch);
 
 	if (!watch)
 		return NULL;
-	*watch = (struct watch){ .node = node,
-				 .healer = healer_new(node, recovery),
-				 .compare_timer = evtimer_new(node->base, on_compare, watch),
-				 .probe_timer = evtimer_new(node->base, on_probe, watch),
-				 .exit_timer = evtimer_new(node->base, on_exit_probe, watch),
-				 .hung_timer = evtimer_new(node->base, on_hung_probe, watch),
-				 .changes = MOUNT_CHANGES_CLOSED };
-	if (!watch->healer || !watch->compare_timer || !watch->probe_timer || !watch->exit_timer ||
+	*watch = (struct mount_watch){ .node = node,
+				       .healer = { node, recovery },
+				       .operations = { NODE_OPERATION_ENDED, on_operation_ended,
+						       .arg = watch },
+				       .compare_timer = evtimer_new(node->base, on_compare, watch),
+				       .probe_timer = evtimer_new(node->base, on_probe, watch),
+				       .exit_timer = evtimer_new(node->base, on_exit_probe, watch),
+				       .hung_timer = evtimer_new(node->base, on_hung_probe, watch),
+				       .changes = MOUNT_CHANGES_CLOSED };
+	if (!watch->compare_timer || !watch->probe_timer || !watch->exit_timer ||
 	    !watch->hung_timer) {
 		watch_free(watch);
 		return NULL;
 	}
 	children_watch_orphans(children, &watch->orphans, on_orphan_exit, watch);
-	node->volume_left = on_volume_left;
-	node->volume_left_arg = watch;
+	node_listen(node, &watch->operations);
 	if (!TAILQ_EMPTY(&node->volumes.list)) {
 		activate(watch);
 		start_probing(watch);
@@ -307,17 +276,15 @@ struct watch *watch_new(struct node *node, struct recovery *recovery, struct chi
 	return watch;
 }
 
-void watch_free(struct watch *watch)
+void watch_free(struct mount_watch *watch)
 {
 	if (!watch)
 		return;
-	watch->node->volume_left = NULL;
 	children_unwatch(&watch->orphans);
 	deactivate(watch);
 	free_event(&watch->compare_timer);
 	free_event(&watch->probe_timer);
 	free_event(&watch->exit_timer);
 	free_event(&watch->hung_timer);
-	healer_free(watch->healer);
 	free(watch);
 }

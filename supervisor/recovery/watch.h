@@ -7,9 +7,10 @@
 #include "supervisor/recovery/recovery.h"
 #include "supervisor/worker/children.h"
 
-struct watch;
+struct mount_watch;
 
 /* NULL if memory has run out. */
-struct watch *watch_new(struct node *node, struct recovery *recovery, struct children *children);
+struct mount_watch *watch_new(struct node *node, struct recovery *recovery,
+			      struct children *children);
 /* Call it after the node has been halted. Takes NULL. */
-void watch_free(struct watch *watch);
+void watch_free(struct mount_watch *watch);

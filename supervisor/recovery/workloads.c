@@ -6,34 +6,42 @@
 #include "nsutil/log.h"
 #include "supervisor/volume/inspect.h"
 
+struct workload_search {
+	bool repair, again;
+	const struct volume_path *source; /* whose job is under way */
+	struct holder_search job;
+};
+
 static bool is_source(const struct volume_path *vpath)
 {
-	return vpath->level == LEVEL_PUBLISH && !vpath->stands_for && vpath->phase == PHASE_UP &&
-	       vpath->seen && vpath->seen->view.kind == PATH_MOUNT_POINT &&
-	       vpath_health(vpath, &vpath->seen->view) == MOUNT_OK &&
-	       view_has_fuse(&vpath->seen->view);
+	return vpath->kind == VPATH_TARGET && vpath->state.phase == PHASE_UP && vpath->work.seen &&
+	       vpath_view(vpath)->kind == PATH_MOUNT_POINT &&
+	       vpath_health(vpath, vpath_view(vpath)) == MOUNT_OK &&
+	       view_has_fuse(vpath_view(vpath));
 }
 
-static struct holder_search search_for(const struct volume_path *vpath, const struct op *op)
+static struct holder_search search_for(const struct volume_path *vpath,
+				       const struct workload_search *s)
 {
-	const struct mount_stack *stack = vpath->seen->view.stacks;
-	struct holder_search search = { .repair = op->visit.repair };
+	const struct mount_stack *stack = vpath_view(vpath)->stacks;
+	struct holder_search search = { .repair = s->repair };
 
-	memcpy(search.dead, vpath->stale.devices, vpath->stale.count * sizeof *search.dead);
-	if (stack->layers > 1 && (vpath->stale.count > 0 || op->visit.again))
-		search.dead[vpath->stale.count] = stack->bottom.device;
+	memcpy(search.dead, vpath->observed.dead_filesystems.devices,
+	       vpath->observed.dead_filesystems.count * sizeof *search.dead);
+	if (stack->layers > 1 && (vpath->observed.dead_filesystems.count > 0 || s->again))
+		search.dead[vpath->observed.dead_filesystems.count] = stack->bottom.device;
 	return search;
 }
 
 /* Targets of one filesystem are searched for once, from a writable one if there is any: a clone
  * never has more rights than its source. */
-static struct volume_path *next_source(struct op *op)
+static struct volume_path *next_source(struct op *op, const struct workload_search *s)
 {
 	struct volume_path *vpath, *source = NULL;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (is_source(vpath) && vpath->visit == VISIT_DUE &&
-		    search_for(vpath, op).dead[0] && (!source || source->traits.read_only))
+		if (is_source(vpath) && !vpath->work.workloads_searched &&
+		    search_for(vpath, s).dead[0] && (!source || source->record.traits.read_only))
 			source = vpath;
 	return source;
 }
@@ -77,10 +85,35 @@ static void keep_stranded(struct op *op, const struct holders *found)
 			 volume_label(volume), found->stranded - HOLDERS_LISTED);
 }
 
-static void visit_next(struct op *op);
-
-static void visited(struct op *op)
+static int inspect_paths(struct op *op)
 {
+	return inspect_many(op, NULL, INSPECT_MOUNTS);
+}
+
+static int start_search(struct op *op)
+{
+	struct workload_search *s = op_state(op);
+
+	s->source = next_source(op, s);
+	if (!s->source)
+		return STEP_DONE;
+	s->job = search_for(s->source, s);
+	return op_job(op, &(struct job){ .kind = JOB_HOLDERS, .holders = s->job }, s->source->path,
+		      "");
+}
+
+static bool was_searched_for(const struct volume_path *vpath, const struct workload_search *s)
+{
+	struct holder_search its = search_for(vpath, s);
+
+	return memcmp(its.dead, s->job.dead, sizeof its.dead) == 0 &&
+	       vpath_view(vpath)->stacks[0].top.root_hash ==
+		       vpath_view(s->source)->stacks[0].top.root_hash;
+}
+
+static int take_result(struct op *op)
+{
+	struct workload_search *s = op_state(op);
 	bool finished = op->result->status == JOB_DONE;
 	struct volume_path *vpath;
 
@@ -89,41 +122,33 @@ static void visited(struct op *op)
 	else
 		log_warn("volume '%s': cannot look for its workloads: %s", volume_label(op->volume),
 			 op->result->err.msg);
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (vpath->visit == VISIT_UNDER_WAY) {
-			vpath->visit = VISIT_DONE;
-			if (finished)
-				pins_keep(&vpath->stale, op->result->holders.held, HOLDERS_DEVICES);
-		}
-	visit_next(op);
-}
-
-static bool same_search(const struct volume_path *a, const struct volume_path *b,
-			const struct op *op)
-{
-	struct holder_search one = search_for(a, op), other = search_for(b, op);
-
-	return memcmp(one.dead, other.dead, sizeof one.dead) == 0 &&
-	       a->seen->view.stacks[0].top.root_hash == b->seen->view.stacks[0].top.root_hash;
-}
-
-static void visit_next(struct op *op)
-{
-	struct volume_path *vpath, *source;
-
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (vpath->level == LEVEL_PUBLISH && !look_at(op, vpath, LOOK_MOUNTS, visit_next))
-			return;
-	if (!(source = next_source(op))) {
-		op->visit.next(op);
-		return;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
+		if (vpath != s->source && !(is_source(vpath) && was_searched_for(vpath, s)))
+			continue;
+		vpath->work.workloads_searched = true;
+		if (finished)
+			pins_keep(&vpath->observed.dead_filesystems, op->result->holders.held,
+				  HOLDERS_DEVICES);
 	}
+	return STEP_RESTART;
+}
 
-	struct job job = { .kind = JOB_HOLDERS, .holders = search_for(source, op) };
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (is_source(vpath) && same_search(vpath, source, op))
-			vpath->visit = VISIT_UNDER_WAY;
-	op_job(op, &job, source->path, "", visited);
+int workloads_search(struct op *op, bool repair, bool again)
+{
+	static const struct sequence search = { .steps = { inspect_paths, start_search,
+							   take_result } };
+	struct volume_path *vpath;
+	bool needed = false;
+
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
+		vpath->work.workloads_searched = false;
+		needed = needed || vpath->observed.dead_filesystems.count > 0 ||
+			 (again && vpath->kind == VPATH_SCRATCH);
+	}
+	if (!needed)
+		return STEP_NEXT;
+	op->volume->stranded_count = 0;
+	return op_run(op, &search, (struct workload_search){ .repair = repair, .again = again });
 }
 
 int workloads_check(enum heal_mode mode, struct err *e)
@@ -131,24 +156,4 @@ int workloads_check(enum heal_mode mode, struct err *e)
 	if (mode == HEAL_WORKLOADS && kernel_require(KERNEL_ALTER_CLONES, e) < 0)
 		return err_wrap(e, "cannot use '--heal workloads'");
 	return 0;
-}
-
-void workloads_visit(struct op *op, bool repair, bool again, op_fn *next)
-{
-	struct volume_path *vpath;
-	bool needed = false;
-
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
-		vpath->visit = VISIT_DUE;
-		needed = needed || vpath->stale.count > 0 || (again && vpath->stands_for);
-	}
-	if (!needed) {
-		next(op);
-		return;
-	}
-	op->volume->stranded_count = 0;
-	op->visit.repair = repair;
-	op->visit.again = again;
-	op->visit.next = next;
-	visit_next(op);
 }

@@ -1,38 +1,49 @@
-/* health.h: holds a path's record against a view from the kernel. No system call but the one that
- * tells whether a device is local. */
+/* health.h: the one place where health is decided, from a path's record and what was observed.
+ *
+ * `status`, `recover`, the metrics, CSI's volume condition and the machine all ask here. Nothing
+ * here touches a volume. */
 #pragma once
 
-#include "nsutil/err.h"
+#include "nsutil/mount/table.h"
 #include "supervisor/state/volume_table.h"
-
-/* One look at a path. */
-struct observation {
-	struct mount_view view;
-	unsigned probed; /* stacks of the view that have been asked for a sign of life */
-	bool from_table; /* the path itself could not be reached... */
-	struct err why;  /* ...for this reason */
-};
+#include "supervisor/worker/job.h"
 
 enum mount_health vpath_health(const struct volume_path *vpath, const struct mount_view *view);
+/* Whether no call, unstacking or ownership is outstanding. */
+bool vpath_is_settled(const struct volume_path *vpath, const struct mount_view *view);
+/* Whether its FUSE daemon has died, and nssup is to heal it unasked. */
+bool vpath_needs_heal(const struct volume_path *vpath);
 
-/* What was noticed holds for the mount that was there then, and no other. */
-void vpath_expire_probe_result(struct volume_path *vpath, const struct mount_view *view);
+/* As users are told, from best to worst. */
+enum health {
+	HEALTH_OK,
+	HEALTH_MISSING,
+	HEALTH_HUNG,
+	HEALTH_DEAD,
+	HEALTH_COUNT,
+	HEALTH_UNKNOWN = HEALTH_COUNT /* seen from elsewhere, and so never while serving */
+};
 
-/* Whether something is there that a workload could be using. */
-bool vpath_is_live(const struct volume_path *vpath, const struct mount_view *view);
+struct volume_health {
+	enum health health; /* of its worst path */
+	bool busy, needs_attention;
+};
 
-/* A stack that is higher than the plugin made it, or NULL. */
-const struct mount_stack *vpath_excess(const struct volume_path *vpath,
-				       const struct mount_view *view);
+enum health health_of_path(const struct volume_table *volumes, const struct volume_path *vpath,
+			   const struct mount_view *view);
+/* For a caller that cannot wait for the mount table. */
+enum health health_last_observed(const struct volume_path *vpath);
+struct volume_health health_of_volume(const struct volume_table *volumes,
+				      const struct volume *volume, const struct mount_table *table,
+				      int proc_fd);
+const char *health_name(enum health health);
 
-bool view_has_fuse(const struct mount_view *view);
-bool view_has_copies(const struct mount_view *view);
+/* These take in what has been observed, and log a change for the worse. */
 
-/* Makes the view the path's record. Returns 1 if that changed it, 0 if not, or -1. */
-int vpath_record_mounts(struct volume_path *vpath, const struct mount_view *view, struct err *e);
-
-/* Takes the path for up, as the view shows it, though no call has said so. */
-int vpath_adopt(struct volume_path *vpath, const struct mount_view *view, struct err *e);
-
-/* Whether one of the path's recorded mounts shows this directory of this filesystem. */
-bool vpath_shows(const struct volume_path *vpath, dev_t device, uint64_t root_hash);
+/* A probe's result holds for the mount that was there then, and no other. */
+void health_note_view(struct volume_path *vpath, const struct mount_view *view);
+void health_note_table(struct volume_path *vpath, const struct mount_table *table);
+/* For the first stack of the path's observation that had not been probed. */
+void health_note_probe(struct volume_path *vpath, const struct job_result *probe);
+/* Of any block device. */
+void health_note_removal(struct volume_path *vpath, dev_t device, const char *name);

@@ -39,6 +39,45 @@ static const struct step calls[VOLUME_STATE_COUNT][PUBLISHED + 1] = {
 };
 /* clang-format on */
 
+void state_change(struct level_state *state, enum state_event event)
+{
+	switch (event) {
+	case EVENT_WANTED:
+	case EVENT_UNWANTED:
+		state->wanted = event == EVENT_WANTED;
+		break;
+	case EVENT_SETUP_BEGUN:
+	case EVENT_SETUP_BEGUN_ON_MOUNT:
+		if (state->phase == PHASE_DOWN && !state->established)
+			state->inherited = event == EVENT_SETUP_BEGUN_ON_MOUNT;
+		state->phase_before = state->phase;
+		state->wanted_before = state->wanted;
+		state->phase = PHASE_SETUP;
+		state->wanted = true;
+		break;
+	case EVENT_SETUP_UNRECORDED:
+		state->phase = state->phase_before;
+		state->wanted = state->wanted_before;
+		break;
+	case EVENT_UP:
+		*state = (struct level_state){ PHASE_UP, .wanted = true, .established = true };
+		break;
+	case EVENT_TEARDOWN_BEGUN:
+		state->phase = PHASE_TEARDOWN;
+		break;
+	case EVENT_DOWN:
+		*state = (struct level_state){ .phase = PHASE_DOWN };
+		break;
+	case EVENT_DAEMON_DIED:
+		state->daemon_died = true;
+		break;
+	case EVENT_LOST_IN_REBOOT:
+		state->phase = PHASE_DOWN;
+		state->daemon_died = false;
+		break;
+	}
+}
+
 enum volume_state machine_state(enum level level, enum phase phase)
 {
 	return states[level][phase];
@@ -63,13 +102,13 @@ const char *machine_state_name(enum volume_state state)
 }
 
 /* Going down, the kernel's word is not enough: the plugin may hold more than a mount. */
-static enum phase believe_going_down(const struct level_state *state)
+static enum phase believe_going_down(const struct chain_level *state)
 {
 	return state->phase == PHASE_DOWN && state->repeat ? PHASE_TEARDOWN : state->phase;
 }
 
 /* Going up, the record's word is not enough. */
-static enum phase believe_going_up(const struct level_state *state)
+static enum phase believe_going_up(const struct chain_level *state)
 {
 	bool lost = state->health == MOUNT_MISSING || state->health == MOUNT_DEAD;
 
@@ -83,7 +122,7 @@ static enum volume_state obstacle(const struct path_chain *chain, enum volume_st
 	int height = (int)goal;
 
 	for (int level = LEVEL_COUNT - 1; level >= 0; level--) {
-		const struct level_state *state = &chain->levels[level];
+		const struct chain_level *state = &chain->levels[level];
 
 		if (!state->in_chain)
 			continue;
@@ -93,7 +132,7 @@ static enum volume_state obstacle(const struct path_chain *chain, enum volume_st
 			return states[level][PHASE_TEARDOWN];
 	}
 	for (int level = 0; level < height && level < LEVEL_COUNT; level++) {
-		const struct level_state *state = &chain->levels[level];
+		const struct chain_level *state = &chain->levels[level];
 
 		if (state->in_chain && believe_going_up(state) != PHASE_UP)
 			return states[level][believe_going_up(state)];
@@ -103,7 +142,7 @@ static enum volume_state obstacle(const struct path_chain *chain, enum volume_st
 
 static enum action guard_setup(const struct path_chain *chain, enum level level)
 {
-	const struct level_state *state = &chain->levels[level],
+	const struct chain_level *state = &chain->levels[level],
 				 *staging = &chain->levels[LEVEL_STAGE];
 
 	if (state->plain)
@@ -115,7 +154,7 @@ static enum action guard_setup(const struct path_chain *chain, enum level level)
 
 static enum action guard_teardown(const struct path_chain *chain, enum level level)
 {
-	const struct level_state *state = &chain->levels[level];
+	const struct chain_level *state = &chain->levels[level];
 
 	if (level != LEVEL_PUBLISH && chain->live_targets)
 		return ACTION_WAIT_FOR_TARGETS;

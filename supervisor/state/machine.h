@@ -41,6 +41,34 @@ enum phase {
 	PHASE_COUNT
 };
 
+/* Where one level of a volume stands. state_change() alone writes to it. */
+struct level_state {
+	enum phase phase;
+	bool wanted;      /* the last word from its caller was "up" */
+	bool established; /* its caller has been told that it is up */
+	bool daemon_died; /* kept from when a dead mount is cleared until it is back */
+	bool inherited;   /* something was mounted there before its first call */
+
+	/* For EVENT_SETUP_UNRECORDED. */
+	enum phase phase_before;
+	bool wanted_before;
+};
+
+enum state_event {
+	EVENT_WANTED,
+	EVENT_UNWANTED,
+	EVENT_SETUP_BEGUN,
+	EVENT_SETUP_BEGUN_ON_MOUNT,
+	EVENT_SETUP_UNRECORDED, /* the checkpoint did not take the intent, so no call is made */
+	EVENT_UP,               /* by a call, or by adoption */
+	EVENT_TEARDOWN_BEGUN,
+	EVENT_DOWN, /* and nobody wants it */
+	EVENT_DAEMON_DIED,
+	EVENT_LOST_IN_REBOOT
+};
+
+void state_change(struct level_state *state, enum state_event event);
+
 /* What the kernel shows, against what was recorded. */
 enum mount_health {
 	MOUNT_OK,
@@ -52,7 +80,7 @@ enum mount_health {
 	MOUNT_HEALTH_COUNT
 };
 
-struct level_state {
+struct chain_level {
 	bool in_chain; /* the machine leaves the others to somebody else */
 	bool plain;    /* the plugin lacks its calls */
 	bool repeat;   /* the caller's own call for it has yet to reach the plugin */
@@ -62,7 +90,7 @@ struct level_state {
 };
 
 struct path_chain {
-	struct level_state levels[LEVEL_COUNT];
+	struct chain_level levels[LEVEL_COUNT];
 	bool live_targets; /* the staging path has some */
 };
 

@@ -26,12 +26,10 @@ enum recovery_action {
 	RECOVERY_COUNT
 };
 
-struct finding {
+struct path_facts {
 	enum level level;
-	enum phase phase;
+	struct level_state state;
 	enum mount_health health;
-	bool wanted;      /* the last word from its caller was "up" */
-	bool established; /* its caller has been told that it is up */
 	bool mounted, has_copies, ownership_pending;
 	bool undoable;  /* nothing shows that it was in use before its first call */
 	bool abandoned; /* its caller has removed the directory around it */
@@ -41,7 +39,7 @@ struct finding {
 	bool forced;
 	bool ephemeral;
 	bool shareable;    /* multi-node-writer or read-only */
-	bool daemon_died;  /* its own, or that of one of its targets */
+	bool daemon_died;  /* now or earlier: its own, or that of one of its targets */
 	bool live_targets; /* healthy ones of this staging path, or beside this unstaged target */
 
 	/* For a target that has a staging path. */
@@ -50,14 +48,17 @@ struct finding {
 	enum recovery_action staging; /* what is done about it */
 };
 
-enum recovery_action recovery_action_for(const struct finding *finding);
+/* Whether a mount that is lost may be made again. Nothing else decides that. */
+bool mount_may_come_back(const struct path_facts *facts);
 
-static inline bool recovery_action_needs_plugin(enum recovery_action remedy)
+enum recovery_action recovery_action_for(const struct path_facts *facts);
+
+static inline bool recovery_action_needs_plugin(enum recovery_action action)
 {
-	return remedy >= RECOVERY_SETUP && remedy <= RECOVERY_TEARDOWN;
+	return action >= RECOVERY_SETUP && action <= RECOVERY_TEARDOWN;
 }
 
-static inline bool recovery_action_is_ours(enum recovery_action remedy)
+static inline bool recovery_action_is_ours(enum recovery_action action)
 {
-	return remedy > RECOVERY_NONE && remedy <= RECOVERY_TEARDOWN;
+	return action > RECOVERY_NONE && action <= RECOVERY_TEARDOWN;
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/clock.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
 
@@ -123,6 +124,9 @@ void volume_free(struct volume_table *volumes, struct volume *volume)
 	volume_unmanage(volume);
 	free(volume->last_error);
 	free(volume->stranded);
+	for (size_t i = 0; i < VOLUME_TIMER_COUNT; i++)
+		if (volume->timers[i].event)
+			event_free(volume->timers[i].event);
 	free(volume);
 }
 
@@ -149,13 +153,48 @@ bool volume_is_known(const struct volume *volume)
 enum volume_state volume_state(const struct volume *volume)
 {
 	enum volume_state state = machine_state(
-		LEVEL_ATTACH, volume->managed ? volume->managed->attachment : PHASE_UP);
+		LEVEL_ATTACH, volume->managed ? volume->managed->attachment.phase : PHASE_UP);
 	const struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		if (vpath->phase != PHASE_DOWN && !vpath->stands_for && vpath_state(vpath) > state)
+		if (vpath->state.phase != PHASE_DOWN && vpath->kind != VPATH_SCRATCH &&
+		    vpath_state(vpath) > state)
 			state = vpath_state(vpath);
 	return state;
+}
+
+const char *volume_pending_call(const struct volume *volume)
+{
+	const struct managed *managed = volume->managed;
+
+	if (!managed)
+		return NULL;
+	if (!volume->id)
+		return "create";
+	if (managed->goal == GOAL_ATTACHED)
+		return managed->attachment.phase == PHASE_UP ? NULL : "attach";
+	if (managed->attachment.phase != PHASE_DOWN)
+		return "detach";
+	return managed->goal == GOAL_DELETED ? "delete" : NULL;
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct volume_timer *timer = arg;
+
+	timer->due(timer->arg, timer->volume);
+}
+
+int volume_start_timer(struct volume *volume, enum volume_timer_kind kind, struct event_base *base,
+		       int64_t delay_ms, volume_timer_fn *due, void *arg)
+{
+	struct volume_timer *timer = &volume->timers[kind];
+	struct timeval delay = clock_timeval(delay_ms);
+
+	*timer = (struct volume_timer){ timer->event ?: evtimer_new(base, on_timer, timer), due,
+					arg, volume };
+	return timer->event ? event_add(timer->event, &delay) : -1;
 }
 
 void volume_set_error(struct volume *volume, const char *text)
@@ -198,16 +237,42 @@ struct volume_path *vpath_around(const struct volume_table *volumes, const char 
 }
 
 struct volume_path *volume_find_path(const struct volume_table *volumes,
-				     const struct volume *volume, enum level level,
+				     const struct volume *volume, enum vpath_kind kind,
 				     const char *path)
 {
 	struct volume_path *vpath = vpath_find(volumes, path);
 
-	return vpath && vpath->volume == volume && vpath->level == level ? vpath : NULL;
+	return vpath && vpath->volume == volume && vpath->kind == kind ? vpath : NULL;
 }
 
-struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume, enum level level,
-			      const char *path)
+struct volume_path *vpath_staging(const struct volume_table *volumes,
+				  const struct volume_path *vpath)
+{
+	return volume_find_path(volumes, vpath->volume, VPATH_STAGING, vpath->record.staging_path);
+}
+
+struct volume_path *vpath_scratch(const struct volume_path *target)
+{
+	struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
+		if (vpath->kind == VPATH_SCRATCH && vpath_is_known(vpath) &&
+		    strcmp(vpath->record.target_path, target->path) == 0)
+			return vpath;
+	return NULL;
+}
+
+bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch)
+{
+	const struct volume_path *target = volume_find_path(volumes, scratch->volume, VPATH_TARGET,
+							    scratch->record.target_path);
+
+	return !target || target->state.phase == PHASE_DOWN ||
+	       scratch->state.phase == PHASE_TEARDOWN;
+}
+
+struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume,
+			      enum vpath_kind kind, const char *path)
 {
 	struct volume_path *vpath = calloc(1, sizeof *vpath);
 
@@ -216,9 +281,9 @@ struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volum
 		return NULL;
 	}
 	vpath->volume = volume;
-	vpath->level = level;
+	vpath->kind = kind;
 	/* Staging paths come first: what is done about a target depends on its staging path. */
-	if (level == LEVEL_STAGE)
+	if (kind == VPATH_STAGING)
 		TAILQ_INSERT_HEAD(&volume->paths, vpath, entry);
 	else
 		TAILQ_INSERT_TAIL(&volume->paths, vpath, entry);
@@ -230,70 +295,13 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	TAILQ_REMOVE(&vpath->volume->paths, vpath, entry);
 	index_remove(&volumes->paths_by_path, &vpath->path);
 	vpath_forget_mounts(vpath);
-	pins_keep(&vpath->stale, NULL, 0);
-	wire_buffer_free(&vpath->request);
+	pins_keep(&vpath->observed.dead_filesystems, NULL, 0);
+	wire_buffer_free(&vpath->record.request);
 	wire_buffer_free(&vpath->secret_request);
-	free(vpath->staging_path);
-	free(vpath->stands_for);
-	free(vpath->seen);
+	free(vpath->record.staging_path);
+	free(vpath->record.target_path);
+	free(vpath->work.seen);
 	free(vpath);
-}
-
-bool vpath_is_known(const struct volume_path *vpath)
-{
-	return vpath->wanted || vpath->phase != PHASE_DOWN;
-}
-
-void vpath_give_up(struct volume_path *vpath)
-{
-	vpath->phase = PHASE_DOWN;
-	vpath->wanted = vpath->established = vpath->daemon_died = vpath->inherited = false;
-}
-
-enum volume_state vpath_state(const struct volume_path *vpath)
-{
-	/* A target that is down says nothing of its staging path. */
-	return machine_state(vpath->phase == PHASE_DOWN ? LEVEL_STAGE : vpath->level, vpath->phase);
-}
-
-int vpath_set_staging(struct volume_path *target, const char *staging_path)
-{
-	char *copy = staging_path ? strdup(staging_path) : NULL;
-
-	if (staging_path && !copy)
-		return -1;
-	free(target->staging_path);
-	target->staging_path = copy;
-	return 0;
-}
-
-bool vpath_is_target_of(const struct volume_path *target, const struct volume_path *staging)
-{
-	return target->staging_path && strcmp(target->staging_path, staging->path) == 0;
-}
-
-void vpath_forget_mounts(struct volume_path *vpath)
-{
-	while (vpath->mount_count > 0)
-		free(vpath->mounts[--vpath->mount_count].below);
-	free(vpath->mounts);
-	vpath->mounts = NULL;
-}
-
-int vpath_add_mount(struct volume_path *vpath, const struct recorded_mount *mount)
-{
-	struct recorded_mount *mounts =
-		reallocarray(vpath->mounts, vpath->mount_count + 1, sizeof *mounts);
-
-	if (!mounts)
-		return -1;
-	vpath->mounts = mounts;
-	mounts[vpath->mount_count] = *mount;
-	mounts[vpath->mount_count].below = strdup(mount->below);
-	if (!mounts[vpath->mount_count].below)
-		return -1;
-	vpath->mount_count++;
-	return 0;
 }
 
 struct made_dir *made_dir_find(const struct volume_table *volumes, const char *path)

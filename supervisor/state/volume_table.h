@@ -5,78 +5,10 @@
  * It owns all that it points to. Constructors return NULL when memory has run out. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/queue.h>
+#include <event2/event.h>
 
-#include "nsutil/mount/holders.h"
-#include "nsutil/mount/view.h"
-#include "nsutil/own/spec.h"
-#include "proto/wire.h"
 #include "supervisor/config/settings.h"
-#include "supervisor/state/pins.h"
-#include "supervisor/state/recovery_action.h"
-
-/* What a request says about its volume. */
-struct traits {
-	bool block, read_only, ephemeral, had_secrets;
-	bool shareable; /* mounting it on two nodes does no harm */
-};
-
-struct recorded_mount {
-	char *below;
-	dev_t device;
-	uint64_t root_hash;
-	char fs_type[sizeof((struct mount_layer *)0)->fs_type];
-};
-
-enum ownership {
-	OWNERSHIP_SETTLED,
-	OWNERSHIP_PENDING,
-	OWNERSHIP_STARTED
-};
-
-/* A staging path or a target. One that is down and not wanted is in no checkpoint, and lasts only
- * as long as the operation that works on it. */
-struct volume_path {
-	char *path; /* clean, with no symlink in it; first, as the key of an index */
-	TAILQ_ENTRY(volume_path) entry;
-	struct volume *volume;
-	enum level level;
-	enum phase phase;
-	char *staging_path;
-	char *stands_for;         /* of a scratch target (volume/scratch.h) */
-	bool isolated;            /* its mount has a peer group of its own */
-	bool wanted, established; /* see struct finding */
-	bool daemon_died;         /* kept from when a dead mount is cleared until it is back */
-	bool inherited;           /* something was mounted there before its first call */
-	bool local;               /* mounting it takes no network */
-	unsigned height;          /* layers that the plugin mounts in one call; 0 stands for 1 */
-	bool asked_read_only;     /* by `nssup volume publish` */
-	struct traits traits;
-	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
-	struct recorded_mount *mounts;
-	unsigned mount_count;
-	enum ownership ownership;
-	struct ownership_spec spec;
-
-	/* Never written down. */
-	struct wire_buffer secret_request; /* the whole request, if it had secrets */
-	enum mount_health probe_result;    /* what the last probe of the present mount found */
-	dev_t probed_device;
-	bool device_removed; /* which no probe can refute */
-	bool vanished;       /* when the mount table last changed */
-	bool uncovered;      /* somebody has unmounted the layer that healed it */
-	struct pins stale;
-	enum {
-		VISIT_DUE,
-		VISIT_UNDER_WAY,
-		VISIT_DONE
-	} visit;                  /* during a search for those */
-	bool overdue;             /* a call going up timed out, and the plugin may still be at it */
-	struct observation *seen; /* during an operation, if still current */
-	enum recovery_action planned; /* during a recovery */
-};
+#include "supervisor/state/volume_path.h"
 
 enum managed_goal {
 	GOAL_CREATED,
@@ -87,11 +19,26 @@ enum managed_goal {
 /* For a volume of `nssup volume`. checkpoint.proto describes the fields. */
 struct managed {
 	enum managed_goal goal;
-	enum phase attachment;
+	struct level_state attachment; /* only its phase counts */
 	bool imported, had_secrets;
 	struct wire_buffer create_request, capability, context, publish_context;
 	char *node_id;
 	struct wire_buffer secrets; /* never written down */
+};
+
+enum volume_timer_kind {
+	VOLUME_TIMER_HEAL,
+	VOLUME_TIMER_RECHECK, /* after a call that timed out */
+	VOLUME_TIMER_COUNT
+};
+
+typedef void volume_timer_fn(void *arg, struct volume *volume);
+
+struct volume_timer {
+	struct event *event; /* NULL until it is first started */
+	volume_timer_fn *due;
+	void *arg;
+	struct volume *volume;
 };
 
 TAILQ_HEAD(op_queue, op);
@@ -109,15 +56,18 @@ struct volume {
 	/* Work in progress (op.h, walk.h). */
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
-	struct walk *walk;
+	struct ownership_walk *walk;
 	bool has_worker; /* which may have taken a mount off, to put it back */
 
-	/* For heal/healer.h. */
+	struct volume_timer timers[VOLUME_TIMER_COUNT];
+
+	/* For recovery/healer.h. */
+	bool healing; /* a heal is due, or under way */
 	unsigned heal_attempts, dead_paths;
 	int64_t heal_turn_ms;
 	struct holder *stranded; /* workloads that the last heal could not reach */
 	unsigned stranded_count;
-	bool caller_starts_over; /* see calls/quirks.h */
+	bool caller_starts_over; /* see api/csi/quirks.h */
 };
 
 struct made_dir {
@@ -127,7 +77,8 @@ struct made_dir {
 	bool removing;
 };
 
-/* A mount that a brokered plugin may call its own, if it lies in a path (broker/owned_mounts.h). */
+/* A mount that a brokered plugin may call its own, if it lies in a volume's path
+ * (broker/owned_mounts.h). */
 struct owned_mount {
 	uint64_t number; /* first, as the key of an index */
 	LIST_ENTRY(owned_mount) entry;
@@ -163,8 +114,7 @@ struct volume_table {
 	LIST_HEAD(, made_dir) dirs;
 	LIST_HEAD(, owned_mount) owned_mounts;
 	uint64_t last_owned_mount;
-	bool has_all_owned_mounts; /* every plugin since they were first drawn up has been brokered
-				    */
+	bool has_all_owned_mounts; /* every plugin since they were listed has been brokered */
 	void *by_id, *by_name, *paths_by_path, *dirs_by_path, *owned_mounts_by_number;
 
 	char boot_id[40];
@@ -174,6 +124,7 @@ struct volume_table {
 	struct namespace_identity identity;
 
 	struct store *store; /* borrowed; NULL if the volume table is only read */
+	bool elsewhere;      /* its paths are not this namespace's (volume/namespace_identity.h) */
 	bool damaged;        /* records may be missing */
 	bool unsearched; /* new or damaged, and labelled mounts have not been looked for since */
 };
@@ -196,6 +147,12 @@ bool volume_is_busy(const struct volume *volume);
 bool volume_is_known(const struct volume *volume);
 /* The most telling of its paths' states: a transient one, else the highest. */
 enum volume_state volume_state(const struct volume *volume);
+/* The call that a managed volume's existence or attachment still needs, such as "create", or NULL.
+ */
+const char *volume_pending_call(const struct volume *volume);
+/* Starts the timer, or starts it anew. It ends with the volume. */
+int volume_start_timer(struct volume *volume, enum volume_timer_kind kind, struct event_base *base,
+		       int64_t delay_ms, volume_timer_fn *due, void *arg);
 /* NULL clears it. */
 void volume_set_error(struct volume *volume, const char *text);
 
@@ -204,23 +161,22 @@ struct volume_path *vpath_find(const struct volume_table *volumes, const char *p
 struct volume_path *vpath_within(const struct volume_table *volumes, const char *path);
 /* A path at or above `path`. */
 struct volume_path *vpath_around(const struct volume_table *volumes, const char *path);
-/* The volume's own path of that level at `path`, which may be NULL. */
+/* The volume's own path of that kind at `path`, which may be NULL. */
 struct volume_path *volume_find_path(const struct volume_table *volumes,
-				     const struct volume *volume, enum level level,
+				     const struct volume *volume, enum vpath_kind kind,
 				     const char *path);
 
+/* Each is NULL if there is none. */
+struct volume_path *vpath_staging(const struct volume_table *volumes,
+				  const struct volume_path *vpath);
+struct volume_path *vpath_scratch(const struct volume_path *target);
+/* Whether a scratch mount has outlived the target that it heals. */
+bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch);
+
 /* `path` must be free. The path is down and not wanted. */
-struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume, enum level level,
-			      const char *path);
+struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume,
+			      enum vpath_kind kind, const char *path);
 void vpath_free(struct volume_table *volumes, struct volume_path *vpath);
-bool vpath_is_known(const struct volume_path *vpath);
-/* Leaves it down and not wanted. */
-void vpath_give_up(struct volume_path *vpath);
-enum volume_state vpath_state(const struct volume_path *vpath);
-int vpath_set_staging(struct volume_path *target, const char *staging_path);
-bool vpath_is_target_of(const struct volume_path *target, const struct volume_path *staging);
-void vpath_forget_mounts(struct volume_path *vpath);
-int vpath_add_mount(struct volume_path *vpath, const struct recorded_mount *mount);
 
 struct made_dir *made_dir_find(const struct volume_table *volumes, const char *path);
 struct made_dir *made_dir_new(struct volume_table *volumes, const char *path);

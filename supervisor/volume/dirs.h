@@ -14,10 +14,11 @@ enum {
  * DIRS_PAUSE_MS. */
 bool dirs_are_changing(const struct volume_table *volumes, const char *path);
 
-/* Records what dirs_make() will create for a path, by op->before. The records become
+/* Records what dirs_make() will create for a path that was seen as `before`. The records become
  * durable with the path's own. */
-int dirs_plan(struct op *op, const struct volume_path *vpath);
-void dirs_make(struct op *op, const struct volume_path *vpath, op_fn *next);
+int dirs_plan(struct op *op, const struct volume_path *vpath, const struct observation *before);
+/* Starts a job, if anything is missing. */
+int dirs_make(struct op *op, const struct volume_path *vpath, const struct observation *before);
 
-/* Removes what nssup made of `path` and its parents, as far as it can. Never fails. */
-void dirs_remove(struct op *op, const char *path, op_fn *next);
+/* Removes what nssup made of `path` and its parents, as far as it can. */
+int dirs_remove(struct op *op, const char *path);

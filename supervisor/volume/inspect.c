@@ -1,124 +1,102 @@
 #include "supervisor/volume/inspect.h"
 
-#include <string.h>
+struct inspection {
+	struct volume_path *vpath;
+	enum inspect_depth depth;
+	bool many;
+	const struct volume_path *staging;
+};
 
-#include "nsutil/log.h"
-#include "nsutil/mount/table.h"
-#include "supervisor/volume/scratch.h"
-
-static int read_from_table(struct op *op, struct observation *seen, const char *path)
+bool is_inspected(const struct volume_path *vpath, enum inspect_depth depth)
 {
-	struct mount_table *table = mount_table_read(&op->node->ns, &op->err);
+	const struct observation *seen = vpath->work.seen;
 
-	if (!table)
-		return -1;
-	mount_table_view(table, path, &seen->view);
-	mount_table_free(table);
-	seen->from_table = true;
+	if (!seen)
+		return false;
+	if (depth == INSPECT_MOUNTS || seen->probed >= seen->view.count)
+		return true;
+	if (depth == INSPECT_PROBE_SUSPECTS && vpath->observed.probe_result != MOUNT_OK)
+		return false;
+	return depth != INSPECT_PROBE_ALL && !view_has_fuse(&seen->view);
+}
+
+static int start_job(struct op *op)
+{
+	struct inspection *s = op_state(op);
+
+	while (s->vpath && (is_inspected(s->vpath, s->depth) ||
+			    (s->staging && !vpath_is_target_of(s->vpath, s->staging))))
+		s->vpath = s->many ? TAILQ_NEXT(s->vpath, entry) : NULL;
+	if (!s->vpath)
+		return STEP_DONE;
+
+	const struct observation *seen = s->vpath->work.seen;
+	if (!seen)
+		return op_job(op, &(struct job){ .kind = JOB_INSPECT }, s->vpath->path, "");
+
+	const struct mount_stack *stack = &seen->view.stacks[seen->probed];
+	struct job probe = { .kind = JOB_PROBE, .probes_fuse = mount_layer_is_fuse(&stack->top) };
+	return op_job(op, &probe, s->vpath->path, stack->below);
+}
+
+static int take_view(struct op *op, struct volume_path *vpath)
+{
+	struct observation seen = { .from_table = op->result->status != JOB_DONE };
+
+	if (seen.from_table) {
+		struct mount_table *table = mount_table_read(&op->node->ns, &op->err);
+
+		if (!table)
+			return -1;
+		mount_table_view(table, vpath->path, &seen.view);
+		mount_table_free(table);
+		seen.why = op->result->err;
+	} else {
+		seen.view = op->result->view;
+	}
+	vpath->work.seen = malloc(sizeof seen);
+	if (!vpath->work.seen)
+		return err_nomem(&op->err);
+	*vpath->work.seen = seen;
+	health_note_view(vpath, &seen.view);
 	return 0;
 }
 
-static void inspected(struct op *op)
+static int take_result(struct op *op)
 {
-	struct volume_path *vpath = op->looked_at;
-	struct observation *seen = calloc(1, sizeof *seen);
+	struct inspection *s = op_state(op);
 
-	if (!seen) {
-		op_fail_nomem(op);
-		return;
-	}
-	if (op->result->status == JOB_DONE) {
-		seen->view = op->result->view;
-	} else {
-		seen->why = op->result->err;
-		if (read_from_table(op, seen, vpath->path) < 0) {
-			free(seen);
-			op_fail(op);
-			return;
-		}
-	}
-	vpath->seen = seen;
-	vpath_expire_probe_result(vpath, &seen->view);
-	op->after_look(op);
+	if (!s->vpath->work.seen)
+		return then(take_view(op, s->vpath), STEP_RESTART);
+	health_note_probe(s->vpath, op->result);
+	return STEP_RESTART;
 }
 
-static enum mount_health diagnose(const struct job_result *result, const struct mount_layer *layer)
+static const struct sequence inspection = { .steps = { start_job, take_result } };
+
+int inspect(struct op *op, struct volume_path *vpath, enum inspect_depth depth)
 {
-	if (result->status == JOB_HUNG)
-		return MOUNT_HUNG;
-	if (result->status != JOB_DONE || result->dead_errno == 0)
-		return MOUNT_OK;
-	return result->dead_errno == ENOTCONN && mount_layer_is_fuse(layer) ? MOUNT_DEAD
-									    : MOUNT_BROKEN;
+	return op_run(op, &inspection, (struct inspection){ .vpath = vpath, .depth = depth });
 }
 
-static void probed(struct op *op)
+int inspect_many(struct op *op, const struct volume_path *staging, enum inspect_depth depth)
 {
-	static const char *const alarms[MOUNT_HEALTH_COUNT] = {
-		[MOUNT_DEAD] = "is dead: its FUSE daemon has ended",
-		[MOUNT_BROKEN] = "is dead; check its storage, then see 'nssup recover --dry-run'",
-		[MOUNT_HUNG] = "does not answer; check its storage and the network",
-	};
-	struct volume_path *vpath = op->looked_at;
-	struct observation *seen = vpath->seen;
-	enum mount_health probe_result = diagnose(op->result, &seen->view.stacks[seen->probed].top);
-
-	if (vpath->device_removed)
-		probe_result = MOUNT_BROKEN;
-	if (probe_result != MOUNT_OK && probe_result != vpath->probe_result && !vpath->stands_for)
-		log_warn("volume '%s': the mount at '%s' %s", volume_label(vpath->volume),
-			 vpath->path, alarms[probe_result]);
-	vpath->probe_result = probe_result;
-	vpath->uncovered = probe_result == MOUNT_DEAD && scratch_was_taken_off(vpath);
-	vpath->probed_device = seen->view.stacks[0].top.device;
-	seen->probed = probe_result == MOUNT_OK ? seen->probed + 1 : MOUNT_VIEW_MAX;
-	op->after_look(op);
+	return op_run(op, &inspection,
+		      (struct inspection){ TAILQ_FIRST(&op->volume->paths), depth, true, staging });
 }
 
-bool look_at(struct op *op, struct volume_path *vpath, enum look_depth depth, op_fn *again)
+void invalidate_observation(struct volume_path *vpath)
 {
-	struct observation *seen = vpath->seen;
-
-	op->looked_at = vpath;
-	op->after_look = again;
-	if (!seen) {
-		op_job(op, &(struct job){ .kind = JOB_INSPECT }, vpath->path, "", inspected);
-		return false;
-	}
-	if (depth == LOOK_MOUNTS || seen->probed >= seen->view.count ||
-	    (depth == LOOK_PROBE_FUSE && !view_has_fuse(&seen->view)))
-		return true;
-	op_job(op,
-	       &(struct job){ .kind = JOB_PROBE,
-			      .probes_fuse =
-				      mount_layer_is_fuse(&seen->view.stacks[seen->probed].top) },
-	       vpath->path, seen->view.stacks[seen->probed].below, probed);
-	return false;
+	free(vpath->work.seen);
+	vpath->work.seen = NULL;
 }
 
-bool look_at_targets(struct op *op, const struct volume_path *staging, enum look_depth depth,
-		     op_fn *again)
-{
-	struct volume_path *vpath;
-
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (vpath_is_target_of(vpath, staging) && !look_at(op, vpath, depth, again))
-			return false;
-	return true;
-}
-
-void look_again(struct volume_path *vpath)
-{
-	free(vpath->seen);
-	vpath->seen = NULL;
-}
-
-void look_again_at_all(struct volume *volume)
+void invalidate_observations(struct volume *volume)
 {
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		look_again(vpath);
+		invalidate_observation(vpath);
 }
 
 struct volume_path *first_live_target(const struct volume_path *staging)
@@ -126,8 +104,9 @@ struct volume_path *first_live_target(const struct volume_path *staging)
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &staging->volume->paths, entry)
-		if (vpath_is_target_of(vpath, staging) && vpath_is_known(vpath) &&
-		    !vpath->stands_for && vpath->seen && vpath_is_live(vpath, &vpath->seen->view))
+		if (vpath->kind == VPATH_TARGET && vpath_is_target_of(vpath, staging) &&
+		    vpath_is_known(vpath) && vpath->work.seen &&
+		    vpath_is_live(vpath, vpath_view(vpath)))
 			return vpath;
 	return NULL;
 }

@@ -5,9 +5,9 @@
 #include "nsutil/mount/table.h"
 #include "supervisor/state/health.h"
 
-_Static_assert(ROOT_INODES_MAX > (int)ROOTS_MAX, "a landmark for each root, and one for /");
+_Static_assert(ROOT_INODES_MAX > (int)ROOTS_MAX, "an inode for each root, and one for /");
 
-struct survey {
+struct identity_query {
 	const struct roots *roots;
 	struct namespace_identity seen;
 };
@@ -21,33 +21,33 @@ static void add_root_inode(struct namespace_identity *identity, const char *path
 			(struct root_inode){ status.st_dev, status.st_ino };
 }
 
-static int survey_inside(const struct mntns *inside, void *data, struct err *e)
+static int identify_inside(const struct mntns *inside, void *data, struct err *e)
 {
-	struct survey *survey = data;
+	struct identity_query *query = data;
 	struct stat namespace;
 
 	if (fstatat(inside->proc_fd, "self/ns/mnt", &namespace, 0) < 0)
 		return err_sys(e, "cannot identify the mount namespace");
-	survey->seen.namespace = namespace.st_ino;
-	add_root_inode(&survey->seen, "/");
-	for (size_t i = 0; i < survey->roots->count; i++)
-		add_root_inode(&survey->seen, survey->roots->list[i].path);
+	query->seen.namespace = namespace.st_ino;
+	add_root_inode(&query->seen, "/");
+	for (size_t i = 0; i < query->roots->count; i++)
+		add_root_inode(&query->seen, query->roots->list[i].path);
 	return 0;
 }
 
-static int look_around(const struct node *node, struct namespace_identity *seen, struct err *e)
+static int identify(const struct node *node, struct namespace_identity *seen, struct err *e)
 {
-	struct survey survey = { .roots = &node->roots };
+	struct identity_query query = { .roots = &node->roots };
 
-	if (mntns_run(&node->ns, survey_inside, &survey, sizeof survey, e) < 0)
+	if (mntns_run(&node->ns, identify_inside, &query, sizeof query, e) < 0)
 		return -1;
-	*seen = survey.seen;
+	*seen = query.seen;
 	return 0;
 }
 
 int namespace_identity_record(struct node *node, struct err *e)
 {
-	return look_around(node, &node->volumes.identity, e);
+	return identify(node, &node->volumes.identity, e);
 }
 
 /* Devices are numbered anew at each boot. */
@@ -74,11 +74,11 @@ static size_t count_familiar_roots(const struct namespace_identity *then,
 
 /* Of the paths where the volume table records a mount: at how many it is seen, and at how many not.
  */
-struct tally {
+struct mount_counts {
 	size_t shown, absent;
 };
 
-static int count_mounts(const struct node *node, struct tally *tally, struct err *e)
+static int count_mounts(const struct node *node, struct mount_counts *counts, struct err *e)
 {
 	struct mount_table *table = mount_table_read(&node->ns, e);
 	const struct volume *volume;
@@ -93,9 +93,9 @@ static int count_mounts(const struct node *node, struct tally *tally, struct err
 
 			mount_table_view(table, vpath->path, &view);
 			if (view.count > 0 && vpath_shows(vpath, top->device, top->root_hash))
-				tally->shown++;
-			else if (vpath->mount_count > 0)
-				tally->absent++;
+				counts->shown++;
+			else if (vpath->record.mount_count > 0)
+				counts->absent++;
 		}
 	mount_table_free(table);
 	return 0;
@@ -104,12 +104,12 @@ static int count_mounts(const struct node *node, struct tally *tally, struct err
 int namespace_identity_check(struct node *node, bool same_boot, bool beside_plugin, struct err *e)
 {
 	const struct namespace_identity *then = &node->volumes.identity;
-	struct tally mounts = { 0 };
+	struct mount_counts mounts = { 0 };
 	struct namespace_identity now;
 
 	if (then->count == 0 || !node->volumes.paths_by_path)
 		return 0;
-	if (look_around(node, &now, e) < 0)
+	if (identify(node, &now, e) < 0)
 		return -1;
 	/* A namespace's number is used again once it has ended. */
 	if (then->namespace == now.namespace &&
@@ -120,16 +120,16 @@ int namespace_identity_check(struct node *node, bool same_boot, bool beside_plug
 
 	size_t familiar = count_familiar_roots(then, &now, same_boot);
 	if (beside_plugin)
-		node->elsewhere = familiar == 0 && mounts.shown == 0;
+		node->volumes.elsewhere = familiar == 0 && mounts.shown == 0;
 	else
-		node->elsewhere =
+		node->volumes.elsewhere =
 			familiar < then->count - 1 || mounts.shown == 0 || mounts.absent > 0;
 	return 0;
 }
 
 int namespace_identity_require(const struct node *node, struct err *e)
 {
-	if (!node->elsewhere)
+	if (!node->volumes.elsewhere)
 		return 0;
 	return err_set(e, ERR_STATE, 0,
 		       "the checkpoint in '%s' was written in another mount namespace, and its "

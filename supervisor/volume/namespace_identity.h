@@ -7,12 +7,12 @@
 
 #include "supervisor/volume/node.h"
 
-/* Notes the node's own vantage in its volume table. */
+/* Notes the node's own namespace identity in its volume table. */
 int namespace_identity_record(struct node *node, struct err *e);
 
-/* Sets node->elsewhere, unless this is the same namespace or shows every root and mount. If
+/* Sets node->volumes.elsewhere, unless this is the same namespace or shows every root and mount. If
  * `beside_plugin`, the user says that the plugin is here, and one root or mount is proof enough. */
 int namespace_identity_check(struct node *node, bool same_boot, bool beside_plugin, struct err *e);
 
-/* ERR_STATE with the remedy, if node->elsewhere. */
+/* ERR_STATE with the remedy, if node->volumes.elsewhere. */
 int namespace_identity_require(const struct node *node, struct err *e);

@@ -32,18 +32,19 @@ static int forget_last_boot(struct node *node, struct err *e)
 			struct mount_view view;
 
 			mount_table_view(table, vpath->path, &view);
-			if (view.count > 0 || !vpath->established || !vpath->wanted)
+			if (view.count > 0 || !vpath->state.established || !vpath->state.wanted)
 				continue;
-			/* The plugin is to remove a scratch target, which nobody will ask for. */
-			vpath->phase = vpath->stands_for ? PHASE_TEARDOWN : PHASE_DOWN;
-			vpath->daemon_died = false;
+			state_change(&vpath->state, EVENT_LOST_IN_REBOOT);
+			/* The plugin is to remove a scratch mount, which nobody will ask for. */
+			if (vpath->kind == VPATH_SCRATCH)
+				state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
 			lost++;
 		}
 	/* A first call that was interrupted is undone, never repeated in another boot. */
 	TAILQ_FOREACH(volume, &node->volumes.list, entry)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
-			if (!volume->managed && !vpath->established)
-				vpath->wanted = false;
+			if (!volume->managed && !vpath->state.established)
+				state_change(&vpath->state, EVENT_UNWANTED);
 	mount_table_free(table);
 	if (lost > 0 && node->volumes.store)
 		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
@@ -85,7 +86,7 @@ static int choose_roots(struct node *node, enum node_mode mode, struct err *e)
 			     &volumes->staging_roots, &volumes->target_roots, e);
 }
 
-static int take_charge(struct node *node, bool rebooted, struct err *e)
+static int prepare_to_act(struct node *node, bool rebooted, struct err *e)
 {
 	const struct settings *settings = node->settings;
 	struct volume_table *volumes = &node->volumes;
@@ -147,7 +148,7 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 		return -1;
 
 	int rebooted = notice_boot(node, mode, parts->starts_plugin || settings->pid, e);
-	if (rebooted < 0 || (mode != NODE_LOOKING && take_charge(node, rebooted, e) < 0))
+	if (rebooted < 0 || (mode != NODE_LOOKING && prepare_to_act(node, rebooted, e) < 0))
 		return -1;
 	node->pool = pool_new(node->base, parts->children, &node->ns, limits);
 	return node->pool ? 0 : err_nomem(e);
@@ -172,6 +173,20 @@ struct node *node_open(const struct node_parts *parts, enum node_mode mode, stru
 	return NULL;
 }
 
+void node_listen(struct node *node, struct node_listener *listener)
+{
+	LIST_INSERT_HEAD(&node->listeners, listener, entry);
+}
+
+void node_notify(const struct node *node, enum node_event event, struct volume *volume)
+{
+	const struct node_listener *listener;
+
+	LIST_FOREACH(listener, &node->listeners, entry)
+		if (listener->event == event)
+			listener->notify(listener->arg, volume);
+}
+
 void node_wind_down(struct node *node)
 {
 	struct volume *volume;
@@ -189,6 +204,7 @@ void node_halt(struct node *node)
 
 	if (!node)
 		return;
+	LIST_INIT(&node->listeners);
 	pool_free(node->pool);
 	node->pool = NULL;
 	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
@@ -216,6 +232,11 @@ bool node_has_plugin(const struct node *node)
 	return node->link && link_is_up(node->link);
 }
 
+bool node_may_start_work(const struct node *node)
+{
+	return node->pool && node_has_plugin(node) && !stop_has_begun(node->stop);
+}
+
 int node_match_path(const struct node *node, enum level level, struct wire_span given,
 		    char out[PATH_MAX], struct err *e)
 {
@@ -239,8 +260,9 @@ static uint64_t unstaged_key(const char *volume_id, const char *path)
 
 void node_note_unstaged(struct node *node, const struct volume_path *staging)
 {
-	node->unstaged[node->unstaged_count++ % NODE_UNSTAGED_MEMORY] =
-		unstaged_key(staging->volume->id, staging->path);
+	if (staging->kind == VPATH_STAGING && staging->record.mount_count > 0)
+		node->unstaged[node->unstaged_count++ % NODE_UNSTAGED_MEMORY] =
+			unstaged_key(staging->volume->id, staging->path);
 }
 
 bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path)

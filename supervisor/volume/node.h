@@ -21,6 +21,20 @@ struct node_parts {
 	bool starts_plugin;
 };
 
+/* All that the layers above this one are told of. */
+enum node_event {
+	NODE_OPERATION_ENDED, /* before a volume that is no longer known is freed */
+	NODE_CALL_FAILED      /* the plugin has answered a call of an operation with an error */
+};
+
+/* Lives in its owner until the node has been halted. */
+struct node_listener {
+	enum node_event event;
+	void (*notify)(void *arg, struct volume *volume);
+	void *arg;
+	LIST_ENTRY(node_listener) entry;
+};
+
 struct node {
 	const struct settings *settings;
 	struct event_base *base;
@@ -28,8 +42,6 @@ struct node {
 	struct plugin_link *link; /* NULL if there is no plugin; its owner sets it */
 
 	struct mntns ns;
-	bool elsewhere; /* the volume table's paths are not this namespace's (namespace_identity.h)
-			 */
 	bool brokered; /* the plugin may mount only at the volume table's paths, so it must add none
 			*/
 	struct roots roots;
@@ -37,12 +49,7 @@ struct node {
 	struct pool *pool;          /* NULL once the node is closing */
 	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
 
-	/* Hears of the end of every operation, before an unknown volume is freed. May be NULL. */
-	void (*volume_left)(void *arg, struct volume *volume);
-	void *volume_left_arg;
-	/* Hears that the plugin has failed a call of an operation. May be NULL. */
-	void (*call_failed)(void *arg);
-	void *call_failed_arg;
+	LIST_HEAD(, node_listener) listeners;
 
 	/* Hashes of the staging paths whose mounts were taken down last. */
 	uint64_t unstaged[NODE_UNSTAGED_MEMORY];
@@ -65,10 +72,15 @@ void node_halt(struct node *node);
 /* Gives up the lock. An opened node must have been halted. Takes NULL. */
 void node_close(struct node *node);
 
+void node_listen(struct node *node, struct node_listener *listener);
+void node_notify(const struct node *node, enum node_event event, struct volume *volume);
+
 /* Interrupts work that a stop should not wait for. */
 void node_wind_down(struct node *node);
 
 bool node_has_plugin(const struct node *node);
+/* Whether work that nobody has asked for can begin: the plugin is ready, and no stop has begun. */
+bool node_may_start_work(const struct node *node);
 
 /* roots_match(), which also refuses a path at, above or beneath the state directory. */
 int node_match_path(const struct node *node, enum level level, struct wire_span given,

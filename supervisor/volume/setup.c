@@ -1,109 +1,203 @@
-#include "supervisor/volume/steps.h"
-
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
-#include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
-#include "supervisor/volume/read_only.h"
-#include "supervisor/volume/scratch.h"
+#include "supervisor/volume/reply.h"
+#include "supervisor/volume/steps.h"
 
-/* An orchestrator's publish needs the staging path back, but only because a guard says so. */
-static void fail_step(struct op *op)
+struct setup {
+	const struct drive *drive;
+	struct volume_path *vpath;
+	bool requested; /* the request is the caller's own */
+
+	/* The path as it was before the call. */
+	enum phase phase_before;
+	enum mount_health health_before;
+	struct observation before;
+
+	unsigned next_stack; /* to be checked for extra layers */
+};
+
+static int check_path(struct op *op)
 {
-	if (op->request && op->vpath->level == LEVEL_STAGE && !drive_has_request(op, true) &&
-	    op->vpath->established) {
-		err_prepend(&op->err, "its mount at '%s' has gone and cannot be staged again",
-			    op->vpath->path);
-		if (op_guard_waived(op)) {
-			op->chain[LEVEL_STAGE] = NULL;
-			drive(op);
-			return;
-		}
-		/* A final code would tell kubelet that the target is not mounted. */
-		if (op->requested && op->requested->seen && op->requested->seen->view.count > 0)
-			op->err.kind = ERR_PENDING;
+	struct setup *s = op_state(op);
+	const struct volume_path *vpath = s->vpath;
+
+	if (s->before.from_table && s->before.view.count == 0) {
+		op->err = s->before.why;
+		return -1;
 	}
-	op_fail(op);
+	if (s->before.view.kind == PATH_SYMLINK && s->phase_before == PHASE_DOWN &&
+	    !vpath->state.established)
+		return err_set(&op->err, ERR_INVALID, 0, "'%s' is a symbolic link", vpath->path);
+	if (s->drive->only && vpath != s->drive->only)
+		return err_set(&op->err, ERR_STATE, 0, "its mount at '%s' has gone meanwhile",
+			       vpath->path);
+	return STEP_NEXT;
+}
+
+static int compose_request(struct op *op)
+{
+	struct setup *s = op_state(op);
+
+	return compose_setup(op, s->vpath);
 }
 
 /* A target that is already there has had its one chance of a walk: a workload may be using it. */
-static void plan_ownership(struct op *op, struct volume_path *vpath)
+static int plan_ownership(struct op *op)
 {
-	const struct request *request = op->request;
-	bool repeated = vpath_is_live(vpath, &op->before->view) || vpath->daemon_died;
+	struct setup *s = op_state(op);
+	const struct request *request = op->caller.request;
+	struct path_record *record = &s->vpath->record;
 
-	if (!repeated) {
-		vpath->spec = request->spec;
-		if (ownership_spec_is_empty(&vpath->spec))
-			vpath->ownership = OWNERSHIP_SETTLED;
-		else if (vpath->ownership == OWNERSHIP_SETTLED)
-			vpath->ownership = OWNERSHIP_PENDING;
+	if (!s->requested || s->vpath->kind == VPATH_STAGING)
+		return STEP_NEXT;
+
+	bool asked = !ownership_spec_is_empty(&request->spec);
+	if (vpath_is_live(s->vpath, &s->before.view) || s->vpath->state.daemon_died) {
+		if (asked && record->ownership == OWNERSHIP_SETTLED)
+			log_info("volume '%s': ownership is not applied at '%s': it is already "
+				 "published",
+				 volume_label(op->volume), s->vpath->path);
+		return STEP_NEXT;
 	}
-	if (!repeated && request->withheld)
+	record->ownership_spec = request->spec;
+	if (!asked)
+		record->ownership = OWNERSHIP_SETTLED;
+	else if (record->ownership == OWNERSHIP_SETTLED)
+		record->ownership = OWNERSHIP_PENDING;
+	if (request->withheld)
 		log_info("volume '%s': %s not applied at '%s': %s", volume_label(op->volume),
-			 ownership_spec_is_empty(&vpath->spec) ? "ownership is" : "the group is",
-			 vpath->path, request->withheld);
-	else if (repeated && vpath->ownership == OWNERSHIP_SETTLED &&
-		 !ownership_spec_is_empty(&request->spec))
-		log_info("volume '%s': ownership is not applied at '%s': it is already published",
-			 volume_label(op->volume), vpath->path);
+			 asked ? "the group is" : "ownership is", s->vpath->path,
+			 request->withheld);
+	return STEP_NEXT;
 }
 
-static int record_intent(struct op *op, struct volume_path *vpath)
+static int record_intent(struct op *op)
 {
-	bool own = drive_has_request(op, true), wanted = vpath->wanted;
+	struct setup *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
 
-	if (own && vpath->level == LEVEL_PUBLISH)
-		plan_ownership(op, vpath);
 	/* A repeat of what holds changes no state, whatever comes of it. */
-	if (vpath->phase == PHASE_UP && vpath_health(vpath, &op->before->view) != MOUNT_MISSING &&
-	    op->before->view.kind != PATH_ABSENT)
-		return 0;
-	if (own && !vpath->established && (remember_request(op) < 0 || remember_secrets(op) < 0))
+	if (s->phase_before == PHASE_UP && s->health_before != MOUNT_MISSING &&
+	    s->before.view.kind != PATH_ABSENT)
+		return STEP_NEXT;
+	if (s->requested && !vpath->state.established && remember_request(op, vpath) < 0)
 		return -1;
-	if (vpath->phase == PHASE_DOWN && !vpath->established)
-		vpath->inherited = op->before->view.count > 0;
-	if (dirs_plan(op, vpath) < 0)
+	if (dirs_plan(op, vpath, &s->before) < 0)
 		return -1;
-	vpath->phase = PHASE_SETUP;
-	vpath->wanted = true;
+	state_change(&vpath->state,
+		     s->before.view.count > 0 ? EVENT_SETUP_BEGUN_ON_MOUNT : EVENT_SETUP_BEGUN);
 	if (checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK, &op->err) == 0)
-		return 0;
-	vpath->phase = op->phase_before;
-	vpath->wanted = wanted;
+		return STEP_NEXT;
+	state_change(&vpath->state, EVENT_SETUP_UNRECORDED);
 	return -1;
 }
 
-static void record_refusal(struct op *op, struct volume_path *vpath)
+static int make_directories(struct op *op)
 {
-	bool did_nothing = op->phase_before == PHASE_DOWN && reply_is_rejection(op->reply) &&
-			   vpath->seen->view.count == 0;
+	struct setup *s = op_state(op);
 
-	op_explain_reply(op, request_layouts[vpath->level].setup_method);
+	invalidate_observation(s->vpath);
+	return dirs_make(op, s->vpath, &s->before);
+}
+
+static int call_plugin(struct op *op)
+{
+	struct setup *s = op_state(op);
+
+	if (op_check_job(op) < 0)
+		return -1;
+	return op_call(op, request_layouts[vpath_level(s->vpath)].setup_method,
+		       s->requested ? op->caller.metadata : NULL);
+}
+
+/* Whether the call has put layers on a stack that served well enough. */
+static bool find_excess(const struct setup *s, const struct mount_stack *stack, struct job *job)
+{
+	const struct mount_stack *before = mount_view_find(&s->before.view, stack->below);
+	bool was_healthy = s->phase_before == PHASE_UP && s->health_before == MOUNT_OK;
+
+	if (before && stack->layers > before->layers && was_healthy)
+		*job = (struct job){ .kind = JOB_UNSTACK_TO, .keep = before->layers };
+	else if (stack->copies > 0)
+		*job = (struct job){ .kind = JOB_UNSTACK_COPIES };
+	else
+		return false;
+	return true;
+}
+
+static int inspect_and_unstack(struct op *op)
+{
+	struct setup *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
+	struct job job;
+
+	if (op_check_job(op) < 0)
+		log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
+	if (!is_inspected(vpath, INSPECT_MOUNTS))
+		return then(inspect(op, vpath, INSPECT_MOUNTS), STEP_AGAIN);
+	while (s->next_stack < vpath_view(vpath)->count && op->call.reply->from_peer)
+		if (find_excess(s, &vpath_view(vpath)->stacks[s->next_stack++], &job)) {
+			log_warn("volume '%s': the plugin stacked mounts at '%s'; unstacking them",
+				 volume_label(op->volume), vpath->path);
+			return then(unmount_stack(op, vpath, &job, s->next_stack - 1), STEP_AGAIN);
+		}
+	/* Some FUSE mounts get their daemon only after the publish has been answered. */
+	vpath->work.seen->probed = MOUNT_VIEW_MAX;
+	return STEP_NEXT;
+}
+
+static void record_refusal(struct op *op, const struct setup *s)
+{
+	struct volume_path *vpath = s->vpath;
+	const struct grpc_reply *reply = op->call.reply;
+	bool did_nothing = s->phase_before == PHASE_DOWN && reply_is_rejection(reply) &&
+			   vpath_view(vpath)->count == 0;
+
 	/* The cancellation need not have stopped the plugin. */
-	if (op->reply->code == GRPC_DEADLINE_EXCEEDED)
-		vpath->overdue = op->unsettled = true;
-	if (vpath->established)
+	if (reply->code == GRPC_DEADLINE_EXCEEDED)
+		vpath->observed.overdue = op->unsettled = true;
+	if (vpath->state.established)
 		return;
-	if (op->adopted_staging && op->chain[LEVEL_STAGE])
-		vpath_give_up(op->chain[LEVEL_STAGE]);
-	if (vpath->inherited || did_nothing)
-		vpath_give_up(vpath);
-	else if (!reply_is_uncertain(op->reply))
-		vpath->wanted = false;
+	if (op->caller.adopted_staging && s->drive->staging)
+		state_change(&s->drive->staging->state, EVENT_DOWN);
+	if (vpath->state.inherited || did_nothing)
+		state_change(&vpath->state, EVENT_DOWN);
+	else if (!reply_is_uncertain(reply))
+		state_change(&vpath->state, EVENT_UNWANTED);
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 }
 
-/* Plugins have answered OK and left a workload on the node's own disk. */
-static int check_mounted(struct op *op, const struct volume_path *vpath)
+static int check_reply(struct op *op)
 {
-	const struct mount_view *view = &vpath->seen->view;
-	const struct volume_path *staging = op->chain[LEVEL_STAGE];
+	struct setup *s = op_state(op);
+	int result = reply_check(op);
+
+	if (result < 0)
+		record_refusal(op, s);
+	if (s->requested)
+		reply_keep_for_caller(op, true);
+	return result;
+}
+
+static int prepare_mount(struct op *op)
+{
+	struct setup *s = op_state(op);
+	struct traits traits = s->requested ? op->caller.request->traits : s->vpath->record.traits;
+
+	return after_publish(op, s->vpath, traits, s->before.view.count == 0);
+}
+
+/* Plugins have answered OK and left a workload on the node's own disk. */
+static int check_mounted(struct op *op, const struct setup *s)
+{
+	const struct volume_path *vpath = s->vpath, *staging = s->drive->staging;
+	const struct mount_view *view = vpath_view(vpath);
 	bool bare = view->kind == PATH_ABSENT || view->kind == PATH_EMPTY_DIR;
-	bool expected = vpath->mount_count > 0 || (vpath->level == LEVEL_PUBLISH && bare &&
-						   staging && staging->mount_count > 0);
+	bool expected = vpath->record.mount_count > 0 ||
+			(bare && staging && staging->record.mount_count > 0);
 
 	if (view->kind == PATH_ABSENT && !expected)
 		log_warn("volume '%s': the plugin answered OK, but '%s' does not exist",
@@ -124,129 +218,60 @@ static unsigned layers_added(const struct mount_view *before, const struct mount
 	return after->count && !old ? after->stacks[0].layers : 1;
 }
 
-static int record_success(struct op *op, struct volume_path *vpath)
+static int record_result(struct op *op)
 {
-	if (remember_request(op) < 0 || remember_secrets(op) < 0 || check_mounted(op, vpath) < 0)
+	struct setup *s = op_state(op);
+	struct volume_path *vpath = s->vpath, *target = s->drive->target;
+
+	/* A repeated NodeStageVolume may have remounted the target too. */
+	if (target && target != vpath && s->phase_before != PHASE_DOWN)
+		invalidate_observation(target);
+	if (remember_request(op, vpath) < 0 || check_mounted(op, s) < 0)
 		return -1;
 
-	int changed = vpath_record_mounts(vpath, &vpath->seen->view, &op->err);
+	int changed = vpath_record_mounts(vpath, vpath_view(vpath), &op->err);
 	if (changed < 0)
 		return -1;
-	if (vpath->phase != PHASE_UP) {
+	if (vpath->state.phase != PHASE_UP) {
 		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
-			 vpath->level == LEVEL_STAGE ? "staged" : "published", vpath->path);
-		op->recovered = op->recovered || vpath->established;
-		vpath->height = layers_added(&op->before->view, &vpath->seen->view);
+			 vpath->kind == VPATH_STAGING ? "staged" : "published", vpath->path);
+		op->recovered = op->recovered || vpath->state.established;
+		vpath->record.height = layers_added(&s->before.view, vpath_view(vpath));
 		changed = 1;
 	}
-	vpath->phase = PHASE_UP;
-	vpath->established = true;
-	vpath->daemon_died = vpath->inherited = vpath->overdue = vpath->vanished = false;
+	state_change(&vpath->state, EVENT_UP);
+	vpath->observed.overdue = vpath->observed.vanished = false;
 	if (!changed && !op->volume->unsaved)
-		return 0;
+		return STEP_NEXT;
 	return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK, &op->err);
 }
 
-/* Whether the call has put layers on a stack that served well enough. */
-static bool find_excess(const struct op *op, const struct mount_stack *stack, struct job *job)
+/* NodeStageVolume and NodePublishVolume alike. */
+static const struct sequence setup = {
+	.steps = {
+		check_path,
+		compose_request,
+		plan_ownership,
+		record_intent, /* before the plugin hears of it */
+		make_directories,
+		call_plugin,
+		inspect_and_unstack,
+		check_reply,
+		prepare_mount,
+		record_result, /* before the caller hears of it */
+	},
+};
+
+int set_up(struct op *op, const struct drive *drive, struct volume_path *vpath)
 {
-	const struct mount_stack *before = mount_view_find(&op->before->view, stack->below);
+	struct setup state = {
+		.drive = drive,
+		.vpath = vpath,
+		.requested = is_requested(op, vpath, true),
+		.phase_before = vpath->state.phase,
+		.health_before = vpath_health(vpath, vpath_view(vpath)),
+		.before = *vpath->work.seen,
+	};
 
-	if (before && stack->layers > before->layers && op->was_healthy)
-		*job = (struct job){ .kind = JOB_UNSTACK_TO, .keep = before->layers };
-	else if (stack->copies > 0)
-		*job = (struct job){ .kind = JOB_UNSTACK_COPIES };
-	else
-		return false;
-	return true;
-}
-
-static void succeeded(struct op *op)
-{
-	struct volume_path *target = op->chain[LEVEL_PUBLISH];
-
-	/* Some plugins mend their targets when they stage. */
-	if (target && target != op->vpath && op->phase_before != PHASE_DOWN)
-		look_again(target);
-	(record_success(op, op->vpath) == 0 ? drive : fail_step)(op);
-}
-
-static void answered(struct op *op);
-
-static void unstacked(struct op *op)
-{
-	if (op->result->status != JOB_DONE)
-		log_warn("volume '%s': %s", volume_label(op->volume), op->result->err.msg);
-	answered(op);
-}
-
-static void seal(struct op *op)
-{
-	make_target_read_only(
-		op, op->vpath,
-		drive_has_request(op, true) ? &op->request->traits : &op->vpath->traits, succeeded);
-}
-
-static void answered(struct op *op)
-{
-	struct volume_path *vpath = op->vpath;
-	struct job job;
-
-	if (!look_at(op, vpath, LOOK_MOUNTS, answered))
-		return;
-	while (op->cursor < vpath->seen->view.count && op->reply->from_peer)
-		if (find_excess(op, &vpath->seen->view.stacks[op->cursor++], &job)) {
-			log_warn("volume '%s': the plugin stacked mounts at '%s'; peeling them",
-				 volume_label(op->volume), vpath->path);
-			unmount_stack(op, &job, op->cursor - 1, unstacked);
-			return;
-		}
-	/* Some FUSE mounts get their daemon only after the publish has been answered. */
-	vpath->seen->probed = MOUNT_VIEW_MAX;
-
-	bool ok = op->reply->code == GRPC_OK;
-	if (!ok)
-		record_refusal(op, vpath);
-	if (drive_has_request(op, true))
-		op_keep_answer(op, true);
-	if (ok)
-		scratch_prepare_target(op, seal);
-	else
-		fail_step(op);
-}
-
-static void send_request(struct op *op)
-{
-	op->cursor = 0;
-	op_call(op, request_layouts[op->vpath->level].setup_method,
-		drive_has_request(op, true) ? op->metadata : NULL, answered);
-}
-
-void step_setup(struct op *op)
-{
-	struct volume_path *vpath = op->vpath;
-	struct observation *seen = vpath->seen;
-
-	if (seen->from_table && seen->view.count == 0) {
-		op->err = seen->why;
-		fail_step(op);
-		return;
-	}
-	if (seen->view.kind == PATH_SYMLINK && vpath->phase == PHASE_DOWN && !vpath->established) {
-		op_fail_with(op, ERR_INVALID, "'%s' is a symbolic link", vpath->path);
-		return;
-	}
-	if (op->sole_vpath && vpath != op->sole_vpath) {
-		op_fail_with(op, ERR_STATE, "its mount at '%s' has gone meanwhile", vpath->path);
-		return;
-	}
-	op->phase_before = vpath->phase;
-	op->was_healthy = vpath->phase == PHASE_UP && vpath_health(vpath, &seen->view) == MOUNT_OK;
-	free(op->before);
-	op->before = seen;
-	vpath->seen = NULL;
-	if (compose_setup(op) < 0 || record_intent(op, vpath) < 0)
-		fail_step(op);
-	else
-		dirs_make(op, vpath, send_request);
+	return op_run(op, &setup, state);
 }

@@ -1,22 +1,37 @@
-/* steps.h: the steps that drive.h takes. Each works on op->path, which has been looked at, and goes
- * on at drive() or op_fail(). */
+/* steps.h: the sequences that carry out the machine's steps, each on a path that has been
+ * inspected. */
 #pragma once
 
 #include "supervisor/volume/op.h"
 
-/* Stage or publish: record the intent, make the directories, call, check, record the result. */
-void step_setup(struct op *op);
-/* Unstage or unpublish, likewise. */
-void step_teardown(struct op *op);
+/* The state of drive.h's sequence. */
+struct drive {
+	struct volume_path *staging, *target; /* the target may be a scratch mount */
+	enum volume_state goal;
+	const struct volume_path *only; /* if set, no other path may be set up on the way */
 
-/* The controller's calls for a managed volume; these two have no path. */
-void step_attach(struct op *op);
-void step_detach(struct op *op);
+	struct step step; /* the one in hand */
+	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
+	bool ignore_targets;
+	bool halted; /* it can get no nearer to its goal for now, which is no failure */
+};
 
-/* Takes extra layers off, before the plugin sees a call going down. */
-void step_unstack(struct op *op);
-/* Covers a mount whose FUSE daemon has gone (scratch.h), or else detaches it. */
-void step_clear_dead(struct op *op);
+int drive_start(struct op *op, const struct drive *drive);
 
-/* Runs a job that unmounts on the path's stack `index`, and goes on at `next` with op->result. */
-void unmount_stack(struct op *op, struct job *job, unsigned index, op_fn *next);
+/* Stage or publish (setup.c), and their inverses (teardown.c). */
+int set_up(struct op *op, const struct drive *drive, struct volume_path *vpath);
+int tear_down(struct op *op, struct drive *drive, struct volume_path *vpath);
+
+/* What nssup does to a mount before it counts as up, whether it was published, healed or adopted
+ * (after_publish.c). `fresh` if nothing was mounted there before. */
+int after_publish(struct op *op, struct volume_path *vpath, struct traits traits, bool fresh);
+
+/* Heals a mount whose FUSE daemon has gone, or else detaches it (heal.c). */
+int clear_dead_mount(struct op *op, const struct drive *drive, struct volume_path *vpath);
+
+/* Takes extra layers off, before the plugin sees a call going down (unmount.c). */
+int unstack(struct op *op, const struct drive *drive, struct volume_path *vpath);
+/* Starts a job that unmounts on the path's stack `index`. */
+int unmount_stack(struct op *op, struct volume_path *vpath, struct job *job, unsigned index);
+/* op_check_job() for such a job, whose failure is never final. */
+int unmount_check(struct op *op);

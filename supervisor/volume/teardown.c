@@ -1,118 +1,156 @@
-#include "supervisor/volume/steps.h"
-
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/compose.h"
-#include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/reply.h"
+#include "supervisor/volume/steps.h"
 
-static void record_down(struct op *op, struct volume_path *vpath)
+struct teardown {
+	struct drive *drive;
+	struct volume_path *vpath;
+	bool requested;  /* the request is the caller's own */
+	bool stays_down; /* it is not only finished on the way up again */
+	enum phase phase_before;
+};
+
+static int record_intent(struct op *op)
 {
-	bool rises_again = (int)op->goal > (int)vpath->level && vpath->wanted;
+	struct teardown *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
 
-	if (vpath->level == LEVEL_STAGE && vpath->mount_count > 0)
-		node_note_unstaged(op->node, vpath);
-	vpath_give_up(vpath);
-	vpath->wanted = rises_again;
-	vpath->ownership = OWNERSHIP_SETTLED;
-	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	if (vpath_view(vpath)->count > 0)
+		vpath->observed.overdue = false;
+	if (s->stays_down)
+		state_change(&vpath->state, EVENT_UNWANTED);
+	state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
+	if (s->phase_before != PHASE_TEARDOWN || op->volume->unsaved)
+		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	return STEP_NEXT;
 }
 
-static void explain(struct op *op, const struct volume_path *vpath)
+static int call_plugin(struct op *op)
 {
-	if (op->reply->code == GRPC_OK)
-		err_fill(&op->err, ERR_PENDING, 0,
-			 "the plugin answered OK, but '%s%s' is still mounted", vpath->path,
-			 vpath->seen->view.stacks[0].below);
-	else
-		op_explain_reply(op, request_layouts[vpath->level].teardown_method);
+	struct teardown *s = op_state(op);
+
+	compose_teardown(op, s->vpath);
+	invalidate_observation(s->vpath);
+	return op_call(op, request_layouts[vpath_level(s->vpath)].teardown_method,
+		       s->requested ? op->caller.metadata : NULL);
 }
 
 /* Its caller named a path that the volume table did not know. */
-static bool is_stranger(const struct op *op, const struct volume_path *vpath)
+static bool was_unknown(const struct op *op, const struct teardown *s)
 {
-	return op->phase_before == PHASE_DOWN && !vpath->established && !op->volume->managed;
+	return s->phase_before == PHASE_DOWN && !s->vpath->state.established &&
+	       !op->volume->managed;
+}
+
+/* Plugins that test a path with stat() cannot get past a dead mount. It holds no data. After it has
+ * been cleared, the machine repeats the call. */
+static int clear_if_dead(struct op *op)
+{
+	struct teardown *s = op_state(op);
+	unsigned char *attempts = &s->drive->attempts[ACTION_CLEAR_DEAD][vpath_level(s->vpath)];
+	bool may_clear = op->call.reply->from_peer && *attempts == 0 &&
+			 !(was_unknown(op, s) && reply_is_rejection(op->call.reply));
+	enum inspect_depth depth = may_clear ? INSPECT_PROBE_FUSE : INSPECT_MOUNTS;
+
+	if (!is_inspected(s->vpath, depth))
+		return then(inspect(op, s->vpath, depth), STEP_AGAIN);
+	if (!may_clear || vpath_health(s->vpath, vpath_view(s->vpath)) != MOUNT_DEAD)
+		return STEP_NEXT;
+	++*attempts;
+	return then(clear_dead_mount(op, s->drive, s->vpath), STEP_DONE);
 }
 
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
  * mounted; but a failed unstage may also have left a device in use, and a detach may follow. */
-static bool may_overlook_failure(const struct op *op, const struct volume_path *vpath)
+static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 {
+	bool is_staging = s->vpath->kind == VPATH_STAGING;
+
 	if (op->node->settings->unmounted_ok || op->forced)
 		return true;
 	/* An orchestrator that never unstages may do so after nssup has done it. */
-	if (drive_has_request(op, false))
-		return vpath->level == LEVEL_STAGE && op->node->roots.preset->never_unstages;
-	return vpath->level == LEVEL_PUBLISH || op->goal > NODE_READY || !vpath->established ||
-	       op->phase_before == PHASE_DOWN || op->reply->code == GRPC_NOT_FOUND;
+	if (s->requested)
+		return is_staging && op->node->roots.preset->never_unstages;
+	return !is_staging || !s->stays_down || !s->vpath->state.established ||
+	       s->phase_before == PHASE_DOWN || op->call.reply->code == GRPC_NOT_FOUND;
 }
 
-static void judge(struct op *op)
+/* Holds the plugin's word against the kernel's. Fills op->err unless both say that it is down. */
+static bool has_succeeded(struct op *op, const struct teardown *s)
 {
-	struct volume_path *vpath = op->vpath;
-	bool ok = op->reply->code == GRPC_OK, mounted = vpath->seen->view.count > 0;
-	bool final = !ok && !mounted && !reply_is_uncertain(op->reply);
-	bool success = ok ? !mounted : final && may_overlook_failure(op, vpath);
+	const struct volume_path *vpath = s->vpath;
+	const struct mount_view *view = vpath_view(vpath);
 
-	if (!ok || mounted)
-		explain(op, vpath);
-	if (ok && mounted)
-		success = op_guard_waived(op);
-	else if (success && !ok)
+	if (reply_check(op) < 0) {
+		if (view->count > 0 || reply_is_uncertain(op->call.reply) ||
+		    !may_overlook_failure(op, s))
+			return false;
 		log_warn("volume '%s': nothing is mounted at '%s', so going on though %s",
 			 volume_label(op->volume), vpath->path, op->err.msg);
-	else if (success)
-		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
-			 vpath->level == LEVEL_STAGE ? "unstaged" : "unpublished", vpath->path);
+		return true;
+	}
+	if (view->count > 0) {
+		err_fill(&op->err, ERR_PENDING, 0,
+			 "the plugin answered OK, but '%s%s' is still mounted", vpath->path,
+			 view->stacks[0].below);
+		return op_guard_waived(op);
+	}
+	log_info("volume '%s': %s at '%s'", volume_label(op->volume),
+		 vpath->kind == VPATH_STAGING ? "unstaged" : "unpublished", vpath->path);
+	return true;
+}
+
+static void record_down(struct op *op, const struct teardown *s)
+{
+	struct volume_path *vpath = s->vpath;
+	bool wanted = vpath->state.wanted;
+
+	node_note_unstaged(op->node, vpath);
+	state_change(&vpath->state, EVENT_DOWN);
+	if (wanted)
+		state_change(&vpath->state, EVENT_WANTED);
+	vpath->record.ownership = OWNERSHIP_SETTLED;
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+}
+
+static int record_result(struct op *op)
+{
+	struct teardown *s = op_state(op);
+	bool success = has_succeeded(op, s);
+	bool gone = op->call.reply->code == GRPC_NOT_FOUND && vpath_view(s->vpath)->count == 0;
 
 	/* The call that timed out may yet mount, so recovery is to repeat this one. */
-	bool lingers = success && vpath->overdue && (int)op->goal <= (int)vpath->level;
-	if (!lingers &&
-	    (success || is_stranger(op, vpath) || (final && op->reply->code == GRPC_NOT_FOUND)))
-		record_down(op, vpath);
-	if (drive_has_request(op, false))
-		op_keep_answer(op, !success);
-	if (lingers) {
-		op->unsettled = true;
-		op_later(op, 0, op->arrived);
-	} else {
-		(success ? drive : op_fail)(op);
-	}
+	if (success && s->vpath->observed.overdue && s->stays_down)
+		op->unsettled = s->drive->halted = true;
+	else if (success || gone || was_unknown(op, s))
+		record_down(op, s);
+	if (s->requested)
+		reply_keep_for_caller(op, !success);
+	return success ? STEP_NEXT : -1;
 }
 
-static void answered(struct op *op)
+/* NodeUnstageVolume and NodeUnpublishVolume alike. */
+static const struct sequence teardown = {
+	.steps = {
+		record_intent,
+		call_plugin,
+		clear_if_dead,
+		record_result,
+	},
+};
+
+int tear_down(struct op *op, struct drive *drive, struct volume_path *vpath)
 {
-	struct volume_path *vpath = op->vpath;
-	bool may_clear = op->reply->from_peer &&
-			 op->attempts[ACTION_CLEAR_DEAD][vpath->level] == 0 &&
-			 !(is_stranger(op, vpath) && reply_is_rejection(op->reply));
+	struct teardown state = {
+		.drive = drive,
+		.vpath = vpath,
+		.requested = is_requested(op, vpath, false),
+		.stays_down = (int)drive->goal <= (int)vpath_level(vpath),
+		.phase_before = vpath->state.phase,
+	};
 
-	if (!look_at(op, vpath, may_clear ? LOOK_PROBE_FUSE : LOOK_MOUNTS, answered))
-		return;
-	/* Plugins that test a path with stat() cannot get past a dead mount. It holds no data. */
-	if (may_clear && vpath_health(vpath, &vpath->seen->view) == MOUNT_DEAD) {
-		op->attempts[ACTION_CLEAR_DEAD][vpath->level]++;
-		step_clear_dead(op);
-	} else {
-		judge(op);
-	}
-}
-
-void step_teardown(struct op *op)
-{
-	struct volume_path *vpath = op->vpath;
-
-	compose_teardown(op);
-	if (vpath->seen->view.count > 0)
-		vpath->overdue = false;
-	op->phase_before = vpath->phase;
-	if ((int)op->goal <= (int)vpath->level)
-		vpath->wanted = false;
-	if (vpath->phase != PHASE_TEARDOWN || op->volume->unsaved) {
-		vpath->phase = PHASE_TEARDOWN;
-		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
-	}
-	look_again(vpath);
-	op_call(op, request_layouts[vpath->level].teardown_method,
-		drive_has_request(op, false) ? op->metadata : NULL, answered);
+	return op_run(op, &teardown, state);
 }

@@ -9,7 +9,7 @@
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 
-struct walk {
+struct ownership_walk {
 	struct node *node;
 	struct volume *volume;
 	struct task *task;
@@ -17,7 +17,7 @@ struct walk {
 	int64_t started_ms;
 	bool interrupted;
 	struct op *stopper;
-	op_fn *stopped;
+
 	char path[];
 };
 
@@ -32,7 +32,8 @@ const struct own_counts *walk_progress(const struct volume *volume, const char *
 }
 
 /* Returns 0 if the publish may be answered. */
-static int judge(const struct walk *walk, const struct job_result *result, struct err *e)
+static int check_result(const struct ownership_walk *walk, const struct job_result *result,
+			struct err *e)
 {
 	const char *label = volume_label(walk->volume);
 	const struct own_result *own = &result->own;
@@ -66,7 +67,7 @@ static int judge(const struct walk *walk, const struct job_result *result, struc
 
 static void on_result(void *arg, const struct job_result *result)
 {
-	struct walk *walk = arg;
+	struct ownership_walk *walk = arg;
 	struct volume *volume = walk->volume;
 	struct volume_table *volumes = &walk->node->volumes;
 	struct err e;
@@ -77,21 +78,21 @@ static void on_result(void *arg, const struct job_result *result)
 		return;
 	}
 
-	struct volume_path *vpath = volume_find_path(volumes, volume, LEVEL_PUBLISH, walk->path);
-	int outcome = judge(walk, result, &e);
+	struct volume_path *vpath = volume_find_path(volumes, volume, VPATH_TARGET, walk->path);
+	int outcome = check_result(walk, result, &e);
 	if (outcome == 0 && vpath) {
-		vpath->ownership = OWNERSHIP_SETTLED;
+		vpath->record.ownership = OWNERSHIP_SETTLED;
 		outcome = checkpoint_save_volume(volumes, volume, STORE_NEW_WORK, &e);
 	}
 	TAILQ_FOREACH(op, &volume->parked, entry)
 		if (outcome < 0 && walk_is_on(volume, op->awaited_walk)) {
-			op->failed = true;
+			op->walk_failed = true;
 			op->err = e;
 		}
 	volume->walk = NULL;
 	op_unpark_all(volume);
 	if (walk->stopper)
-		op_later(walk->stopper, 0, walk->stopped);
+		op_resume(walk->stopper);
 	volume_release(walk->node, volume);
 	free(walk);
 }
@@ -102,52 +103,55 @@ static const struct volume_path *settled_twin(const struct volume_path *target)
 {
 	const struct volume_path *vpath;
 
-	if (target->ownership != OWNERSHIP_PENDING || target->mount_count == 0 ||
-	    target->spec.change == OWN_CHANGE_ALWAYS)
+	if (target->record.ownership != OWNERSHIP_PENDING || target->record.mount_count == 0 ||
+	    target->record.ownership_spec.change == OWN_CHANGE_ALWAYS)
 		return NULL;
 	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
-		if (vpath != target && vpath->phase == PHASE_UP &&
-		    vpath->ownership == OWNERSHIP_SETTLED &&
-		    ownership_spec_equal(&vpath->spec, &target->spec) &&
-		    vpath_shows(vpath, target->mounts[0].device, target->mounts[0].root_hash))
+		if (vpath != target && vpath->state.phase == PHASE_UP &&
+		    vpath->record.ownership == OWNERSHIP_SETTLED &&
+		    ownership_spec_equal(&vpath->record.ownership_spec,
+					 &target->record.ownership_spec) &&
+		    vpath_shows(vpath, target->record.mounts[0].device,
+				target->record.mounts[0].root_hash))
 			return vpath;
 	return NULL;
 }
 
-/* The walk for `target` undoes other wishes, so their targets can no longer stand as twins. */
+/* The walk for `target` undoes other specs, so their targets can no longer stand as twins. */
 static void forget_other_specs(const struct volume_path *target)
 {
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
-		if (vpath->ownership == OWNERSHIP_SETTLED &&
-		    !ownership_spec_equal(&vpath->spec, &target->spec))
-			vpath->spec = (struct ownership_spec){ 0 };
+		if (vpath->record.ownership == OWNERSHIP_SETTLED &&
+		    !ownership_spec_equal(&vpath->record.ownership_spec,
+					  &target->record.ownership_spec))
+			vpath->record.ownership_spec = (struct ownership_spec){ 0 };
 }
 
 static int start(struct node *node, struct volume_path *vpath, struct err *e)
 {
 	struct job job = { .kind = JOB_OWN,
-			   .own = { .spec = vpath->spec,
-				    .distrust_root = vpath->ownership == OWNERSHIP_STARTED,
-				    .must_be_mounted =
-					    vpath->mount_count > 0 && !*vpath->mounts[0].below } };
+			   .own = { .spec = vpath->record.ownership_spec,
+				    .distrust_root = vpath->record.ownership == OWNERSHIP_STARTED,
+				    .must_be_mounted = vpath->record.mount_count > 0 &&
+						       !*vpath->record.mounts[0].below } };
 	size_t size = strlen(vpath->path) + 1;
 
 	if (container_translate(&node->ns, &job.own.spec, e) < 0)
 		return -1;
 	/* The engine marks the root as well, so this need not be durable first. */
-	vpath->ownership = OWNERSHIP_STARTED;
+	vpath->record.ownership = OWNERSHIP_STARTED;
 	forget_other_specs(vpath);
 	if (checkpoint_save_volume(&node->volumes, vpath->volume, STORE_LAZY, e) < 0)
 		return -1;
 
-	struct walk *walk = malloc(sizeof *walk + size);
+	struct ownership_walk *walk = malloc(sizeof *walk + size);
 	if (!walk)
 		return err_nomem(e);
-	*walk = (struct walk){ .node = node,
-			       .volume = vpath->volume,
-			       .started_ms = clock_now_ms() };
+	*walk = (struct ownership_walk){ .node = node,
+					 .volume = vpath->volume,
+					 .started_ms = clock_now_ms() };
 	memcpy(walk->path, vpath->path, size);
 	memcpy(job.path, vpath->path, size);
 	walk->task = pool_submit(node->pool, volume_label(vpath->volume), &job, on_result, walk);
@@ -159,50 +163,49 @@ static int start(struct node *node, struct volume_path *vpath, struct err *e)
 	return 0;
 }
 
-static void check(struct op *op)
+static int await_ownership(struct op *op)
 {
 	struct node *node = op->node;
 	struct volume_path *vpath =
-		volume_find_path(&node->volumes, op->volume, LEVEL_PUBLISH, op->awaited_walk);
+		volume_find_path(&node->volumes, op->volume, VPATH_TARGET, op->awaited_walk);
 	const struct volume_path *twin = vpath && !op->volume->walk ? settled_twin(vpath) : NULL;
 
 	if (twin) {
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
 			 volume_label(op->volume), vpath->path, twin->path);
-		vpath->ownership = OWNERSHIP_SETTLED;
+		vpath->record.ownership = OWNERSHIP_SETTLED;
 		checkpoint_note_volume(&node->volumes, op->volume, STORE_NEW_WORK);
 	}
-	if (!op->failed && (!vpath || vpath->phase != PHASE_UP))
-		op_fail_with(op, ERR_PENDING, "it was unpublished before it had its ownership");
-	else if (op->failed || vpath->ownership == OWNERSHIP_SETTLED)
-		op_later(op, 0, op->arrived);
-	else if (stop_has_begun(node->stop))
-		op_fail_with(op, ERR_PENDING, "nssup is stopping before ownership is applied");
-	else if (!op->volume->walk && start(node, vpath, &op->err) < 0)
-		op_fail(op);
-	else
-		op_park(op, check);
+	if (op->walk_failed)
+		return -1;
+	if (!vpath || vpath->state.phase != PHASE_UP)
+		return err_set(&op->err, ERR_PENDING, 0,
+			       "it was unpublished before it had its ownership");
+	if (vpath->record.ownership == OWNERSHIP_SETTLED)
+		return STEP_DONE;
+	if (stop_has_begun(node->stop))
+		return err_set(&op->err, ERR_PENDING, 0,
+			       "nssup is stopping before ownership is applied");
+	if (!op->volume->walk && start(node, vpath, &op->err) < 0)
+		return -1;
+	return then(op_park(op), STEP_AGAIN);
 }
 
-void walk_await(struct op *op, const struct volume_path *target, op_fn *arrived)
+int walk_await(struct op *op, const struct volume_path *target)
 {
-	op->arrived = arrived;
+	static const struct sequence awaiting = { .steps = { await_ownership } };
+
+	op->walk_failed = false;
 	free(op->awaited_walk);
 	op->awaited_walk = strdup(target->path);
-	if (op->awaited_walk)
-		check(op);
-	else
-		op_fail_nomem(op);
+	return op->awaited_walk ? op_push(op, &awaiting, NULL, 0) : err_nomem(&op->err);
 }
 
-bool walk_stop(struct op *op, const struct volume_path *vpath, op_fn *again)
+int walk_stop(struct op *op)
 {
-	if (!walk_is_on(op->volume, vpath->path))
-		return true;
 	op->volume->walk->stopper = op;
-	op->volume->walk->stopped = again;
 	walk_interrupt(op->volume);
-	return false;
+	return op_suspend(op);
 }
 
 void walk_interrupt(struct volume *volume)

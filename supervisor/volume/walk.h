@@ -4,18 +4,17 @@
 
 #include "supervisor/volume/op.h"
 
-/* Goes on at `arrived` once the target's ownership is settled, or has failed. Starts the walk or
- * joins it, and is parked meanwhile. */
-void walk_await(struct op *op, const struct volume_path *target, op_fn *arrived);
+/* Waits until the target's ownership is settled, or has failed. Starts the walk or joins it, and
+ * is parked meanwhile. */
+int walk_await(struct op *op, const struct volume_path *target);
 
 /* Whether the volume's walk is on `path`, which may be NULL. */
 bool walk_is_on(const struct volume *volume, const char *path);
 /* NULL unless the walk is on `path`. */
 const struct own_counts *walk_progress(const struct volume *volume, const char *path);
 
-/* True if no walk keeps the path busy. Otherwise it takes control, stops the walk, and goes on at
- * `again`. */
-bool walk_stop(struct op *op, const struct volume_path *vpath, op_fn *again);
+/* Stops the walk that the volume has, and waits for its end. */
+int walk_stop(struct op *op);
 /* Asks the volume's walk, if it has one, to stop. */
 void walk_interrupt(struct volume *volume);
 /* For closing the node, after the pool has gone. */

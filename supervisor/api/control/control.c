@@ -9,6 +9,7 @@
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/state/checkpoint/store.h"
+#include "supervisor/volume/request/entries.h"
 
 /* A plugin that we have only just started gets longer than one that should be there. */
 enum {
@@ -21,7 +22,7 @@ struct control {
 	LIST_HEAD(, inquiry) awaiting_plugin;
 };
 
-static const struct method {
+static const struct control_method {
 	const char *name;
 	void (*handle)(struct inquiry *inquiry);
 	bool wants_plugin;
@@ -39,6 +40,23 @@ bool inquiry_flag(const struct inquiry *inquiry, const char *key)
 const char *inquiry_text(const struct inquiry *inquiry, const char *key)
 {
 	return json_string_value(json_object_get(inquiry->request, key));
+}
+
+int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out)
+{
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(inquiry->request, key), i, item)
+		if (text_list_add(out, json_string_value(item) ?: "") < 0)
+			return -1;
+	return 0;
+}
+
+int inquiry_map(const struct inquiry *inquiry, const char *key, struct wire_buffer *out)
+{
+	entries_from_json(out, ENTRIES_FIELD, json_object_get(inquiry->request, key));
+	return out->failed ? -1 : 0;
 }
 
 static void stop_waiting(struct inquiry *inquiry)
@@ -122,7 +140,7 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 void control_ask(struct control *control, const char *name, json_t *request,
 		 control_answer_fn *answered, void *arg)
 {
-	const struct method *method = methods;
+	const struct control_method *method = methods;
 	struct err e;
 
 	while (method < methods + ARRAY_SIZE(methods) && strcmp(method->name, name) != 0)

@@ -59,6 +59,9 @@ void inquiry_fail(struct inquiry *inquiry, const struct err *e);
 bool inquiry_flag(const struct inquiry *inquiry, const char *key);
 /* NULL unless it is there and a string. */
 const char *inquiry_text(const struct inquiry *inquiry, const char *key);
+/* These append an array's strings, and an object as entries.h has it. -1 if memory has run out. */
+int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out);
+int inquiry_map(const struct inquiry *inquiry, const char *key, struct wire_buffer *out);
 
 void handle_status(struct inquiry *inquiry);
 void handle_recover(struct inquiry *inquiry);

@@ -5,23 +5,39 @@
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/namespace_identity.h"
 
-static bool all_settled(json_t *steps)
+static json_t *report_rows(const struct recovery_rows *rows)
 {
-	json_t *row;
-	size_t i;
+	static const char *const results[] = { [ROW_NONE] = "none",
+					       [ROW_PLANNED] = "planned",
+					       [ROW_WAITING] = "waiting",
+					       [ROW_DONE] = "done",
+					       [ROW_FAILED] = "failed" };
+	const struct recovery_row *row;
+	json_t *steps = json_array();
 
-	json_array_foreach(steps, i, row)
-		if (!plan_has_result(row, "none") && !plan_has_result(row, "done"))
-			return false;
-	return true;
+	TAILQ_FOREACH(row, rows, entry)
+		json_array_append_new(
+			steps, json_pack("{s:o, s:o, s:s, s:s?, s:s, s:s, s:o}", "volume",
+					 report_text(row->volume), "path", report_text(row->path),
+					 "state", machine_state_name(row->state), "kernel",
+					 row->kernel, "step", row->step, "result",
+					 results[row->result], "reason", report_text(row->reason)));
+	return steps;
 }
 
-static void on_done(void *arg, json_t *steps, bool failed)
+static void add_orphan(void *orphans, bool is_mount, const char *path, const char *volume)
+{
+	json_array_append_new(orphans,
+			      json_pack("{s:s, s:o, s:o}", "kind", is_mount ? "mount" : "directory",
+					"path", report_text(path), "volume", report_text(volume)));
+}
+
+static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 {
 	struct inquiry *inquiry = arg;
 	const struct node *node = inquiry->parts->node;
-	bool healthy =
-		!failed && all_settled(steps) && (node->volumes.store || !node->volumes.damaged);
+	bool healthy = !failed && !rows_have(rows, ROW_PLANNED) && !rows_have(rows, ROW_WAITING) &&
+		       (node->volumes.store || !node->volumes.damaged);
 	struct err e;
 	struct mount_table *table = mount_table_read(&node->ns, &e);
 
@@ -31,11 +47,12 @@ static void on_done(void *arg, json_t *steps, bool failed)
 	}
 
 	json_t *volumes = report_volumes(node, table, &healthy), *orphans = json_array();
-	unknown_mounts_list(node, table, orphans);
+	unknown_mounts_list(node, table, add_orphan, orphans);
 	mount_table_free(table);
-	inquiry_answer(inquiry, json_pack("{s:b, s:b, s:O, s:o, s:o}", "healthy", healthy,
-					  "dry_run", inquiry_flag(inquiry, "dry_run"), "steps",
-					  steps, "orphans", orphans, "volumes", volumes));
+	inquiry_answer(inquiry,
+		       json_pack("{s:b, s:b, s:o, s:o, s:o}", "healthy", healthy, "dry_run",
+				 inquiry_flag(inquiry, "dry_run"), "steps", report_rows(rows),
+				 "orphans", orphans, "volumes", volumes));
 }
 
 static enum heal_mode heal_mode_of(const struct inquiry *inquiry)
@@ -47,31 +64,43 @@ static enum heal_mode heal_mode_of(const struct inquiry *inquiry)
 	return json_is_true(workloads) ? HEAL_WORKLOADS : HEAL_NODE;
 }
 
-void handle_recover(struct inquiry *inquiry)
+static int start(struct inquiry *inquiry, struct text_list *listed, struct err *e)
 {
 	struct node *node = inquiry->parts->node;
-	json_t *listed = json_object_get(inquiry->request, "volumes");
-	bool named = json_array_size(listed) > 0;
-	struct pass_options options = {
-		.scope = named ? PASS_LISTED : PASS_ALL,
-		.listed = listed,
-		.plan = { .named = named,
-			  .forced = named && inquiry_flag(inquiry, "force"),
-			  /* A plan made without the lock starts no plugin, but counts on it. */
-			  .with_plugin = node->volumes.store
-						 ? node_has_plugin(node)
-						 : inquiry_flag(inquiry, "has_plugin") },
-		.dry_run = inquiry_flag(inquiry, "dry_run") || !node->volumes.store,
-		.forget = named && inquiry_flag(inquiry, "forget"),
-		.prune = inquiry_flag(inquiry, "prune"),
-		.impatient = true,
-		.heal = heal_mode_of(inquiry),
-		.secrets = json_object_get(inquiry->request, "secrets"),
-		.network = recovery_network(inquiry->parts->recovery),
-	};
+	enum heal_mode heal = heal_mode_of(inquiry);
+	AUTO_WIRE struct wire_buffer secrets = { 0 };
+
+	if (inquiry_list(inquiry, "volumes", listed) < 0 ||
+	    inquiry_map(inquiry, "secrets", &secrets) < 0)
+		return err_nomem(e);
+	if (workloads_check(heal, e) < 0 || namespace_identity_require(node, e) < 0)
+		return -1;
+
+	bool named = listed->count > 0;
+	struct pass_options options = { named ? PASS_LISTED : PASS_ALL, listed,
+					recovery_usual_terms(inquiry->parts->recovery),
+					.prune = inquiry_flag(inquiry, "prune") };
+	struct recovery_terms *terms = &options.terms;
+
+	terms->plan.named = named;
+	terms->plan.forced = named && inquiry_flag(inquiry, "force");
+	/* A plan made without the lock starts no plugin, but counts on it. */
+	terms->plan.with_plugin =
+		node->volumes.store ? node_has_plugin(node) : inquiry_flag(inquiry, "has_plugin");
+	terms->dry_run = inquiry_flag(inquiry, "dry_run") || !node->volumes.store;
+	terms->forget = named && inquiry_flag(inquiry, "forget");
+	terms->impatient = true;
+	terms->heal_workloads = heal == HEAL_WORKLOADS;
+	terms->secrets = wire_buffer_span(&secrets);
+	return pass_start(node, &options, on_done, inquiry, e);
+}
+
+void handle_recover(struct inquiry *inquiry)
+{
+	struct text_list listed = { 0 };
 	struct err e;
 
-	if (workloads_check(options.heal, &e) < 0 || namespace_identity_require(node, &e) < 0 ||
-	    pass_start(node, &options, on_done, inquiry, &e) < 0)
+	if (start(inquiry, &listed, &e) < 0)
 		inquiry_fail(inquiry, &e);
+	text_list_clear(&listed);
 }

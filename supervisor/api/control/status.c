@@ -10,7 +10,7 @@ enum {
 	PROBES_MS = 2 * POOL_PROBE_MS
 };
 
-struct status {
+struct status_inquiry {
 	struct inquiry *inquiry; /* NULL once it is answered */
 	struct event *timer;
 };
@@ -54,16 +54,16 @@ static void answer(struct inquiry *inquiry)
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	struct status *status = arg;
+	struct status_inquiry *status = arg;
 
 	answer(status->inquiry);
 	status->inquiry = NULL;
 }
 
-static void on_probed(void *arg, json_t *steps, bool failed)
+static void on_probed(void *arg, const struct recovery_rows *rows, bool failed)
 {
-	(void)steps, (void)failed;
-	struct status *status = arg;
+	(void)rows, (void)failed;
+	struct status_inquiry *status = arg;
 
 	if (status->inquiry)
 		answer(status->inquiry);
@@ -76,9 +76,9 @@ static void on_probed(void *arg, json_t *steps, bool failed)
 void handle_status(struct inquiry *inquiry)
 {
 	struct node *node = inquiry->parts->node;
-	struct pass_options options = { .scope = PASS_HUNG, .dry_run = true };
+	struct pass_options options = { .scope = PASS_HUNG, .terms.dry_run = true };
 	struct timeval limit = clock_timeval(PROBES_MS);
-	struct status *status = calloc(1, sizeof *status);
+	struct status_inquiry *status = calloc(1, sizeof *status);
 	struct err e;
 
 	if (!status) {

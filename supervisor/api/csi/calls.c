@@ -5,10 +5,12 @@
 #include "supervisor/api/csi/quirks.h"
 
 static const struct call_kind kinds[] = {
-	{ CSI_NODE_STAGE_VOLUME, handle_volume_call, .level = LEVEL_STAGE, .is_setup = true },
-	{ CSI_NODE_UNSTAGE_VOLUME, handle_volume_call, .level = LEVEL_STAGE },
-	{ CSI_NODE_PUBLISH_VOLUME, handle_volume_call, .level = LEVEL_PUBLISH, .is_setup = true },
-	{ CSI_NODE_UNPUBLISH_VOLUME, handle_volume_call, .level = LEVEL_PUBLISH },
+	{ CSI_NODE_STAGE_VOLUME, handle_volume_call, LEVEL_STAGE, true, .sequence = &stage_call },
+	{ CSI_NODE_UNSTAGE_VOLUME, handle_volume_call, LEVEL_STAGE, .sequence = &unstage_call },
+	{ CSI_NODE_PUBLISH_VOLUME, handle_volume_call, LEVEL_PUBLISH, true,
+	  .sequence = &publish_call },
+	{ CSI_NODE_UNPUBLISH_VOLUME, handle_volume_call, LEVEL_PUBLISH,
+	  .sequence = &unpublish_call },
 	{ CSI_NODE_EXPAND_VOLUME, handle_volume_call, .level = LEVEL_ATTACH },
 	{ CSI_NODE_GET_CAPABILITIES, handle_node_capabilities, .maps = { 0 } },
 	{ CSI_NODE_GET_VOLUME_STATS, handle_volume_stats, .maps = { 0 } },

@@ -25,6 +25,7 @@ struct call_kind {
 	/* For a call that changes a volume; LEVEL_ATTACH stands for an expand. */
 	enum level level;
 	bool is_setup;
+	const struct sequence *sequence;
 	/* For one that passes at once: the maps that may hold our keys. */
 	uint32_t maps[2];
 };

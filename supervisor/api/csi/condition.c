@@ -1,15 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/csi.h"
 #include "proto/fields.h"
 #include "supervisor/api/csi/calls.h"
-#include "supervisor/api/report.h"
-
-/* By what has been noticed so far: this call must not wait for a look. */
-static enum health noticed_health(const struct volume_path *vpath)
-{
-	return vpath->vanished ? HEALTH_MISSING : report_health_of(vpath->probe_result);
-}
+#include "supervisor/state/health.h"
 
 static const struct volume_path *find_vpath(const struct node *node, struct wire_span message)
 {
@@ -23,32 +18,34 @@ static const struct volume_path *find_vpath(const struct node *node, struct wire
 		return NULL;
 
 	const struct volume_path *vpath = vpath_find(&node->volumes, path);
-	if (!vpath || !vpath->wanted || !vpath->volume->id ||
+	if (!vpath || !vpath->state.wanted || !vpath->volume->id ||
 	    strlen(vpath->volume->id) != id.size ||
 	    memcmp(vpath->volume->id, id.data, id.size) != 0)
 		return NULL;
 	return vpath;
 }
 
-static void put_condition(struct wire_buffer *out, bool abnormal, const char *text)
+static void put_condition(struct wire_buffer *out, bool abnormal, char *text)
 {
-	AUTO_WIRE struct wire_buffer condition = { 0 };
+	Csi__V1__NodeGetVolumeStatsResponse response =
+		CSI__V1__NODE_GET_VOLUME_STATS_RESPONSE__INIT;
+	Csi__V1__VolumeCondition condition = CSI__V1__VOLUME_CONDITION__INIT;
 
-	if (abnormal)
-		wire_put_varint(&condition, CONDITION_ABNORMAL, 1);
-	wire_put_bytes(&condition, CONDITION_MESSAGE, text, strlen(text));
-	wire_put_nested(out, STATS_CONDITION, &condition);
+	condition.abnormal = abnormal;
+	condition.message = text;
+	response.volume_condition = &condition;
+	wire_append_message(out, &response.base);
 }
 
 void handle_volume_stats(struct grpc_call *call, struct wire_span message, void *arg)
 {
 	struct node *node = ((struct call_route *)arg)->node;
 	const struct volume_path *vpath = find_vpath(node, message);
-	enum health health = vpath ? noticed_health(vpath) : HEALTH_OK;
+	enum health health = vpath ? health_last_observed(vpath) : HEALTH_OK;
 	AUTO_WIRE struct wire_buffer condition = { 0 };
 	char text[64];
 
-	snprintf(text, sizeof text, "nssup finds the mount %s", report_health_name(health));
+	snprintf(text, sizeof text, "nssup finds the mount %s", health_name(health));
 	put_condition(&condition, health != HEALTH_OK, text);
 	/* The plugin would hang on it, fail, or report the node's own disk. */
 	if (health != HEALTH_OK && !condition.failed)

@@ -9,65 +9,64 @@
 typedef int amend_fn(struct wire_buffer *out, struct wire_span answer,
 		     struct wire_buffer *addition);
 
-struct passage {
+struct passed_call {
 	struct grpc_call *call;
 	struct grpc_invocation *invocation;
 	amend_fn *amend;
 	struct wire_buffer addition;
 };
 
-static void passage_free(struct passage *passage)
+static void passed_call_free(struct passed_call *passed)
 {
-	wire_buffer_free(&passage->addition);
-	free(passage);
+	wire_buffer_free(&passed->addition);
+	free(passed);
 }
 
 static void on_gone(struct grpc_call *call, void *arg)
 {
 	(void)call;
-	struct passage *passage = arg;
+	struct passed_call *passed = arg;
 
-	grpc_invocation_cancel(passage->invocation);
-	passage_free(passage);
+	grpc_invocation_cancel(passed->invocation);
+	passed_call_free(passed);
 }
 
 static void on_reply(struct grpc_reply *reply, void *arg)
 {
-	struct passage *passage = arg;
+	struct passed_call *passed = arg;
 	AUTO_WIRE struct wire_buffer amended = { 0 };
 
-	if (reply->code != GRPC_OK || !passage->amend)
-		grpc_call_reply(passage->call, reply);
-	else if (passage->amend(&amended, wire_buffer_span(&reply->message), &passage->addition) ==
-		 0)
-		grpc_call_reply_with(passage->call, reply, wire_buffer_span(&amended));
+	if (reply->code != GRPC_OK || !passed->amend)
+		grpc_call_reply(passed->call, reply);
+	else if (passed->amend(&amended, wire_buffer_span(&reply->message), &passed->addition) == 0)
+		grpc_call_reply_with(passed->call, reply, wire_buffer_span(&amended));
 	else
-		grpc_call_fail(passage->call, GRPC_UNAVAILABLE,
+		grpc_call_fail(passed->call, GRPC_UNAVAILABLE,
 			       "the plugin's answer cannot be read");
 	grpc_reply_free(reply);
-	passage_free(passage);
+	passed_call_free(passed);
 }
 
 static void pass(struct node *node, struct grpc_call *call, struct wire_span message,
 		 amend_fn *amend, const struct wire_buffer *addition)
 {
-	struct passage *passage = calloc(1, sizeof *passage);
+	struct passed_call *passed = calloc(1, sizeof *passed);
 
-	if (passage &&
+	if (passed &&
 	    (!amend || (!addition->failed &&
-			wire_buffer_set(&passage->addition, wire_buffer_span(addition)) == 0)))
-		passage->invocation = grpc_invoke(link_channel(node->link), grpc_call_method(call),
-						  grpc_call_metadata(call), message,
-						  grpc_call_remaining_ms(call), on_reply, passage);
-	if (!passage || !passage->invocation) {
-		if (passage)
-			passage_free(passage);
+			wire_buffer_set(&passed->addition, wire_buffer_span(addition)) == 0)))
+		passed->invocation = grpc_invoke(link_channel(node->link), grpc_call_method(call),
+						 grpc_call_metadata(call), message,
+						 grpc_call_remaining_ms(call), on_reply, passed);
+	if (!passed || !passed->invocation) {
+		if (passed)
+			passed_call_free(passed);
 		grpc_call_fail(call, GRPC_UNAVAILABLE, "out of memory");
 		return;
 	}
-	passage->call = call;
-	passage->amend = amend;
-	grpc_call_watch(call, on_gone, passage);
+	passed->call = call;
+	passed->amend = amend;
+	grpc_call_watch(call, on_gone, passed);
 }
 
 void pass_message(struct node *node, struct grpc_call *call, struct wire_span message)
@@ -128,14 +127,18 @@ void handle_create_volume(struct grpc_call *call, struct wire_span message, void
 	pass_without_keys(route, call, message, add_to_context, &keys);
 }
 
-static void put_capability(struct wire_buffer *out, unsigned number)
+static void put_capability(struct wire_buffer *out, Csi__V1__NodeServiceCapability__RPC__Type type)
 {
-	AUTO_WIRE struct wire_buffer type = { 0 };
-	AUTO_WIRE struct wire_buffer rpc = { 0 };
+	Csi__V1__NodeGetCapabilitiesResponse response =
+		CSI__V1__NODE_GET_CAPABILITIES_RESPONSE__INIT;
+	Csi__V1__NodeServiceCapability capability = CSI__V1__NODE_SERVICE_CAPABILITY__INIT;
+	Csi__V1__NodeServiceCapability__RPC rpc = CSI__V1__NODE_SERVICE_CAPABILITY__RPC__INIT;
 
-	wire_put_varint(&type, RPC_TYPE, number);
-	wire_put_nested(&rpc, NODE_CAPABILITY_RPC, &type);
-	wire_put_nested(out, NODE_CAPABILITIES, &rpc);
+	rpc.type = type;
+	capability.rpc = &rpc;
+	response.capabilities = (Csi__V1__NodeServiceCapability *[]){ &capability };
+	response.n_capabilities = 1;
+	wire_append_message(out, &response.base);
 }
 
 static int add_fields(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *fields)

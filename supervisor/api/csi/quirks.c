@@ -6,10 +6,8 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "proto/csi.h"
-#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
-#include "supervisor/volume/request/entries.h"
 
 static const struct preset *preset_of(const struct op *op)
 {
@@ -19,9 +17,14 @@ static const struct preset *preset_of(const struct op *op)
 static void answer_probe(struct grpc_call *call, struct wire_span request, void *arg)
 {
 	(void)request, (void)arg;
-	static const uint8_t ready[] = { 0x0a, 0x02, 0x08, 0x01 }; /* ready { value: true } */
+	Csi__V1__ProbeResponse response = CSI__V1__PROBE_RESPONSE__INIT;
+	Csi__V1__BoolValue ready = CSI__V1__BOOL_VALUE__INIT;
+	uint8_t message[8];
 
-	grpc_call_respond(call, WIRE_SPAN(ready, sizeof ready));
+	ready.value = true;
+	response.ready = &ready;
+	grpc_call_respond(call,
+			  WIRE_SPAN(message, csi__v1__probe_response__pack(&response, message)));
 }
 
 static void read_probe(struct grpc_call *call, void *arg)
@@ -56,7 +59,7 @@ int quirks_complete_request(struct volume_call *vc, struct wire_span message, st
 {
 	const struct request_layout *layout = &request_layouts[LEVEL_PUBLISH];
 	struct op *op = &vc->op;
-	struct request *given = op->request;
+	struct request *given = op->caller.request;
 	AUTO_WIRE struct wire_buffer whole = { 0 };
 	char staging[PATH_MAX];
 
@@ -77,61 +80,59 @@ int quirks_complete_request(struct volume_call *vc, struct wire_span message, st
 		wire_put_bytes(&whole, layout->staging_path, staging, strlen(staging));
 	if (whole.failed)
 		return err_nomem(e);
-	op->request = request_new(LEVEL_PUBLISH, true, wire_buffer_span(&whole), op->node->settings,
-				  link_facts(op->node->link), e);
+	op->caller.request = request_new(LEVEL_PUBLISH, true, wire_buffer_span(&whole),
+					 op->node->settings, link_facts(op->node->link), e);
 	request_free(given);
-	return op->request ? 0 : -1;
+	return op->caller.request ? 0 : -1;
 }
 
-bool quirks_supply_stage(struct op *op, struct volume_path *staging)
+int quirks_supply_stage(struct op *op, struct volume_path *staging)
 {
-	const struct request_layout *from = &request_layouts[LEVEL_PUBLISH];
-	const struct request_layout *to = &request_layouts[LEVEL_STAGE];
-	const struct request *request = op->request;
-	struct wire_span publish = wire_buffer_span(&request->message);
+	const struct request *request = op->caller.request;
+	AUTO_CSI Csi__V1__NodePublishVolumeRequest *publish =
+		csi_unpack(&csi__v1__node_publish_volume_request__descriptor,
+			   wire_buffer_span(&request->message), &op->err);
 	AUTO_WIRE struct wire_buffer stage = { 0 };
 
+	if (!publish)
+		return -1;
 	log_info("volume '%s': staging it, since its caller has not", volume_label(op->volume));
-	wire_put_bytes(&stage, REQUEST_ID, request->volume_id.data, request->volume_id.size);
-	entries_copy(&stage, REQUEST_PUBLISH_CONTEXT, publish, REQUEST_PUBLISH_CONTEXT);
-	wire_put_bytes(&stage, to->path, request->staging_path.data, request->staging_path.size);
-	entries_copy(&stage, to->capability, publish, from->capability);
-	entries_copy(&stage, to->secrets, publish, from->secrets);
-	entries_copy(&stage, to->context, publish, from->context);
-
-	staging->traits = request->traits;
-	wire_buffer_free(&staging->request);
+	request_put_stage(&stage, publish);
+	staging->record.traits = request->traits;
+	wire_buffer_free(&staging->record.request);
 	if (stage.failed ||
-	    request_without_secrets(&staging->request, LEVEL_STAGE, wire_buffer_span(&stage)) < 0 ||
+	    request_without_secrets(&staging->record.request, LEVEL_STAGE,
+				    wire_buffer_span(&stage)) < 0 ||
 	    (request->traits.had_secrets &&
-	     wire_buffer_set(&staging->secret_request, wire_buffer_span(&stage)) < 0)) {
-		op_fail_nomem(op);
-		return false;
-	}
-	return true;
+	     wire_buffer_set(&staging->secret_request, wire_buffer_span(&stage)) < 0))
+		return err_nomem(&op->err);
+	return STEP_NEXT;
 }
 
-void quirks_note_hearing(const struct volume_call *vc, bool heard)
+void quirks_note_answer(const struct volume_call *vc, bool heard)
 {
-	const struct request *request = vc->op.request;
+	const struct request *request = vc->op.caller.request;
 
 	if (preset_of(&vc->op)->short_deadline && request && request->is_setup &&
 	    (!heard || request->level == LEVEL_PUBLISH))
 		vc->op.volume->caller_starts_over = !heard;
 }
 
-void quirks_skip_repeat(struct op *op, const struct volume_path *vpath)
+int quirks_skip_repeat(struct op *op)
 {
-	uint32_t field = request_layouts[vpath->level].capability;
+	const struct volume_path *vpath = op->caller.vpath;
+	uint32_t field = request_layouts[vpath_level(vpath)].capability;
 	AUTO_WIRE struct wire_buffer before = { 0 };
 	AUTO_WIRE struct wire_buffer now = { 0 };
 
-	csi_merge(&before, wire_buffer_span(&vpath->request), field);
-	csi_merge(&now, wire_buffer_span(&op->request->message), field);
-	if (op->volume->caller_starts_over && vpath->phase == PHASE_UP && vpath->wanted &&
-	    vpath_health(vpath, &vpath->seen->view) == MOUNT_OK && before.size == now.size &&
-	    now.size > 0 && !now.failed && memcmp(before.data, now.data, now.size) == 0)
-		op->delivered = true;
+	csi_merge(&before, wire_buffer_span(&vpath->record.request), field);
+	csi_merge(&now, wire_buffer_span(&op->caller.request->message), field);
+	if (op->volume->caller_starts_over && vpath->state.phase == PHASE_UP &&
+	    vpath->state.wanted && vpath_health(vpath, vpath_view(vpath)) == MOUNT_OK &&
+	    before.size == now.size && now.size > 0 && !now.failed &&
+	    memcmp(before.data, now.data, now.size) == 0)
+		op->caller.delivered = true;
+	return STEP_NEXT;
 }
 
 /* A target that was adopted may not know its staging path. */
@@ -140,87 +141,81 @@ static bool serves_another(const struct volume_path *staging, const struct volum
 	const struct volume_path *other;
 
 	TAILQ_FOREACH(other, &staging->volume->paths, entry)
-		if (other != target && other->level == LEVEL_PUBLISH && !other->stands_for &&
-		    vpath_is_known(other) &&
-		    (!other->staging_path || vpath_is_target_of(other, staging)))
+		if (other != target && other->kind == VPATH_TARGET && vpath_is_known(other) &&
+		    (!other->record.staging_path || vpath_is_target_of(other, staging)))
 			return true;
 	return false;
 }
 
-static bool ends_with(const struct volume_path *vpath, const struct volume_path *target)
+static bool unstages_itself(const struct op *op)
 {
-	return vpath->level == LEVEL_STAGE && vpath_is_known(vpath) &&
-	       !serves_another(vpath, target);
+	return preset_of(op)->never_unstages && !op->volume->managed;
 }
 
-static void pay_unstage(struct op *op)
+/* Whether it is a staging path that is to go with the target that is being unpublished. */
+static bool goes_with_target(const struct op *op, const struct volume_path *vpath)
 {
-	struct volume_path *vpath;
-
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (!op->failed && ends_with(vpath, op->requested)) {
-			drive_unstage(op, vpath, pay_unstage);
-			return;
-		}
-	volume_call_arrived(op);
+	return unstages_itself(op) && vpath->kind == VPATH_STAGING && vpath_is_known(vpath) &&
+	       !serves_another(vpath, op->caller.vpath);
 }
 
-/* A volume may be staged though the checkpoint does not say so. False if it has taken control. */
-static bool find_unrecorded_staging(struct op *op)
+/* A volume may be staged though the checkpoint does not say so. */
+int quirks_adopt_staging(struct op *op)
 {
 	struct volume_table *volumes = &op->node->volumes;
 	char path[PATH_MAX];
 
-	if (!usual_staging_path(op->node, op->request->path, path))
-		return true;
+	if (!unstages_itself(op) || !usual_staging_path(op->node, op->caller.request->path, path))
+		return STEP_NEXT;
 
-	struct volume_path *vpath = volume_find_path(volumes, op->volume, LEVEL_STAGE, path);
+	struct volume_path *vpath = volume_find_path(volumes, op->volume, VPATH_STAGING, path);
 	if (vpath ? vpath_is_known(vpath)
 		  : vpath_around(volumes, path) || vpath_within(volumes, path))
-		return true;
-	if (!vpath && !(vpath = vpath_new(volumes, op->volume, LEVEL_STAGE, path))) {
-		op_fail_nomem(op);
-		return false;
-	}
-	if (!look_at(op, vpath, LOOK_MOUNTS, volume_call_admit))
-		return false;
-	if (vpath->seen->view.count == 0 || vpath_adopt(vpath, &vpath->seen->view, &op->err) == 0)
-		return true;
-	op_fail(op);
-	return false;
+		return STEP_NEXT;
+	if (!vpath && !(vpath = vpath_new(volumes, op->volume, VPATH_STAGING, path)))
+		return err_nomem(&op->err);
+	if (!is_inspected(vpath, INSPECT_MOUNTS))
+		return then(inspect(op, vpath, INSPECT_MOUNTS), STEP_AGAIN);
+	return vpath_view(vpath)->count > 0 ? vpath_adopt(vpath, vpath_view(vpath), &op->err)
+					    : STEP_NEXT;
 }
 
-void quirks_unpublish(struct op *op, struct volume_path *target)
+int quirks_plan_unstage(struct op *op)
+{
+	const struct volume_path *target = op->caller.vpath;
+	struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
+		if (!goes_with_target(op, vpath))
+			continue;
+		/* Only the unstage is left of an earlier call, and some plugins refuse a repeat. */
+		if (vpath->state.phase == PHASE_TEARDOWN && !vpath_is_known(target) &&
+		    vpath_view(target)->count == 0)
+			op->caller.delivered = true;
+		/* After a reboot nothing is mounted, but the plugin has its notes to clear. */
+		if (vpath->state.phase == PHASE_DOWN)
+			state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
+		state_change(&vpath->state, EVENT_UNWANTED);
+		op->volume->unsaved = true;
+	}
+	return STEP_NEXT;
+}
+
+int quirks_unstage(struct op *op)
 {
 	struct volume_path *vpath;
 
-	if (!preset_of(op)->never_unstages || op->volume->managed) {
-		drive_to(op, NULL, target, VOL_READY, volume_call_arrived);
-		return;
-	}
-	if (!find_unrecorded_staging(op))
-		return;
-	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
-		if (!ends_with(vpath, target))
-			continue;
-		/* Only the unstage is left of an earlier call, and some plugins refuse a repeat. */
-		if (vpath->phase == PHASE_TEARDOWN && !vpath_is_known(target) &&
-		    target->seen->view.count == 0)
-			op->delivered = true;
-		/* After a reboot nothing is mounted, but the plugin has its notes to clear. */
-		if (vpath->phase == PHASE_DOWN)
-			vpath->phase = PHASE_TEARDOWN;
-		vpath->wanted = false;
-		op->volume->unsaved = true;
-	}
-	drive_to(op, NULL, target, VOL_READY, pay_unstage);
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (goes_with_target(op, vpath))
+			return then(drive_down(op, vpath), STEP_AGAIN);
+	return STEP_NEXT;
 }
 
 void quirks_keep_staged(struct op *op, struct volume_path *staging)
 {
-	if (!preset_of(op)->never_unstages || !staging || staging->phase != PHASE_UP ||
-	    staging->wanted)
+	if (!preset_of(op)->never_unstages || !staging || staging->state.phase != PHASE_UP ||
+	    staging->state.wanted)
 		return;
-	staging->wanted = true;
+	state_change(&staging->state, EVENT_WANTED);
 	op->volume->unsaved = true;
 }

@@ -8,7 +8,6 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/api/csi/quirks.h"
-#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/walk.h"
 
 static const char *verb_of(const struct call_kind *kind)
@@ -26,7 +25,6 @@ static void volume_call_free(struct volume_call *vc)
 	grpc_metadata_free(&vc->metadata);
 	free(vc->path);
 	free(vc->staging_path);
-	free(vc->rival_path);
 	free(vc);
 }
 
@@ -35,9 +33,10 @@ static void answer(struct volume_call *vc)
 	struct op *op = &vc->op;
 
 	CRASH_POINT("answer.before");
-	quirks_note_hearing(vc, true);
-	if (op->answer && (op->failed ? op->relay : op->answer->code == GRPC_OK)) {
-		grpc_call_reply(vc->call, op->answer);
+	quirks_note_answer(vc, true);
+	if (op->caller.answer &&
+	    (op->failed ? op->caller.relay : op->caller.answer->code == GRPC_OK)) {
+		grpc_call_reply(vc->call, op->caller.answer);
 	} else if (!op->failed) {
 		grpc_call_respond(vc->call, WIRE_SPAN(NULL, 0));
 	} else {
@@ -74,7 +73,7 @@ static void lose_caller(struct volume_call *vc)
 	bool starts_a_later_walk = op->awaited_walk && !walk_is_on(op->volume, op->awaited_walk);
 
 	vc->call = NULL;
-	quirks_note_hearing(vc, false);
+	quirks_note_answer(vc, false);
 	if (!starts_a_later_walk)
 		op_withdraw(op);
 }
@@ -101,8 +100,7 @@ static void on_not_yet(evutil_socket_t fd, short what, void *arg)
 	lose_caller(vc);
 }
 
-/* The caller learns more from the progress than from its own deadline. */
-static void answer_before_deadline(struct volume_call *vc)
+void answer_before_deadline(struct volume_call *vc)
 {
 	int64_t left = vc->call ? grpc_call_remaining_ms(vc->call) : GRPC_NO_TIMEOUT;
 
@@ -113,37 +111,6 @@ static void answer_before_deadline(struct volume_call *vc)
 	vc->not_yet = evtimer_new(vc->op.node->base, on_not_yet, vc);
 	if (vc->not_yet)
 		event_add(vc->not_yet, &delay);
-}
-
-void volume_call_arrived(struct op *op)
-{
-	const struct volume_path *vpath = op->requested;
-
-	if (op->failed || !op->request->is_setup || vpath->ownership == OWNERSHIP_SETTLED) {
-		op_end(op);
-		return;
-	}
-	answer_before_deadline((struct volume_call *)op);
-	walk_await(op, vpath, op_end);
-}
-
-static void passed(struct op *op)
-{
-	const struct call_kind *kind = ((struct volume_call *)op)->route->kind;
-
-	op->failed = op->reply->code != GRPC_OK;
-	if (op->failed)
-		op_explain_reply(op, kind->method);
-	op_keep_answer(op, true);
-	op_end(op);
-}
-
-void volume_call_pass(struct op *op)
-{
-	op->arrived = op_end;
-	if (op->request)
-		wire_append(&op->outgoing, op->request->message.data, op->request->message.size);
-	op_call(op, ((struct volume_call *)op)->route->kind->method, op->metadata, passed);
 }
 
 static int resolve_path(const struct node *node, enum level level, struct wire_span given,
@@ -159,7 +126,7 @@ static int resolve_path(const struct node *node, enum level level, struct wire_s
 
 static int resolve_staging_path(struct volume_call *vc, struct err *e)
 {
-	struct wire_span given = vc->op.request->staging_path;
+	struct wire_span given = vc->op.caller.request->staging_path;
 
 	if (given.size == 0)
 		return 0;
@@ -174,7 +141,7 @@ static int resolve_staging_path(struct volume_call *vc, struct err *e)
 /* Leaves vc->path NULL for a call that is to pass untracked. */
 static int resolve_paths(struct volume_call *vc, struct err *e)
 {
-	const struct request *request = vc->op.request;
+	const struct request *request = vc->op.caller.request;
 	const struct node *node = vc->op.node;
 
 	if (resolve_path(node, request->level, request->path, &vc->path, e) == 0 &&
@@ -209,31 +176,31 @@ static int submit(struct volume_call *vc, struct wire_span message, struct err *
 	struct wire_span id_bytes = wire_find(message, REQUEST_ID);
 
 	if (kind->level == LEVEL_ATTACH)
-		wire_append(&op->outgoing, message.data, message.size);
-	else if (!(op->request = request_new(kind->level, kind->is_setup, message,
-					     op->node->settings, link_facts(op->node->link), e)))
+		wire_append(&op->call.message, message.data, message.size);
+	else if (!(op->caller.request =
+			   request_new(kind->level, kind->is_setup, message, op->node->settings,
+				       link_facts(op->node->link), e)))
 		return -1;
 	if (quirks_complete_request(vc, message, e) < 0)
 		return -1;
-	if (id_bytes.size == 0 || (op->request && !op->request->complete))
+	if (id_bytes.size == 0 || (op->caller.request && !op->caller.request->complete))
 		return 0;
 	if (id_bytes.size > REQUEST_ID_MAX || memchr(id_bytes.data, '\0', id_bytes.size))
 		return kind->is_setup ? err_set(e, ERR_INVALID, 0,
 						"the volume id holds a NUL, or more than %d bytes",
 						REQUEST_ID_MAX)
 				      : 0;
-	if (op->request && resolve_paths(vc, e) < 0)
+	if (op->caller.request && resolve_paths(vc, e) < 0)
 		return -1;
 
 	AUTO_FREE char *id = strndup((const char *)id_bytes.data, id_bytes.size);
 	if (!id || grpc_metadata_copy(&vc->metadata, grpc_call_metadata(vc->call)) < 0)
 		return err_nomem(e);
-	op->metadata = &vc->metadata;
+	op->caller.metadata = &vc->metadata;
 	op->volume = volume_by_id(volumes, id);
 	if (!op->volume && !(op->volume = volume_new(volumes, id, NULL)))
 		return err_nomem(e);
-	return op_submit(op, vc->path ? volume_call_admit : volume_call_pass, ended, e) < 0 ? -1
-											    : 1;
+	return op_submit(op, vc->path ? kind->sequence : &passing_call, ended, e) < 0 ? -1 : 1;
 }
 
 void handle_volume_call(struct grpc_call *call, struct wire_span message, void *arg)
@@ -257,12 +224,14 @@ void handle_volume_call(struct grpc_call *call, struct wire_span message, void *
 	}
 	if (queued == 0) {
 		pass_message(route->node, call,
-			     vc->op.request ? wire_buffer_span(&vc->op.request->message) : message);
+			     vc->op.caller.request
+				     ? wire_buffer_span(&vc->op.caller.request->message)
+				     : message);
 	} else {
 		log_warn("refusing to %s: %s", verb_of(route->kind), e.msg);
 		grpc_call_fail_err(call, &e);
 	}
-	request_free(vc->op.request);
-	wire_buffer_free(&vc->op.outgoing);
+	request_free(vc->op.caller.request);
+	wire_buffer_free(&vc->op.call.message);
 	volume_call_free(vc);
 }

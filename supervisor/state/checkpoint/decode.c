@@ -38,7 +38,7 @@ static bool vpath_is_valid(const Nssup__Checkpoint__VolumePath *vpath)
 			return false;
 	return is_clean_path(vpath->path) && vpath->n_mounts <= MOUNT_VIEW_MAX &&
 	       (vpath->staging_path.len == 0 || is_clean_path(vpath->staging_path)) &&
-	       (vpath->stands_for.len == 0 || is_clean_path(vpath->stands_for)) &&
+	       (vpath->target_path.len == 0 || is_clean_path(vpath->target_path)) &&
 	       (unsigned)vpath->phase < PHASE_COUNT &&
 	       (unsigned)vpath->ownership <= OWNERSHIP_STARTED &&
 	       (!vpath->spec || (unsigned)vpath->spec->change <= OWN_CHANGE_ROOT_ONLY);
@@ -90,36 +90,40 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 	/* The record that took the path from its earlier holder may have been lost. */
 	if (vpath)
 		vpath_free(volumes, vpath);
-	vpath = vpath_new(volumes, volume, message->is_target ? LEVEL_PUBLISH : LEVEL_STAGE, path);
+	enum vpath_kind kind = message->is_target ? VPATH_TARGET : VPATH_STAGING;
+	if (message->is_target && message->target_path.len > 0)
+		kind = VPATH_SCRATCH;
+	vpath = vpath_new(volumes, volume, kind, path);
 	if (!vpath)
 		return -1;
-	vpath->phase = (enum phase)message->phase;
-	vpath->wanted = message->wanted;
-	vpath->established = message->established;
-	vpath->daemon_died = message->daemon_died;
-	vpath->asked_read_only = message->asked_read_only;
-	vpath->inherited = message->inherited;
-	vpath->height = message->height;
-	vpath->isolated = message->isolated;
-	vpath->local = message->local;
-	vpath->traits = (struct traits){ .block = message->block,
-					 .read_only = message->read_only,
-					 .ephemeral = message->ephemeral,
-					 .shareable = message->shareable,
-					 .had_secrets = message->had_secrets };
-	vpath->ownership = (enum ownership)message->ownership;
+	vpath->state = (struct level_state){ .phase = (enum phase)message->phase,
+					     .wanted = message->wanted,
+					     .established = message->established,
+					     .daemon_died = message->daemon_died,
+					     .inherited = message->inherited };
+	vpath->record.asked_read_only = message->asked_read_only;
+	vpath->record.height = message->height;
+	vpath->record.isolated = message->isolated;
+	vpath->record.local = message->local;
+	vpath->record.traits = (struct traits){ .block = message->block,
+						.read_only = message->read_only,
+						.ephemeral = message->ephemeral,
+						.shareable = message->shareable,
+						.had_secrets = message->had_secrets };
+	vpath->record.ownership = (enum ownership)message->ownership;
 	if (spec)
-		vpath->spec = (struct ownership_spec){ .has_owner = spec->has_owner,
-						       .owner = spec->owner,
-						       .has_group = spec->has_group,
-						       .group = spec->group,
-						       .has_mode = spec->has_mode,
-						       .mode = spec->mode & 07777,
-						       .change = (enum own_change)spec->change };
+		vpath->record.ownership_spec =
+			(struct ownership_spec){ .has_owner = spec->has_owner,
+						 .owner = spec->owner,
+						 .has_group = spec->has_group,
+						 .group = spec->group,
+						 .has_mode = spec->has_mode,
+						 .mode = spec->mode & 07777,
+						 .change = (enum own_change)spec->change };
 	if (vpath_set_staging(vpath, as_text(path, message->staging_path)) < 0 ||
-	    keep(&vpath->request, message->request) < 0)
+	    keep(&vpath->record.request, message->request) < 0)
 		return -1;
-	if (as_text(path, message->stands_for) && !(vpath->stands_for = strdup(path)))
+	if (as_text(path, message->target_path) && !(vpath->record.target_path = strdup(path)))
 		return -1;
 	return take_mounts(vpath, message);
 }
@@ -131,7 +135,7 @@ static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed 
 	if (!managed)
 		return -1;
 	managed->goal = (enum managed_goal)message->goal;
-	managed->attachment = (enum phase)message->attachment;
+	managed->attachment.phase = (enum phase)message->attachment;
 	managed->imported = message->imported;
 	managed->had_secrets = message->had_secrets;
 	if (*message->node_id && !(managed->node_id = strdup(message->node_id)))

@@ -61,39 +61,39 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	Nssup__Checkpoint__VolumePath *message = &parts->vpath;
 
 	nssup__checkpoint__volume_path__init(message);
-	message->is_target = vpath->level == LEVEL_PUBLISH;
+	message->is_target = vpath->kind != VPATH_STAGING;
 	message->path = csi_bytes(vpath->path);
-	message->staging_path = csi_bytes(vpath->staging_path);
-	message->phase = (Nssup__Checkpoint__Phase)vpath->phase;
-	message->wanted = vpath->wanted;
-	message->established = vpath->established;
-	message->daemon_died = vpath->daemon_died;
-	message->request = borrow(&vpath->request);
-	message->block = vpath->traits.block;
-	message->read_only = vpath->traits.read_only;
-	message->ephemeral = vpath->traits.ephemeral;
-	message->shareable = vpath->traits.shareable;
-	message->had_secrets = vpath->traits.had_secrets;
-	message->asked_read_only = vpath->asked_read_only;
-	message->inherited = vpath->inherited;
-	message->height = vpath->height;
-	message->isolated = vpath->isolated;
-	message->stands_for = csi_bytes(vpath->stands_for);
-	message->local = vpath->local;
-	message->ownership = (Nssup__Checkpoint__VolumePath__Ownership)vpath->ownership;
-	if (!ownership_spec_is_empty(&vpath->spec)) {
-		fill_ownership_spec(&parts->spec, &vpath->spec);
+	message->staging_path = csi_bytes(vpath->record.staging_path);
+	message->phase = (Nssup__Checkpoint__Phase)vpath->state.phase;
+	message->wanted = vpath->state.wanted;
+	message->established = vpath->state.established;
+	message->daemon_died = vpath->state.daemon_died;
+	message->request = borrow(&vpath->record.request);
+	message->block = vpath->record.traits.block;
+	message->read_only = vpath->record.traits.read_only;
+	message->ephemeral = vpath->record.traits.ephemeral;
+	message->shareable = vpath->record.traits.shareable;
+	message->had_secrets = vpath->record.traits.had_secrets;
+	message->asked_read_only = vpath->record.asked_read_only;
+	message->inherited = vpath->state.inherited;
+	message->height = vpath->record.height;
+	message->isolated = vpath->record.isolated;
+	message->target_path = csi_bytes(vpath->record.target_path);
+	message->local = vpath->record.local;
+	message->ownership = (Nssup__Checkpoint__VolumePath__Ownership)vpath->record.ownership;
+	if (!ownership_spec_is_empty(&vpath->record.ownership_spec)) {
+		fill_ownership_spec(&parts->spec, &vpath->record.ownership_spec);
 		message->spec = &parts->spec;
 	}
 	message->mounts = parts->mount_list;
-	for (unsigned i = 0; i < vpath->mount_count && i < MOUNT_VIEW_MAX; i++) {
+	for (unsigned i = 0; i < vpath->record.mount_count && i < MOUNT_VIEW_MAX; i++) {
 		Nssup__Checkpoint__Mount *mount = &parts->mounts[i];
 
 		nssup__checkpoint__mount__init(mount);
-		mount->below = csi_bytes(vpath->mounts[i].below);
-		mount->fs_type = vpath->mounts[i].fs_type;
-		mount->device = vpath->mounts[i].device;
-		mount->root_hash = vpath->mounts[i].root_hash;
+		mount->below = csi_bytes(vpath->record.mounts[i].below);
+		mount->fs_type = vpath->record.mounts[i].fs_type;
+		mount->device = vpath->record.mounts[i].device;
+		mount->root_hash = vpath->record.mounts[i].root_hash;
 		message->mounts[message->n_mounts++] = mount;
 	}
 }
@@ -101,7 +101,7 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 static void fill_managed(Nssup__Checkpoint__Managed *message, const struct managed *managed)
 {
 	message->goal = (Nssup__Checkpoint__Managed__Goal)managed->goal;
-	message->attachment = (Nssup__Checkpoint__Phase)managed->attachment;
+	message->attachment = (Nssup__Checkpoint__Phase)managed->attachment.phase;
 	message->imported = managed->imported;
 	message->had_secrets = managed->had_secrets;
 	message->create_request = borrow(&managed->create_request);

@@ -96,8 +96,8 @@ void redact_volume(struct redaction text, const struct volume *volume)
 	const struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		redact_request(text, vpath->level, wire_buffer_span(&vpath->request));
-		redact_request(text, vpath->level, wire_buffer_span(&vpath->secret_request));
+		redact_request(text, vpath_level(vpath), wire_buffer_span(&vpath->record.request));
+		redact_request(text, vpath_level(vpath), wire_buffer_span(&vpath->secret_request));
 	}
 	if (volume->managed) {
 		redact_map(text, wire_buffer_span(&volume->managed->secrets), ENTRIES_FIELD);

@@ -22,7 +22,7 @@ const struct request_layout request_layouts[LEVEL_COUNT] = {
 };
 
 /* The parts that stage and publish have in common. */
-struct decoded {
+struct setup_fields {
 	ProtobufCBinaryData id;
 	const Csi__V1__VolumeCapability *capability;
 	Csi__V1__Entry **context;
@@ -30,23 +30,23 @@ struct decoded {
 	bool read_only;
 };
 
-static struct decoded common_parts(enum level level, const ProtobufCMessage *message)
+static struct setup_fields common_parts(enum level level, const ProtobufCMessage *message)
 {
 	const Csi__V1__NodeStageVolumeRequest *stage = (const void *)message;
 	const Csi__V1__NodePublishVolumeRequest *publish = (const void *)message;
 
 	if (level == LEVEL_STAGE)
-		return (struct decoded){ stage->volume_id,      stage->volume_capability,
-					 stage->volume_context, stage->n_volume_context,
-					 stage->n_secrets,      false };
-	return (struct decoded){ publish->volume_id,      publish->volume_capability,
-				 publish->volume_context, publish->n_volume_context,
-				 publish->n_secrets,      publish->readonly };
+		return (struct setup_fields){ stage->volume_id,      stage->volume_capability,
+					      stage->volume_context, stage->n_volume_context,
+					      stage->n_secrets,      false };
+	return (struct setup_fields){ publish->volume_id,      publish->volume_capability,
+				      publish->volume_context, publish->n_volume_context,
+				      publish->n_secrets,      publish->readonly };
 }
 
 /* kubelet marks an inline volume only for drivers that ask for pod information, but it always
  * names one "csi-" and a SHA-256. */
-static bool is_inline(const struct decoded *parts)
+static bool is_inline(const struct setup_fields *parts)
 {
 	const ProtobufCBinaryData *mark =
 		csi_map_get(parts->context, parts->context_count, EPHEMERAL_KEY);
@@ -57,7 +57,7 @@ static bool is_inline(const struct decoded *parts)
 	return named_so || (mark && csi_bytes_equal(*mark, "true"));
 }
 
-static struct traits traits_of(const struct decoded *parts)
+static struct traits traits_of(const struct setup_fields *parts)
 {
 	const Csi__V1__VolumeCapability *capability = parts->capability;
 	int mode = capability->access_mode ? (int)capability->access_mode->mode : MODE(UNKNOWN);
@@ -102,7 +102,7 @@ static int edit_for_plugin(struct request *request, struct wire_span message, ch
 }
 
 static int take_setup(struct request *request, struct wire_span message,
-		      const struct decoded *parts, const struct settings *settings,
+		      const struct setup_fields *parts, const struct settings *settings,
 		      const struct plugin_facts *facts, struct err *e)
 {
 	struct ownership_decision decision = { .withheld = NULL };
@@ -151,7 +151,7 @@ static int take(struct request *request, struct wire_span message, const struct 
 	if (!decoded)
 		return err_wrap(e, "the request cannot be decoded");
 	if (request->is_setup) {
-		struct decoded parts = common_parts(request->level, decoded);
+		struct setup_fields parts = common_parts(request->level, decoded);
 
 		result = take_setup(request, message, &parts, settings, facts, e);
 	} else {
@@ -178,7 +178,7 @@ struct request *request_new(enum level level, bool is_setup, struct wire_span me
 	}
 	message = wire_buffer_span(&request->message);
 	request->volume_id = wire_find(message, REQUEST_ID);
-	request->path = wire_find(message, is_setup ? layout->path : LOWER_PATH);
+	request->path = wire_find(message, is_setup ? layout->path : TEARDOWN_PATH);
 	request->staging_path = wire_find(message, is_setup ? layout->staging_path : 0);
 	request->complete = request->complete && request->volume_id.size && request->path.size;
 	return request;
@@ -189,6 +189,19 @@ void request_free(struct request *request)
 	if (request)
 		wire_buffer_free(&request->message);
 	free(request);
+}
+
+void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolumeRequest *publish)
+{
+	Csi__V1__NodeStageVolumeRequest stage = CSI__V1__NODE_STAGE_VOLUME_REQUEST__INIT;
+
+	stage.volume_id = publish->volume_id;
+	stage.staging_target_path = publish->staging_target_path;
+	stage.volume_capability = publish->volume_capability;
+	CSI_BORROW(&stage, publish_context, publish, publish_context);
+	CSI_BORROW(&stage, secrets, publish, secrets);
+	CSI_BORROW(&stage, volume_context, publish, volume_context);
+	wire_append_message(out, &stage.base);
 }
 
 bool request_is_tokens(struct wire_span key, struct wire_span value, void *unused)

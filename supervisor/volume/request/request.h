@@ -1,6 +1,7 @@
 /* request.h: a stage or publish request, or the inverse of one, as nssup understands it. Pure. */
 #pragma once
 
+#include "proto/csi.h"
 #include "proto/fields.h"
 #include "supervisor/plugin/facts.h"
 #include "supervisor/state/volume_table.h"
@@ -37,6 +38,9 @@ struct request *request_new(enum level level, bool is_setup, struct wire_span me
 			    const struct settings *settings, const struct plugin_facts *facts,
 			    struct err *e);
 void request_free(struct request *request);
+
+/* Appends the NodeStageVolume request that belongs before `publish`. */
+void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolumeRequest *publish);
 
 /* Appends the message of a request that goes up, without secrets and service-account tokens. */
 int request_without_secrets(struct wire_buffer *out, enum level level, struct wire_span message);

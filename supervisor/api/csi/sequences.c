@@ -1,0 +1,100 @@
+#include "supervisor/api/csi/quirks.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/reply.h"
+#include "supervisor/volume/walk.h"
+
+static int drive_to_staged(struct op *op)
+{
+	quirks_keep_staged(op, op->caller.vpath);
+	return drive_to(op, op->caller.vpath, NULL, VOL_READY);
+}
+
+static int await_ownership(struct op *op)
+{
+	if (op->caller.vpath->record.ownership == OWNERSHIP_SETTLED)
+		return STEP_NEXT;
+	answer_before_deadline((struct volume_call *)op);
+	return walk_await(op, op->caller.vpath);
+}
+
+/* A repeated publish whose walk is under way has only that to wait for. */
+static int join_walk(struct op *op)
+{
+	const struct volume_path *target = op->caller.vpath;
+	const struct traits *asked = &op->caller.request->traits;
+
+	if (target->state.phase != PHASE_UP || !walk_is_on(op->volume, target->path) ||
+	    target->record.traits.read_only != asked->read_only || asked->block)
+		return STEP_NEXT;
+	return then(await_ownership(op), STEP_DONE);
+}
+
+static int drive_to_published(struct op *op)
+{
+	struct volume_call *vc = (struct volume_call *)op;
+	struct volume_path *target = op->caller.vpath;
+
+	quirks_keep_staged(op, vc->staging);
+	if ((vc->staging || !target->state.established) &&
+	    vpath_set_staging(target, vc->staging_path) < 0)
+		return err_nomem(&op->err);
+	return drive_to(op, vc->staging, target, PUBLISHED);
+}
+
+static int drive_path_down(struct op *op)
+{
+	return drive_down(op, op->caller.vpath);
+}
+
+static int send_as_it_is(struct op *op)
+{
+	const struct request *request = op->caller.request;
+
+	if (request)
+		wire_append(&op->call.message, request->message.data, request->message.size);
+	return op_call(op, ((struct volume_call *)op)->route->kind->method, op->caller.metadata);
+}
+
+static int relay_answer(struct op *op)
+{
+	int result = reply_check(op);
+
+	reply_keep_for_caller(op, true);
+	return result;
+}
+
+const struct sequence stage_call = {
+	.steps = {
+		claim_path,
+		check_path_is_beneath_root,
+		quirks_skip_repeat,
+		drive_to_staged, /* volume/setup.c */
+	},
+};
+
+const struct sequence publish_call = {
+	.steps = {
+		claim_path,
+		check_path_is_beneath_root,
+		quirks_skip_repeat,
+		join_walk,
+		claim_staging,
+		check_staging,
+		drive_to_published, /* volume/setup.c, then volume/after_publish.c */
+		await_ownership,
+	},
+};
+
+const struct sequence unpublish_call = {
+	.steps = {
+		claim_path,
+		quirks_adopt_staging,
+		quirks_plan_unstage,
+		drive_path_down, /* volume/teardown.c */
+		quirks_unstage,
+	},
+};
+
+const struct sequence unstage_call = { .steps = { claim_path, drive_path_down } };
+
+const struct sequence passing_call = { .steps = { send_as_it_is, relay_answer } };

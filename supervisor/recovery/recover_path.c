@@ -1,0 +1,108 @@
+#include "supervisor/recovery/recover_path.h"
+
+#include "nsutil/log.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/inspect.h"
+#include "supervisor/volume/steps.h"
+#include "supervisor/volume/walk.h"
+
+struct path_recovery {
+	struct volume_path *vpath;
+	enum recovery_action action;
+	bool forcing; /* nssup detaches the mounts itself */
+	unsigned unmounts;
+};
+
+static int inspect_path(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if (op_check_job(op) < 0)
+		return -1;
+	if (s->unmounts > MOUNT_VIEW_MAX)
+		return err_set(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);
+	return inspect(op, s->vpath, INSPECT_MOUNTS);
+}
+
+static int unmount_if_needed(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
+	const struct mount_view *view = vpath_view(vpath);
+	struct job job = { .kind = JOB_UNSTACK_COPIES };
+
+	for (unsigned i = 0; i < view->count; i++) {
+		if (s->forcing) {
+			log_warn("volume '%s': detaching '%s%s' by force", volume_label(op->volume),
+				 vpath->path, view->stacks[i].below);
+			walk_interrupt(op->volume);
+			job = (struct job){ .kind = JOB_DETACH_ALL,
+					    .abort = vpath->observed.probe_result == MOUNT_HUNG };
+		} else if (s->action != RECOVERY_UNSTACK || view->stacks[i].copies == 0) {
+			continue;
+		}
+		s->unmounts++;
+		return then(unmount_stack(op, vpath, &job, i), STEP_RESTART);
+	}
+	return STEP_NEXT;
+}
+
+static int take_action(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if (s->action == RECOVERY_ADOPT)
+		return after_publish(op, s->vpath, s->vpath->record.traits, false);
+	if (!recovery_action_needs_plugin(s->action) || op->volume->managed)
+		return STEP_NEXT;
+	return s->action == RECOVERY_TEARDOWN ? drive_down(op, s->vpath)
+					      : drive_up_alone(op, s->vpath);
+}
+
+/* For the actions that only change the record. */
+static int record(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if (s->action == RECOVERY_RELEASE) {
+		node_note_unstaged(op->node, s->vpath);
+		state_change(&s->vpath->state, EVENT_DOWN);
+	} else if (s->action != RECOVERY_ADOPT) {
+		return STEP_NEXT;
+	} else if (vpath_adopt(s->vpath, vpath_view(s->vpath), &op->err) < 0) {
+		return -1;
+	}
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	return STEP_NEXT;
+}
+
+static int force_if_asked(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if (s->action != RECOVERY_TEARDOWN || !op->forced || s->forcing ||
+	    s->vpath->state.phase != PHASE_TEARDOWN)
+		return -1;
+	log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
+	s->forcing = true;
+	return STEP_RESTART;
+}
+
+static const struct sequence path_recovery = {
+	.steps = { inspect_path, unmount_if_needed, take_action, record },
+	.on_failure = force_if_asked,
+};
+
+int recover_path(struct op *op, struct volume_path *vpath)
+{
+	enum recovery_action action = vpath->work.planned;
+	/* A plugin is not asked to unmount what hangs. */
+	bool forcing = action == RECOVERY_REPLACE || (action == RECOVERY_TEARDOWN && op->forced &&
+						      vpath->observed.probe_result != MOUNT_OK);
+
+	vpath->observed.overdue = false;
+	vpath->work.planned = RECOVERY_NONE;
+	return op_run(op, &path_recovery,
+		      (struct path_recovery){ vpath, action, .forcing = forcing });
+}

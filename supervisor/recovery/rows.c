@@ -1,0 +1,162 @@
+#include "supervisor/recovery/rows.h"
+
+#include <string.h>
+
+#include "nsutil/log.h"
+
+#define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"
+
+static const char *step_name(const struct volume_path *vpath)
+{
+	static const char *const names[RECOVERY_COUNT] = {
+		[RECOVERY_ADOPT] = "adopt",     [RECOVERY_UNSTACK] = "peel",
+		[RECOVERY_OWN] = "own",         [RECOVERY_RELEASE] = "release",
+		[RECOVERY_REPLACE] = "replace",
+	};
+
+	if (vpath->work.planned == RECOVERY_SETUP)
+		return request_layouts[vpath_level(vpath)].setup_verb;
+	if (vpath->work.planned == RECOVERY_TEARDOWN)
+		return request_layouts[vpath_level(vpath)].teardown_verb;
+	return names[vpath->work.planned] ? names[vpath->work.planned] : "wait";
+}
+
+static const char *reason_to_wait(const struct volume_path *vpath)
+{
+	switch (vpath->work.planned) {
+	case RECOVERY_AWAIT_CALLER:
+		if (vpath->record.request.size == 0)
+			return "nssup has never seen its request; the orchestrator must ask again";
+		return "it may be in use on another node by now; wait for the orchestrator, or "
+		       "make sure that it is not and name it to 'nssup recover'";
+	case RECOVERY_AWAIT_SECRETS:
+		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
+		       "give --secrets FILE";
+	case RECOVERY_AWAIT_FORCE:
+		if (vpath_health(vpath, vpath_view(vpath)) == MOUNT_FOREIGN)
+			return "another filesystem is mounted there; unmount that, or name the "
+			       "volume with --force to detach it";
+		return "repair its storage; or make sure that no other node uses it, and name it "
+		       "with --force, which loses unwritten data";
+	case RECOVERY_AWAIT_TARGETS:
+		return "it is still published";
+	default:
+		return NULL;
+	}
+}
+
+static const char *kernel_word(const struct volume_path *vpath)
+{
+	static const char *const words[MOUNT_HEALTH_COUNT] = { [MOUNT_MISSING] = "missing",
+							       [MOUNT_FOREIGN] = "replaced",
+							       [MOUNT_DEAD] = "dead",
+							       [MOUNT_BROKEN] = "failing",
+							       [MOUNT_HUNG] = "hung" };
+	const struct mount_view *view = vpath_view(vpath);
+	enum mount_health health = vpath_health(vpath, view);
+
+	if (health != MOUNT_OK)
+		return words[health];
+	if (view->count == 0)
+		return "unmounted";
+	return view_has_copies(view) ? "stacked" : "mounted";
+}
+
+/* `vpath` is NULL for the volume as a whole. */
+static void add(struct recovery_rows *rows, const struct volume *volume,
+		const struct volume_path *vpath, const char *step, enum row_result result,
+		const char *reason)
+{
+	struct recovery_row *row = malloc(sizeof *row);
+
+	if (!row)
+		return;
+	*row = (struct recovery_row){
+		.volume = strdup(volume_label(volume)),
+		.path = vpath ? strdup(vpath->path) : NULL,
+		.state = vpath ? vpath_state(vpath) : volume_state(volume),
+		.kernel = vpath ? kernel_word(vpath) : NULL,
+		.step = step,
+		.result = result,
+		.reason = reason ? strdup(reason) : NULL,
+	};
+	TAILQ_INSERT_TAIL(rows, row, entry);
+}
+
+void rows_add_volume(struct recovery_rows *rows, const struct volume *volume, const char *step,
+		     enum row_result result, const char *reason)
+{
+	add(rows, volume, NULL, step, result, reason);
+}
+
+static void add_path(struct recovery_rows *rows, const struct volume_path *vpath,
+		     struct plan_terms terms, bool logged)
+{
+	const char *reason = reason_to_wait(vpath);
+
+	if (vpath->work.planned == RECOVERY_NONE) {
+		if (vpath->kind != VPATH_SCRATCH)
+			add(rows, vpath->volume, vpath, "none", ROW_NONE, NULL);
+		return;
+	}
+	if (!reason && !plan_is_possible(vpath, terms))
+		reason = PLAN_NEEDS_PLUGIN;
+	add(rows, vpath->volume, vpath, step_name(vpath), reason ? ROW_WAITING : ROW_PLANNED,
+	    reason);
+	if (logged)
+		log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
+			 "recovery: volume '%s' is %s and %s at '%s': %s",
+			 volume_label(vpath->volume), machine_state_name(vpath_state(vpath)),
+			 kernel_word(vpath), vpath->path, reason ? reason : step_name(vpath));
+}
+
+void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, struct plan_terms terms,
+		   bool logged)
+{
+	const char *call = volume_pending_call(volume);
+	const struct volume_path *vpath;
+
+	if (call && terms.with_plugin)
+		rows_add_volume(rows, volume, call, ROW_PLANNED, NULL);
+	else if (call)
+		rows_add_volume(rows, volume, call, ROW_WAITING, PLAN_NEEDS_PLUGIN);
+	else if (TAILQ_EMPTY(&volume->paths))
+		rows_add_volume(rows, volume, "none", ROW_NONE, NULL);
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		add_path(rows, vpath, terms, logged);
+}
+
+void rows_set_outcome(struct recovery_rows *rows, const struct volume_path *vpath,
+		      const struct err *failure)
+{
+	struct recovery_row *row;
+
+	TAILQ_FOREACH(row, rows, entry) {
+		if (row->result != ROW_PLANNED ||
+		    (vpath && !(row->path && strcmp(row->path, vpath->path) == 0)))
+			continue;
+		row->result = failure ? ROW_FAILED : ROW_DONE;
+		row->reason = failure ? strdup(failure->msg) : NULL;
+	}
+}
+
+bool rows_have(const struct recovery_rows *rows, enum row_result result)
+{
+	const struct recovery_row *row;
+
+	TAILQ_FOREACH(row, rows, entry)
+		if (row->result == result)
+			return true;
+	return false;
+}
+
+void rows_clear(struct recovery_rows *rows)
+{
+	for (struct recovery_row *row; (row = TAILQ_FIRST(rows));) {
+		TAILQ_REMOVE(rows, row, entry);
+		free(row->volume);
+		free(row->path);
+		free(row->reason);
+		free(row);
+	}
+}

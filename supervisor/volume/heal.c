@@ -1,0 +1,227 @@
+/* Heals a dead target without taking it away from its workloads.
+ *
+ * The plugin publishes the volume once more, to a scratch mount of nssup's own, and that is bound
+ * on top of the dead mount (nsutil/mount/overmount.h). The scratch mount stays until its target is
+ * unpublished. Any other dead mount is detached, and the machine then has it mounted again. */
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/hash.h"
+#include "nsutil/log.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/dirs.h"
+#include "supervisor/volume/inspect.h"
+#include "supervisor/volume/steps.h"
+
+#define SCRATCH_NAME ".nssup-heal"
+#define SCRATCH_WITHOUT_ROOTS "/run/nssup"
+
+struct heal {
+	const struct drive *drive;
+	struct volume_path *vpath;
+	struct volume_path *scratch;
+};
+
+/* Workloads that still hold the dead filesystem are found later by its device number. */
+static int pin_dead_filesystem(struct op *op)
+{
+	struct heal *s = op_state(op);
+	const struct volume_path *vpath = s->vpath;
+
+	if (vpath->kind != VPATH_TARGET || !vpath->state.wanted || vpath->observed.heal_unmounted)
+		return STEP_NEXT;
+	return op_job(op, &(struct job){ .kind = JOB_PIN }, vpath->path,
+		      vpath_view(vpath)->stacks[0].below);
+}
+
+static int keep_pin(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	if (op->result && op->result->status == JOB_DONE && op->result->fd >= 0)
+		pins_add(&s->vpath->observed.dead_filesystems,
+			 vpath_view(s->vpath)->stacks[0].top.device, op->result->fd);
+	return STEP_NEXT;
+}
+
+/* Among staging paths if it can be, since kubelet deletes what it does not know among its pods. */
+static struct volume_path *find_scratch(struct op *op, const struct volume_path *target)
+{
+	const struct roots *roots = &op->node->roots;
+	const struct root *root = roots_first(roots, LEVEL_STAGE);
+	const char *base =
+		root ? root->path : (roots->count ? roots->list[0].path : SCRATCH_WITHOUT_ROOTS);
+	struct volume_path *vpath = vpath_scratch(target);
+	char path[PATH_MAX];
+
+	if (vpath)
+		return vpath;
+	snprintf(
+		path, sizeof path, "%.4000s/" SCRATCH_NAME "/%016llx", base[1] ? base : "",
+		(unsigned long long)hash_text(hash_text(HASH_START, op->volume->id), target->path));
+	if (vpath_find(&op->node->volumes, path))
+		return volume_find_path(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
+	vpath = vpath_new(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
+	return vpath && (vpath->record.target_path = strdup(target->path)) ? vpath : NULL;
+}
+
+static int redirect(struct wire_buffer *out, const struct wire_buffer *request, const char *path)
+{
+	uint32_t field = request_layouts[LEVEL_PUBLISH].path;
+
+	wire_buffer_free(out);
+	if (request->size == 0)
+		return 0;
+	if (wire_drop_fields(out, wire_buffer_span(request), &field, 1) < 0)
+		return -1;
+	wire_put_bytes(out, field, path, strlen(path));
+	return out->failed ? -1 : 0;
+}
+
+static int publish_scratch(struct op *op)
+{
+	struct heal *s = op_state(op);
+	struct volume_path *target = s->vpath, *scratch = s->scratch = find_scratch(op, target);
+
+	if (scratch && dirs_are_changing(&op->node->volumes, scratch->path))
+		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_AGAIN);
+	if (!scratch || vpath_set_staging(scratch, target->record.staging_path) < 0 ||
+	    redirect(&scratch->record.request, &target->record.request, scratch->path) < 0 ||
+	    redirect(&scratch->secret_request, &target->secret_request, scratch->path) < 0)
+		return err_nomem(&op->err);
+	scratch->record.traits = target->record.traits;
+	return drive_start(op, &(struct drive){ s->drive->staging, scratch, PUBLISHED,
+						.only = s->drive->only ? scratch : NULL });
+}
+
+static int overmount(struct op *op)
+{
+	struct heal *s = op_state(op);
+	const struct volume_path *scratch = s->scratch;
+	struct job job = { .kind = JOB_OVERMOUNT };
+
+	if (scratch->record.mount_count != 1 || *scratch->record.mounts[0].below ||
+	    scratch->observed.probe_result != MOUNT_OK)
+		return err_set(&op->err, ERR_STATE, 0, "the plugin has no working mount at '%s'",
+			       scratch->path);
+	snprintf(job.source, sizeof job.source, "%s", scratch->path);
+	invalidate_observation(s->vpath);
+	return op_job(op, &job, s->vpath->path, "");
+}
+
+static int inspect_target(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	return op_check_job(op) < 0 ? -1 : inspect(op, s->vpath, INSPECT_MOUNTS);
+}
+
+static int prepare_mount(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	return after_publish(op, s->vpath, s->vpath->record.traits, false);
+}
+
+static int record_and_probe(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	if (vpath_record_mounts(s->vpath, vpath_view(s->vpath), &op->err) < 0)
+		return -1;
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_LAZY);
+	return inspect(op, s->vpath, INSPECT_PROBE_FUSE);
+}
+
+static int report(struct op *op)
+{
+	struct heal *s = op_state(op);
+	const struct volume_path *target = s->vpath;
+
+	/* The new daemon has died too, so what was seen of its other mounts no longer holds. */
+	if (target->observed.probe_result == MOUNT_DEAD) {
+		invalidate_observations(op->volume);
+		return STEP_NEXT;
+	}
+	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
+	if (!target->record.traits.read_only && !mntns_sees_all_processes(&op->node->ns))
+		log_warn("volume '%s': a read-only workload with slave propagation now has it "
+			 "writable, unless nssup can see its process; give nssup the host's "
+			 "process namespace",
+			 volume_label(op->volume));
+	op->recovered = true;
+	return STEP_NEXT;
+}
+
+/* Any other refusal would meet the real target as well, and leave its directory bare. */
+static bool refuses_second_target(const struct op_call *call)
+{
+	const struct request_layout *layout = &request_layouts[LEVEL_PUBLISH];
+	const struct grpc_reply *reply = call->reply;
+
+	return reply && reply->from_peer &&
+	       (call->method == layout->setup_method || call->method == layout->teardown_method) &&
+	       (reply->code == GRPC_FAILED_PRECONDITION || reply->code == GRPC_ALREADY_EXISTS ||
+		reply->code == GRPC_INVALID_ARGUMENT);
+}
+
+static int on_heal_failure(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	if (!refuses_second_target(&op->call))
+		return -1;
+	log_warn("volume '%s': '%s' is published anew, which reaches no running workload, "
+		 "since the plugin refuses a second target: %s",
+		 volume_label(op->volume), s->vpath->path, op->err.msg);
+	s->vpath->record.isolated = false;
+	return STEP_DONE;
+}
+
+static const struct sequence heal = {
+	.steps = {
+		pin_dead_filesystem,
+		keep_pin,
+		publish_scratch,
+		overmount,
+		inspect_target,
+		prepare_mount, /* as after any publish */
+		record_and_probe,
+		report,
+	},
+	.on_failure = on_heal_failure,
+};
+
+static int detach(struct op *op)
+{
+	struct heal *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
+	unsigned turn = s->drive->attempts[ACTION_CLEAR_DEAD][vpath_level(vpath)];
+
+	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
+	if (vpath->state.wanted && !vpath->state.daemon_died) {
+		state_change(&vpath->state, EVENT_DAEMON_DIED);
+		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	}
+	log_info("volume '%s': detaching the dead mount at '%s'", volume_label(op->volume),
+		 vpath->path);
+	health_note_view(vpath, &(struct mount_view){ .count = 0 });
+	return unmount_stack(op, vpath, &(struct job){ .kind = JOB_DETACH_DEAD },
+			     turn % vpath_view(vpath)->count);
+}
+
+static const struct sequence detach_dead = {
+	.steps = { pin_dead_filesystem, keep_pin, detach, unmount_check },
+};
+
+int clear_dead_mount(struct op *op, const struct drive *drive, struct volume_path *vpath)
+{
+	/* A second publish of an inline volume would make another. */
+	bool can_heal = vpath->record.isolated && vpath->state.phase == PHASE_UP &&
+			drive->goal == PUBLISHED && vpath->record.request.size > 0 &&
+			!vpath->record.traits.ephemeral;
+
+	/* on_heal_failure() must not take an earlier reply for the scratch mount's. */
+	op->call.method = NULL;
+	return op_run(op, can_heal ? &heal : &detach_dead, (struct heal){ drive, .vpath = vpath });
+}

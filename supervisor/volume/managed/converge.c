@@ -1,0 +1,264 @@
+#include "supervisor/volume/managed/managed.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "nsutil/hash.h"
+#include "nsutil/path.h"
+#include "supervisor/volume/dirs.h"
+#include "supervisor/volume/drive.h"
+#include "supervisor/volume/inspect.h"
+
+/* Not in the state directory: whoever deletes that would delete through the mounts. */
+#define DEFAULT_STAGING_DIR "/run/nssup/staging"
+
+/* Far more than its targets can need, unless a daemon dies as soon as it has started. */
+enum {
+	ROUNDS_MAX = 1000
+};
+
+bool managed_has_secrets(const struct node *node, const struct volume *volume,
+			 struct wire_span offered)
+{
+	return !volume->managed->had_secrets || volume->managed->secrets.size > 0 ||
+	       offered.size > 0 || node->secrets.size > 0;
+}
+
+static void *decode(struct op *op, const ProtobufCMessageDescriptor *type,
+		    const struct wire_buffer *message)
+{
+	return csi_unpack(type, wire_buffer_span(message), &op->err);
+}
+
+int managed_fields_decode(struct op *op, struct managed_fields *fields)
+{
+	const ProtobufCMessageDescriptor *map = &csi__v1__map__descriptor;
+	struct managed *managed = op->volume->managed;
+	bool lost = managed->had_secrets && managed->secrets.size == 0;
+
+	if (op->secrets.size > 0 && (lost || op->secrets_win) &&
+	    wire_buffer_set(&managed->secrets, op->secrets) < 0)
+		return err_nomem(&op->err);
+	if (!managed_has_secrets(op->node, op->volume, op->secrets))
+		return err_set(&op->err, ERR_STATE, 0, "it needs its secrets; give --secrets FILE");
+	*fields = (struct managed_fields){
+		.capability =
+			decode(op, &csi__v1__volume_capability__descriptor, &managed->capability),
+		.context = decode(op, map, &managed->context),
+		.publish_context = decode(op, map, &managed->publish_context),
+		.secrets = decode(op, map,
+				  managed->secrets.size ? &managed->secrets : &op->node->secrets),
+	};
+	if (fields->capability && fields->context && fields->publish_context && fields->secrets)
+		return 0;
+	return err_wrap(&op->err, "its record cannot be read");
+}
+
+void managed_fields_free(struct managed_fields *fields)
+{
+	csi_free(fields->capability);
+	csi_free(fields->context);
+	csi_free(fields->publish_context);
+	csi_free(fields->secrets);
+}
+
+/* Gives the operation the request that an orchestrator would send for the path. */
+static int compose(struct op *op, struct volume_path *vpath)
+{
+	Csi__V1__NodePublishVolumeRequest publish = CSI__V1__NODE_PUBLISH_VOLUME_REQUEST__INIT;
+	AUTO_MANAGED_FIELDS struct managed_fields fields = { 0 };
+	AUTO_WIRE struct wire_buffer message = { 0 };
+	bool is_staging = vpath->kind == VPATH_STAGING;
+
+	if (managed_fields_decode(op, &fields) < 0)
+		return -1;
+	publish.volume_id = csi_bytes(op->volume->id);
+	publish.staging_target_path =
+		csi_bytes(is_staging ? vpath->path : vpath->record.staging_path);
+	publish.target_path = csi_bytes(vpath->path);
+	publish.volume_capability = fields.capability;
+	publish.readonly = vpath->record.asked_read_only;
+	CSI_BORROW(&publish, publish_context, fields.publish_context, entries);
+	CSI_BORROW(&publish, volume_context, fields.context, entries);
+	CSI_BORROW(&publish, secrets, fields.secrets, entries);
+	if (is_staging)
+		request_put_stage(&message, &publish);
+	else
+		wire_append_message(&message, &publish.base);
+	if (message.failed)
+		return err_nomem(&op->err);
+
+	request_free(op->caller.request);
+	op->caller.vpath = vpath;
+	op->caller.request = request_new(vpath_level(vpath), true, wire_buffer_span(&message),
+					 op->node->settings, link_facts(op->node->link), &op->err);
+	return op->caller.request ? 0 : -1;
+}
+
+static struct volume_path *find_vpath(struct volume *volume, enum vpath_kind kind, bool wanted)
+{
+	struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->kind == kind && vpath->state.wanted == wanted && vpath_is_known(vpath))
+			return vpath;
+	return NULL;
+}
+
+static struct volume_path *new_staging(struct op *op)
+{
+	struct node *node = op->node;
+	const struct root *root = roots_first(&node->roots, LEVEL_STAGE);
+	char path[PATH_MAX], state_dir[PATH_MAX];
+	int length = PATH_MAX;
+
+	if (root)
+		length = snprintf(path, sizeof path, "%s/%s", root->path[1] ? root->path : "",
+				  op->volume->name);
+	else if (path_resolve(state_dir, node->settings->state_dir, &op->err) == 0)
+		length = snprintf(path, sizeof path, DEFAULT_STAGING_DIR "/%016llx/%s",
+				  (unsigned long long)hash_text(HASH_START, state_dir),
+				  op->volume->name);
+
+	struct volume_path *vpath = length < PATH_MAX ? vpath_find(&node->volumes, path) : NULL;
+	if (vpath && vpath->volume == op->volume && vpath->kind == VPATH_STAGING)
+		return vpath;
+	if (length >= PATH_MAX || vpath_around(&node->volumes, path) ||
+	    vpath_within(&node->volumes, path)) {
+		err_fill(&op->err, ERR_CONFLICT, 0,
+			 "its staging path is taken; set --staging-root");
+		return NULL;
+	}
+	vpath = vpath_new(&node->volumes, op->volume, VPATH_STAGING, path);
+	if (!vpath)
+		(void)err_nomem(&op->err);
+	return vpath;
+}
+
+/* The state is the number of rounds so far. */
+static int begin_round(struct op *op)
+{
+	unsigned *rounds = op_state(op);
+
+	op->caller.vpath = NULL;
+	if (!op->volume->managed)
+		return STEP_DONE;
+	if (!node_has_plugin(op->node) || !link_facts(op->node->link)->known[ASK_CONTROLLER])
+		return err_set(&op->err, ERR_PLUGIN_DOWN, 0, "the plugin is not ready");
+	if (++*rounds > ROUNDS_MAX)
+		return err_set(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);
+	return STEP_NEXT;
+}
+
+static int create(struct op *op)
+{
+	return op->volume->id ? STEP_NEXT : then(controller_create(op), STEP_RESTART);
+}
+
+static int unpublish(struct op *op)
+{
+	struct volume_path *target = find_vpath(op->volume, VPATH_TARGET, false);
+
+	return target ? then(drive_down(op, target), STEP_RESTART) : STEP_NEXT;
+}
+
+static int unstage(struct op *op)
+{
+	struct volume *volume = op->volume;
+	struct volume_path *staging =
+		find_vpath(volume, VPATH_STAGING, true) ?: find_vpath(volume, VPATH_STAGING, false);
+
+	if (!staging || find_vpath(volume, VPATH_TARGET, true))
+		return STEP_NEXT;
+	state_change(&staging->state, EVENT_UNWANTED);
+	volume->unsaved = true;
+	return then(drive_down(op, staging), STEP_RESTART);
+}
+
+static int attach_or_detach(struct op *op)
+{
+	const struct managed *managed = op->volume->managed;
+	bool attach = managed->goal == GOAL_ATTACHED;
+
+	if (managed->attachment.phase == (attach ? PHASE_UP : PHASE_DOWN))
+		return STEP_NEXT;
+	return then(drive_to(op, NULL, NULL, attach ? NODE_READY : CREATED), STEP_RESTART);
+}
+
+static int delete_volume(struct op *op)
+{
+	if (op->volume->managed->goal == GOAL_DELETED)
+		return then(controller_delete(op), STEP_RESTART);
+	return find_vpath(op->volume, VPATH_TARGET, true) ? STEP_NEXT : STEP_DONE;
+}
+
+/* For `target`, or with NULL for `staging`. STEP_NEXT if it is up and sound. */
+static int set_up_if_needed(struct op *op, struct volume_path *staging, struct volume_path *target)
+{
+	struct volume_path *vpath = target ? target : staging;
+
+	if (dirs_are_changing(&op->node->volumes, vpath->path))
+		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_RESTART);
+	if (!is_inspected(vpath, INSPECT_PROBE_FUSE))
+		return then(inspect(op, vpath, INSPECT_PROBE_FUSE), STEP_RESTART);
+
+	enum mount_health health = vpath_health(vpath, vpath_view(vpath));
+	if (vpath->state.phase == PHASE_UP && health != MOUNT_MISSING && health != MOUNT_DEAD)
+		return STEP_NEXT;
+	if (vpath->state.phase == PHASE_DOWN && !vpath->state.established &&
+	    vpath_view(vpath)->count > 0) {
+		state_change(&vpath->state, EVENT_DOWN);
+		op->volume->unsaved = true;
+		return err_set(
+			&op->err, ERR_CONFLICT, 0,
+			"something else is mounted at '%s'; unmount that, or give another path",
+			vpath->path);
+	}
+	if (target && vpath_set_staging(target, staging ? staging->path : NULL) < 0)
+		return err_nomem(&op->err);
+	if (compose(op, vpath) < 0)
+		return -1;
+	return then(drive_to(op, staging, target, target ? PUBLISHED : VOL_READY), STEP_RESTART);
+}
+
+static int stage(struct op *op)
+{
+	if (!link_facts(op->node->link)->stage)
+		return STEP_NEXT;
+
+	struct volume_path *staging =
+		find_vpath(op->volume, VPATH_STAGING, true) ?: new_staging(op);
+	return staging ? set_up_if_needed(op, staging, NULL) : -1;
+}
+
+static int publish(struct op *op)
+{
+	bool stages = link_facts(op->node->link)->stage;
+	struct volume_path *staging = stages ? find_vpath(op->volume, VPATH_STAGING, true) : NULL;
+	struct volume_path *vpath;
+	int where = STEP_NEXT;
+
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (where == STEP_NEXT && vpath->kind == VPATH_TARGET && vpath->state.wanted)
+			where = set_up_if_needed(op, staging, vpath);
+	return where;
+}
+
+/* A step that has something to do does it, and begins another round. */
+static const struct sequence converge = {
+	.steps = {
+		begin_round,
+		create,
+		unpublish,
+		unstage,
+		attach_or_detach,
+		delete_volume,
+		stage,
+		publish,
+	},
+};
+
+int managed_converge(struct op *op)
+{
+	return op_run(op, &converge, (unsigned){ 0 });
+}

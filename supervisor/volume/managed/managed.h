@@ -1,0 +1,33 @@
+/* managed.h: volumes of `nssup volume`, for which nssup is the orchestrator.
+ *
+ * A command only records what is wanted: the volume's goal, and which paths are wanted. Converging
+ * on that is the same work whether a command or recovery asks for it, so any crash is resumed. */
+#pragma once
+
+#include "supervisor/volume/op.h"
+
+/* Creates, attaches, stages and publishes, or the reverse, until the volume is as it is wanted.
+ * Ownership may still be pending then. */
+int managed_converge(struct op *op);
+
+bool managed_has_secrets(const struct node *node, const struct volume *volume,
+			 struct wire_span offered);
+
+/* The controller's calls (controller.c). */
+int controller_create(struct op *op);
+int controller_delete(struct op *op);
+int controller_attach(struct op *op);
+int controller_detach(struct op *op);
+/* For a change that takes no call. Never fails. */
+int controller_note_attachment(struct op *op, enum state_event event);
+
+/* What a managed volume's requests are made of, decoded. */
+struct managed_fields {
+	Csi__V1__VolumeCapability *capability;
+	Csi__V1__Map *context, *publish_context, *secrets;
+};
+
+/* Fails if the volume had secrets and they are lost. */
+int managed_fields_decode(struct op *op, struct managed_fields *fields);
+void managed_fields_free(struct managed_fields *fields);
+#define AUTO_MANAGED_FIELDS __attribute__((cleanup(managed_fields_free)))
