@@ -138,7 +138,7 @@ def test_layers_are_peeled_before_a_plugin_that_deletes(rig, busy):
 
 
 @pytest.mark.needs("clone")
-def test_peeling_one_target_does_not_uncover_an_old_mount_in_another(rig):
+def test_unstacking_one_target_does_not_expose_an_old_mount_in_another(rig):
     rig.plugin.quirk("delete_recursively")
     rig.start()
     volume = with_canary(rig)

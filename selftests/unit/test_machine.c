@@ -140,7 +140,7 @@ static bool drive(struct model *m, struct place *target, enum volume_state goal,
 				continue;
 			states_seen[machine_state(level, p->phase)]++;
 			chain.levels[level] =
-				(struct level_state){ .in_chain = true,
+				(struct chain_level){ .in_chain = true,
 						      .plain = level == 0 && m->plain_attach,
 						      .repeat = repeat && p == target,
 						      .stacked = p->layers > 1,
@@ -170,12 +170,10 @@ static enum recovery_action plan(const struct model *m, const struct place *p, b
 				 enum recovery_action staging)
 {
 	bool is_target = p->level == LEVEL_PUBLISH;
-	struct finding f = {
+	struct path_facts f = {
 		.level = p->level,
-		.phase = p->phase,
+		.state = { p->phase, .wanted = p->wanted, .established = p->established },
 		.health = mount_health_of(p),
-		.wanted = p->wanted,
-		.established = p->established,
 		.mounted = p->layers > 0,
 		.has_copies = p->layers > 1,
 		.undoable = true,
@@ -304,17 +302,15 @@ static void test_any_history_keeps_the_rules_and_converges(void **state)
 static void test_an_ephemeral_volume_is_left_alone_unless_named(void **state)
 {
 	(void)state;
-	struct finding f = { .level = LEVEL_PUBLISH,
-			     .phase = PHASE_UP,
-			     .health = MOUNT_DEAD,
-			     .wanted = true,
-			     .established = true,
-			     .mounted = true,
-			     .has_request = true,
-			     .has_secrets = true,
-			     .ephemeral = true,
-			     .shareable = true,
-			     .daemon_died = true };
+	struct path_facts f = { .level = LEVEL_PUBLISH,
+				.state = { PHASE_UP, .wanted = true, .established = true },
+				.health = MOUNT_DEAD,
+				.mounted = true,
+				.has_request = true,
+				.has_secrets = true,
+				.ephemeral = true,
+				.shareable = true,
+				.daemon_died = true };
 
 	assert_int_equal(recovery_action_for(&f), RECOVERY_AWAIT_CALLER);
 	f.asked = true;

@@ -74,7 +74,7 @@ static void test_no_path_hides_behind_a_tag_that_is_too_large(void **state)
 	struct wire_span message = BYTES("\x0a\x01v\x12\x02/a" TOO_LARGE_A_TAG "\x12\x02/b");
 
 	(void)state;
-	assert_int_equal(wire_find(message, LOWER_PATH).size, 0);
+	assert_int_equal(wire_find(message, TEARDOWN_PATH).size, 0);
 	assert_null(request_new(LEVEL_PUBLISH, false, message, NULL, NULL, &e));
 	assert_string_equal(e.msg, "the request cannot be decoded: it is malformed");
 }

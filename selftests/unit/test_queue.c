@@ -7,8 +7,8 @@ static void test_a_waiting_look_is_found_anywhere_in_the_queue(void **state)
 {
 	(void)state;
 	struct op running = { .only_looks = true, .place = OP_RUNNING };
-	struct op look = { .only_looks = true, .place = OP_WAITING };
-	struct op retry = { .place = OP_WAITING };
+	struct op look = { .only_looks = true, .place = OP_QUEUED };
+	struct op retry = { .place = OP_QUEUED };
 	struct volume volume = { .queue = TAILQ_HEAD_INITIALIZER(volume.queue) };
 
 	TAILQ_INSERT_TAIL(&volume.queue, &running, entry);

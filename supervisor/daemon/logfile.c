@@ -139,6 +139,7 @@ int logfile_start(const char *path, struct err *e)
 		return -1;
 
 	AUTO_FD int file = log.fd;
+	(void)file;
 	if (pipe2(output, O_CLOEXEC) < 0)
 		return err_sys(e, "cannot make a pipe");
 	AUTO_FD int from = output[0];
