@@ -137,11 +137,6 @@ int own_mount_open(struct own_mount *mount, int root_fd, int proc_fd, struct err
 	return 0;
 }
 
-void own_mount_close(struct own_mount *mount)
-{
-	fd_close(&mount->fds_fd);
-}
-
 struct own_inode own_target(const struct ownership_spec *spec, const struct own_inode *now,
 			    bool is_root)
 {

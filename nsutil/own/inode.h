@@ -25,9 +25,8 @@ struct own_mount {
 	bool has_statx, has_openat2, has_fchmodat2;
 };
 
-/* Learns what the kernel offers for the mount of root_fd. Close the mount even if this fails. */
+/* Learns what the kernel offers for the mount of root_fd. Close fds_fd even if this fails. */
 int own_mount_open(struct own_mount *mount, int root_fd, int proc_fd, struct err *e);
-void own_mount_close(struct own_mount *mount);
 
 /* Never follows a link. The name "" means dir_fd itself. */
 int own_stat(const struct own_mount *mount, int dir_fd, const char *name, struct own_inode *inode);

@@ -95,15 +95,10 @@ static void sync_work(void *context, unsigned index)
 		run->sync_error = errno;
 }
 
-static void sync_tick(void *context)
-{
-	own_job_report(&((struct own_run *)context)->job);
-}
-
 /* After a power cut the root must not be found finished with its children unwritten. */
 static int sync_children(struct own_run *run, struct err *e)
 {
-	struct own_thread_pool pool = { 1, sync_work, sync_tick, run };
+	struct own_thread_pool pool = { 1, sync_work, run, &run->job };
 
 	CRASH_POINT("own.sync.before");
 	if (own_thread_pool_run(&pool, e) < 0)
@@ -235,6 +230,6 @@ int own_apply(int root_fd, const struct ownership_spec *spec, const struct own_o
 	int status = own_mount_open(&mount, root_fd, options->proc_fd, e);
 	if (status == 0)
 		status = apply(&run, e);
-	own_mount_close(&mount);
+	fd_close(&mount.fds_fd);
 	return status;
 }

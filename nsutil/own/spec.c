@@ -14,51 +14,31 @@ static const char *const change_names[] = {
 	[OWN_CHANGE_ROOT_ONLY] = "RootOnly",
 };
 
-struct word {
-	const char *start;
-	size_t length;
-};
-
-static struct word trim(const char *text)
+static const char *skip_space(const char *text)
 {
-	while (isspace((unsigned char)*text))
-		text++;
-
-	size_t length = strlen(text);
-	while (length > 0 && isspace((unsigned char)text[length - 1]))
-		length--;
-	return (struct word){ text, length };
+	return text + strspn(text, " \t\n\v\f\r");
 }
 
-static bool skip_prefix(struct word *word, const char *prefix)
+static bool skip_prefix(const char **word, const char *prefix)
 {
-	size_t length = strlen(prefix);
-
-	if (word->length < length || strncasecmp(word->start, prefix, length) != 0)
+	if (strncasecmp(*word, prefix, strlen(prefix)) != 0)
 		return false;
-	word->start += length;
-	word->length -= length;
+	*word += strlen(prefix);
 	return true;
 }
 
 /* False unless the word is all digits. A value past 32 bits stays past them. */
-static bool read_digits(struct word word, unsigned base, uint64_t *value)
+static bool read_digits(const char *word, int base, uint64_t *value)
 {
-	*value = 0;
-	for (size_t i = 0; i < word.length; i++) {
-		unsigned digit = (unsigned char)word.start[i] - (unsigned)'0';
+	char *end;
 
-		if (digit >= base)
-			return false;
-		if (*value <= UINT32_MAX)
-			*value = *value * base + digit;
-	}
-	return word.length > 0;
+	*value = strtoull(word, &end, base);
+	return isdigit((unsigned char)*word) && !*skip_space(end);
 }
 
 int own_parse_id(const char *name, const char *text, id_t *id, struct err *e)
 {
-	struct word word = trim(text);
+	const char *word = skip_space(text);
 	bool negative = skip_prefix(&word, "-");
 	const char *fault;
 	uint64_t value;
@@ -79,7 +59,7 @@ int own_parse_id(const char *name, const char *text, id_t *id, struct err *e)
 
 int own_parse_mode(const char *name, const char *text, mode_t *mode, struct err *e)
 {
-	struct word word = trim(text);
+	const char *word = skip_space(text);
 	uint64_t value;
 
 	skip_prefix(&word, "0o");
@@ -95,9 +75,9 @@ int own_parse_mode(const char *name, const char *text, mode_t *mode, struct err 
 int own_parse_change(const char *name, const char *text, enum own_change *change, struct err *e)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(change_names); i++) {
-		struct word word = trim(text);
+		const char *word = skip_space(text);
 
-		if (skip_prefix(&word, change_names[i]) && word.length == 0) {
+		if (skip_prefix(&word, change_names[i]) && !*skip_space(word)) {
 			*change = (enum own_change)i;
 			return 0;
 		}

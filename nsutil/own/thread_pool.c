@@ -4,7 +4,6 @@
 #include <signal.h>
 
 #include "nsutil/clock.h"
-#include "nsutil/own/own.h"
 
 struct pool_thread {
 	const struct own_thread_pool *pool;
@@ -46,7 +45,7 @@ int own_thread_pool_run(const struct own_thread_pool *pool, struct err *e)
 	struct timespec tick = next_tick();
 	for (unsigned i = 0; i < count; i++) {
 		while (pthread_clockjoin_np(threads[i].id, NULL, CLOCK_MONOTONIC, &tick) != 0) {
-			pool->tick(pool->context);
+			own_job_report(pool->job);
 			tick = next_tick();
 		}
 	}

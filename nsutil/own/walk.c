@@ -207,11 +207,6 @@ static void work(void *context, unsigned index)
 	batch_free(&walker.large);
 }
 
-static void tick(void *context)
-{
-	own_job_report(((struct own_walk *)context)->job);
-}
-
 _Static_assert((int)LARGE_BATCHES_IN_ALL >= (int)OWN_MAX_THREADS,
 	       "each thread needs a large batch");
 
@@ -221,7 +216,7 @@ int own_walk(struct own_job *job, int root_fd, const struct own_budget *budget, 
 				 .levels = budget->levels,
 				 .scale = LARGE_BATCHES_IN_ALL / budget->threads,
 				 .deep_lock = PTHREAD_MUTEX_INITIALIZER };
-	struct own_thread_pool pool = { budget->threads, work, tick, &walk };
+	struct own_thread_pool pool = { budget->threads, work, &walk, job };
 
 	AUTO_FD int fd = own_open_directory(root_fd);
 	if (fd < 0)
