@@ -16,6 +16,7 @@
 
 #include "nsutil/child.h"
 #include "nsutil/fd.h"
+#include "nsutil/path.h"
 
 /* The kernel gives the first process namespace this fixed inode number. */
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
@@ -53,13 +54,11 @@ bool mntns_sees_all_processes(const struct mntns *ns)
 
 bool mntns_is_host(const struct mntns *ns)
 {
-	struct stat init, mounts;
-
-	if (!mntns_sees_all_processes(ns) || fstatat(ns->proc_fd, "1/ns/mnt", &init, 0) < 0 ||
-	    (mntns_is_foreign(ns) ? fstat(ns->ns_fd, &mounts)
-				  : fstatat(ns->proc_fd, "self/ns/mnt", &mounts, 0)) < 0)
+	if (!mntns_sees_all_processes(ns))
 		return false;
-	return init.st_ino == mounts.st_ino;
+	return mntns_is_foreign(ns)
+		       ? path_same_file(ns->proc_fd, "1/ns/mnt", ns->ns_fd, "")
+		       : path_same_file(ns->proc_fd, "1/ns/mnt", ns->proc_fd, "self/ns/mnt");
 }
 
 /* A filesystem of a user namespace refuses a file of the host's root, and the container could not

@@ -62,7 +62,7 @@ int mount_clone(const char *source, unsigned attributes, struct err *e)
 
 int mount_overmount(const struct mntns *ns, const char *path, int tree, struct err *e)
 {
-	if (mount_detach_dead(ns, path, 1, e) < 0)
+	if (mount_unstack(ns, path, REMOVE_DEAD, 1, e) < 0)
 		return -1;
 	if (mount_probe(path) != ENOTCONN)
 		return 0;

@@ -17,18 +17,13 @@ struct sharing {
 static int change(const char *path, unsigned long flags, struct err *e)
 {
 	AUTO_FD int dir = path_open_dir(path, strlen(path), NULL, e);
-	AUTO_FD int before = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (dir < 0)
 		return -1;
 	CRASH_POINT("share.before");
-	int error =
-		before < 0 || fchdir(dir) < 0 || mount(".", ".", NULL, flags, NULL) < 0 ? errno : 0;
-	if (before >= 0 && fchdir(before) < 0 && !error)
-		error = errno;
-	if (error) {
-		err_fill(e, ERR_STATE, error, "cannot make '%s' a shared mount", path);
-		return error == EPERM ? err_hint(e, "nssup needs CAP_SYS_ADMIN") : -1;
+	if (mount_change_in(dir, ".", flags, false) < 0) {
+		err_fill(e, ERR_STATE, errno, "cannot make '%s' a shared mount", path);
+		return e->sys == EPERM ? err_hint(e, "nssup needs CAP_SYS_ADMIN") : -1;
 	}
 	CRASH_POINT("share.after");
 	return 0;
@@ -74,7 +69,7 @@ int mount_change_in(int parent, const char *name, unsigned long flags, bool deta
 	if (before < 0 || fchdir(parent) < 0)
 		return -1;
 
-	bool done = mount(NULL, *name ? name : ".", NULL, flags, NULL) == 0 &&
+	bool done = mount(".", *name ? name : ".", NULL, flags, NULL) == 0 &&
 		    (!detach || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) == 0);
 	return fchdir(before) == 0 && done ? 0 : -1;
 }

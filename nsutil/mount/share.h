@@ -11,7 +11,8 @@ int mount_share(const struct mount_table *table, const char *dir, struct err *e)
 int mount_unshare(const struct mntns *ns, const struct mount_table *before, const char *dir,
 		  struct err *e);
 
-/* Sets the propagation of the mount `name` in `parent`, and perhaps detaches it. Sets errno. */
+/* Sets the propagation of the mount `name` in `parent`, and perhaps detaches it. With MS_BIND
+ * it binds `parent` there. Sets errno. */
 int mount_change_in(int parent, const char *name, unsigned long flags, bool detach);
 /* Makes it private first: else the mounts in it would go from its peers too. */
 int mount_detach_alone(const char *path, struct err *e);

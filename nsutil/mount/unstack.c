@@ -20,15 +20,6 @@ enum {
 	UNMOUNTS_MAX = 100000
 };
 
-/* Which layers go. */
-enum unstack_goal {
-	REMOVE_COPIES,
-	REMOVE_ABOVE_KEEP,
-	REMOVE_DEAD,
-	REMOVE_ALL,
-	ABORT_ALL
-};
-
 enum unmount_mode {
 	LEAVE,
 	UNMOUNT,
@@ -85,7 +76,7 @@ static enum unmount_mode choose_mode(enum unstack_goal goal, const char *path,
 	case REMOVE_COPIES:
 		return stack->copies > 0 ? UNMOUNT_OR_DETACH : LEAVE;
 	case REMOVE_ABOVE_KEEP:
-		if (stack->layers <= keep)
+		if (stack->layers <= (keep ?: 1))
 			return LEAVE;
 		return stack->copies > 0 ? UNMOUNT_OR_DETACH : UNMOUNT;
 	case REMOVE_DEAD:
@@ -100,8 +91,8 @@ static enum unmount_mode choose_mode(enum unstack_goal goal, const char *path,
 	return LEAVE;
 }
 
-static int unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
-		   struct err *e)
+int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
+		  struct err *e)
 {
 	for (unsigned round = 0; round < UNMOUNTS_MAX; round++) {
 		struct mount_view view;
@@ -117,26 +108,6 @@ static int unstack(const struct mntns *ns, const char *path, enum unstack_goal g
 			return -1;
 	}
 	return err_set(e, ERR_STATE, 0, "something keeps mounting on '%s'", path);
-}
-
-int mount_unstack_copies(const struct mntns *ns, const char *path, struct err *e)
-{
-	return unstack(ns, path, REMOVE_COPIES, 0, e);
-}
-
-int mount_unstack_to(const struct mntns *ns, const char *path, unsigned keep, struct err *e)
-{
-	return unstack(ns, path, REMOVE_ABOVE_KEEP, keep ? keep : 1, e);
-}
-
-int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e)
-{
-	return unstack(ns, path, abort ? ABORT_ALL : REMOVE_ALL, 0, e);
-}
-
-int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e)
-{
-	return unstack(ns, path, REMOVE_DEAD, keep, e);
 }
 
 /* Runs in a child, in the parent directory; returns an errno. When a directory is removed from a

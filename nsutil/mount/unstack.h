@@ -7,11 +7,17 @@
 
 #include "nsutil/mntns.h"
 
-/* Unmounts the top layer for as long as it shows the same as the one beneath. */
-int mount_unstack_copies(const struct mntns *ns, const char *path, struct err *e);
+/* Which layers go. The last three detach them even if they are in use. */
+enum unstack_goal {
+	REMOVE_COPIES,     /* the top one, for as long as it shows the same as the one beneath */
+	REMOVE_ABOVE_KEEP, /* until `keep` (at least one) are left */
+	REMOVE_DEAD,       /* FUSE mounts at the top whose daemon has gone, of which `keep` stay */
+	REMOVE_ALL,
+	ABORT_ALL /* also fails every request to the filesystem, wherever else it is mounted */
+};
 
-/* Unmounts until `keep` layers (at least one) are left. */
-int mount_unstack_to(const struct mntns *ns, const char *path, unsigned keep, struct err *e);
+int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
+		  struct err *e);
 
 /* Leaves the top layer as the only one, and changes no other mount point. For a stack of different
  * filesystems whose peers have the same stack, where an unmount would expose the old one in each.
@@ -20,9 +26,3 @@ int mount_flatten(const struct mntns *ns, const char *path, struct err *e);
 
 /* Replaces the top layer with a read-only copy. A remount would not do: flags do not propagate. */
 int mount_make_read_only(const struct mntns *ns, const char *path, struct err *e);
-
-/* Detaches layers from the top, even if they are in use: all of them, or only as long as they are
- * FUSE mounts whose daemon has gone, of which `keep` stay. `abort` fails every request to the
- * filesystem, wherever else it is mounted. */
-int mount_detach_all(const struct mntns *ns, const char *path, bool abort, struct err *e);
-int mount_detach_dead(const struct mntns *ns, const char *path, unsigned keep, struct err *e);

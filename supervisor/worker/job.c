@@ -106,15 +106,15 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_REMOVE_DIR:
 		return path_remove_dir(job->path, e);
 	case JOB_UNSTACK_COPIES:
-		return mount_unstack_copies(ns, job->path, e);
+		return mount_unstack(ns, job->path, REMOVE_COPIES, 0, e);
 	case JOB_UNSTACK_TO:
-		return mount_unstack_to(ns, job->path, job->keep, e);
+		return mount_unstack(ns, job->path, REMOVE_ABOVE_KEEP, job->keep, e);
 	case JOB_FLATTEN:
 		return mount_flatten(ns, job->path, e);
 	case JOB_MAKE_READ_ONLY:
 		return mount_make_read_only(ns, job->path, e);
 	case JOB_DETACH_DEAD:
-		return mount_detach_dead(ns, job->path, 0, e);
+		return mount_unstack(ns, job->path, REMOVE_DEAD, 0, e);
 	case JOB_ISOLATE:
 		return mount_isolate(job->path, e);
 	case JOB_PIN:
@@ -124,7 +124,7 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_HOLDERS:
 		return holders_find(ns, job->path, &job->holders, &result->holders, e);
 	case JOB_DETACH_ALL:
-		return mount_detach_all(ns, job->path, job->abort, e);
+		return mount_unstack(ns, job->path, job->abort ? ABORT_ALL : REMOVE_ALL, 0, e);
 	case JOB_OWN:
 		return own(ns, job, result);
 	case JOB_BROKER:
