@@ -134,11 +134,6 @@ int fd_send_with(int socket, const void *data, size_t size, int fd)
 	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }
 
-int fd_send(int socket, int fd)
-{
-	return fd_send_with(socket, "", 1, fd);
-}
-
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd)
 {
 	union one_descriptor control = { 0 };

@@ -33,9 +33,8 @@ char *fd_read_all(int fd, size_t limit, size_t *size, struct err *e);
 /* fd_read_all() of a file, opened relative to dir_fd. The error names the file. */
 char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct err *e);
 
-/* Sends one byte with a copy of `fd` over a Unix socket. Returns 0, or -1 with errno set. */
-int fd_send(int socket, int fd);
-/* The same with a message of the caller's; `fd` may be -1 for none. */
+/* Sends a message over a Unix socket, with a copy of `fd` unless that is -1. Returns 0, or -1 with
+ * errno set. */
 int fd_send_with(int socket, const void *data, size_t size, int fd);
 /* Like recv(). A descriptor that comes with the bytes replaces *fd, which is closed. */
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd);

@@ -1,6 +1,5 @@
 #include "nsutil/text.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -70,4 +69,11 @@ char *text_escape(char *out, size_t size, const char *text, size_t length)
 	}
 	out[used] = '\0';
 	return out;
+}
+
+bool text_is_among(const char *text, const char *const *words)
+{
+	while (*words && strcmp(text, *words) != 0)
+		words++;
+	return *words;
 }

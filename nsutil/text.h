@@ -1,6 +1,7 @@
 /* text.h: keeps text from outside as text. Pure functions. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,3 +16,6 @@ uint32_t text_code_point(const char *text, size_t length);
 /* Copies `length` bytes to `out` as one line of valid UTF-8: control characters and stray bytes
  * become \n, \t, \r or \xNN. Cuts what does not fit. Returns `out`. */
 char *text_escape(char *out, size_t size, const char *text, size_t length);
+
+/* Whether a list that ends with NULL holds that text. */
+bool text_is_among(const char *text, const char *const *words);

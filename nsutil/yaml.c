@@ -8,6 +8,7 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/secret.h"
+#include "nsutil/text.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 
@@ -237,20 +238,12 @@ static int add_anchor(struct reader *r, char **name, const struct yaml_node *nod
 	return copy_node(r, node, 1, &anchor->node);
 }
 
-static bool is_among(const char *text, const char *const *words)
-{
-	for (; *words; words++)
-		if (strcmp(text, *words) == 0)
-			return true;
-	return false;
-}
-
 static int check_tag(struct reader *r, const yaml_char_t *tag)
 {
 	static const char *const harmless[] = { YAML_STR_TAG, YAML_INT_TAG, YAML_BOOL_TAG,
 						YAML_SEQ_TAG, YAML_MAP_TAG, NULL };
 
-	if (tag && !is_among((const char *)tag, harmless))
+	if (tag && !text_is_among((const char *)tag, harmless))
 		return refuse(r, "tags are not supported; quote a value that starts with '!'");
 	return 0;
 }
@@ -259,7 +252,7 @@ static int read_scalar(struct reader *r, int depth, struct yaml_node **node)
 {
 	static const char *const nulls[] = { "", "~", "null", "Null", "NULL", NULL };
 	const char *text = (const char *)r->event.data.scalar.value;
-	bool null = r->event.data.scalar.plain_implicit && is_among(text, nulls);
+	bool null = r->event.data.scalar.plain_implicit && text_is_among(text, nulls);
 
 	if (strlen(text) != r->event.data.scalar.length)
 		return refuse(r, "text may not hold a NUL");
@@ -402,13 +395,11 @@ struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t siz
 {
 	/* The file's name lives in the root's own block, and is freed with it. */
 	size_t name_size = strlen(name) + 1;
-	struct yaml_node *root = malloc(sizeof *root + name_size);
+	struct yaml_node *root = err_calloc(sizeof *root + name_size, e);
 	struct yaml_node *parsed = NULL;
 
-	if (!root) {
-		(void)err_nomem(e);
+	if (!root)
 		return NULL;
-	}
 
 	struct reader reader = {
 		.file = memcpy(root + 1, name, name_size), .data = data, .size = size, .e = e

@@ -111,13 +111,9 @@ static int prepare(struct confinement *confinement, const struct profile *profil
 
 struct confinement *confine_prepare(const struct profile *profile, bool learning, struct err *e)
 {
-	struct confinement *confinement = calloc(1, sizeof(*confinement));
+	struct confinement *confinement = err_calloc(sizeof(*confinement), e);
 
-	if (!confinement) {
-		err_nomem(e);
-		return NULL;
-	}
-	if (prepare(confinement, profile, learning, e) < 0) {
+	if (confinement && prepare(confinement, profile, learning, e) < 0) {
 		err_prepend(e, "cannot use profile '%s'", profile->name);
 		confine_free(confinement);
 		return NULL;
@@ -144,8 +140,9 @@ static int load_filter(const struct confinement *confinement, int socket, struct
 	/* It closes at the exec: close() may be a refused call. */
 	int listener = confinement->listens ? load(&confinement->program, flags) : -1;
 	if (listener >= 0)
-		return fd_send(socket, listener) < 0 ? err_sys(e, "cannot pass the listener on")
-						     : 0;
+		return fd_send_with(socket, "", 1, listener) < 0
+			       ? err_sys(e, "cannot pass the listener on")
+			       : 0;
 	if (confinement->must_listen && errno == EBUSY)
 		return err_set(e, ERR_STATE, 0,
 			       "nssup runs under a seccomp filter that has a listener, and the "

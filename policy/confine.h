@@ -24,8 +24,8 @@ int confine_check(const struct profile *profile, struct err *e);
 struct confinement *confine_prepare(const struct profile *profile, bool learning, struct err *e);
 
 /* Sets no_new_privs, drops capabilities and loads the filter, for the calling thread and for good.
- * If the filter has a listener, that is sent over `socket` (fd_send()), and somebody must answer it
- * from then on.  After a failure the process is half confined and must not exec. */
+ * If the filter has a listener, that is sent over `socket` (with one byte), and somebody must
+ * answer it from then on.  After a failure the process is half confined and must not exec. */
 int confine_apply(const struct confinement *confinement, int socket, struct err *e);
 
 /* Accepts NULL. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/text.h"
 #include "policy/ioctls.h"
 #include "policy/names.h"
 
@@ -29,7 +30,7 @@ bool filter_rule_is_fallback(const struct profile_rule *rule)
 
 enum filter_route filter_route(const struct profile *profile, const char *call)
 {
-	if (!profile->brokered || !names_contain(filter_brokered_calls, call))
+	if (!profile->brokered || !text_is_among(call, filter_brokered_calls))
 		return ROUTE_KERNEL;
 	return strcmp(call, "ioctl") == 0 ? ROUTE_BY_REQUEST : ROUTE_LISTENER;
 }
@@ -130,7 +131,7 @@ static int add_call(struct filter_builder *b, const struct profile *profile, con
 	if (b->number == __NR_SCMP_ERROR)
 		return 0;
 	if (b->mode == FILTER_LEARNING)
-		route = names_contain(filter_essential_calls, name) ? ROUTE_KERNEL : ROUTE_LISTENER;
+		route = text_is_among(name, filter_essential_calls) ? ROUTE_KERNEL : ROUTE_LISTENER;
 	b->reports = b->mode != FILTER_SILENT && !filter_rule_is_fallback(rule);
 	return filter_split_rule(rule, route, add_case, b);
 }

@@ -188,8 +188,12 @@ static int check_broker(const struct profile *profile, struct err *e)
 	return 0;
 }
 
-static int resolve(struct profile *profile, const struct profile_chain *chain, struct err *e)
+static int resolve(struct profile *profile, const char *name, const struct profile_chain *chain,
+		   struct err *e)
 {
+	profile->name = strdup(name);
+	if (!profile->name)
+		return err_nomem(e);
 	profile->other_syscalls = &nothing_allowed;
 	for (unsigned depth = chain->count; depth-- > 0;) {
 		const struct profile_file *source = &chain->sources[depth];
@@ -207,16 +211,11 @@ static int resolve(struct profile *profile, const struct profile_chain *chain, s
 struct profile *profile_load(const char *name, struct err *e)
 {
 	struct profile_chain chain = { 0 };
-	struct profile *profile = calloc(1, sizeof(*profile));
+	struct profile *profile = err_calloc(sizeof(*profile), e);
 
-	if (profile)
-		profile->name = strdup(name);
-	if (!profile || !profile->name) {
-		err_nomem(e);
-		free(profile);
+	if (!profile)
 		return NULL;
-	}
-	if (chain_read(&chain, name, e) < 0 || resolve(profile, &chain, e) < 0) {
+	if (chain_read(&chain, name, e) < 0 || resolve(profile, name, &chain, e) < 0) {
 		profile_free(profile);
 		profile = NULL;
 	}

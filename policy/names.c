@@ -51,13 +51,6 @@ static const struct recent_syscall *find_recent(const char *name)
 	return NULL;
 }
 
-bool names_contain(const char *const *list, const char *name)
-{
-	while (*list && strcmp(*list, name) != 0)
-		list++;
-	return *list;
-}
-
 bool names_is_syscall(const char *name)
 {
 	/* libseccomp gives the calls of other architectures negative numbers of their own. */
@@ -119,16 +112,10 @@ const char names_errno_choices[] = "EPERM, ENOSYS, EACCES, EINVAL or EOPNOTSUPP"
 
 int names_errno_number(const char *name)
 {
-	static const struct {
-		const char *name;
-		int number;
-	} errors[] = {
-		{ "EPERM", EPERM },   { "ENOSYS", ENOSYS },         { "EACCES", EACCES },
-		{ "EINVAL", EINVAL }, { "EOPNOTSUPP", EOPNOTSUPP },
-	};
+	static const int errors[] = { EPERM, ENOSYS, EACCES, EINVAL, EOPNOTSUPP };
 
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
-		if (strcasecmp(errors[i].name, name) == 0)
-			return errors[i].number;
+		if (strcasecmp(strerrorname_np(errors[i]), name) == 0)
+			return errors[i];
 	return -1;
 }

@@ -5,9 +5,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Whether a list that ends with NULL holds that name. */
-bool names_contain(const char *const *list, const char *name);
-
 /* Whether some architecture has a system call of this lower-case name. */
 bool names_is_syscall(const char *name);
 /* Its number on `arch` (AUDIT_ARCH_X86_64 or AUDIT_ARCH_AARCH64), or -1 if it has none there. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "nsutil/hash.h"
-#include "nsutil/util.h"
+#include "nsutil/text.h"
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -55,12 +55,11 @@ static bool block_device_is_local(const char *sysfs_link)
 
 bool mount_layer_is_local(const struct mount_layer *layer)
 {
-	static const char *const never_remote[] = { "tmpfs", "ramfs", "overlay", "zfs" };
+	static const char *const never_remote[] = { "tmpfs", "ramfs", "overlay", "zfs", NULL };
 	char link[160];
 
-	for (size_t i = 0; i < ARRAY_SIZE(never_remote); i++)
-		if (strcmp(layer->fs_type, never_remote[i]) == 0)
-			return true;
+	if (text_is_among(layer->fs_type, never_remote))
+		return true;
 	if (major(layer->device) != 0)
 		snprintf(link, sizeof link, "/sys/dev/block/%u:%u", major(layer->device),
 			 minor(layer->device));

@@ -7,8 +7,8 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
+#include "nsutil/text.h"
 #include "policy/broker/context.h"
-#include "policy/names.h"
 
 /* The source of any other type must be a block device. That rules out the types which take paths
  * as options, such as overlay, and those which show the kernel's own state, such as proc. */
@@ -146,7 +146,7 @@ int perform_new_mount(struct syscall_context *ctx, int target, const struct loca
 	if ((strcmp(type, "fuse") == 0 || strcmp(type, "fuseblk") == 0) &&
 	    (fuse = borrow_fuse_device(ctx)) < 0)
 		return fuse;
-	if (!names_contain(deviceless_types, type) &&
+	if (!text_is_among(type, deviceless_types) &&
 	    (ctx->node_root = prepare_device(ctx, &planned.device)) < 0)
 		return fd_take(&ctx->node_root);
 	/* Its mounts do not show the number of its device. */

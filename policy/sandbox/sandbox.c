@@ -9,7 +9,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "policy/names.h"
+#include "nsutil/text.h"
 #include "policy/sandbox/mounts.h"
 
 enum {
@@ -68,7 +68,7 @@ static int protect_kernel_settings(const struct mount_table *table, struct err *
 	struct mount_place mount;
 
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
-		if (names_contain(types, mount.layer.fs_type) &&
+		if (text_is_among(mount.layer.fs_type, types) &&
 		    sandbox_is_visible(table, &mount) &&
 		    sandbox_restrict(AT_FDCWD, mount.point, AT_RECURSIVE, MOUNT_ATTR_RDONLY, e) < 0)
 			return -1;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "nsutil/secret.h"
+#include "nsutil/text.h"
 #include "nsutil/util.h"
 #include "proto/grpc/limits.h"
 
@@ -61,13 +62,6 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 	return 0;
 }
 
-static bool is_one_of(const char *name, const char *const *names)
-{
-	while (*names && (name[0] != (*names)[0] || strcmp(name, *names) != 0))
-		names++;
-	return *names;
-}
-
 static enum stream_fault add_field(struct stream *stream, struct grpc_metadata *block,
 				   const char *name, const char *value)
 {
@@ -81,15 +75,16 @@ static enum stream_fault add_field(struct stream *stream, struct grpc_metadata *
 
 	if (name[0] == ':') {
 		if (stream->got_headers || block->count ||
-		    !is_one_of(name,
-			       stream->connection->is_server ? request_pseudo : response_pseudo) ||
+		    !text_is_among(name, stream->connection->is_server ? request_pseudo
+								       : response_pseudo) ||
 		    grpc_metadata_get(&stream->pseudo_headers, name))
 			return STREAM_MALFORMED;
 		block = &stream->pseudo_headers;
 	}
-	if (is_one_of(name, forbidden) || (!strcmp(name, "te") && strcmp(value, "trailers") != 0))
+	if (text_is_among(name, forbidden) ||
+	    (!strcmp(name, "te") && strcmp(value, "trailers") != 0))
 		return STREAM_MALFORMED;
-	if (!is_one_of(name, dropped) && grpc_metadata_add(block, name, value) < 0)
+	if (!text_is_among(name, dropped) && grpc_metadata_add(block, name, value) < 0)
 		return STREAM_NO_MEMORY;
 	return STREAM_SOUND;
 }

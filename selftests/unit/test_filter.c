@@ -11,9 +11,10 @@
 
 #include "policy/filter.h"
 #include "policy/ioctls.h"
-#include "policy/names.h"
 
 #include <cmocka.h>
+
+#include "nsutil/text.h"
 
 enum {
 	NUMBERS = 600,
@@ -205,7 +206,7 @@ static uint32_t expected_action(const struct profile *profile, enum filter_mode 
 	bool listens = strcmp(name, "mount") == 0 || strcmp(name, "umount2") == 0 ||
 		       (strcmp(name, "ioctl") == 0 && brokered_ioctl_find(data->args[1]));
 	if (mode == FILTER_LEARNING)
-		listens = !names_contain(filter_essential_calls, name);
+		listens = !text_is_among(name, filter_essential_calls);
 	else if (!profile->brokered)
 		listens = false;
 	return listens ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW;
@@ -252,7 +253,7 @@ static void check_random_profile(uint32_t arch, enum filter_mode mode)
 
 		/* The brokered calls have the most cases, so they get a rule more often. */
 		if (name && choice < RULES &&
-		    (names_contain(filter_brokered_calls, name) || random_bits() % 8 == 0))
+		    (text_is_among(name, filter_brokered_calls) || random_bits() % 8 == 0))
 			assert_int_equal(profile_set_syscall(&profile, name, &rules[choice]), 0);
 	}
 	assert_int_equal(filter_compile(&profile, arch, mode, &program, &e), 0);
