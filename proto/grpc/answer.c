@@ -35,8 +35,8 @@ static void add_status(struct grpc_metadata *metadata, enum grpc_code code, cons
 		grpc_metadata_add(metadata, "grpc-message", value);
 }
 
-static void send_status(struct grpc_call *call, const char *http_status, enum grpc_code code,
-			const char *text)
+void call_send_http(struct grpc_call *call, const char *http_status, enum grpc_code code,
+		    const char *text)
 {
 	struct stream *stream = &call->stream;
 	AUTO_METADATA struct grpc_metadata trailers = { 0 };
@@ -55,12 +55,7 @@ static void send_status(struct grpc_call *call, const char *http_status, enum gr
 
 void call_send_status(struct grpc_call *call, enum grpc_code code, const char *text)
 {
-	send_status(call, "200", code, text);
-}
-
-void call_refuse_http(struct grpc_call *call, const char *http_status, const char *text)
-{
-	send_status(call, http_status, GRPC_INTERNAL, text);
+	call_send_http(call, "200", code, text);
 }
 
 void grpc_call_fail(struct grpc_call *call, enum grpc_code code, const char *fmt, ...)

@@ -107,11 +107,12 @@ static void check_request(struct grpc_call *call)
 		stream_reset(stream, NGHTTP2_PROTOCOL_ERROR);
 		call_conclude(call, GRPC_INTERNAL);
 	} else if (!is_grpc(grpc_metadata_get(&stream->headers, "content-type"))) {
-		call_refuse_http(call, "415", "the content-type is not application/grpc");
+		call_send_http(call, "415", GRPC_INTERNAL,
+			       "the content-type is not application/grpc");
 	} else if (strcmp(verb, "POST") != 0) {
-		call_refuse_http(call, "405", "the HTTP method is not POST");
+		call_send_http(call, "405", GRPC_INTERNAL, "the HTTP method is not POST");
 	} else if (timeout && !grpc_timeout_parse(timeout, &timeout_ms)) {
-		call_refuse_http(call, "400", "the grpc-timeout is malformed");
+		call_send_http(call, "400", GRPC_INTERNAL, "the grpc-timeout is malformed");
 	} else if (call->server->draining) {
 		call_send_status(call, GRPC_UNAVAILABLE, STOPPING_TEXT);
 	}

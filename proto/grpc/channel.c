@@ -6,18 +6,6 @@
 #include "proto/grpc/limits.h"
 #include "proto/grpc/socket.h"
 
-TAILQ_HEAD(slot_list, channel_slot);
-
-struct grpc_channel {
-	struct event_base *base;
-	size_t message_limit;
-	struct connection_list connections;
-	struct slot_list waiting, others;
-	struct event *lost;
-	int root_fd;
-	char address[];
-};
-
 struct grpc_channel *grpc_channel_new(struct event_base *base, const char *address)
 {
 	size_t size = strlen(address) + 1;
@@ -49,16 +37,6 @@ void grpc_channel_set_root(struct grpc_channel *channel, int root_fd)
 void grpc_channel_watch(struct grpc_channel *channel, struct event *lost)
 {
 	channel->lost = lost;
-}
-
-size_t channel_message_limit(const struct grpc_channel *channel)
-{
-	return channel->message_limit;
-}
-
-struct event_base *channel_base(const struct grpc_channel *channel)
-{
-	return channel->base;
 }
 
 static void release_slots(struct slot_list *slots)

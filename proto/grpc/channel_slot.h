@@ -11,11 +11,20 @@ struct channel_slot {
 	bool waiting;
 };
 
+TAILQ_HEAD(slot_list, channel_slot);
+
+struct grpc_channel {
+	struct event_base *base;
+	size_t message_limit;
+	struct connection_list connections;
+	struct slot_list waiting, others;
+	struct event *lost;
+	int root_fd;
+	char address[];
+};
+
 void slot_request(struct channel_slot *slot, struct grpc_channel *channel, struct event *wake);
 void slot_release(struct channel_slot *slot);
 
 /* Finds a connection with room for a stream, or sets *found to NULL if the call has to wait. */
 int slot_connection(struct channel_slot *slot, struct connection **found, struct err *e);
-
-struct event_base *channel_base(const struct grpc_channel *channel);
-size_t channel_message_limit(const struct grpc_channel *channel);

@@ -136,22 +136,18 @@ static void on_readable(evutil_socket_t fd, short unused, void *arg)
 	(void)unused;
 	if (size < 0 && errno == EAGAIN)
 		return;
-	if (size <= 0) {
+
+	bool ended = size <= 0 || nghttp2_session_mem_recv(connection->session, bytes, size) < 0;
+
+	explicit_bzero(bytes, size > 0 ? size : 0);
+	if (ended) {
+		/* After an error of nghttp2's, the session can only be deleted. */
 		connection_break(connection);
 		connection_close(connection);
 		return;
 	}
-
-	ssize_t result = nghttp2_session_mem_recv(connection->session, bytes, size);
-	explicit_bzero(bytes, size);
 	connection->last_read_ms = clock_now_ms();
-	if (result < 0) {
-		/* After such an error, the session can only be deleted. */
-		connection_break(connection);
-		connection_close(connection);
-	} else {
-		connection_flush_soon(connection);
-	}
+	connection_flush_soon(connection);
 }
 
 struct connection *connection_new(struct event_base *base, int fd,

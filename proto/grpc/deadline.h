@@ -1,9 +1,7 @@
 /* deadline.h: a moment on clock_now_ms(), or GRPC_NO_TIMEOUT. Internal. */
 #pragma once
 
-#include <event2/event.h>
-
-#include "nsutil/clock.h"
+#include "proto/grpc/events.h"
 #include "proto/grpc/status.h"
 
 static inline int64_t deadline_after(int64_t timeout_ms)
@@ -28,9 +26,7 @@ static inline bool deadline_watch(int64_t deadline, struct event *wake)
 {
 	int64_t remaining = deadline_remaining(deadline);
 
-	if (remaining > 0) {
-		struct timeval delay = clock_timeval(remaining);
-		evtimer_add(wake, &delay);
-	}
+	if (remaining > 0)
+		timer_start(wake, remaining);
 	return remaining == 0;
 }

@@ -160,8 +160,8 @@ struct grpc_invocation *grpc_invoke(struct grpc_channel *channel, const char *me
 	if (!invocation)
 		return NULL;
 	*invocation = (struct grpc_invocation){
-		.wake = event_new(channel_base(channel), -1, 0, step, invocation),
-		.message_limit = channel_message_limit(channel),
+		.wake = event_new(channel->base, -1, 0, step, invocation),
+		.message_limit = channel->message_limit,
 		.reply = calloc(1, sizeof *invocation->reply),
 		.on_reply = on_reply,
 		.arg = arg,

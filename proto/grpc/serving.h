@@ -70,7 +70,8 @@ void call_report_gone(struct grpc_call *call);
 /* answer.c. Each of these ends the call, unless it is answered already. */
 void call_conclude(struct grpc_call *call, enum grpc_code code);
 void call_send_status(struct grpc_call *call, enum grpc_code code, const char *text);
-void call_refuse_http(struct grpc_call *call, const char *http_status, const char *text);
+void call_send_http(struct grpc_call *call, const char *http_status, enum grpc_code code,
+		    const char *text);
 
 /* relay.c */
 void relay_advance(struct grpc_call *call);
