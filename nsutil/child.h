@@ -1,7 +1,6 @@
 /* child.h: starts child processes. Failure is -1 with errno set. The caller reaps the child. */
 #pragma once
 
-#include <stddef.h>
 #include <sys/wait.h>
 
 enum {

@@ -1,6 +1,5 @@
 #include "proto/csi.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 

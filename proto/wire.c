@@ -157,7 +157,7 @@ void wire_put_bytes(struct wire_buffer *out, uint32_t number, const void *data, 
 	wire_append(out, data, size);
 }
 
-void wire_put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
+static void put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested)
 {
 	out->failed |= nested->failed;
 	wire_put_bytes(out, number, nested->data, nested->size);
@@ -170,23 +170,17 @@ void wire_put_entry(struct wire_buffer *out, uint32_t number, struct wire_span k
 
 	wire_put_bytes(&entry, ENTRY_KEY, key.data, key.size);
 	wire_put_bytes(&entry, ENTRY_VALUE, value.data, value.size);
-	wire_put_nested(out, number, &entry);
+	put_nested(out, number, &entry);
 }
 
-int wire_drop_fields(struct wire_buffer *out, struct wire_span message, const uint32_t *numbers,
-		     size_t count)
+int wire_drop_field(struct wire_buffer *out, struct wire_span message, uint32_t number)
 {
 	struct wire_field field;
 	int found;
 
-	while ((found = wire_next(&message, &field)) > 0) {
-		bool keep = true;
-
-		for (size_t i = 0; i < count; i++)
-			keep &= numbers[i] != field.number;
-		if (keep)
+	while ((found = wire_next(&message, &field)) > 0)
+		if (field.number != number)
 			wire_append(out, field.raw.data, field.raw.size);
-	}
 	return out->failed ? -1 : found;
 }
 
@@ -232,7 +226,7 @@ int wire_rewrite(struct wire_buffer *out, struct wire_span message, uint32_t num
 			out->failed |= nested.failed;
 			return -1;
 		}
-		wire_put_nested(out, number, &nested);
+		put_nested(out, number, &nested);
 	}
 	return found;
 }

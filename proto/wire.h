@@ -69,19 +69,17 @@ void wire_append(struct wire_buffer *out, const void *data, size_t size);
 /* Appends the fields of a message of generated code. */
 void wire_append_message(struct wire_buffer *out, const ProtobufCMessage *message);
 
-/* Each appends one field. A nested buffer that has failed fails `out`. */
+/* Each appends one field. */
 void wire_put_varint(struct wire_buffer *out, uint32_t number, uint64_t value);
 void wire_put_bytes(struct wire_buffer *out, uint32_t number, const void *data, size_t size);
-void wire_put_nested(struct wire_buffer *out, uint32_t number, const struct wire_buffer *nested);
 void wire_put_entry(struct wire_buffer *out, uint32_t number, struct wire_span key,
 		    struct wire_span value);
 
 /* The editors append an edited copy of `message` to `out`. They return 0, or -1 if the message is
  * malformed or out->failed is set; `out` then holds a part. */
 
-/* Leaves out the fields with any of these numbers. */
-int wire_drop_fields(struct wire_buffer *out, struct wire_span message, const uint32_t *numbers,
-		     size_t count);
+/* Leaves out the fields with this number, and none for 0. */
+int wire_drop_field(struct wire_buffer *out, struct wire_span message, uint32_t number);
 
 /* Leaves out the entries of map `number` for which `drop` is true. */
 typedef bool wire_entry_fn(struct wire_span key, struct wire_span value, void *arg);

@@ -7,7 +7,6 @@
 #include <sys/capability.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"

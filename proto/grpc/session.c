@@ -4,7 +4,6 @@
 
 #include "nsutil/secret.h"
 #include "nsutil/text.h"
-#include "nsutil/util.h"
 #include "proto/grpc/limits.h"
 
 enum {

@@ -96,16 +96,24 @@ static void check_path(enum level level, struct wire_span given)
 	require(!path_below("/real/published/" SWARM_PERSISTENT_DIR, path));
 }
 
+static void drop_edited(struct wire_buffer *out, struct wire_span message,
+			const struct request_layout *layout)
+{
+	AUTO_WIRE struct wire_buffer rest = { 0 };
+
+	require(wire_drop_field(&rest, message, layout->capability) == 0);
+	require(wire_drop_field(out, wire_buffer_span(&rest), layout->context) == 0);
+}
+
 /* All but the capability and the context goes on byte for byte. */
 static void require_rest_unchanged(const struct request *request, struct wire_span given)
 {
 	const struct request_layout *layout = &request_layouts[request->level];
-	const uint32_t edited[] = { layout->capability, layout->context };
 	AUTO_WIRE struct wire_buffer before = { 0 };
 	AUTO_WIRE struct wire_buffer after = { 0 };
 
-	require(wire_drop_fields(&before, given, edited, 2) == 0);
-	require(wire_drop_fields(&after, wire_buffer_span(&request->message), edited, 2) == 0);
+	drop_edited(&before, given, layout);
+	drop_edited(&after, wire_buffer_span(&request->message), layout);
 	require(same_bytes(wire_buffer_span(&before), wire_buffer_span(&after)));
 }
 

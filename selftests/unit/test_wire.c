@@ -47,7 +47,7 @@ static void malformed_fields_are_refused(void **unused)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		AUTO_WIRE struct wire_buffer out = { 0 };
 
-		assert_int_equal(wire_drop_fields(&out, cases[i], NULL, 0), -1);
+		assert_int_equal(wire_drop_field(&out, cases[i], 0), -1);
 	}
 }
 
@@ -84,9 +84,7 @@ static void edits_keep_every_other_byte(void **unused)
 	AUTO_WIRE struct wire_buffer fields = { 0 };
 	AUTO_WIRE struct wire_buffer nested = { 0 };
 
-	assert_int_equal(wire_drop_fields(&fields, BYTES(ENTRY_K ODD_FIELDS ENTRY_X),
-					  (uint32_t[]){ 9, 4 }, 2),
-			 0);
+	assert_int_equal(wire_drop_field(&fields, BYTES(ENTRY_K ODD_FIELDS ENTRY_X), 4), 0);
 	assert_holds(&fields, BYTES(ODD_FIELDS));
 
 	assert_int_equal(wire_rewrite(&nested, BYTES(ODD_FIELDS "\x0a\x10" ENTRY_X ENTRY_K ENTRY_X),

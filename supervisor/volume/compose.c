@@ -52,8 +52,8 @@ static int compose_replay(struct op *op, const struct volume_path *vpath)
 			&op->err, ERR_STATE, 0,
 			"nssup has never seen the request for it; the orchestrator must ask again");
 	/* After a new attach, the recorded context may name what is now another volume's device. */
-	if (wire_drop_fields(&op->call.message, recorded, &(uint32_t){ REQUEST_PUBLISH_CONTEXT },
-			     op->caller.request != NULL) < 0)
+	if (wire_drop_field(&op->call.message, recorded,
+			    op->caller.request ? REQUEST_PUBLISH_CONTEXT : 0) < 0)
 		return err_set(&op->err, ERR_STATE, 0, "the recorded request cannot be read");
 	if (op->caller.request)
 		entries_copy(&op->call.message, REQUEST_PUBLISH_CONTEXT,

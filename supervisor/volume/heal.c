@@ -72,7 +72,7 @@ static int redirect(struct wire_buffer *out, const struct wire_buffer *request, 
 	wire_buffer_free(out);
 	if (request->size == 0)
 		return 0;
-	if (wire_drop_fields(out, wire_buffer_span(request), &field, 1) < 0)
+	if (wire_drop_field(out, wire_buffer_span(request), field) < 0)
 		return -1;
 	wire_put_bytes(out, field, path, strlen(path));
 	return out->failed ? -1 : 0;

@@ -75,7 +75,7 @@ static struct traits traits_of(const struct setup_fields *parts)
 
 static int set_group_in_mount(struct wire_buffer *out, struct wire_span mount, void *group)
 {
-	if (wire_drop_fields(out, mount, &(uint32_t){ MOUNT_GROUP }, 1) < 0)
+	if (wire_drop_field(out, mount, MOUNT_GROUP) < 0)
 		return -1;
 	if (*(char *)group)
 		wire_put_bytes(out, MOUNT_GROUP, group, strlen(group));
@@ -215,7 +215,7 @@ int request_without_secrets(struct wire_buffer *out, enum level level, struct wi
 	const struct request_layout *layout = &request_layouts[level];
 	AUTO_WIRE struct wire_buffer rest = { 0 };
 
-	if (wire_drop_fields(&rest, message, &layout->secrets, 1) < 0)
+	if (wire_drop_field(&rest, message, layout->secrets) < 0)
 		return -1;
 	return wire_drop_entries(out, wire_buffer_span(&rest), layout->context, request_is_tokens,
 				 NULL);
