@@ -4,6 +4,7 @@
 #include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/tools/doctor/objects.h"
 #include "supervisor/tools/kubernetes/flags.h"
+#include "supervisor/worker/json.h"
 
 void fuzz_start(void)
 {

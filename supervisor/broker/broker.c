@@ -8,10 +8,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "policy/names.h"
+#include "proto/grpc/events.h"
 #include "supervisor/broker/pending.h"
 #include "supervisor/worker/bundle.h"
 
@@ -43,8 +45,7 @@ static void watch_free(struct listener_watch *watch)
 {
 	pending_forget(&watch->broker->pending, &watch->listener);
 	LIST_REMOVE(watch, entry);
-	if (watch->readable)
-		event_free(watch->readable);
+	event_release(&watch->readable);
 	fd_close(&watch->listener.fd);
 	free(watch);
 }
@@ -163,6 +164,25 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 	return &broker->sandbox;
 }
 
+struct disk_job {
+	const struct broker *broker;
+	int dev;
+};
+
+static int add_disks(int channel, void *arg)
+{
+	(void)channel;
+	const struct disk_job *job = arg;
+	const struct mntns *ns = &job->broker->node->ns;
+	struct err e;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	fd_close_others((int[]){ job->dev, ns->proc_fd }, 2);
+	if (sandbox_add_disks(&job->broker->sandbox, ns, job->dev, &e) < 0)
+		log_warn("cannot give the plugin the disks that have become free: %s", e.msg);
+	return 0;
+}
+
 static void on_disks_added(void *arg, pid_t pid, int status)
 {
 	(void)pid, (void)status;
@@ -173,7 +193,7 @@ void broker_add_disks(struct broker *broker, pid_t plugin)
 {
 	const struct mntns *ns = &broker->node->ns;
 	char path[32];
-	struct err e;
+	pid_t child;
 
 	if (!broker->profile->brokered || broker->profile->hotplug || broker->adding_disks ||
 	    !plugin)
@@ -181,19 +201,13 @@ void broker_add_disks(struct broker *broker, pid_t plugin)
 	snprintf(path, sizeof path, "%d/root/dev", plugin);
 
 	AUTO_FD int dev = openat(ns->proc_fd, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	pid_t child = dev < 0 ? -1 : fork();
-	if (child == 0) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		fd_close_others((int[]){ dev, ns->proc_fd }, 2);
-		if (sandbox_add_disks(&broker->sandbox, ns, dev, &e) < 0)
-			log_warn("cannot give the plugin the disks that have become free: %s",
-				 e.msg);
-		_exit(0);
-	}
-	broker->adding_disks = child > 0;
-	if (broker->adding_disks)
-		children_watch(broker->children, &broker->disk_child, child, on_disks_added,
-			       broker);
+	struct disk_job job = { broker, dev };
+	int channel = dev < 0 ? -1 : child_start(add_disks, &job, CHILD_PIPE, &child);
+	if (channel < 0)
+		return;
+	close(channel);
+	broker->adding_disks = true;
+	children_watch(broker->children, &broker->disk_child, child, on_disks_added, broker);
 }
 
 struct broker *broker_new(struct node *node, struct children *children,

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "nsutil/mount/changes.h"
 #include "nsutil/path.h"
+#include "proto/grpc/events.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 
 /* A review costs time for every mount, so with many it is done less often. */
@@ -143,9 +143,7 @@ static void schedule_review(struct owned_mounts *owned)
 		return;
 	LIST_FOREACH(record, &owned->volumes->owned_mounts, entry)
 		ms += REVIEW_MS_PER_RECORD;
-
-	struct timeval delay = clock_timeval(ms);
-	event_add(owned->review_timer, &delay);
+	timer_start(owned->review_timer, ms);
 }
 
 static void review_record(struct owned_mounts *owned, struct owned_mount *record,
@@ -342,12 +340,10 @@ static int start(struct owned_mounts *owned, struct err *e)
 
 struct owned_mounts *owned_mounts_new(struct node *node, struct err *e)
 {
-	struct owned_mounts *owned = malloc(sizeof *owned);
+	struct owned_mounts *owned = err_calloc(sizeof *owned, e);
 
-	if (!owned) {
-		(void)err_nomem(e);
+	if (!owned)
 		return NULL;
-	}
 	*owned = (struct owned_mounts){ .node = node,
 					.volumes = &node->volumes,
 					.changes = MOUNT_CHANGES_CLOSED };
@@ -361,10 +357,8 @@ void owned_mounts_free(struct owned_mounts *owned)
 {
 	if (!owned)
 		return;
-	if (owned->changed)
-		event_free(owned->changed);
-	if (owned->review_timer)
-		event_free(owned->review_timer);
+	event_release(&owned->changed);
+	event_release(&owned->review_timer);
 	mount_changes_close(&owned->changes);
 	free(owned);
 }

@@ -8,10 +8,12 @@
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
+#include "nsutil/path.h"
 #include "nsutil/secret.h"
+#include "nsutil/tool.h"
 #include "proto/grpc/once.h"
 #include "proto/grpc/socket.h"
-#include "supervisor/cli/docker_plugin.h"
+#include "supervisor/config/preset.h"
 #include "supervisor/daemon/supervisor.h"
 #include "supervisor/state/checkpoint/store.h"
 #include "supervisor/volume/request/entries.h"
@@ -91,6 +93,27 @@ static json_t *ask_own(struct supervisor *s, const char *method, json_t *request
 	outcome.supervisor = NULL;
 	supervisor_close(s);
 	return outcome.answer;
+}
+
+int docker_plugin_path(const char *plugin, const char *inside, char path[PATH_MAX], struct err *e)
+{
+	AUTO_FREE char *id = tool_output(
+		TOOL("docker", "plugin", "inspect", "--format={{.Id}}", "--", plugin), e);
+	AUTO_FREE char *root =
+		id ? tool_output(TOOL("docker", "info", "--format={{.DockerRootDir}}"), e) : NULL;
+
+	if (!root)
+		return err_wrap(e, "cannot find the Docker plugin '%s'", plugin);
+
+	int length = snprintf(path, PATH_MAX, "%s/plugins/%s", root, id);
+	if (access(path, X_OK) < 0) {
+		err_fill(e, ERR_STATE, errno, "cannot reach the Docker plugin '%s' at '%s'", plugin,
+			 path);
+		return err_hint(e, "run this as root, on the node itself");
+	}
+	snprintf(path + length, PATH_MAX - length, "/" DOCKER_PROPAGATED_MOUNT "%s",
+		 path_below(SWARM_TARGET_ROOT, inside));
+	return 0;
 }
 
 /* Its paths mean nothing on the host, so no supervisor of our own can stand in for it. */

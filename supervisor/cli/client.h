@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <limits.h>
 
 #include "supervisor/config/command_line.h"
 
@@ -18,3 +19,6 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e);
 /* Adds `text`, unless it is NULL. With no `key` it is appended to an array. */
 int ask_add_text(json_t *container, const char *key, const char *text, struct err *e);
+
+/* Asks the docker program where `inside`, a path in the plugin's propagated mount, lies here. */
+int docker_plugin_path(const char *plugin, const char *inside, char path[PATH_MAX], struct err *e);

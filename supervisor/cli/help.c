@@ -77,8 +77,7 @@ void help_command(FILE *out, const struct command *command)
 {
 	fprintf(out, "nssup %s: %s\n\nUsage: nssup %s %s\n\n", command->name, command->summary,
 		command->name, command->usage);
-	if (command->details)
-		fprintf(out, "%s\n", command->details);
+	fprintf(out, "%s\n", command->details);
 	fputs("Options:\n", out);
 	for (const struct option_spec *option = options; option->name; option++)
 		if (command_takes(command, option))
@@ -98,6 +97,5 @@ void help_overview(FILE *out)
 	      out);
 	for (const struct exit_status *row = exit_statuses; row->status; row++)
 		fprintf(out, "  %-12s%s\n", row->status, row->meaning);
-	if (commands[0].name)
-		print_example(out, commands[0].example);
+	print_example(out, commands[0].example);
 }

@@ -2,7 +2,6 @@
 #include <sys/pidfd.h>
 #include <unistd.h>
 
-#include "nsutil/container.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/container/hook/annotations.h"
 #include "supervisor/container/hook/container_lock.h"

@@ -1,5 +1,5 @@
+#include "supervisor/cli/client.h"
 #include "supervisor/cli/command.h"
-#include "supervisor/cli/docker_plugin.h"
 #include "supervisor/daemon/logfile.h"
 
 int command_logs(const struct settings *settings, const struct arguments *arguments, struct err *e)

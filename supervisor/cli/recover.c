@@ -60,5 +60,5 @@ int command_recover(const struct settings *settings, const struct arguments *arg
 		print_json(outcome);
 	else
 		show_outcome(plan, outcome);
-	return json_is_true(json_object_get(outcome, "healthy")) ? 0 : 1;
+	return object_flag(outcome, "healthy") ? 0 : 1;
 }

@@ -4,17 +4,11 @@
 #include <string.h>
 
 #include "supervisor/tools/table.h"
+#include "supervisor/worker/json.h"
 
 static const char *text_of(json_t *object, const char *key, const char *otherwise)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : otherwise;
-}
-
-static bool flag_of(json_t *object, const char *key)
-{
-	return json_is_true(json_object_get(object, key));
+	return json_string_value(json_object_get(object, key)) ?: otherwise;
 }
 
 static long long number_of(json_t *object, const char *key)
@@ -32,18 +26,18 @@ void show_plugin(json_t *status, const char *state_dir)
 	json_t *plugin = json_object_get(status, "plugin");
 	char line[1024];
 
-	if (!flag_of(status, "running"))
+	if (!object_flag(status, "running"))
 		snprintf(line, sizeof line, "no supervisor is running on '%s'", state_dir);
 	else if (number_of(plugin, "pid") > 0)
 		snprintf(line, sizeof line, "%s, pid %lld, %lld restarts",
-			 flag_of(plugin, "ready") ? "ready" : "not ready", number_of(plugin, "pid"),
-			 number_of(plugin, "restarts"));
+			 object_flag(plugin, "ready") ? "ready" : "not ready",
+			 number_of(plugin, "pid"), number_of(plugin, "restarts"));
 	else
 		snprintf(line, sizeof line, "%s, %lld restarts",
-			 flag_of(plugin, "ready") ? "ready" : "not running",
+			 object_flag(plugin, "ready") ? "ready" : "not running",
 			 number_of(plugin, "restarts"));
 	table_note(text_of(plugin, "name", "plugin"), line);
-	if (flag_of(status, "checkpoint_damaged"))
+	if (object_flag(status, "checkpoint_damaged"))
 		table_note("checkpoint",
 			   "was found damaged; some volumes may be unlisted until their next call");
 	putchar('\n');
@@ -59,8 +53,8 @@ static json_t *describe_mounts(json_t *mounts)
 	if (number_of(first, "layers") > 1)
 		snprintf(layers, sizeof layers, " x%lld", number_of(first, "layers"));
 	return json_sprintf("%s %s%s%s", text_of(first, "fs_type", "-"),
-			    text_of(first, "device", "-"), flag_of(first, "read_only") ? " ro" : "",
-			    layers);
+			    text_of(first, "device", "-"),
+			    object_flag(first, "read_only") ? " ro" : "", layers);
 }
 
 static void add_rows(json_t *rows, json_t *volume)
@@ -99,7 +93,7 @@ static void show_notes(json_t *volume)
 	json_t *path;
 	size_t i;
 
-	if (flag_of(volume, "needs_secrets"))
+	if (object_flag(volume, "needs_secrets"))
 		table_note(label_of(volume),
 			   "its secrets are not in memory, so nssup cannot mount it "
 			   "again by itself");
@@ -107,7 +101,7 @@ static void show_notes(json_t *volume)
 		json_t *walk = json_object_get(path, "pending_ownership");
 
 		snprintf(line, sizeof line, "ownership is %s: %lld entries seen, %lld changed",
-			 flag_of(walk, "running") ? "being applied" : "pending",
+			 object_flag(walk, "running") ? "being applied" : "pending",
 			 number_of(walk, "seen"), number_of(walk, "changed"));
 		if (json_is_object(walk))
 			table_note(label_of(volume), line);
@@ -201,11 +195,11 @@ void show_outcome(json_t *plan, json_t *outcome)
 	show_results(outcome, "failed");
 	json_array_foreach(json_object_get(outcome, "volumes"), i, item) {
 		show_stranded(item);
-		unhealthy += flag_of(item, "needs_attention");
+		unhealthy += object_flag(item, "needs_attention");
 	}
-	if (flag_of(outcome, "dry_run"))
+	if (object_flag(outcome, "dry_run"))
 		puts("dry run: nothing was changed");
-	if (flag_of(outcome, "healthy"))
+	if (object_flag(outcome, "healthy"))
 		puts("everything is healthy");
 	else if (unhealthy > 0)
 		printf("%zu %s attention\n", unhealthy,

@@ -28,7 +28,7 @@ int command_status(const struct settings *settings, const struct arguments *argu
 
 	if (!status)
 		return -1;
-	if (!json_is_true(json_object_get(status, "running")) && !settings->docker_plugin)
+	if (!object_flag(status, "running") && !settings->docker_plugin)
 		warn_if_unused(settings->state_dir);
 	if (settings->json) {
 		print_json(status);
@@ -36,5 +36,5 @@ int command_status(const struct settings *settings, const struct arguments *argu
 		show_plugin(status, settings->state_dir);
 		show_volumes(json_object_get(status, "volumes"));
 	}
-	return json_is_true(json_object_get(status, "healthy")) ? 0 : 1;
+	return object_flag(status, "healthy") ? 0 : 1;
 }

@@ -115,6 +115,7 @@ static void await_copier(void)
 	poll(&(struct pollfd){ .fd = copier_fd }, 1, FLUSH_TIMEOUT_MS);
 }
 
+/* Returns log->fd. */
 static int open_log(struct logfile *log, const char *path, struct err *e)
 {
 	if (path_resolve(log->path, path, e) < 0 ||
@@ -126,7 +127,7 @@ static int open_log(struct logfile *log, const char *path, struct err *e)
 	int older = open_file(AT_FDCWD, log->older, O_WRONLY | O_CREAT);
 	fd_close(&older);
 	log->fd = logfile_open(AT_FDCWD, log->path);
-	return log->fd < 0 ? err_sys(e, "cannot open '%s'", path) : 0;
+	return log->fd < 0 ? err_sys(e, "cannot open '%s'", path) : log->fd;
 }
 
 int logfile_start(const char *path, struct err *e)
@@ -135,11 +136,9 @@ int logfile_start(const char *path, struct err *e)
 	int output[2];
 	pid_t pid;
 
-	if (open_log(&log, path, e) < 0)
+	AUTO_FD int file = open_log(&log, path, e);
+	if (file < 0)
 		return -1;
-
-	AUTO_FD int file = log.fd;
-	(void)file;
 	if (pipe2(output, O_CLOEXEC) < 0)
 		return err_sys(e, "cannot make a pipe");
 	AUTO_FD int from = output[0];

@@ -1,7 +1,10 @@
 #include "supervisor/daemon/supervisor.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "nsutil/log.h"
@@ -13,7 +16,6 @@
 #include "supervisor/broker/owned_mounts.h"
 #include "supervisor/daemon/container_socket.h"
 #include "supervisor/daemon/docker_restart.h"
-#include "supervisor/daemon/self.h"
 #include "supervisor/recovery/watch.h"
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/worker/signals.h"
@@ -53,7 +55,6 @@ static void on_signal(void *arg, int number)
 		process_signal(s->process, number);
 	} else if (!stop_has_begun(s->stop)) {
 		log_info("stopping on signal %d (%s)", number, strsignal(number));
-		s->stop_signal = number;
 		docker_restart_note_stop(s->node);
 		supervisor_stop(s);
 	}
@@ -276,6 +277,22 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 	return s->control ? 0 : -1;
 }
 
+/* Forbids core dumps and tracing, since secrets pass through memory. The old limit on descriptors,
+ * which the plugin should get, is left in *open_files. */
+static int prepare_self(struct rlimit *open_files, struct err *e)
+{
+	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+		return err_sys(e, "cannot turn core dumps off");
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+
+	if (getrlimit(RLIMIT_NOFILE, open_files) < 0)
+		return err_sys(e, "cannot read the limit on open files");
+	/* If this is refused, the old limit serves a quieter node well enough. */
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ open_files->rlim_max, open_files->rlim_max });
+	return 0;
+}
+
 static int open_parts(struct supervisor *s, const struct supervisor_options *options, struct err *e)
 {
 	struct rlimit open_files;
@@ -288,7 +305,7 @@ static int open_parts(struct supervisor *s, const struct supervisor_options *opt
 		return -1;
 	if (options->serve)
 		log_allow_loss();
-	if (self_prepare(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
+	if (prepare_self(&open_files, e) < 0 || open_loop(s, options->plugin != NULL, e) < 0)
 		return -1;
 	if (options->plugin && prepare_confinement(s, options->recorder, e) < 0)
 		return -1;

@@ -45,7 +45,6 @@ struct supervisor {
 	struct plugin_link *link;       /* NULL if there is no plugin */
 	struct router *router;          /* NULL unless serving */
 	struct stop *stop;              /* modules report their work to it */
-	int stop_signal;                /* the signal that ended the run, or 0 */
 	struct profile *profile;        /* NULL unless we confine a plugin or broker its mounts */
 
 	/* Private. */

@@ -1,6 +1,5 @@
 #include "supervisor/plugin/endpoint.h"
 
-#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -14,17 +13,6 @@
 #define PRIVATE_DIR "plugin"
 #define SOCKET_NAME "csi.sock"
 
-/* False if the path is too long for a socket. */
-PRINTF_LIKE(2, 3) static bool format_path(char path[ENDPOINT_PATH_SIZE], const char *fmt, ...)
-{
-	va_list args;
-
-	va_start(args, fmt);
-	int length = vsnprintf(path, ENDPOINT_PATH_SIZE, fmt, args);
-	va_end(args);
-	return length > 0 && (size_t)length < ENDPOINT_PATH_SIZE;
-}
-
 int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
 {
 	bool relative = socket[0] != '/';
@@ -33,8 +21,8 @@ int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
 	*endpoint = (struct endpoint){ 0 };
 	if (relative && !cwd)
 		return err_sys(e, "cannot find the current directory");
-	if (!format_path(endpoint->socket, "%s%s%s", relative ? cwd : "", relative ? "/" : "",
-			 socket))
+	if (snprintf(endpoint->socket, ENDPOINT_PATH_SIZE, "%s%s%s", relative ? cwd : "",
+		     relative ? "/" : "", socket) >= (int)ENDPOINT_PATH_SIZE)
 		return err_set(e, ERR_INVALID, 0,
 			       "--plugin-socket: the full path of '%s' is longer than %zu bytes",
 			       socket, ENDPOINT_PATH_SIZE - 1);
@@ -59,8 +47,10 @@ static int try_directory(struct endpoint *endpoint, const char *parent, const ch
 {
 	struct endpoint candidate;
 
-	if (!format_path(candidate.private_dir, "%s/%s", parent, name) ||
-	    !format_path(candidate.socket, "%s/" SOCKET_NAME, candidate.private_dir))
+	if (snprintf(candidate.private_dir, ENDPOINT_PATH_SIZE, "%s/%s", parent, name) >=
+		    (int)ENDPOINT_PATH_SIZE ||
+	    snprintf(candidate.socket, ENDPOINT_PATH_SIZE, "%s/" SOCKET_NAME,
+		     candidate.private_dir) >= (int)ENDPOINT_PATH_SIZE)
 		return err_set(e, ERR_INVALID, ENAMETOOLONG, "'%s/%s'", parent, name);
 	if (create && mkdir(candidate.private_dir, 0700) < 0 && errno != EEXIST)
 		return err_sys(e, "cannot create '%s'", candidate.private_dir);

@@ -10,7 +10,6 @@
 
 #include "nsutil/child.h"
 #include "nsutil/fd.h"
-#include "supervisor/worker/children.h"
 #include "supervisor/worker/signals.h"
 
 enum {

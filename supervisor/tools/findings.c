@@ -24,42 +24,29 @@ static json_t *list_of(struct findings *findings)
 	return findings->list;
 }
 
-PRINTF_LIKE(3, 0)
-static void set_member(struct findings *findings, const char *key, const char *fmt, va_list values)
-{
-	json_t *latest = json_array_get(findings->list, json_array_size(findings->list) - 1);
-	char *text;
-
-	if (vasprintf(&text, fmt, values) < 0) {
-		findings->incomplete = true;
-		return;
-	}
-	if (json_object_set_new(latest, key, report_text(text)) < 0)
-		findings->incomplete = true;
-	free(text);
-}
-
-void finding_add(struct findings *findings, enum severity severity, const char *id,
-		 const char *subject, const char *fmt, ...)
+void finding_begin(struct findings *findings, enum severity severity, const char *id,
+		   const char *subject)
 {
 	json_t *finding = json_pack("{s:s, s:s, s:o}", "id", id, "severity",
 				    severity_names[severity], "subject", report_text(subject));
-	va_list values;
 
 	if (json_array_append_new(list_of(findings), finding) < 0)
 		findings->incomplete = true;
-	va_start(values, fmt);
-	set_member(findings, "problem", fmt, values);
-	va_end(values);
 }
 
 void finding_set(struct findings *findings, const char *key, const char *fmt, ...)
 {
+	json_t *latest = json_array_get(findings->list, json_array_size(findings->list) - 1);
 	va_list values;
+	char *text;
 
 	va_start(values, fmt);
-	set_member(findings, key, fmt, values);
+	if (vasprintf(&text, fmt, values) < 0)
+		text = NULL;
 	va_end(values);
+	if (!text || json_object_set_new(latest, key, report_text(text)) < 0)
+		findings->incomplete = true;
+	free(text);
 }
 
 void findings_extend(struct findings *findings, json_t *more)
@@ -68,14 +55,9 @@ void findings_extend(struct findings *findings, json_t *more)
 		findings->incomplete = true;
 }
 
-static const char *member(json_t *finding, const char *key)
-{
-	return json_string_value(json_object_get(finding, key)) ?: "";
-}
-
 bool finding_is(json_t *finding, enum severity severity)
 {
-	return strcmp(member(finding, "severity"), severity_names[severity]) == 0;
+	return strcmp(object_text(finding, "severity"), severity_names[severity]) == 0;
 }
 
 static void print_text(const struct findings *findings)
@@ -84,9 +66,9 @@ static void print_text(const struct findings *findings)
 	size_t i;
 
 	json_array_foreach(findings->list, i, finding) {
-		printf("%s ", member(finding, "severity"));
-		table_note(member(finding, "id"), member(finding, "problem"));
-		table_note("  remedy", member(finding, "remedy"));
+		printf("%s ", object_text(finding, "severity"));
+		table_note(object_text(finding, "id"), object_text(finding, "problem"));
+		table_note("  remedy", object_text(finding, "remedy"));
 	}
 	if (i == 0)
 		puts("no problem found");

@@ -22,11 +22,14 @@ void findings_clear(struct findings *findings);
 #define AUTO_FINDINGS __attribute__((cleanup(findings_clear)))
 
 /* `id` names the kind of finding, and `subject` the path, driver or the like that has it. */
-void finding_add(struct findings *findings, enum severity severity, const char *id,
-		 const char *subject, const char *fmt, ...) PRINTF_LIKE(5, 6);
+void finding_begin(struct findings *findings, enum severity severity, const char *id,
+		   const char *subject);
 /* Sets another member of the latest finding. */
 void finding_set(struct findings *findings, const char *key, const char *fmt, ...)
 	PRINTF_LIKE(3, 4);
+#define finding_add(findings, severity, id, subject, ...)                                          \
+	(finding_begin(findings, severity, id, subject),                                           \
+	 finding_set(findings, "problem", __VA_ARGS__))
 #define finding_remedy(findings, ...) finding_set(findings, "remedy", __VA_ARGS__)
 
 bool finding_is(json_t *finding, enum severity severity);

@@ -82,3 +82,7 @@ struct job_result {
 /* The worker's main(): performs jobs until its socket closes. `foreign` is NULL, or for a
  * container the "UID:GID" of its root. */
 int worker_main(const char *foreign);
+
+/* Starts a worker, and returns the supervisor's end of its socket. It is a fresh run of this
+ * program and not a fork, so it holds none of the supervisor's secrets. */
+int worker_spawn(const struct mntns *ns, pid_t *pid, struct err *e);

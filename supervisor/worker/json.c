@@ -26,3 +26,24 @@ void print_json(json_t *value)
 	json_dumpf(value, stdout, JSON_INDENT(2));
 	putchar('\n');
 }
+
+json_t *object_at(json_t *object, const char *path)
+{
+	while (object && *path) {
+		size_t length = strcspn(path, ".");
+
+		object = json_object_getn(object, path, length);
+		path += length + (path[length] == '.');
+	}
+	return object;
+}
+
+const char *object_text(json_t *object, const char *path)
+{
+	return json_string_value(object_at(object, path)) ?: "";
+}
+
+bool object_flag(json_t *object, const char *path)
+{
+	return json_is_true(object_at(object, path));
+}

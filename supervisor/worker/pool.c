@@ -3,12 +3,10 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "proto/grpc/events.h"
-#include "supervisor/worker/spawn.h"
 
 enum {
 	SLOTS = 4, /* for each class of job */

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "nsutil/clock.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "proto/grpc/socket.h"
 
 /* How long before its deadline a held call is answered, so that the caller hears the reason. */
@@ -80,15 +80,13 @@ static void on_expiry(int fd, short what, void *arg)
 static void hold(struct router *router, struct grpc_call *call)
 {
 	int64_t left = grpc_call_remaining_ms(call);
-	struct timeval delay =
-		clock_timeval(left == GRPC_NO_TIMEOUT ? router->hold_limit_ms
-						      : left - MIN(ANSWER_MARGIN_MS, left / 10));
+	int64_t delay_ms = left == GRPC_NO_TIMEOUT ? router->hold_limit_ms
+						   : left - MIN(ANSWER_MARGIN_MS, left / 10);
 	struct held_call *held = malloc(sizeof *held);
 	struct event *expiry = held ? evtimer_new(router->base, on_expiry, held) : NULL;
 
-	if (!expiry || evtimer_add(expiry, &delay) < 0) {
-		if (expiry)
-			event_free(expiry);
+	if (!expiry || timer_start(expiry, delay_ms) < 0) {
+		event_release(&expiry);
 		free(held);
 		grpc_call_fail(call, GRPC_UNAVAILABLE, "the plugin is not ready");
 		return;
@@ -129,12 +127,10 @@ static void remove_socket(struct router *router)
 struct router *router_new(struct event_base *base, struct plugin_link *link, const char *socket,
 			  int64_t hold_limit_ms, struct err *e)
 {
-	struct router *router = malloc(sizeof *router);
+	struct router *router = err_calloc(sizeof *router, e);
 
-	if (!router) {
-		(void)err_nomem(e);
+	if (!router)
 		return NULL;
-	}
 	*router = (struct router){ .base = base, .link = link, .hold_limit_ms = hold_limit_ms };
 	TAILQ_INIT(&router->held);
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "supervisor/config/settings.h"
-#include "supervisor/container/hook/state.h"
+#include "supervisor/container/hook/oci.h"
 
 /* For the supervisor, which has locked the directory. Returns a descriptor to keep open. */
 int container_lock_take(int state_dir_fd, const struct oci_state *state, struct err *e);

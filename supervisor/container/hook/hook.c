@@ -7,9 +7,9 @@
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "policy/modules.h"
-#include "supervisor/container/hook/oci.h"
 #include "supervisor/container/prepare.h"
 #include "supervisor/container/share.h"
+#include "supervisor/worker/json.h"
 
 /* A CSI_ENDPOINT that the runtime happens to pass on asks for nothing. */
 bool hook_wants_supervisor(const struct settings *settings)
@@ -86,14 +86,6 @@ int hook_check_settings(const struct settings *settings, struct err *e)
 	return shares_check_apart(&settings->shares, state_dir, e);
 }
 
-static const char *text_in(json_t *config, const char *section, const char *key)
-{
-	const char *text =
-		json_string_value(json_object_get(json_object_get(config, section), key));
-
-	return text ? text : "";
-}
-
 /* Without a rootfsPropagation, runc changes nothing after the pivot, and crun makes all private. */
 static bool keeps_propagation(const struct mntns *ns, const char *propagation)
 {
@@ -116,8 +108,8 @@ int hook_open_container(struct hook *hook, struct err *e)
 	if (!config)
 		return -1;
 
-	const char *root = text_in(config, "root", "path");
-	const char *propagation = text_in(config, "linux", "rootfsPropagation");
+	const char *root = object_text(config, "root.path");
+	const char *propagation = object_text(config, "linux.rootfsPropagation");
 	if (!*root)
 		return err_set(e, ERR_INVALID, 0, "'%s/config.json' has no root.path",
 			       state->bundle);

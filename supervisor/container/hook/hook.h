@@ -7,7 +7,7 @@
 #include "nsutil/mntns.h"
 #include "policy/profile.h"
 #include "supervisor/config/settings.h"
-#include "supervisor/container/hook/state.h"
+#include "supervisor/container/hook/oci.h"
 
 struct hook {
 	const struct settings *settings;

@@ -16,16 +16,10 @@ struct doctor_context {
 	bool on_host;
 	int progress_fd;
 
-	/* After doctor_find_roots(). */
+	/* For the checks that need the roots. */
 	struct roots roots;
 	bool roots_guessed; /* none is configured or recorded */
 };
-
-/* Call doctor_close() even if it fails. */
-int doctor_open(struct doctor_context *context, struct err *e);
-/* Takes the options' roots, else the checkpoint's, else kubelet's, else "/". May hang. */
-int doctor_find_roots(struct doctor_context *context, struct err *e);
-void doctor_close(struct doctor_context *context);
 
 /* Gives the check its full time again. */
 void doctor_progress(const struct doctor_context *context);

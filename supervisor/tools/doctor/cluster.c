@@ -1,9 +1,9 @@
-#include "supervisor/tools/doctor/doctor.h"
-
 #include <stdio.h>
 #include <string.h>
 
+#include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/tools/doctor/objects.h"
+#include "supervisor/worker/json.h"
 
 #define DEFAULT_CLASS "storageclass.kubernetes.io/is-default-class"
 #define FS_TYPE "csi.storage.k8s.io/fstype"
@@ -147,7 +147,7 @@ static void check_default_policy(const struct cluster *cluster, const char *driv
 			continue;
 		used = true;
 		if (is(object, "spec.volumeMode", "Block") ||
-		    json_is_true(object_at(object, "spec.csi.readOnly")) ||
+		    object_flag(object, "spec.csi.readOnly") ||
 		    (json_array_size(modes) == 1 && lists(modes, "", "ReadOnlyMany")))
 			continue;
 		if (is(object, "spec.csi.fsType", ""))

@@ -2,31 +2,15 @@
 
 #include <fcntl.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "supervisor/worker/json.h"
 
 enum {
 	INPUT_LIMIT = 256 << 20
 };
-
-json_t *object_at(json_t *object, const char *path)
-{
-	while (object && *path) {
-		size_t length = strcspn(path, ".");
-
-		object = json_object_getn(object, path, length);
-		path += length + (path[length] == '.');
-	}
-	return object;
-}
-
-const char *object_text(json_t *object, const char *path)
-{
-	return json_string_value(object_at(object, path)) ?: "";
-}
 
 /* Drops a byte order mark, and narrows PowerShell's UTF-16 in place. Everything that is looked at
  * is ASCII, so other characters need not survive. Returns the start of the text. */

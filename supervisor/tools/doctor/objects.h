@@ -11,8 +11,3 @@
  * each kind that OBJECTS_COMMAND asks for. A file holds lists or single objects, one after another,
  * in UTF-8 or UTF-16. Anything else is ERR_INVALID, and the error names that command. */
 json_t *objects_read(char **files, struct err *e);
-
-/* Follows "spec.csi.driver" and the like. Both take NULL; the second gives "" for what is no text.
- */
-json_t *object_at(json_t *object, const char *path);
-const char *object_text(json_t *object, const char *path);

@@ -1,5 +1,4 @@
 /* Whether the plugin and its supervisor answer, and what the supervisor reports. */
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,7 +8,7 @@
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/facts.h"
 #include "supervisor/tools/doctor/checks.h"
-#include "supervisor/tools/doctor/objects.h"
+#include "supervisor/worker/json.h"
 
 /* Returns 1 if the plugin is ready, 0 after a finding, or -1. */
 static int probe(struct doctor_context *context, const struct mntns *ns, const char *socket,
@@ -61,7 +60,7 @@ static void report_volumes_of(struct findings *findings, json_t *status)
 		const char *health = object_text(volume, "health");
 		const char *error = object_text(volume, "last_error");
 
-		if (!id || !json_is_true(json_object_get(volume, "needs_attention")))
+		if (!id || !object_flag(volume, "needs_attention"))
 			continue;
 		finding_add(findings, SEVERITY_ERROR, "volume-unhealthy", id,
 			    "volume '%s' needs attention (state %s, health %s)%s%s", id,
@@ -99,11 +98,11 @@ int check_plugin(struct doctor_context *context, struct err *e)
 {
 	const struct settings *settings = context->settings;
 	json_auto_t *status = ask_for_status(context);
-	bool running = json_is_true(json_object_get(status, "running"));
+	bool running = object_flag(status, "running");
 	char private[PATH_MAX];
 
 	report_volumes_of(context->findings, status);
-	if (json_is_true(json_object_get(status, "checkpoint_damaged"))) {
+	if (object_flag(status, "checkpoint_damaged")) {
 		finding_add(context->findings, SEVERITY_ERROR, "checkpoint-damaged",
 			    settings->state_dir,
 			    "the checkpoint in '%s' is damaged, and may lack volumes",
@@ -121,7 +120,7 @@ int check_plugin(struct doctor_context *context, struct err *e)
 		ready = probe(context, &context->own, private, e);
 	if (ready > 0 && settings->listen)
 		ready = probe(context, &context->own, settings->listen, e);
-	if (ready > 0 && running && !json_is_true(object_at(status, "plugin.ready"))) {
+	if (ready > 0 && running && !object_flag(status, "plugin.ready")) {
 		finding_add(context->findings, SEVERITY_ERROR, "plugin-silent", settings->state_dir,
 			    "the supervisor of '%s' is waiting for its plugin",
 			    settings->state_dir);

@@ -1,5 +1,4 @@
 /* The kernel, capabilities and /dev. */
-#include <stdio.h>
 #include <string.h>
 #include <sys/capability.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 #include "supervisor/tools/doctor/doctor.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #define UNIT_NAME "nssup-shared-mounts.service"
 

@@ -31,18 +31,15 @@ int files_each(const char *dir, const char *pattern, enum files_kind kind, file_
 		return errno == ENOENT ? 0 : err_sys(e, "cannot read '%s'", dir);
 	for (int i = 0; i < count && result == 0; i++) {
 		const char *name = entries[i]->d_name;
-		char *path;
+		AUTO_FREE char *path = NULL;
 
 		if (asprintf(&path, "%s%s%s", dir, dir[strlen(dir) - 1] == '/' ? "" : "/", name) <
-		    0) {
+		    0)
 			result = err_nomem(e);
-			break;
-		}
-		if (kind == FILES_RECURSIVE && is_of_kind(path, FILES_DIRECTORIES))
+		else if (kind == FILES_RECURSIVE && is_of_kind(path, FILES_DIRECTORIES))
 			result = files_each(path, pattern, kind, visit, arg, e);
 		else if (fnmatch(pattern, name, 0) == 0 && is_of_kind(path, kind))
 			result = visit(path, arg, e);
-		free(path);
 	}
 	while (count > 0)
 		free(entries[--count]);

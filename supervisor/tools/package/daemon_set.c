@@ -9,11 +9,6 @@
 #define REMEDY "give the output of: kubectl get daemonset NAME --namespace NAMESPACE -o yaml"
 #define REGISTRATION_FLAG "kubelet-registration-path"
 
-const char *daemon_set_name_of(const struct yaml_node *container)
-{
-	return yaml_text_of(container, "name");
-}
-
 /* Drivers write whole values as $(NAME). */
 static const char *expand(const struct yaml_node *container, const char *value)
 {
@@ -50,7 +45,7 @@ static const char *flag_of(const struct yaml_node *container, const char *flag)
 	return NULL;
 }
 
-static bool shares(const struct yaml_node *container, const char *path)
+bool container_shares(const struct yaml_node *container, const char *path)
 {
 	YAML_FOREACH(mount, container, "volumeMounts") {
 		const char *point = yaml_text_of(mount, "mountPath");
@@ -65,24 +60,19 @@ static bool shares(const struct yaml_node *container, const char *path)
 	return false;
 }
 
-bool daemon_set_shares(const struct daemon_set *set, const char *path)
-{
-	return shares(set->plugin, path);
-}
-
 static int find_containers(struct daemon_set *set, const struct yaml_node *pod, const char *wanted,
 			   struct err *e)
 {
 	unsigned candidates = 0;
 
 	YAML_FOREACH(container, pod, "initContainers")
-		if (strcmp(daemon_set_name_of(container), POD_INIT_CONTAINER) == 0)
+		if (strcmp(yaml_text_of(container, "name"), POD_INIT_CONTAINER) == 0)
 			return yaml_fail(e, container,
 					 "it has nssup already; give the driver's own DaemonSet");
 	YAML_FOREACH(container, pod, "containers") {
 		const char *image = yaml_text_of(container, "image");
 
-		if (!*daemon_set_name_of(container))
+		if (!*yaml_text_of(container, "name"))
 			return yaml_fail(e, container, "a container has no name; " REMEDY);
 		if (flag_of(container, REGISTRATION_FLAG) && set->registrar)
 			return yaml_fail(e, container, "it registers more than one driver");
@@ -90,8 +80,8 @@ static int find_containers(struct daemon_set *set, const struct yaml_node *pod, 
 			set->registrar = container;
 		} else if (strstr(image, "livenessprobe") || strstr(image, "liveness-probe")) {
 			set->liveness = container;
-		} else if (wanted ? strcmp(daemon_set_name_of(container), wanted) == 0
-				  : shares(container, NULL)) {
+		} else if (wanted ? strcmp(yaml_text_of(container, "name"), wanted) == 0
+				  : container_shares(container, NULL)) {
 			set->plugin = container;
 			candidates++;
 		}

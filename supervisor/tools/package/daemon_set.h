@@ -23,7 +23,5 @@ struct daemon_set {
 struct yaml_node *daemon_set_read(struct daemon_set *set, const char *path, const char *container,
 				  struct err *e);
 
-const char *daemon_set_name_of(const struct yaml_node *container);
-
-/* Whether the plugin has a Bidirectional mount at or above `path`. */
-bool daemon_set_shares(const struct daemon_set *set, const char *path);
+/* Whether it has a Bidirectional mount at or above `path`, or with NULL anywhere. */
+bool container_shares(const struct yaml_node *container, const char *path);

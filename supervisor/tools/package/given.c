@@ -29,8 +29,6 @@ static json_t *value_text(const struct settings *settings, const struct option_s
 		return json_string(option_choice(word, option, *(const int *)field));
 	case OPTION_DURATION:
 		return json_sprintf("%" PRId64 "ms", *(const int64_t *)field);
-	case OPTION_SIZE:
-		return json_sprintf("%" PRId64, *(const int64_t *)field);
 	case OPTION_PID:
 		return json_sprintf("%d", settings->pid);
 	case OPTION_OWNER:
@@ -44,7 +42,8 @@ static json_t *value_text(const struct settings *settings, const struct option_s
 	case OPTION_DIRS:
 	case OPTION_TEXTS:
 		return list_text(field);
-	case OPTION_PAIRS: /* `run` has none */
+	case OPTION_SIZE:
+	case OPTION_PAIRS: /* `run` has neither */
 		return NULL;
 	default:
 		return json_string(*(char *const *)field);

@@ -1,7 +1,6 @@
 #include <string.h>
 
 #include "supervisor/tools/package/package.h"
-#include "supervisor/tools/package/patch.h"
 #include "supervisor/tools/package/pod.h"
 
 #define LABEL_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"

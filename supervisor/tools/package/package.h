@@ -1,4 +1,4 @@
-/* package.h: the targets of `nssup package`, each a row of the table in cmd/package.c.
+/* package.h: the targets of `nssup package`, each a row of the table in cli/package.c.
  *
  * A target gets the operands that follow its name. The command also takes every option of `run`,
  * for the target to pass on to the supervisor that it packages. */
@@ -7,6 +7,7 @@
 #include "supervisor/config/command_line.h"
 
 command_fn package_kubernetes;
+command_fn patch_write; /* for package_kubernetes(), with --patch */
 command_fn package_nomad;
 command_fn package_oci;
 command_fn package_swarm;

@@ -1,9 +1,13 @@
-#include "supervisor/tools/package/patch.h"
-
+/* `nssup package kubernetes --patch FILE`: a strategic merge patch that puts nssup into a driver's
+ * own DaemonSet.
+ *
+ * The plugin keeps its arguments and its socket, so other sidecars still reach it. nssup serves a
+ * second socket beside that one, and registers it with kubelet. */
 #include <string.h>
 
 #include "nsutil/path.h"
 #include "supervisor/tools/package/daemon_set.h"
+#include "supervisor/tools/package/package.h"
 #include "supervisor/tools/package/pod.h"
 
 static const struct deployment_rules rules = {
@@ -18,7 +22,7 @@ static bool is_shared(const struct daemon_set *set, const struct pod *pod, const
 	char path[2 * PATH_MAX];
 
 	snprintf(path, sizeof path, "%s%s", pod->kubelet_dir, below);
-	return daemon_set_shares(set, path);
+	return container_shares(set->plugin, path);
 }
 
 static int plan(struct pod *pod, const struct daemon_set *set, struct err *e)
@@ -42,7 +46,7 @@ static int plan(struct pod *pod, const struct daemon_set *set, struct err *e)
 		return yaml_fail(e, set->plugin,
 				 "the container '%s' has no Bidirectional mount that holds "
 				 "'%s" KUBELET_PODS "'; check --container and --kubelet-dir",
-				 daemon_set_name_of(set->plugin), pod->kubelet_dir);
+				 yaml_text_of(set->plugin, "name"), pod->kubelet_dir);
 	if (!set->host_network && pod_probes_by_host(pod))
 		return err_set(
 			e, ERR_INVALID, 0,
@@ -61,9 +65,9 @@ static int add_plugin(struct document *out, const struct daemon_set *set, char *
 		return yaml_fail(e, set->plugin,
 				 "the container '%s' runs its image's entrypoint; give that after "
 				 "'--', as 'docker image inspect' shows it",
-				 daemon_set_name_of(set->plugin));
+				 yaml_text_of(set->plugin, "name"));
 	document_add(out, "      containers:\n        - name: %q\n",
-		     daemon_set_name_of(set->plugin));
+		     yaml_text_of(set->plugin, "name"));
 	pod_add_command(out);
 	for (char *const *word = given; word && *word; word++)
 		document_add(out, POD_WORD, *word);
@@ -80,7 +84,7 @@ static void add_removal(struct document *out, const struct yaml_node *container)
 {
 	if (container)
 		document_add(out, "        - name: %q\n          $patch: delete\n",
-			     daemon_set_name_of(container));
+			     yaml_text_of(container, "name"));
 }
 
 int patch_write(const struct settings *settings, const struct arguments *arguments, struct err *e)

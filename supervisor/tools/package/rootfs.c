@@ -1,10 +1,10 @@
 #include "supervisor/tools/package/rootfs.h"
 
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "nsutil/log.h"
-#include "nsutil/path.h"
 #include "nsutil/tool.h"
 #include "supervisor/config/options.h"
 
