@@ -18,6 +18,14 @@ $(BUILD)/selftests/%: $(BUILD)/obj/selftests/%.o $(BUILD)/libnssup.a
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LDLIBS)
 
+# The linker is told of each FAKE() of machine/fakes.h.
+$(BUILD)/selftests/unit/test_machine: $(patsubst %.c,$(BUILD)/obj/%.o,\
+		selftests/unit/test_machine.c $(wildcard selftests/unit/machine/*.c)) \
+		$(BUILD)/libnssup.a
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS) -o $@ $^ $(LDLIBS) \
+		$$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
+
 unit: $(UNIT_PROGRAMS)
 	@selftests/run-unit $(if $(RESULTS),--results $(RESULTS)) $^
 

@@ -92,3 +92,22 @@ def test_no_name_or_comment_holds_a_retired_metaphor():
                 words += holds(token["name"], RETIRED_IN_NAMES)
         found |= {f"{path}: {word}" for word in words}
     assert sorted(found) == []
+
+
+def test_only_state_change_and_the_decoder_write_a_level_state():
+    """Goes by the names under which the volume table and its users hold one."""
+    texts = {str(path): TOKEN.sub(lambda token: token["name"] or " ",
+                                  (build.TOP / path).read_text())
+             for path in sources() if path.parts[0] == "supervisor"}
+    body = re.search(r"struct level_state \{(.*?)\}", texts["supervisor/state/machine.h"], re.S)[1]
+    members = "|".join(re.findall(r"(\w+)[,;]", body))
+    held = "|".join({name for text in texts.values()
+                     for name in re.findall(r"struct level_state (\w+);", text)})
+    assigned = r"\s*(?:[-+|&^]?=(?!=)|\+\+|--)"
+    write = re.compile("|".join([
+        rf"[\w)\]](?:\.|->)(?:{held})\.(?:{members}){assigned}",
+        rf"\b(?:\w*path|staging|target|scratch|managed)->(?:{held}){assigned}",
+        r"=\s*\(struct level_state\)",
+        r"(?<!const )struct level_state \*(?!state, enum state_event)"]))
+    assert {path for path, text in texts.items() if write.search(text)} == {
+        "supervisor/state/machine.c", "supervisor/state/checkpoint/decode.c"}

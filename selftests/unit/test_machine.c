@@ -1,328 +1,419 @@
-/* The pure machine and recovery's rules, against a model of a node with a plugin that fails. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-
-#include <cmocka.h>
-
-#include "supervisor/state/recovery_action.h"
+/* The real operations, from a call or a recovery down to the checkpoint's records, through random
+ * histories of failures, crashes and reboots. machine/model.c asserts the rules for each call that
+ * reaches the plugin, and this file those for what a caller is told. */
+#include "selftests/unit/machine/fakes.h"
+#include "selftests/unit/machine/model.h"
+#include "selftests/unit/support.h"
+#include "supervisor/api/csi/volume_call.h"
+#include "supervisor/volume/managed/command.h"
 
 enum {
-	SEEDS = 2000,
-	EVENTS = 200,
+	SEEDS = 300,
+	EVENTS = 150,
 	TARGETS = 2,
-	STEPS_MAX = 16
+	STEPS_MAX = 200 /* jobs and calls of one operation */
 };
 
-struct place {
-	enum level level;
-	/* The record. */
-	enum phase phase;
-	bool wanted, established, daemon_died;
-	/* The truth. */
-	unsigned layers;
-	bool dead;
-	bool owes_inverse; /* a call going down has been sent and has not succeeded */
-};
+#define STAGING "/model/staging"
+static const char *const targets[TARGETS] = { "/model/first", "/model/second" };
 
-struct model {
-	unsigned short random[3];
-	unsigned fault_percent;
-	bool shareable, plain_attach;
-	struct place attachment, staging, targets[TARGETS];
-};
+static struct node_parts parts;
+static struct node *node;
+static struct caller caller;
+static bool staged;          /* as the orchestrator believes */
+static bool asked_this_boot; /* for a mount */
 
-static unsigned actions_seen[ACTION_COUNT], states_seen[VOLUME_STATE_COUNT];
+static unsigned seed, actions_seen[ACTION_COUNT], states_seen[VOLUME_STATE_COUNT];
 
-static unsigned roll(struct model *m, unsigned sides)
+/* Only counts. */
+FAKE(machine_next);
+struct step fake_machine_next(const struct path_chain *chain, enum volume_state goal)
 {
-	return (unsigned)nrand48(m->random) % sides;
+	struct step step = real_machine_next(chain, goal);
+
+	for (enum level level = 0; level < LEVEL_COUNT; level++)
+		if (chain->levels[level].in_chain)
+			states_seen[machine_state(level, chain->levels[level].phase)]++;
+	actions_seen[step.action]++;
+	return step;
 }
 
-static enum mount_health mount_health_of(const struct place *p)
+/* These start timers for a recovery, which here may come at any time instead. */
+FAKE(recovery_revisit);
+void fake_recovery_revisit(struct recovery *recovery, struct volume *volume)
 {
-	if (p->layers > 0)
-		return p->dead ? MOUNT_DEAD : MOUNT_OK;
-	return p->level != LEVEL_ATTACH && p->wanted && p->established ? MOUNT_MISSING : MOUNT_OK;
+	(void)recovery, (void)volume;
 }
 
-static bool any_target(const struct model *m, bool dead_too)
+FAKE(recovery_after_call_timeout);
+void fake_recovery_after_call_timeout(struct recovery *recovery, struct volume *volume)
 {
-	for (int i = 0; i < TARGETS; i++)
-		if (m->targets[i].layers > 0 && (dead_too || !m->targets[i].dead))
-			return true;
-	return false;
+	(void)recovery, (void)volume;
 }
 
-/* A call fails before its work, or times out or crashes after it. */
-static bool call_up(struct model *m, struct place *p)
+FAKE(recovery_after_call);
+void fake_recovery_after_call(struct recovery *recovery)
 {
-	bool faulty = roll(m, 100) < m->fault_percent;
-
-	assert_false(p->owes_inverse || p->dead);
-	if (p->level == LEVEL_STAGE)
-		assert_int_equal(m->attachment.phase, PHASE_UP);
-	if (p->level == LEVEL_PUBLISH)
-		assert_true(m->staging.layers > 0 && !m->staging.dead);
-	p->phase = PHASE_SETUP;
-	p->wanted = true;
-	if (!faulty || roll(m, 2))
-		p->layers += p->layers == 0 || (p->level != LEVEL_ATTACH && roll(m, 4) == 0);
-	if (faulty)
-		return false;
-	p->phase = PHASE_UP;
-	p->established = true;
-	p->daemon_died = false;
-	return true;
+	(void)recovery;
 }
 
-static bool call_down(struct model *m, struct place *p)
+static void start_nssup(void)
 {
-	bool faulty = roll(m, 100) < m->fault_percent;
+	struct err e;
 
-	assert_in_range(p->layers, 0, 1);
-	if (p->level != LEVEL_PUBLISH)
-		assert_false(any_target(m, true));
-	if (p->level == LEVEL_ATTACH)
-		assert_int_equal(m->staging.layers, 0);
-	p->phase = PHASE_TEARDOWN;
-	p->wanted = false;
-	p->owes_inverse = true;
-	if (!faulty || roll(m, 2))
-		p->layers = p->dead = 0;
-	if (!faulty)
-		*p = (struct place){ .level = p->level };
-	return !faulty;
-}
-
-static bool take(struct model *m, struct place *p, enum action action)
-{
-	switch (action) {
-	case ACTION_SETUP:
-		assert_false(p->level == LEVEL_ATTACH && m->plain_attach);
-		return call_up(m, p);
-	case ACTION_TEARDOWN:
-		return call_down(m, p);
-	case ACTION_MARK_UP:
-	case ACTION_MARK_DOWN:
-		p->phase = action == ACTION_MARK_UP ? PHASE_UP : PHASE_DOWN;
-		return true;
-	case ACTION_UNSTACK:
-		p->layers = 1;
-		return true;
-	case ACTION_CLEAR_DEAD:
-		assert_true(p->dead);
-		p->layers = p->dead = 0;
-		p->daemon_died = true;
-		return true;
-	default:
-		assert_true(any_target(m, true));
-		return false;
+	node = node_open(&parts, NODE_SERVING, &e);
+	if (!node) {
+		print_error("%s\n", e.msg);
+		abort();
 	}
+	node->link = (struct plugin_link *)&model;
 }
 
-/* With `target` on its way down the chain is that alone, as in the real shell. */
-static bool drive(struct model *m, struct place *target, enum volume_state goal, bool repeat)
+static void kill_nssup(void)
 {
-	struct place *places[LEVEL_COUNT] = { &m->attachment, &m->staging, target };
+	fakes_kill();
+	node_halt(node);
+	node_close(node);
+}
 
-	if (target && goal < PUBLISHED)
-		places[LEVEL_ATTACH] = places[LEVEL_STAGE] = NULL;
+/* Runs the operation that was started. False if it fails, or nssup is killed on the way. */
+static bool finish(void)
+{
 	for (int steps = 0; steps < STEPS_MAX; steps++) {
-		struct path_chain chain = { .live_targets = any_target(m, true) };
-
-		for (int level = 0; level < LEVEL_COUNT; level++) {
-			const struct place *p = places[level];
-
-			if (!p)
-				continue;
-			states_seen[machine_state(level, p->phase)]++;
-			chain.levels[level] =
-				(struct chain_level){ .in_chain = true,
-						      .plain = level == 0 && m->plain_attach,
-						      .repeat = repeat && p == target,
-						      .stacked = p->layers > 1,
-						      .phase = p->phase,
-						      .health = mount_health_of(p) };
-		}
-
-		struct step step = machine_next(&chain, goal);
-		struct place *p = places[step.level];
-		actions_seen[step.action]++;
-		if (step.action == ACTION_DONE) {
-			assert_false(repeat && target);
-			return true;
-		}
-		assert_non_null(p);
-		if (!p || !take(m, p, step.action))
+		event_base_loop(parts.base, EVLOOP_NONBLOCK);
+		if (caller.answered)
+			return caller.ok;
+		if (model_is_faulty() && model_roll(16) == 0) {
+			if (model_roll(2))
+				fakes_serve(false);
+			kill_nssup();
+			start_nssup();
 			return false;
-		if (p == target &&
-		    step.action == (goal == PUBLISHED ? ACTION_SETUP : ACTION_TEARDOWN))
-			repeat = false;
+		}
+		assert_true(fakes_serve(true));
 	}
 	fail_msg("no end after %d steps", STEPS_MAX);
 	return false;
 }
 
-static enum recovery_action plan(const struct model *m, const struct place *p, bool asked,
-				 enum recovery_action staging)
+static void begin(bool asks_for_mount)
 {
-	bool is_target = p->level == LEVEL_PUBLISH;
-	struct path_facts f = {
-		.level = p->level,
-		.state = { p->phase, .wanted = p->wanted, .established = p->established },
-		.health = mount_health_of(p),
-		.mounted = p->layers > 0,
-		.has_copies = p->layers > 1,
-		.undoable = true,
-		.has_request = true,
-		.has_secrets = true,
-		.asked = asked,
-		.shareable = m->shareable,
-		.daemon_died = p->dead || p->daemon_died ||
-			       (!is_target && any_target(m, true) != any_target(m, false)),
-		.live_targets = any_target(m, !p->wanted),
-		.staged = is_target,
-		.staging_holds = m->staging.layers > 0 && !m->staging.dead,
-		.staging = staging,
+	caller = (struct caller){ 0 };
+	model.may_stage_anew = asks_for_mount;
+	asked_this_boot = asked_this_boot || asks_for_mount;
+}
+
+static int access_mode(void)
+{
+	return model.shareable
+		       ? CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__MULTI_NODE_MULTI_WRITER
+		       : CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__SINGLE_NODE_WRITER;
+}
+
+static void put_capability(struct wire_buffer *request, uint32_t field)
+{
+	Csi__V1__VolumeCapability capability = CSI__V1__VOLUME_CAPABILITY__INIT;
+	Csi__V1__VolumeCapability__MountVolume mount =
+		CSI__V1__VOLUME_CAPABILITY__MOUNT_VOLUME__INIT;
+	Csi__V1__VolumeCapability__AccessMode access =
+		CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__INIT;
+	AUTO_WIRE struct wire_buffer nested = { 0 };
+
+	access.mode = access_mode();
+	capability.access_mode = &access;
+	capability.mount = &mount;
+	wire_append_message(&nested, &capability.base);
+	wire_put_bytes(request, field, nested.data, nested.size);
+}
+
+/* As an orchestrator. */
+static bool call(enum level level, bool up, const char *path)
+{
+	static const struct sequence *const sequences[LEVEL_COUNT][2] = {
+		[LEVEL_STAGE] = { &unstage_call, &stage_call },
+		[LEVEL_PUBLISH] = { &unpublish_call, &publish_call },
 	};
+	const struct request_layout *layout = &request_layouts[level];
+	struct call_kind kind = { .level = level,
+				  .is_setup = up,
+				  .sequence = sequences[level][up] };
+	struct call_route route = { .node = node, .kind = &kind };
+	AUTO_WIRE struct wire_buffer request = { 0 };
 
-	return recovery_action_for(&f);
+	wire_put_bytes(&request, REQUEST_ID, VOLUME, strlen(VOLUME));
+	wire_put_bytes(&request, up ? layout->path : TEARDOWN_PATH, path, strlen(path));
+	if (up)
+		put_capability(&request, layout->capability);
+	if (up && level == LEVEL_PUBLISH)
+		wire_put_bytes(&request, layout->staging_path, STAGING, strlen(STAGING));
+	begin(up);
+	handle_volume_call((struct grpc_call *)&caller, wire_buffer_span(&request), &route);
+	return finish();
 }
 
-static void apply(struct model *m, struct place *p, enum recovery_action remedy)
+static void on_command_done(struct volume_command *command, const struct volume *volume,
+			    const struct err *e)
 {
-	struct place *target = p->level == LEVEL_PUBLISH ? p : NULL;
-
-	if (remedy == RECOVERY_SETUP)
-		drive(m, target, target ? PUBLISHED : VOL_READY, false);
-	else if (remedy == RECOVERY_TEARDOWN)
-		drive(m, target, target ? VOL_READY : NODE_READY, false);
-	else if (remedy == RECOVERY_UNSTACK)
-		p->layers = 1;
-	else if (remedy == RECOVERY_ADOPT)
-		p->phase = PHASE_UP, p->wanted = p->established = true;
+	(void)command, (void)volume;
+	caller = (struct caller){ true, !e };
 }
 
-static void recover(struct model *m, bool asked)
+/* As `nssup volume`, whose goals stand until they are changed. */
+static bool command(enum volume_verb verb, const char *target)
 {
-	const struct model before = *m;
-	enum recovery_action staging = plan(m, &m->staging, asked, RECOVERY_NONE), targets[TARGETS];
+	struct volume_command given = {
+		.verb = verb,
+		.name = VOLUME,
+		.target = target,
+		.spec = { .volume_id = VOLUME, .access_mode = access_mode() },
+		.done = on_command_done,
+	};
+	struct err e;
 
-	for (int i = 0; i < TARGETS; i++)
-		targets[i] = plan(m, &m->targets[i], asked, staging);
-	apply(m, &m->staging, staging);
-	for (int i = 0; i < TARGETS; i++) {
-		apply(m, &m->targets[i], targets[i]);
-		/* It never unpublishes in order to repair. */
-		if (before.targets[i].wanted && before.targets[i].established)
-			assert_int_not_equal(targets[i], RECOVERY_TEARDOWN);
+	begin(true);
+	assert_ok(volume_command_start(node, &given, &e));
+	return finish();
+}
+
+static bool has_unwanted_path(void)
+{
+	const struct volume *volume = volume_by_name(&node->volumes, VOLUME);
+	const struct volume_path *vpath;
+
+	if (volume)
+		TAILQ_FOREACH(vpath, &volume->paths, entry)
+			if (!vpath->state.wanted && vpath->state.phase != PHASE_TEARDOWN)
+				return true;
+	return false;
+}
+
+/* Not covered: other work on a managed volume while one of its paths is unwanted and its teardown
+ * has yet to begin. nssup takes such a path for sound, or adopts it. */
+static bool command_down(enum volume_verb verb, const char *target)
+{
+	bool ok = command(verb, target);
+
+	for (int tries = 0; !ok && has_unwanted_path(); tries++) {
+		assert_true(tries < STEPS_MAX);
+		ok = command(verb, target);
 	}
-	if (asked || before.staging.layers > 0 || m->staging.layers == 0)
+	return ok;
+}
+
+/* The result is durable before the caller hears of it. */
+static void assert_up(const char *path)
+{
+	struct volume_table stored;
+
+	assert_true(place_works(model_place(path)));
+	/* A result that the disk has refused is written again, but without a sync. */
+	if (model.write_failed)
 		return;
-	/* A disk was mounted unasked, so there was evidence, and no reboot since. */
-	assert_int_not_equal(before.staging.phase, PHASE_DOWN);
-	assert_true(before.shareable || before.staging.daemon_died || any_target(&before, true));
+	fakes_read_store(&stored);
+
+	const struct volume_path *vpath = vpath_find(&stored, path);
+	assert_true(vpath && vpath->state.phase == PHASE_UP);
+	volume_table_clear(&stored);
 }
 
-static void befall(struct model *m, struct place *p, unsigned event)
+static bool stage(void)
 {
-	if (event == 0) { /* a reboot */
-		p->layers = p->dead = p->daemon_died = 0;
-		if (p->wanted && p->established)
-			p->phase = PHASE_DOWN;
-		p->wanted = p->wanted && p->established;
-	} else if (event == 1) {
-		p->dead = p->layers > 0;
-	} else if (roll(m, 2)) {
-		p->layers = p->dead = 0;
-	}
+	if (model.managed)
+		return command(VERB_ATTACH, NULL);
+	if (!call(LEVEL_STAGE, true, STAGING))
+		return false;
+	assert_up(STAGING);
+	model_place(STAGING)->detached_dead = false;
+	staged = true;
+	return true;
 }
 
-static bool take_down(struct model *m, enum volume_state goal)
+static bool publish(const char *target)
+{
+	if (model.managed ? !command(VERB_PUBLISH, target)
+			  : !(staged || stage()) || !call(LEVEL_PUBLISH, true, target))
+		return false;
+	assert_up(target);
+	model_place(target)->promised = !model.write_failed;
+	return true;
+}
+
+static bool unpublish(const char *target)
+{
+	model_place(target)->promised = false;
+	if (model.managed ? !command_down(VERB_UNPUBLISH, target)
+			  : !call(LEVEL_PUBLISH, false, target))
+		return false;
+	assert_int_equal(model_place(target)->layers, 0);
+	return true;
+}
+
+/* An orchestrator may try this while targets are mounted. */
+static bool unstage(void)
 {
 	for (int i = 0; i < TARGETS; i++)
-		if (!drive(m, &m->targets[i], VOL_READY, false))
-			return false;
-	m->staging.wanted = m->staging.wanted && m->staging.phase != PHASE_DOWN;
-	return drive(m, NULL, goal, false);
+		if (model.managed || model_place(targets[i])->layers == 0)
+			model_place(targets[i])->promised = false;
+	staged = false;
+	if (model.managed ? !command_down(VERB_DETACH, NULL) : !call(LEVEL_STAGE, false, STAGING))
+		return false;
+	assert_int_equal(model_mounts(LEVEL_STAGE) + model_mounts(LEVEL_PUBLISH), 0);
+	assert_false(model.attached);
+	return true;
 }
 
-static void happen(struct model *m)
+static bool take_down(void)
 {
-	struct place *target = &m->targets[roll(m, TARGETS)];
-	unsigned event = roll(m, 12);
+	for (int i = 0; i < TARGETS; i++)
+		if (!unpublish(targets[i]))
+			return false;
+	return unstage();
+}
 
-	if (event < 3) {
-		befall(m, &m->staging, event);
-		for (int i = 0; i < TARGETS; i++)
-			befall(m, &m->targets[i], event);
-	} else if (event < 6) {
-		if (drive(m, target, PUBLISHED, true))
-			assert_true(target->layers > 0 && !target->dead);
-	} else if (event < 8) {
-		if (drive(m, target, VOL_READY, true))
-			assert_int_equal(target->layers, 0);
-	} else if (event == 8) {
-		drive(m, NULL, roll(m, 2) ? VOL_READY : NODE_READY, false);
-	} else if (event == 9) {
-		take_down(m, CREATED);
-	} else {
-		recover(m, roll(m, 4) == 0);
+/* Rule 8, from what is true and not from what nssup has recorded. */
+static bool has_evidence(void)
+{
+	const struct place *staging = model_place(STAGING);
+
+	if (!asked_this_boot)
+		return false;
+	for (int i = 0; i < TARGETS; i++)
+		if (model_place(targets[i])->layers > 0)
+			return true;
+	return model.shareable || place_is_dead(staging) || staging->detached_dead;
+}
+
+static void on_recovered(void *arg, struct volume *volume, struct recovery_rows *rows, bool failed)
+{
+	(void)arg, (void)volume, (void)rows;
+	caller = (struct caller){ true, !failed };
+}
+
+static bool recover(bool named)
+{
+	struct volume *volume = volume_by_id(&node->volumes, VOLUME);
+	struct recovery_terms terms = { .plan = { .named = named, .with_plugin = true },
+					.done = on_recovered };
+	struct err e;
+
+	if (!volume)
+		return true;
+	begin(named || model.managed || has_evidence());
+	assert_ok(recover_volume(node, volume, &terms, &e));
+	return finish();
+}
+
+static void reboot(void)
+{
+	struct volume_table stored;
+
+	kill_nssup();
+	fakes_cut_power();
+	fakes_read_store(&stored);
+	for (struct place *place = model.places; place < model.places + model.place_count;
+	     place++) {
+		const struct volume_path *vpath = vpath_find(&stored, place->path);
+
+		place->layers = 0;
+		place->detached_dead = false;
+		/* A path that is wanted again starts afresh after a reboot. */
+		if (vpath && vpath->state.wanted && vpath->state.established)
+			place->owes_inverse = false;
 	}
+	volume_table_clear(&stored);
+	model.boot++;
+	asked_this_boot = false;
+	start_nssup();
+}
+
+static void happen(void)
+{
+	const char *target = targets[model_roll(TARGETS)];
+	unsigned event = model_roll(16);
+
+	if (event == 0) {
+		reboot();
+	} else if (event == 1) {
+		model.last_dead_device = model.fuse ? model.last_device : 0;
+	} else if (event == 2) {
+		for (unsigned i = 0; i < model.place_count; i++)
+			if (model_roll(2))
+				model.places[i].layers = 0;
+	} else if (event < 8) {
+		publish(target);
+	} else if (event < 10) {
+		unpublish(target);
+	} else if (event == 10) {
+		stage();
+	} else if (event == 11) {
+		unstage();
+	} else if (event == 12) {
+		take_down();
+	} else {
+		/* It is repeated for the same reason as command_down(). */
+		while (!recover(model_roll(4) == 0) && model.managed && has_unwanted_path())
+			continue;
+	}
+}
+
+static void run_history(void)
+{
+	model = (struct model){ .random = { seed, 0x330e, seed },
+				.fault_percent = 30,
+				.fuse = seed % 7 != 0,
+				.shareable = seed % 3 == 0,
+				.managed = seed % 4 == 0,
+				.plain_attach = seed % 5 == 0 };
+	staged = asked_this_boot = false;
+	start_nssup();
+	for (int i = 0; i < EVENTS; i++)
+		happen();
+
+	/* Once the faults end, the volume can be brought down and up again. */
+	model.fault_percent = 0;
+	assert_true(take_down() || (model.managed && !volume_by_name(&node->volumes, VOLUME)));
+	assert_true(publish(targets[0]));
+	kill_nssup();
+	fakes_erase_store();
 }
 
 static void test_any_history_keeps_the_rules_and_converges(void **state)
 {
 	(void)state;
-	for (int seed = 1; seed <= SEEDS; seed++) {
-		struct model m = { .random = { seed, 0x330e, seed },
-				   .fault_percent = 30,
-				   .shareable = seed % 3 == 0,
-				   .plain_attach = seed % 5 == 0,
-				   .staging.level = LEVEL_STAGE,
-				   .targets = { { .level = LEVEL_PUBLISH },
-						{ .level = LEVEL_PUBLISH } } };
+	static struct settings settings;
+	struct err e;
 
-		for (int i = 0; i < EVENTS; i++)
-			happen(&m);
-		m.fault_percent = 0;
-		assert_true(take_down(&m, seed % 2 ? CREATED : NODE_READY));
-		assert_int_equal(m.staging.layers + m.targets[0].layers + m.targets[1].layers, 0);
-		assert_true(drive(&m, &m.targets[0], PUBLISHED, true));
-	}
+	assert_ok(settings_init(&settings, FOR_RUN, &e));
+	parts = (struct node_parts){ .settings = &settings, .base = event_base_new() };
+	parts.stop = stop_new(parts.base, 0, &e);
+	for (seed = 1; seed <= SEEDS; seed++)
+		run_history();
+	stop_free(parts.stop);
+	event_base_free(parts.base);
+	settings_free(&settings);
+
 	for (int i = 0; i < VOLUME_STATE_COUNT; i++)
 		assert_true(states_seen[i] > 0);
 	for (int i = 0; i < ACTION_REFUSE_FOREIGN; i++)
 		assert_true(actions_seen[i] > 0);
+	assert_true(model_jobs_seen[JOB_OVERMOUNT] > 0 && model_jobs_seen[JOB_DETACH_DEAD] > 0);
 }
 
-static void test_an_ephemeral_volume_is_left_alone_unless_named(void **state)
+static int name_the_failed_seed(void **state)
 {
 	(void)state;
-	struct path_facts f = { .level = LEVEL_PUBLISH,
-				.state = { PHASE_UP, .wanted = true, .established = true },
-				.health = MOUNT_DEAD,
-				.mounted = true,
-				.has_request = true,
-				.has_secrets = true,
-				.ephemeral = true,
-				.shareable = true,
-				.daemon_died = true };
-
-	assert_int_equal(recovery_action_for(&f), RECOVERY_AWAIT_CALLER);
-	f.asked = true;
-	assert_int_equal(recovery_action_for(&f), RECOVERY_SETUP);
+	if (seed <= SEEDS)
+		print_error("with seed %u\n", seed);
+	return 0;
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_any_history_keeps_the_rules_and_converges),
-		cmocka_unit_test(test_an_ephemeral_volume_is_left_alone_unless_named),
+		cmocka_unit_test_teardown(test_any_history_keeps_the_rules_and_converges,
+					  name_the_failed_seed),
 	};
 
+	log_configure(LOG_LEVEL_ERROR, LOG_FORMAT_TEXT);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
