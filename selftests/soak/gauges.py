@@ -41,7 +41,7 @@ class Gauges:
         self.checkpoint = 0
         self.baseline = {}
         self.leaks = {}
-        # A first heal adds a layer and a scratch target, with its directory; later ones add none.
+        # A first heal adds a layer and a scratch mount, with its directory; later ones add none.
         # The allocator, and the checkpoint between compactions, wander within theirs.
         self.slack = {"mounts": 2 * healable, "directories": healable + 1, "memory": 512,
                       "worker memory": 512, "checkpoint": 64}

@@ -1,18 +1,15 @@
 #include "supervisor/recovery/network.h"
 
-#include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/route.h"
+#include "proto/grpc/events.h"
 #include "supervisor/volume/op.h"
 
 void network_wait_end(struct network_wait *wait)
 {
-	if (wait->changed)
-		event_free(wait->changed);
-	if (wait->expired)
-		event_free(wait->expired);
-	wait->changed = wait->expired = NULL;
+	event_release(&wait->changed);
+	event_release(&wait->expired);
 	fd_close(&wait->watch_fd);
 }
 
@@ -47,7 +44,6 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 bool network_is_ready(struct network_wait *wait)
 {
 	struct node *node = wait->node;
-	struct timeval limit = clock_timeval(node->settings->network_timeout_ms);
 	struct err e;
 
 	if (wait->changed)
@@ -64,7 +60,7 @@ bool network_is_ready(struct network_wait *wait)
 			event_new(node->base, wait->watch_fd, EV_READ | EV_PERSIST, on_event, wait);
 		wait->expired = evtimer_new(node->base, on_event, wait);
 		if (wait->changed && wait->expired && event_add(wait->changed, NULL) == 0 &&
-		    event_add(wait->expired, &limit) == 0) {
+		    timer_start(wait->expired, node->settings->network_timeout_ms) == 0) {
 			log_info("recovery is waiting for a usable route");
 			return false;
 		}

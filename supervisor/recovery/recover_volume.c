@@ -1,7 +1,7 @@
 #include "supervisor/recovery/recover_volume.h"
 
-#include "nsutil/clock.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "supervisor/recovery/recover_path.h"
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/inspect.h"
@@ -198,8 +198,7 @@ static void on_still_busy(evutil_socket_t fd, short what, void *arg)
 
 static void volume_recovery_free(struct volume_recovery *r)
 {
-	if (r->busy_timer)
-		event_free(r->busy_timer);
+	event_release(&r->busy_timer);
 	rows_clear(&r->rows);
 	free(r);
 }
@@ -217,7 +216,6 @@ int recover_volume(struct node *node, struct volume *volume, const struct recove
 		   struct err *e)
 {
 	static const struct sequence whole = { .steps = { recover, sum_up } };
-	struct timeval patience = clock_timeval(node->settings->worker_timeout_ms);
 	struct volume_recovery *r = calloc(1, sizeof *r);
 
 	if (!r)
@@ -232,7 +230,7 @@ int recover_volume(struct node *node, struct volume *volume, const struct recove
 	TAILQ_INIT(&r->rows);
 	if (terms->impatient && !TAILQ_EMPTY(&volume->queue) &&
 	    (r->busy_timer = evtimer_new(node->base, on_still_busy, r)))
-		event_add(r->busy_timer, &patience);
+		timer_start(r->busy_timer, node->settings->worker_timeout_ms);
 	if (op_submit(&r->op, &whole, ended, e) == 0)
 		return 0;
 	volume_recovery_free(r);

@@ -6,6 +6,7 @@
 #include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "supervisor/recovery/pass.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 
@@ -136,11 +137,10 @@ static void on_recheck(void *arg, struct volume *volume)
 void recovery_after_call_timeout(struct recovery *recovery, struct volume *volume)
 {
 	const struct node *node = recovery->node;
-	struct timeval delay = clock_timeval(node->settings->call_timeout_ms);
 
 	if (volume_start_timer(volume, VOLUME_TIMER_RECHECK, node->base,
 			       node->settings->call_timeout_ms, on_recheck, recovery) < 0)
-		event_add(recovery->retry, &delay);
+		timer_start(recovery->retry, node->settings->call_timeout_ms);
 }
 
 static size_t count_leftovers(const struct volume_table *volumes, size_t *entries)

@@ -9,6 +9,7 @@
 #include "nsutil/mount/changes.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/uevent.h"
+#include "proto/grpc/events.h"
 #include "supervisor/recovery/healer.h"
 #include "supervisor/recovery/pass.h"
 
@@ -59,12 +60,10 @@ static int64_t count_volumes(const struct mount_watch *watch, enum probe_scope s
 	return count;
 }
 
-static void start_timer(struct event *timer, int64_t ms)
+static void start_unless_pending(struct event *timer, int64_t ms)
 {
-	struct timeval delay = clock_timeval(ms > 0 ? ms : 0);
-
 	if (!evtimer_pending(timer, NULL))
-		event_add(timer, &delay);
+		timer_start(timer, ms);
 }
 
 static void on_compare(evutil_socket_t fd, short what, void *arg)
@@ -101,8 +100,8 @@ static void on_mounts_changed(evutil_socket_t fd, short what, void *arg)
 	(void)fd, (void)what;
 	struct mount_watch *watch = arg;
 
-	start_timer(watch->compare_timer,
-		    SETTLE_MS + COMPARE_MS_PER_VOLUME * count_volumes(watch, PROBE_ALL));
+	start_unless_pending(watch->compare_timer,
+			     SETTLE_MS + COMPARE_MS_PER_VOLUME * count_volumes(watch, PROBE_ALL));
 }
 
 static void probe(struct mount_watch *watch, enum pass_scope scope, enum probe_scope which)
@@ -127,8 +126,9 @@ static void on_probe(evutil_socket_t fd, short what, void *arg)
 	if (count == 0)
 		return;
 	probe(watch, PASS_RESPONSIVE, settings->probe);
-	start_timer(watch->probe_timer,
-		    paced > settings->probe_interval_ms ? paced : settings->probe_interval_ms);
+	start_unless_pending(watch->probe_timer, paced > settings->probe_interval_ms
+							 ? paced
+							 : settings->probe_interval_ms);
 }
 
 /* Whatever --probe says: nssup answers for a hung mount in the plugin's place. */
@@ -155,8 +155,9 @@ static void on_orphan_exit(void *arg, pid_t pid, int status)
 	int64_t count = count_volumes(watch, PROBE_FUSE);
 
 	if (count > 0)
-		start_timer(watch->exit_timer, watch->last_exit_probe_ms +
-						       count * EXIT_MS_PER_VOLUME - clock_now_ms());
+		start_unless_pending(watch->exit_timer, watch->last_exit_probe_ms +
+								count * EXIT_MS_PER_VOLUME -
+								clock_now_ms());
 }
 
 static void on_removal(void *arg, dev_t device, const char *name)
@@ -176,17 +177,10 @@ static void on_device_event(evutil_socket_t fd, short what, void *arg)
 	uevent_read_removals(((struct mount_watch *)arg)->uevents, on_removal, arg);
 }
 
-static void free_event(struct event **event)
-{
-	if (*event)
-		event_free(*event);
-	*event = NULL;
-}
-
 static void deactivate(struct mount_watch *watch)
 {
-	free_event(&watch->changed);
-	free_event(&watch->device_event);
+	event_release(&watch->changed);
+	event_release(&watch->device_event);
 	mount_changes_close(&watch->changes);
 	nl_socket_free(watch->uevents);
 	watch->uevents = NULL;
@@ -217,7 +211,7 @@ static void start_probing(struct mount_watch *watch)
 	const struct settings *settings = watch->node->settings;
 
 	if (settings->probe != PROBE_NONE)
-		start_timer(watch->probe_timer, settings->probe_interval_ms);
+		start_unless_pending(watch->probe_timer, settings->probe_interval_ms);
 }
 
 static void on_operation_ended(void *arg, struct volume *volume)
@@ -235,8 +229,8 @@ static void on_operation_ended(void *arg, struct volume *volume)
 			if (is_probed(vpath, watch->node->settings->probe))
 				start_probing(watch);
 			if (vpath->observed.probe_result == MOUNT_HUNG)
-				start_timer(watch->hung_timer,
-					    watch->node->settings->probe_interval_ms);
+				start_unless_pending(watch->hung_timer,
+						     watch->node->settings->probe_interval_ms);
 		}
 		healer_consider(&watch->healer, volume);
 	} else if (TAILQ_FIRST(&volumes->list) == volume && !TAILQ_NEXT(volume, entry)) {
@@ -282,9 +276,9 @@ void watch_free(struct mount_watch *watch)
 		return;
 	children_unwatch(&watch->orphans);
 	deactivate(watch);
-	free_event(&watch->compare_timer);
-	free_event(&watch->probe_timer);
-	free_event(&watch->exit_timer);
-	free_event(&watch->hung_timer);
+	event_release(&watch->compare_timer);
+	event_release(&watch->probe_timer);
+	event_release(&watch->exit_timer);
+	event_release(&watch->hung_timer);
 	free(watch);
 }

@@ -156,12 +156,10 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 
 struct node *node_open(const struct node_parts *parts, enum node_mode mode, struct err *e)
 {
-	struct node *node = malloc(sizeof *node);
+	struct node *node = err_calloc(sizeof *node, e);
 
-	if (!node) {
-		(void)err_nomem(e);
+	if (!node)
 		return NULL;
-	}
 	*node = (struct node){ .settings = parts->settings,
 			       .base = parts->base,
 			       .stop = parts->stop,

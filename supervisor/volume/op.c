@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "nsutil/advice.h"
-#include "nsutil/clock.h"
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "proto/grpc/events.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
@@ -257,9 +257,7 @@ void op_resume(struct op *op)
 
 int op_sleep(struct op *op, int64_t delay_ms)
 {
-	struct timeval delay = clock_timeval(delay_ms);
-
-	return event_add(op->event, &delay) < 0 ? err_nomem(&op->err) : op_suspend(op);
+	return timer_start(op->event, delay_ms) < 0 ? err_nomem(&op->err) : op_suspend(op);
 }
 
 int op_park(struct op *op)

@@ -231,12 +231,10 @@ static int listen_in_state_dir(struct control *control, struct err *e)
 
 struct control *control_new(const struct control_parts *parts, struct err *e)
 {
-	struct control *control = calloc(1, sizeof *control);
+	struct control *control = err_calloc(sizeof *control, e);
 
-	if (!control) {
-		(void)err_nomem(e);
+	if (!control)
 		return NULL;
-	}
 	control->parts = *parts;
 	if (!parts->serving || listen_in_state_dir(control, e) == 0)
 		return control;

@@ -1,5 +1,5 @@
-#include "nsutil/clock.h"
 #include "nsutil/log.h"
+#include "proto/grpc/events.h"
 #include "supervisor/api/control/control.h"
 #include "supervisor/api/report.h"
 #include "supervisor/recovery/pass.h"
@@ -67,8 +67,7 @@ static void on_probed(void *arg, const struct recovery_rows *rows, bool failed)
 
 	if (status->inquiry)
 		answer(status->inquiry);
-	if (status->timer)
-		event_free(status->timer);
+	event_release(&status->timer);
 	free(status);
 }
 
@@ -77,7 +76,6 @@ void handle_status(struct inquiry *inquiry)
 {
 	struct node *node = inquiry->parts->node;
 	struct pass_options options = { .scope = PASS_HUNG, .terms.dry_run = true };
-	struct timeval limit = clock_timeval(PROBES_MS);
 	struct status_inquiry *status = calloc(1, sizeof *status);
 	struct err e;
 
@@ -96,7 +94,7 @@ void handle_status(struct inquiry *inquiry)
 		pass_start(node, &options, NULL, NULL, &e);
 		status->timer = evtimer_new(node->base, on_timer, status);
 		if (status->timer)
-			event_add(status->timer, &limit);
+			timer_start(status->timer, PROBES_MS);
 	}
 	options.scope = PASS_RESPONSIVE;
 	if (pass_start(node, &options, on_probed, status, &e) < 0)

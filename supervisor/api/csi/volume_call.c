@@ -7,6 +7,7 @@
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
+#include "proto/grpc/events.h"
 #include "supervisor/api/csi/quirks.h"
 #include "supervisor/volume/walk.h"
 
@@ -20,8 +21,7 @@ static const char *verb_of(const struct call_kind *kind)
 
 static void volume_call_free(struct volume_call *vc)
 {
-	if (vc->not_yet)
-		event_free(vc->not_yet);
+	event_release(&vc->not_yet);
 	grpc_metadata_free(&vc->metadata);
 	free(vc->path);
 	free(vc->staging_path);
