@@ -17,21 +17,16 @@ enum {
 };
 
 struct route_search {
-	struct nl_sock *links; /* a second socket, since the first is busy with the dump */
+	struct nl_cache *links;
 	bool usable;
-	int error;
 };
 
 static void check_hop(struct rtnl_nexthop *hop, void *context)
 {
 	const unsigned wanted = IFF_UP | IFF_LOWER_UP;
 	struct route_search *search = context;
-	struct rtnl_link *link = NULL;
-	int index = rtnl_route_nh_get_ifindex(hop);
-	int result = index > 0 ? rtnl_link_get_kernel(search->links, index, NULL, &link) : 0;
+	struct rtnl_link *link = rtnl_link_get(search->links, rtnl_route_nh_get_ifindex(hop));
 
-	if (result < 0 && result != -NLE_NODEV)
-		search->error = result;
 	if (link && (rtnl_link_get_flags(link) & (wanted | IFF_LOOPBACK)) == wanted)
 		search->usable = true;
 	rtnl_link_put(link);
@@ -70,13 +65,13 @@ static int check_route(struct nl_msg *message, void *context)
 /* Returns 1, 0 or a negative libnl error. */
 static int search_routes(void)
 {
-	struct route_search search = { .links = nl_socket_alloc() };
+	struct route_search search = { .links = NULL };
 	struct rtmsg every_family = { 0 };
 	struct nl_sock *sock = nl_socket_alloc();
-	int result = sock && search.links ? nl_connect(sock, NETLINK_ROUTE) : -NLE_NOMEM;
+	int result = sock ? nl_connect(sock, NETLINK_ROUTE) : -NLE_NOMEM;
 
 	if (result >= 0)
-		result = nl_connect(search.links, NETLINK_ROUTE);
+		result = rtnl_link_alloc_cache(sock, AF_UNSPEC, &search.links);
 	if (result >= 0)
 		result = nl_socket_modify_cb(sock, NL_CB_VALID, NL_CB_CUSTOM, check_route, &search);
 	if (result >= 0)
@@ -85,10 +80,8 @@ static int search_routes(void)
 	if (result >= 0)
 		result = nl_recvmsgs_default(sock);
 	nl_socket_free(sock);
-	nl_socket_free(search.links);
-	if (search.usable)
-		return 1;
-	return result < 0 ? result : search.error;
+	nl_cache_free(search.links);
+	return search.usable ? 1 : result < 0 ? result : 0;
 }
 
 int route_usable(struct err *e)

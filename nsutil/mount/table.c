@@ -147,7 +147,7 @@ struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
 	return table;
 }
 
-/* libmount takes the source "/dev/root" as its real to ask libblkid for a better name, which reads
+/* libmount takes the source "/dev/root" as its cue to ask libblkid for a better name, which reads
  * and writes files. In a container those are the image's, so it is shown "/dev/ROOT". */
 static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *e)
 {

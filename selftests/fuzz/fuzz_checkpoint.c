@@ -154,7 +154,7 @@ static void check_paths(const struct volume_table *volumes)
 			require(vpath_find(volumes, vpath->path) == vpath);
 			require_clean(vpath->path);
 			require_clean(vpath->record.staging_path ?: vpath->path);
-			require_clean(vpath->record.target_path ?: vpath->path);
+			require_clean(vpath->record.healed_target ?: vpath->path);
 		}
 	}
 }

@@ -19,15 +19,15 @@ struct volume_label {
 };
 
 struct pass {
-	struct op tidying; /* removes directories at the end */
+	struct op dir_removal; /* removes directories at the end */
 	struct node *node;
 	struct recovery_terms terms;
 	struct wire_buffer secrets;
-	bool prune, tidies;
+	bool prune, removes_dirs;
 	pass_done_fn *done;
 	void *arg;
 
-	struct volume_label *picks;
+	struct volume_label *labels;
 	size_t count, next;
 	unsigned active, unfinished;
 	struct text_list dirs;
@@ -38,8 +38,8 @@ struct pass {
 static void pass_free(struct pass *pass)
 {
 	while (pass->count > 0)
-		free(pass->picks[--pass->count].label);
-	free(pass->picks);
+		free(pass->labels[--pass->count].label);
+	free(pass->labels);
 	text_list_clear(&pass->dirs);
 	wire_buffer_free(&pass->secrets);
 	rows_clear(&pass->rows);
@@ -80,7 +80,7 @@ static int remove_dir(struct op *op)
 	return then(dirs_remove(op, path), STEP_RESTART);
 }
 
-static const struct sequence tidying = { .steps = { inspect_if_orphan, remove_dir } };
+static const struct sequence dir_removal = { .steps = { inspect_if_orphan, remove_dir } };
 
 /* Directories that a crash left behind, and those that were not empty at the time. */
 static int list_dirs(struct pass *pass)
@@ -94,20 +94,20 @@ static int list_dirs(struct pass *pass)
 	return 0;
 }
 
-static void tidy(struct pass *pass)
+static void remove_dirs(struct pass *pass)
 {
 	struct volume_table *volumes = &pass->node->volumes;
-	struct op *op = &pass->tidying;
+	struct op *op = &pass->dir_removal;
 	struct err e;
 
 	op->node = pass->node;
-	op->only_looks = true;
+	op->only_inspects = true;
 	/* No real volume has an empty id. */
-	if (pass->tidies && !stop_has_begun(op->node->stop) && op->node->pool &&
+	if (pass->removes_dirs && !stop_has_begun(op->node->stop) && op->node->pool &&
 	    list_dirs(pass) == 0 && pass->dirs.count > 0 &&
 	    ((op->volume = volume_by_id(volumes, "")) ||
 	     (op->volume = volume_new(volumes, "", NULL))) &&
-	    op_submit(op, &tidying, finish, &e) == 0)
+	    op_submit(op, &dir_removal, finish, &e) == 0)
 		return;
 	finish(op);
 }
@@ -118,9 +118,9 @@ static void start_more(struct pass *pass)
 	struct err e;
 
 	while (pass->active < VOLUMES_AT_ONCE && pass->next < pass->count) {
-		const struct volume_label *pick = &pass->picks[pass->next++];
-		struct volume *volume = pick->managed ? volume_by_name(&node->volumes, pick->label)
-						      : volume_by_id(&node->volumes, pick->label);
+		const struct volume_label *next = &pass->labels[pass->next++];
+		struct volume *volume = next->managed ? volume_by_name(&node->volumes, next->label)
+						      : volume_by_id(&node->volumes, next->label);
 
 		if (!volume)
 			continue;
@@ -149,23 +149,23 @@ static void on_done(void *arg, struct volume *volume, struct recovery_rows *rows
 	TAILQ_CONCAT(&pass->rows, rows, entry);
 	pass->failed = pass->failed || failed;
 	if (--pass->unfinished == 0)
-		tidy(pass);
+		remove_dirs(pass);
 }
 
-static int pick(struct pass *pass, const struct volume *volume)
+static int select_volume(struct pass *pass, const struct volume *volume)
 {
 	/* It doubles at each power of two. */
 	if ((pass->count & (pass->count - 1)) == 0) {
-		struct volume_label *picks =
-			reallocarray(pass->picks, 2 * pass->count + 1, sizeof *picks);
+		struct volume_label *labels =
+			reallocarray(pass->labels, 2 * pass->count + 1, sizeof *labels);
 
-		if (!picks)
+		if (!labels)
 			return -1;
-		pass->picks = picks;
+		pass->labels = labels;
 	}
-	pass->picks[pass->count] =
+	pass->labels[pass->count] =
 		(struct volume_label){ strdup(volume_label(volume)), volume->name };
-	return pass->picks[pass->count++].label ? 0 : -1;
+	return pass->labels[pass->count++].label ? 0 : -1;
 }
 
 static bool is_suspect(const struct volume_table *volumes, const struct volume_path *vpath,
@@ -192,12 +192,12 @@ static bool is_in_scope(const struct volume_table *volumes, const struct volume 
 	}
 	if (options->scope < PASS_RESPONSIVE)
 		return options->scope == PASS_ALL || suspect || fuse;
-	if (options->queue_behind ? op_look_is_waiting(volume) : !TAILQ_EMPTY(&volume->queue))
+	if (options->queue_behind ? op_inspection_is_queued(volume) : !TAILQ_EMPTY(&volume->queue))
 		return false;
 	return options->scope == PASS_HUNG ? hung : !hung && (fuse || options->probe_all);
 }
 
-static int pick_from_table(struct pass *pass, const struct pass_options *options, struct err *e)
+static int select_from_table(struct pass *pass, const struct pass_options *options, struct err *e)
 {
 	struct node *node = pass->node;
 	bool may_adopt = !pass->terms.dry_run &&
@@ -215,14 +215,15 @@ static int pick_from_table(struct pass *pass, const struct pass_options *options
 		unknown_mounts_adopt(node, table);
 	TAILQ_FOREACH(volume, &node->volumes.list, entry)
 		if (result == 0 && volume_is_known(volume) &&
-		    is_in_scope(&node->volumes, volume, table, options) && pick(pass, volume) < 0)
+		    is_in_scope(&node->volumes, volume, table, options) &&
+		    select_volume(pass, volume) < 0)
 			result = err_nomem(e);
 	mount_table_free(table);
 	malloc_trim(0);
 	return result;
 }
 
-static int pick_refused(struct pass *pass, struct err *e)
+static int select_refused(struct pass *pass, struct err *e)
 {
 	const struct volume *volume;
 	const struct volume_path *vpath;
@@ -231,13 +232,13 @@ static int pick_refused(struct pass *pass, struct err *e)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			if (vpath_was_refused(vpath))
 				break;
-		if (vpath && !volume_is_busy(volume) && pick(pass, volume) < 0)
+		if (vpath && !volume_is_busy(volume) && select_volume(pass, volume) < 0)
 			return err_nomem(e);
 	}
 	return 0;
 }
 
-static int pick_listed(struct pass *pass, const struct text_list *listed, struct err *e)
+static int select_listed(struct pass *pass, const struct text_list *listed, struct err *e)
 {
 	const struct volume_table *volumes = &pass->node->volumes;
 
@@ -250,7 +251,7 @@ static int pick_listed(struct pass *pass, const struct text_list *listed, struct
 		if (!volume || !volume_is_known(volume))
 			return err_set(e, ERR_NO_VOLUME, 0,
 				       "there is no volume '%s'; 'nssup status' lists them", label);
-		if (pick(pass, volume) < 0)
+		if (select_volume(pass, volume) < 0)
 			return err_nomem(e);
 	}
 	return 0;
@@ -276,23 +277,24 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	pass->terms.paused = on_paused;
 	pass->terms.done = on_done;
 	pass->terms.arg = pass;
-	pass->tidies = !options->terms.dry_run && (options->scope != PASS_LISTED || options->prune);
+	pass->removes_dirs =
+		!options->terms.dry_run && (options->scope != PASS_LISTED || options->prune);
 
 	int result;
 	if (pass->secrets.failed)
 		result = err_nomem(e);
 	else if (options->scope == PASS_LISTED)
-		result = pick_listed(pass, options->listed, e);
+		result = select_listed(pass, options->listed, e);
 	else if (options->scope == PASS_REFUSED)
-		result = pick_refused(pass, e);
+		result = select_refused(pass, e);
 	else
-		result = pick_from_table(pass, options, e);
+		result = select_from_table(pass, options, e);
 	if (result < 0) {
 		pass_free(pass);
 		return -1;
 	}
 	start_more(pass);
 	if (pass->unfinished == 0)
-		tidy(pass);
+		remove_dirs(pass);
 	return 0;
 }

@@ -178,7 +178,7 @@ static int sum_up(struct op *op)
 	if (r->terms.dry_run)
 		return STEP_NEXT;
 	rows_set_outcome(&r->rows, NULL, op->failed ? &op->err : NULL);
-	op->only_looks = !r->acted && !op->failed;
+	op->only_inspects = !r->acted && !op->failed;
 	if (op->failed)
 		op->node->recoveries_failed++;
 	else if (r->acted)
@@ -224,11 +224,11 @@ int recover_volume(struct node *node, struct volume *volume, const struct recove
 			     .volume = volume,
 			     .secrets = terms->secrets,
 			     .secrets_win = terms->plan.named,
-			     .only_looks = terms->dry_run,
+			     .only_inspects = terms->dry_run,
 			     .forced = terms->plan.forced };
 	r->terms = *terms;
 	TAILQ_INIT(&r->rows);
-	if (terms->impatient && !TAILQ_EMPTY(&volume->queue) &&
+	if (terms->skip_busy && !TAILQ_EMPTY(&volume->queue) &&
 	    (r->busy_timer = evtimer_new(node->base, on_still_busy, r)))
 		timer_start(r->busy_timer, node->settings->worker_timeout_ms);
 	if (op_submit(&r->op, &whole, ended, e) == 0)

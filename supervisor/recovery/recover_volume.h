@@ -9,7 +9,7 @@ struct recovery_terms {
 	bool dry_run, forget;
 	bool fuse_only; /* other filesystems are probed only if they failed last time */
 	bool heal_workloads;
-	bool impatient; /* a volume that stays busy is reported, not waited for */
+	bool skip_busy; /* a volume that stays busy is reported, not waited for */
 	struct wire_span secrets;
 	struct network_wait *network;
 

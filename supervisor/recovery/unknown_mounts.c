@@ -59,22 +59,22 @@ static void search_roots(struct mount_search *search)
 }
 
 /* A path of the only volume that is known to show this. */
-static struct volume_path *sole_twin(const struct volume_table *volumes,
-				     const struct mount_layer *layer)
+static struct volume_path *sole_path_showing(const struct volume_table *volumes,
+					     const struct mount_layer *layer)
 {
-	struct volume_path *vpath, *twin = NULL;
+	struct volume_path *vpath, *peer = NULL;
 	struct volume *volume;
 
 	TAILQ_FOREACH(volume, &volumes->list, entry)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			if (vpath->state.phase == PHASE_UP &&
 			    vpath_shows(vpath, layer->device, layer->root_hash)) {
-				if (twin)
+				if (peer)
 					return NULL;
-				twin = vpath;
+				peer = vpath;
 				break;
 			}
-	return twin;
+	return peer;
 }
 
 static void adopt(struct mount_search *search, struct volume *volume, enum level level,
@@ -164,15 +164,15 @@ static void adopt_unknown(struct mount_search *search, const char *point,
 {
 	const struct node *node = search->node;
 
-	/* There a twin may be kubelet's own bind of a sub-path. */
+	/* There a mount of the same directory may be kubelet's own bind of a sub-path. */
 	if (node->roots.preset->labels_mounts) {
 		adopt_labelled(search, point);
 		return;
 	}
 
-	struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
-	if (twin && search->root->level == LEVEL_PUBLISH && !twin->volume->managed)
-		adopt(search, twin->volume, LEVEL_PUBLISH, point, twin->record.traits.ephemeral);
+	struct volume_path *peer = sole_path_showing(&node->volumes, &stack->top);
+	if (peer && search->root->level == LEVEL_PUBLISH && !peer->volume->managed)
+		adopt(search, peer->volume, LEVEL_PUBLISH, point, peer->record.traits.ephemeral);
 }
 
 void unknown_mounts_adopt(struct node *node, const struct mount_table *table)
@@ -191,10 +191,10 @@ static void list_unknown(struct mount_search *search, const char *point,
 			 const struct mount_stack *stack)
 {
 	const struct node *node = search->node;
-	const struct volume_path *twin = sole_twin(&node->volumes, &stack->top);
+	const struct volume_path *peer = sole_path_showing(&node->volumes, &stack->top);
 
-	if (twin || node->roots.preset->roots_are_private)
-		search->tell(search->arg, true, point, twin ? volume_label(twin->volume) : NULL);
+	if (peer || node->roots.preset->roots_are_private)
+		search->tell(search->arg, true, point, peer ? volume_label(peer->volume) : NULL);
 }
 
 void unknown_mounts_list(const struct node *node, const struct mount_table *table, orphan_fn *tell,

@@ -16,7 +16,7 @@ enum recovery_action {
 	RECOVERY_RELEASE, /* drop the record */
 	/* These do. */
 	RECOVERY_SETUP,
-	RECOVERY_REPLACE, /* detach by force, then raise */
+	RECOVERY_REPLACE, /* detach by force, then set up */
 	RECOVERY_TEARDOWN,
 	/* These are somebody else's to take. */
 	RECOVERY_AWAIT_CALLER,

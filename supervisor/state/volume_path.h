@@ -39,7 +39,7 @@ struct path_record {
 	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
 	struct traits traits;
 	char *staging_path;
-	char *target_path; /* of a scratch mount: the target that it heals */
+	char *healed_target; /* of a scratch mount */
 	struct recorded_mount *mounts;
 	unsigned mount_count;
 	unsigned height;      /* layers that the plugin mounts in one call; 0 stands for 1 */

@@ -257,7 +257,7 @@ struct volume_path *vpath_scratch(const struct volume_path *target)
 
 	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
 		if (vpath->kind == VPATH_SCRATCH && vpath_is_known(vpath) &&
-		    strcmp(vpath->record.target_path, target->path) == 0)
+		    strcmp(vpath->record.healed_target, target->path) == 0)
 			return vpath;
 	return NULL;
 }
@@ -265,7 +265,7 @@ struct volume_path *vpath_scratch(const struct volume_path *target)
 bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch)
 {
 	const struct volume_path *target = volume_find_path(volumes, scratch->volume, VPATH_TARGET,
-							    scratch->record.target_path);
+							    scratch->record.healed_target);
 
 	return !target || target->state.phase == PHASE_DOWN ||
 	       scratch->state.phase == PHASE_TEARDOWN;
@@ -299,7 +299,7 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	wire_buffer_free(&vpath->record.request);
 	wire_buffer_free(&vpath->secret_request);
 	free(vpath->record.staging_path);
-	free(vpath->record.target_path);
+	free(vpath->record.healed_target);
 	free(vpath->work.seen);
 	free(vpath);
 }

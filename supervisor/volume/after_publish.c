@@ -58,7 +58,8 @@ static int make_read_only(struct op *op)
 	struct published *s = op_state(op);
 	const struct volume_path *vpath = s->vpath;
 	const struct mount_stack *stack = mount_view_find(vpath_view(vpath), "");
-	/* The job bares the directory for a moment, in which a new task could bind that. */
+	/* The job exposes the directory beneath for a moment, in which a new task could bind that.
+	 */
 	bool done_before = vpath->state.phase == PHASE_UP && vpath->record.traits.read_only &&
 			   stack && stack->top.read_only;
 

@@ -89,10 +89,8 @@ static int remove_next(struct op *op)
 		/* Somebody else's attempt may fail on what this operation has only now removed. */
 		if (dir->removing)
 			return then(op_sleep(op, DIRS_PAUSE_MS), STEP_AGAIN);
-		if (op_job(op, &(struct job){ .kind = JOB_REMOVE_DIR }, path, "") < 0)
-			return -1;
 		dir->removing = true;
-		return STEP_NEXT;
+		return op_job(op, &(struct job){ .kind = JOB_REMOVE_DIR }, path, "");
 	}
 	return STEP_DONE;
 }

@@ -26,6 +26,7 @@ static int inspect_staging(struct op *op)
 {
 	struct drive *s = op_state(op);
 
+	s->step.action = ACTION_DONE;
 	if (s->halted)
 		return STEP_DONE;
 	return inspect(op, s->staging, s->goal >= VOL_READY ? INSPECT_PROBE_FUSE : INSPECT_MOUNTS);
@@ -114,13 +115,13 @@ static int take_machine_step(struct op *op)
 	struct volume_path *vpath = path_at(s, step.level);
 	bool unmounts = step.action == ACTION_TEARDOWN || step.action == ACTION_UNSTACK;
 
-	s->step = step;
 	if (step.action == ACTION_DONE)
 		return STEP_NEXT;
 	if (unmounts && vpath && walk_is_on(op->volume, vpath->path))
 		return then(walk_stop(op), STEP_RESTART);
 	if (s->attempts[step.action][step.level]++ == ATTEMPTS_MAX)
 		return err_set(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);
+	s->step = step;
 	return then(start_action(op, s, vpath), STEP_RESTART);
 }
 
@@ -140,8 +141,9 @@ static int on_drive_failure(struct op *op)
 	struct drive *s = op_state(op);
 	const struct volume_path *requested = op->caller.vpath;
 
-	if (!op->caller.request || s->step.action != ACTION_SETUP || s->step.level != LEVEL_STAGE ||
-	    !s->staging || !s->staging->state.established || is_requested(op, s->staging, true))
+	if (!op->caller.request || op->err.kind == ERR_PLUGIN_DOWN ||
+	    s->step.action != ACTION_SETUP || s->step.level != LEVEL_STAGE || !s->staging ||
+	    !s->staging->state.established || is_requested(op, s->staging, true))
 		return -1;
 	err_prepend(&op->err, "its mount at '%s' has gone and cannot be staged again",
 		    s->staging->path);

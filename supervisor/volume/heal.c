@@ -62,7 +62,7 @@ static struct volume_path *find_scratch(struct op *op, const struct volume_path 
 	if (vpath_find(&op->node->volumes, path))
 		return volume_find_path(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
 	vpath = vpath_new(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
-	return vpath && (vpath->record.target_path = strdup(target->path)) ? vpath : NULL;
+	return vpath && (vpath->record.healed_target = strdup(target->path)) ? vpath : NULL;
 }
 
 static int redirect(struct wire_buffer *out, const struct wire_buffer *request, const char *path)

@@ -169,7 +169,7 @@ static void run(struct op *op)
 		if (!op->ending) {
 			op->ending = true;
 			op->failed = op->failed || op->failing;
-			if (!op->only_looks)
+			if (!op->only_inspects)
 				record_outcome(op);
 		}
 		op->failing = false;
@@ -186,12 +186,16 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 		op->place = OP_RUNNING;
 		stop_work_begin(op->node->stop);
 		if (stop_has_begun(op->node->stop) && !op->caller.metadata) {
-			op->failed = op->only_looks = true;
+			op->failed = op->only_inspects = true;
 			err_fill(&op->err, ERR_PENDING, 0, "nssup is stopping");
 			while (op->frame)
 				pop(op);
 		}
 	}
+
+	struct job_result not_started = { .status = JOB_FAILED, .err = op->err };
+	op->result = op->job_not_started ? &not_started : NULL;
+	op->job_not_started = false;
 	run(op);
 }
 
@@ -234,12 +238,12 @@ void op_discard_all(struct volume *volume)
 	}
 }
 
-bool op_look_is_waiting(const struct volume *volume)
+bool op_inspection_is_queued(const struct volume *volume)
 {
 	const struct op *op;
 
 	TAILQ_FOREACH(op, &volume->queue, entry)
-		if (op->only_looks && op->place == OP_QUEUED)
+		if (op->only_inspects && op->place == OP_QUEUED)
 			return true;
 	return false;
 }
@@ -297,12 +301,16 @@ static void on_job(void *arg, const struct job_result *result)
 
 int op_job(struct op *op, struct job *job, const char *path, const char *below)
 {
-	if (snprintf(job->path, sizeof job->path, "%s%s", path, below) >= PATH_MAX)
-		return err_set(&op->err, ERR_INVALID, ENAMETOOLONG, "cannot work beneath '%s'",
-			       path);
-	if (!pool_submit(op->node->pool, volume_label(op->volume), job, on_job, op))
-		return err_nomem(&op->err);
-	op->volume->has_worker = true;
+	bool fits = snprintf(job->path, sizeof job->path, "%s%s", path, below) < PATH_MAX;
+
+	op->volume->has_worker =
+		fits && pool_submit(op->node->pool, volume_label(op->volume), job, on_job, op);
+	if (!op->volume->has_worker) {
+		err_fill(&op->err, ERR_INTERNAL, fits ? ENOMEM : ENAMETOOLONG,
+			 "cannot work on '%s'", path);
+		op->job_not_started = true;
+		op_resume(op);
+	}
 	return op_suspend(op);
 }
 

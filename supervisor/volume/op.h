@@ -44,7 +44,7 @@ struct op_caller {
 	struct request *request;
 	struct volume_path *vpath;            /* that the request is for */
 	const struct grpc_metadata *metadata; /* set for an orchestrator's call */
-	bool adopted_staging;                 /* on this request's word alone */
+	bool adopted_staging;                 /* only because this request names it */
 	bool delivered;
 	struct grpc_reply *answer; /* the plugin's */
 	bool relay;                /* a failure is told by that answer, not by op->err */
@@ -66,7 +66,7 @@ struct op {
 	struct wire_span secrets; /* entries, for a path whose own are lost... */
 	bool secrets_win;         /* ...or in place of them */
 	bool forced;
-	bool only_looks; /* it leaves the volume's last error alone */
+	bool only_inspects; /* it leaves the volume's last error alone */
 
 	/* The outcome. */
 	bool failed;
@@ -87,7 +87,7 @@ struct op {
 		OP_PARKED
 	} place;
 	struct frame *frame;
-	bool waiting, failing, ending;
+	bool waiting, failing, ending, job_not_started;
 	void (*ended)(struct op *op);
 	struct event *event;
 };
@@ -128,8 +128,8 @@ int op_call(struct op *op, const char *method, const struct grpc_metadata *metad
  * Only an orchestrator's call is ever let through. */
 bool op_guard_waived(struct op *op);
 
-/* Whether one in the volume's queue only looks, and has yet to begin. */
-bool op_look_is_waiting(const struct volume *volume);
+/* Whether one in the volume's queue only inspects, and has yet to begin. */
+bool op_inspection_is_queued(const struct volume *volume);
 
 /* Frees a volume that is neither known nor busy. */
 void volume_release(struct node *node, struct volume *volume);

@@ -239,6 +239,7 @@ static int record_result(struct op *op)
 		vpath->record.height = layers_added(&s->before.view, vpath_view(vpath));
 		changed = 1;
 	}
+	changed = changed || !vpath->state.wanted;
 	state_change(&vpath->state, EVENT_UP);
 	vpath->observed.overdue = vpath->observed.vanished = false;
 	if (!changed && !op->volume->unsaved)

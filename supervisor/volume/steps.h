@@ -13,7 +13,7 @@ struct drive {
 	struct step step; /* the one in hand */
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 	bool ignore_targets;
-	bool halted; /* it can get no nearer to its goal for now, which is no failure */
+	bool halted; /* a call that timed out must be waited out first, which is no failure */
 };
 
 int drive_start(struct op *op, const struct drive *drive);

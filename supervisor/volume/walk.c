@@ -99,7 +99,7 @@ static void on_result(void *arg, const struct job_result *result)
 
 /* Another target of the same tree that has had the same ownership spec: its workload may have
  * changed modes since, and would not survive a second walk. */
-static const struct volume_path *settled_twin(const struct volume_path *target)
+static const struct volume_path *settled_peer(const struct volume_path *target)
 {
 	const struct volume_path *vpath;
 
@@ -117,7 +117,7 @@ static const struct volume_path *settled_twin(const struct volume_path *target)
 	return NULL;
 }
 
-/* The walk for `target` undoes other specs, so their targets can no longer stand as twins. */
+/* The walk for `target` undoes other specs, so their targets can no longer stand as peers. */
 static void forget_other_specs(const struct volume_path *target)
 {
 	struct volume_path *vpath;
@@ -168,11 +168,11 @@ static int await_ownership(struct op *op)
 	struct node *node = op->node;
 	struct volume_path *vpath =
 		volume_find_path(&node->volumes, op->volume, VPATH_TARGET, op->awaited_walk);
-	const struct volume_path *twin = vpath && !op->volume->walk ? settled_twin(vpath) : NULL;
+	const struct volume_path *peer = vpath && !op->volume->walk ? settled_peer(vpath) : NULL;
 
-	if (twin) {
+	if (peer) {
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
-			 volume_label(op->volume), vpath->path, twin->path);
+			 volume_label(op->volume), vpath->path, peer->path);
 		vpath->record.ownership = OWNERSHIP_SETTLED;
 		checkpoint_note_volume(&node->volumes, op->volume, STORE_NEW_WORK);
 	}

@@ -89,7 +89,7 @@ static int start(struct inquiry *inquiry, struct text_list *listed, struct err *
 		node->volumes.store ? node_has_plugin(node) : inquiry_flag(inquiry, "has_plugin");
 	terms->dry_run = inquiry_flag(inquiry, "dry_run") || !node->volumes.store;
 	terms->forget = named && inquiry_flag(inquiry, "forget");
-	terms->impatient = true;
+	terms->skip_busy = true;
 	terms->heal_workloads = heal == HEAL_WORKLOADS;
 	terms->secrets = wire_buffer_span(&secrets);
 	return pass_start(node, &options, on_done, inquiry, e);

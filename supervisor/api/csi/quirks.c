@@ -201,12 +201,13 @@ int quirks_plan_unstage(struct op *op)
 	return STEP_NEXT;
 }
 
+/* An unstage that follows a stage that timed out is left for recovery to repeat. */
 int quirks_unstage(struct op *op)
 {
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (goes_with_target(op, vpath))
+		if (goes_with_target(op, vpath) && !(op->unsettled && vpath->observed.overdue))
 			return then(drive_down(op, vpath), STEP_AGAIN);
 	return STEP_NEXT;
 }

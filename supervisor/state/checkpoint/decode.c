@@ -38,7 +38,7 @@ static bool vpath_is_valid(const Nssup__Checkpoint__VolumePath *vpath)
 			return false;
 	return is_clean_path(vpath->path) && vpath->n_mounts <= MOUNT_VIEW_MAX &&
 	       (vpath->staging_path.len == 0 || is_clean_path(vpath->staging_path)) &&
-	       (vpath->target_path.len == 0 || is_clean_path(vpath->target_path)) &&
+	       (vpath->healed_target.len == 0 || is_clean_path(vpath->healed_target)) &&
 	       (unsigned)vpath->phase < PHASE_COUNT &&
 	       (unsigned)vpath->ownership <= OWNERSHIP_STARTED &&
 	       (!vpath->spec || (unsigned)vpath->spec->change <= OWN_CHANGE_ROOT_ONLY);
@@ -91,7 +91,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 	if (vpath)
 		vpath_free(volumes, vpath);
 	enum vpath_kind kind = message->is_target ? VPATH_TARGET : VPATH_STAGING;
-	if (message->is_target && message->target_path.len > 0)
+	if (message->is_target && message->healed_target.len > 0)
 		kind = VPATH_SCRATCH;
 	vpath = vpath_new(volumes, volume, kind, path);
 	if (!vpath)
@@ -123,7 +123,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 	if (vpath_set_staging(vpath, as_text(path, message->staging_path)) < 0 ||
 	    keep(&vpath->record.request, message->request) < 0)
 		return -1;
-	if (as_text(path, message->target_path) && !(vpath->record.target_path = strdup(path)))
+	if (as_text(path, message->healed_target) && !(vpath->record.healed_target = strdup(path)))
 		return -1;
 	return take_mounts(vpath, message);
 }

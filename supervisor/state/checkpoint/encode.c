@@ -78,7 +78,7 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	message->inherited = vpath->state.inherited;
 	message->height = vpath->record.height;
 	message->isolated = vpath->record.isolated;
-	message->target_path = csi_bytes(vpath->record.target_path);
+	message->healed_target = csi_bytes(vpath->record.healed_target);
 	message->local = vpath->record.local;
 	message->ownership = (Nssup__Checkpoint__VolumePath__Ownership)vpath->record.ownership;
 	if (!ownership_spec_is_empty(&vpath->record.ownership_spec)) {

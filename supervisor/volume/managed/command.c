@@ -14,7 +14,7 @@ struct command_op {
 	struct op op;
 	struct volume_command *command;
 	char target[PATH_MAX]; /* empty if none is given */
-	bool goal_set;
+	bool goal_pending;
 };
 
 const char *volume_verb_name(size_t verb)
@@ -112,7 +112,7 @@ static int set_goal(struct op *op)
 		managed->goal = GOAL_DELETED;
 	else if (verb == VERB_DETACH || (verb == VERB_CREATE && managed->goal == GOAL_DELETED))
 		managed->goal = GOAL_CREATED;
-	c->goal_set = true;
+	c->goal_pending = true;
 	return STEP_NEXT;
 }
 
@@ -129,6 +129,8 @@ static int await_ownership(struct op *op)
 {
 	const struct volume_path *target = find_target((struct command_op *)op);
 
+	/* The volume is as it was asked to be, whatever comes of the walk. */
+	((struct command_op *)op)->goal_pending = false;
 	if (!target || !target->state.wanted || target->record.ownership == OWNERSHIP_SETTLED)
 		return STEP_NEXT;
 	return walk_await(op, target);
@@ -140,7 +142,7 @@ static int take_goal_back(struct op *op)
 	struct command_op *c = (struct command_op *)op;
 	struct volume_path *target = find_target(c);
 
-	if (!c->goal_set)
+	if (!c->goal_pending)
 		return -1;
 	if (target && !target->state.established && op->err.kind != ERR_PLUGIN_DOWN) {
 		state_change(&target->state, EVENT_UNWANTED);

@@ -4,7 +4,6 @@
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/reply.h"
-#include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/request/keys.h"
 
 static int send_request(struct op *op, const char *method, const ProtobufCMessage *request)
@@ -30,7 +29,7 @@ static int save(struct op *op)
 	return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK, &op->err);
 }
 
-static int forget(struct op *op)
+static int unmanage(struct op *op)
 {
 	volume_unmanage(op->volume);
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
@@ -74,7 +73,7 @@ static int check_created(struct op *op)
 	int result = reply_check(op);
 
 	if (op->call.reply->from_peer && reply_is_rejection(op->call.reply))
-		forget(op);
+		unmanage(op);
 	return result;
 }
 
@@ -129,22 +128,22 @@ static int send_delete(struct op *op)
 	return send_request(op, CSI_DELETE_VOLUME, &request.base);
 }
 
-static int forget_deleted(struct op *op)
+static int note_deleted(struct op *op)
 {
 	log_info("volume '%s': deleted", op->volume->name);
-	return forget(op);
+	return unmanage(op);
 }
 
 int controller_delete(struct op *op)
 {
 	static const struct sequence deletion = { .steps = { send_delete, reply_check,
-							     forget_deleted } };
+							     note_deleted } };
 
 	if (!op->volume->managed->imported)
 		return op_push(op, &deletion, NULL, 0);
 	log_info("volume '%s': forgotten, but not deleted, since nssup did not create it",
 		 op->volume->name);
-	return forget(op);
+	return unmanage(op);
 }
 
 int controller_note_attachment(struct op *op, enum state_event event)
@@ -202,10 +201,15 @@ static int send_attach(struct op *op)
 static int take_publish_context(struct op *op)
 {
 	struct managed *managed = op->volume->managed;
+	AUTO_CSI Csi__V1__ControllerPublishVolumeResponse *reply =
+		decode_reply(op, &csi__v1__controller_publish_volume_response__descriptor);
+	Csi__V1__Map context = CSI__V1__MAP__INIT;
 
+	if (!reply)
+		return -1;
+	CSI_BORROW(&context, entries, reply, publish_context);
 	wire_buffer_free(&managed->publish_context);
-	entries_copy(&managed->publish_context, ENTRIES_FIELD,
-		     wire_buffer_span(&op->call.reply->message), ATTACHED_CONTEXT);
+	wire_append_message(&managed->publish_context, &context.base);
 	if (managed->publish_context.failed)
 		return err_nomem(&op->err);
 	state_change(&managed->attachment, EVENT_UP);

@@ -189,7 +189,7 @@ static int delete_volume(struct op *op)
 {
 	if (op->volume->managed->goal == GOAL_DELETED)
 		return then(controller_delete(op), STEP_RESTART);
-	return find_vpath(op->volume, VPATH_TARGET, true) ? STEP_NEXT : STEP_DONE;
+	return STEP_NEXT;
 }
 
 /* For `target`, or with NULL for `staging`. STEP_NEXT if it is up and sound. */
@@ -223,7 +223,7 @@ static int set_up_if_needed(struct op *op, struct volume_path *staging, struct v
 
 static int stage(struct op *op)
 {
-	if (!link_facts(op->node->link)->stage)
+	if (!link_facts(op->node->link)->stage || !find_vpath(op->volume, VPATH_TARGET, true))
 		return STEP_NEXT;
 
 	struct volume_path *staging =

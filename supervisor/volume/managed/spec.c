@@ -7,9 +7,18 @@
 #include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/request/request.h"
 
-static bool same_bytes(const struct wire_buffer *a, const struct wire_buffer *b)
+/* Equal messages need not have equal bytes, unless one encoder has made both. */
+static bool same_message(const ProtobufCMessageDescriptor *type, const struct wire_buffer *encoded,
+			 const struct wire_buffer *recorded)
 {
-	return a->size == b->size && (a->size == 0 || memcmp(a->data, b->data, a->size) == 0);
+	AUTO_CSI ProtobufCMessage *decoded =
+		csi_unpack(type, wire_buffer_span(recorded), &(struct err){ 0 });
+	AUTO_WIRE struct wire_buffer again = { 0 };
+
+	if (decoded)
+		wire_append_message(&again, decoded);
+	return again.size > 0 && again.size == encoded->size &&
+	       memcmp(again.data, encoded->data, again.size) == 0;
 }
 
 /* What the spec leaves unsaid stays as it is in `old`. */
@@ -121,7 +130,7 @@ static int check_identity(const struct volume *volume, const struct volume_spec 
 			   wire_buffer_span(&managed->create_request), e);
 	if (!created || build_create_request(&asked, *created, spec, e) < 0)
 		return -1;
-	if (!same_bytes(&asked, &managed->create_request))
+	if (!same_message(created->base.descriptor, &asked, &managed->create_request))
 		return err_set(e, ERR_CONFLICT, 0,
 			       "it exists with another size or other parameters; leave them out, "
 			       "or give another name");
@@ -136,7 +145,8 @@ int spec_amend(struct volume *volume, const struct volume_spec *spec, struct err
 	if (check_identity(volume, spec, e) < 0 ||
 	    build_capability(&capability, wire_buffer_span(&managed->capability), spec, e) < 0)
 		return -1;
-	if (!same_bytes(&capability, &managed->capability) &&
+	if (!same_message(&csi__v1__volume_capability__descriptor, &capability,
+			  &managed->capability) &&
 	    managed->attachment.phase != PHASE_DOWN)
 		return err_set(e, ERR_CONFLICT, 0,
 			       "it is attached with another fs type, access mode or mount flags; "
