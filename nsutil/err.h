@@ -47,14 +47,13 @@ static inline int err_failure(void)
 #define err_sys(e, ...) err_set(e, ERR_INTERNAL, errno, __VA_ARGS__)
 #define err_nomem(e) err_set(e, ERR_INTERNAL, 0, "out of memory")
 
+/* The same for a function that returns a pointer. */
+#define err_nomem_null(e) ((void)err_nomem(e), NULL)
+
 /* Returns zeroed memory, or NULL with *e filled. */
 static inline void *err_calloc(size_t size, struct err *e)
 {
-	void *memory = calloc(1, size);
-
-	if (!memory)
-		(void)err_nomem(e);
-	return memory;
+	return calloc(1, size) ?: err_nomem_null(e);
 }
 
 /* The exit status of a command that failed with this error: 2 for ERR_INVALID, else 1. */

@@ -15,3 +15,10 @@ static inline void free_indirect(void *pointer)
 
 /* Frees the variable when it leaves scope. Initialise it where it is declared. */
 #define AUTO_FREE __attribute__((cleanup(free_indirect)))
+
+/* Defines NAME_indirect(), with which a cleanup attribute calls NAME() on its variable. */
+#define DEFINE_CLEANUP(type, name)                                                                 \
+	static inline void name##_indirect(__typeof__(type) *variable)                             \
+	{                                                                                          \
+		name(*variable);                                                                   \
+	}

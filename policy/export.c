@@ -138,8 +138,7 @@ json_t *export_seccomp(const struct profile *profile, const char *listener, stru
 				    "defaultErrnoRet", errno_of(action), "syscalls", entries);
 	if (!seccomp || (profile->brokered && !json_object_get(seccomp, "listenerPath"))) {
 		json_decref(seccomp);
-		(void)err_nomem(e);
-		return NULL;
+		return err_nomem_null(e);
 	}
 	return seccomp;
 }
@@ -164,7 +163,5 @@ json_t *export_security_context(const struct profile *profile, struct err *e)
 	context = json_pack("{s:b, s:b, s:{s:[s], s:O}, s:o}", "privileged", false,
 			    "allowPrivilegeEscalation", escalates, "capabilities", "drop", "ALL",
 			    "add", names, "seccompProfile", filter);
-	if (!context)
-		(void)err_nomem(e);
-	return context;
+	return context ?: err_nomem_null(e);
 }

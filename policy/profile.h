@@ -92,6 +92,9 @@ bool profile_name_is_file(const char *name);
 /* Accepts NULL. */
 void profile_free(struct profile *profile);
 
+DEFINE_CLEANUP(struct profile *, profile_free)
+#define AUTO_PROFILE __attribute__((cleanup(profile_free_indirect)))
+
 static inline bool profile_rule_always_allows(const struct profile_rule *rule)
 {
 	return rule->allow && !rule->when.mask;

@@ -224,12 +224,11 @@ static void visit_process(struct holder_scan *scan, const struct mntns *ns)
 	scan->ns.proc_fd = ns->proc_fd;
 	scan->ns.entered = ns->entered;
 
-	struct mount_table *table =
+	AUTO_MOUNT_TABLE struct mount_table *table =
 		ns_fd >= 0 && root_fd >= 0 ? mount_table_read(&scan->ns, &e) : NULL;
 	scan->theirs = table;
 	if (table)
 		mount_table_each_beneath(table, "/", visit_mount, scan);
-	mount_table_free(table);
 }
 
 static int compare_numbers(const void *a, const void *b)
@@ -279,16 +278,14 @@ static int visit_all(struct holder_scan *scan, const struct mntns *ns, struct er
 int holders_find(const struct mntns *ns, const char *live, const struct holder_search *search,
 		 struct holders *found, struct err *e)
 {
-	struct mount_table *ours = mount_table_read(ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *ours = mount_table_read(ns, e);
 	struct holder_scan scan = { .search = search, .live = live, .ours = ours, .found = found };
-	int result = -1;
 
 	*found = (struct holders){ .healed = 0 };
-	if (ours && mount_table_place(ours, live, &scan.live_place) &&
-	    strcmp(scan.live_place.point, live) == 0)
-		result = visit_all(&scan, ns, e);
-	else if (ours)
-		err_fill(e, ERR_PENDING, 0, "'%s' is no longer mounted", live);
-	mount_table_free(ours);
-	return result;
+	if (!ours)
+		return -1;
+	if (!mount_table_place(ours, live, &scan.live_place) ||
+	    strcmp(scan.live_place.point, live) != 0)
+		return err_set(e, ERR_PENDING, 0, "'%s' is no longer mounted", live);
+	return visit_all(&scan, ns, e);
 }

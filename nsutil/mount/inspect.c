@@ -107,12 +107,11 @@ int mount_inspect(const struct mntns *ns, const char *path, struct mount_view *v
 
 	enum path_kind kind = scan_entry(&scan, parent, path_last_name(path), 0);
 	if (scan.needs_table) {
-		struct mount_table *table = mount_table_read(ns, e);
+		AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(ns, e);
 
 		if (!table)
 			return -1;
 		mount_table_view(table, path, view);
-		mount_table_free(table);
 	}
 	if (view->kind != PATH_MOUNT_POINT)
 		view->kind = kind;

@@ -113,7 +113,7 @@ int mount_unshare(const struct mntns *ns, const struct mount_table *before, cons
 {
 	struct mount_place then = { .point = "" }, now = { .point = "" };
 	struct restoration restoration = { before, e, 0 };
-	struct mount_table *table = mount_table_read(ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(ns, e);
 
 	if (!table)
 		return -1;
@@ -121,7 +121,6 @@ int mount_unshare(const struct mntns *ns, const struct mount_table *before, cons
 	mount_table_place(table, dir, &now);
 
 	bool was_point = strcmp(then.point, dir) == 0, is_point = strcmp(now.point, dir) == 0;
-	mount_table_free(table);
 	if (is_point && !was_point)
 		return mount_detach_alone(dir, e);
 	if (*then.point)

@@ -17,6 +17,9 @@ struct mount_table *mount_table_read(const struct mntns *ns, struct err *e);
 struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e);
 void mount_table_free(struct mount_table *table);
 
+DEFINE_CLEANUP(struct mount_table *, mount_table_free)
+#define AUTO_MOUNT_TABLE __attribute__((cleanup(mount_table_free_indirect)))
+
 /* Fills view->count and view->stacks; the kind is PATH_MOUNT_POINT or PATH_UNKNOWN. */
 void mount_table_view(const struct mount_table *table, const char *path, struct mount_view *view);
 

@@ -40,11 +40,9 @@ static int enter_parent(const char *path, struct err *e)
 static bool holds_mounts(const struct mntns *ns, const char *path)
 {
 	struct err e;
-	struct mount_table *table = mount_table_read(ns, &e);
-	bool holds = !table || mount_table_each_beneath(table, path, NULL, NULL) > 0;
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(ns, &e);
 
-	mount_table_free(table);
-	return holds;
+	return !table || mount_table_each_beneath(table, path, NULL, NULL) > 0;
 }
 
 static int unmount_top(const struct mntns *ns, const char *path, enum unmount_mode mode,

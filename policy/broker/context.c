@@ -136,7 +136,7 @@ static enum mount_owner ask_owner(void *arg, const struct location *where)
 int need_none_foreign_beneath(struct syscall_context *ctx, const char *path)
 {
 	struct owner_lookup owners = { &ctx->request->grants, ask_owner, ctx };
-	struct mount_table *table = context_read_table(ctx);
+	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
 	struct mount_place mount;
 	int result = table ? 0 : -EIO;
 
@@ -144,17 +144,15 @@ int need_none_foreign_beneath(struct syscall_context *ctx, const char *path)
 		if (path_below(path, mount.point) &&
 		    mount_owner(&owners, &mount) < OWNER_PLUGIN_MOUNT)
 			result = refuse_owner(ctx, OWNER_FOREIGN);
-	mount_table_free(table);
 	return result;
 }
 
 bool context_owns_filesystem(struct syscall_context *ctx, dev_t filesystem)
 {
 	struct owner_lookup owners = { &ctx->request->grants, ask_owner, ctx };
-	struct mount_table *table = context_read_table(ctx);
+	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
 	bool owns = table && fs_owner(&owners, table, filesystem) == FS_OWNER_PLUGIN;
 
-	mount_table_free(table);
 	return owns && !ctx->abandoned;
 }
 

@@ -14,7 +14,7 @@ static int search_table(const struct syscall_context *ctx, int fd, char point[PA
 {
 	/* statx() fails on a filesystem that has shut down, which must still be unmounted. */
 	int id = fd_mount_id(ctx->caller.proc_fd, fd);
-	struct mount_table *table = id < 0 ? NULL : context_read_table(ctx);
+	AUTO_MOUNT_TABLE struct mount_table *table = id < 0 ? NULL : context_read_table(ctx);
 	struct mount_place mount;
 
 	if (!table)
@@ -25,7 +25,6 @@ static int search_table(const struct syscall_context *ctx, int fd, char point[PA
 			snprintf(point, PATH_MAX, "%s", mount.point);
 			*device = mount.layer.device;
 		}
-	mount_table_free(table);
 	return 0;
 }
 

@@ -175,7 +175,7 @@ static int read_restrictions(struct syscall_context *ctx, const struct file_info
 		{ MOUNT_ATTR_NOEXEC, MS_NOEXEC },
 		{ MOUNT_ATTR_NOSYMFOLLOW, MS_NOSYMFOLLOW },
 	};
-	struct mount_table *table = context_read_table(ctx);
+	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
 	struct mount_place place;
 	bool found = false;
 	int flags = 0;
@@ -185,7 +185,6 @@ static int read_restrictions(struct syscall_context *ctx, const struct file_info
 	for (size_t i = 0; found && i < ARRAY_SIZE(kinds); i++)
 		if (place.layer.attributes & kinds[i].attribute)
 			flags |= kinds[i].flag;
-	mount_table_free(table);
 	return found ? flags : -EIO;
 }
 

@@ -226,12 +226,9 @@ static int add_disk(const struct device_scan *scan, int dir, const char *name,
 
 int sandbox_add_disks(const struct sandbox *sandbox, const struct mntns *ns, int dev, struct err *e)
 {
-	struct mount_table *table = mount_table_read(ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(ns, e);
 	struct device_scan scan = { &sandbox->owners, table, dev };
 
 	umask(0);
-
-	int result = table ? each_entry(&scan, AT_FDCWD, "/dev", add_disk, e) : -1;
-	mount_table_free(table);
-	return result;
+	return table ? each_entry(&scan, AT_FDCWD, "/dev", add_disk, e) : -1;
 }

@@ -77,19 +77,15 @@ static int protect_kernel_settings(const struct mount_table *table, struct err *
 
 static int make_mounts(const struct sandbox *sandbox, const struct mntns *ns, struct err *e)
 {
-	struct mount_table *table = mount_table_read(ns, e);
-	int result = table ? protect_kernel_settings(table, e) ?: sandbox_devices(sandbox, table, e)
-			   : -1;
+	AUTO_MOUNT_TABLE struct mount_table *before = mount_table_read(ns, e);
 
-	mount_table_free(table);
-	if (result < 0)
+	if (!before || protect_kernel_settings(before, e) < 0 ||
+	    sandbox_devices(sandbox, before, e) < 0)
 		return -1;
 
 	/* The last step must see what those did. */
-	table = mount_table_read(ns, e);
-	result = table ? sandbox_files(sandbox, table, e) : -1;
-	mount_table_free(table);
-	return result;
+	AUTO_MOUNT_TABLE struct mount_table *after = mount_table_read(ns, e);
+	return after ? sandbox_files(sandbox, after, e) : -1;
 }
 
 int sandbox_enter(const struct sandbox *sandbox, struct err *e)

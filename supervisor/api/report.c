@@ -1,7 +1,6 @@
 #include "supervisor/api/report.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 

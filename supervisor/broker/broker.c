@@ -220,8 +220,7 @@ struct broker *broker_new(struct node *node, struct children *children,
 
 	if (!pool) {
 		free(broker);
-		(void)err_nomem(e);
-		return NULL;
+		return err_nomem_null(e);
 	}
 	node->brokered = profile->brokered;
 	broker->node = node;

@@ -100,9 +100,8 @@ struct handover *handover_new(struct event_base *base, struct broker *broker, co
 	}
 	if (acceptor_start(&handover->acceptor, base, fd) == 0)
 		return handover;
-	(void)err_nomem(e);
 	handover_free(handover);
-	return NULL;
+	return err_nomem_null(e);
 }
 
 void handover_free(struct handover *handover)

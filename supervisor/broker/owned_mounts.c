@@ -171,7 +171,7 @@ static int review(struct owned_mounts *owned, struct err *e)
 	if (LIST_EMPTY(&owned->volumes->owned_mounts))
 		return 0;
 
-	struct mount_table *table = mount_table_read(&owned->node->ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&owned->node->ns, e);
 	if (!table)
 		return -1;
 	for (struct owned_mount *record = LIST_FIRST(&owned->volumes->owned_mounts), *next; record;
@@ -180,7 +180,6 @@ static int review(struct owned_mounts *owned, struct err *e)
 		if (!record->in_hand)
 			review_record(owned, record, table);
 	}
-	mount_table_free(table);
 	return 0;
 }
 
@@ -229,10 +228,8 @@ struct owned_mount *owned_mounts_begin(struct owned_mounts *owned, const char *p
 {
 	struct owned_mount *record = add_record(owned->volumes, point, planned);
 
-	if (!record) {
-		(void)err_nomem(e);
-		return NULL;
-	}
+	if (!record)
+		return err_nomem_null(e);
 	if (checkpoint_save_owned_mount(owned->volumes, record, false, STORE_NEW_WORK | STORE_LAZY,
 					e) < 0) {
 		owned_mount_free(owned->volumes, record);
@@ -297,7 +294,7 @@ void owned_mounts_note_unmount(struct owned_mounts *owned, const char *point, bo
 static int record_existing(struct owned_mounts *owned, struct err *e)
 {
 	const struct roots *roots = &owned->node->roots;
-	struct mount_table *table = mount_table_read(&owned->node->ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&owned->node->ns, e);
 	struct mount_place mount;
 	char point[PATH_MAX];
 	struct err unclean;
@@ -313,7 +310,6 @@ static int record_existing(struct owned_mounts *owned, struct err *e)
 		    !add_record(owned->volumes, point, found))
 			result = err_nomem(e);
 	}
-	mount_table_free(table);
 	if (result < 0)
 		return -1;
 

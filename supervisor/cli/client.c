@@ -57,10 +57,8 @@ static json_t *ask_over_socket(const char *socket, const char *method, json_t *r
 	struct grpc_reply *reply = text ? grpc_call_once(&call) : NULL;
 
 	secret_free(text);
-	if (!reply) {
-		(void)err_nomem(e);
-		return NULL;
-	}
+	if (!reply)
+		return err_nomem_null(e);
 
 	json_t *answer = read_answer(reply, e);
 	grpc_reply_free(reply);
@@ -147,10 +145,8 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
 	bool told = false;
 
-	if (!request) {
-		(void)err_nomem(e);
-		return NULL;
-	}
+	if (!request)
+		return err_nomem_null(e);
 	if (settings->docker_plugin)
 		return ask_docker_plugin(settings->docker_plugin, method, request, timeout_ms, e);
 	snprintf(socket, sizeof socket, "%s/" CONTROL_SOCKET, settings->state_dir);

@@ -55,11 +55,9 @@ static int export(const struct settings *settings, const struct profile *profile
 static int with_profile(profile_verb *verb, const struct settings *settings, const char *name,
 			struct err *e)
 {
-	struct profile *profile = profile_load(name, e);
-	int result = profile ? verb(settings, profile, e) : -1;
+	AUTO_PROFILE struct profile *profile = profile_load(name, e);
 
-	profile_free(profile);
-	return result;
+	return profile ? verb(settings, profile, e) : -1;
 }
 
 static int list(const struct settings *settings, struct err *e)

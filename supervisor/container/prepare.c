@@ -61,7 +61,7 @@ static int attach_share(struct undo *undo, const struct mount_table *host,
 static int check_propagation(const struct container_work *work, const struct mntns *inside,
 			     const struct roots *roots, struct err *e)
 {
-	struct mount_table *table = mount_table_read(inside, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(inside, e);
 	bool strict = roots->preset->must_propagate && work->settings->guards == GUARDS_ENFORCE;
 	int result = table ? 0 : -1;
 
@@ -82,7 +82,6 @@ static int check_propagation(const struct container_work *work, const struct mnt
 		else
 			log_warn("%s", e->msg);
 	}
-	mount_table_free(table);
 	return result;
 }
 
@@ -129,7 +128,7 @@ static int work_inside(const struct mntns *inside, void *data, struct err *e)
 	const struct container_work *work = data;
 	const struct settings *settings = work->settings;
 	struct undo undo = { .ns = inside };
-	struct mount_table *before = NULL;
+	AUTO_MOUNT_TABLE struct mount_table *before = NULL;
 	struct roots roots = { 0 };
 	int result = 0;
 
@@ -145,7 +144,6 @@ static int work_inside(const struct mntns *inside, void *data, struct err *e)
 		result = before ? prepare_roots(work, &undo, &roots, before, e) : -1;
 	}
 	result = undo_finish(&undo, result, e);
-	mount_table_free(before);
 	roots_clear(&roots);
 	return result;
 }

@@ -16,17 +16,15 @@ static int translate(const struct mntns *ns, const char *host_dir, char path[PAT
 
 	own.proc_fd = ns->proc_fd;
 
-	struct mount_table *host = mount_table_read(&own, e);
-	struct mount_table *inside = host ? mount_table_read(ns, e) : NULL;
-	int result = inside ? 0 : -1;
+	AUTO_MOUNT_TABLE struct mount_table *host = mount_table_read(&own, e);
+	AUTO_MOUNT_TABLE struct mount_table *inside = host ? mount_table_read(ns, e) : NULL;
 
-	if (inside && mount_table_find_same(host, host_dir, inside, dir)) {
-		snprintf(joined, sizeof joined, "%s/%s", dir, path_last_name(path));
-		result = path_clean(path, joined, strlen(joined), e);
-	}
-	mount_table_free(inside);
-	mount_table_free(host);
-	return result;
+	if (!inside)
+		return -1;
+	if (!mount_table_find_same(host, host_dir, inside, dir))
+		return 0;
+	snprintf(joined, sizeof joined, "%s/%s", dir, path_last_name(path));
+	return path_clean(path, joined, strlen(joined), e);
 }
 
 int socket_locate(const struct mntns *ns, const char *given, char out[PATH_MAX], struct err *e)

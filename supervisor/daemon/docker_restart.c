@@ -32,11 +32,9 @@ static bool has_fragile_root(const struct node *node)
 	if (!name || !root || mntns_is_foreign(&node->ns))
 		return false;
 
-	struct mount_table *table = mount_table_read(&node->ns, &e);
-	bool fragile = table && mount_table_place(table, root->path, &place) &&
-		       strcmp(path_last_name(place.root), name) == 0;
-	mount_table_free(table);
-	return fragile;
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
+	return table && mount_table_place(table, root->path, &place) &&
+	       strcmp(path_last_name(place.root), name) == 0;
 }
 
 void docker_restart_note_stop(const struct node *node)

@@ -49,7 +49,7 @@ static int collect_types(struct wire_span message, int depth, uint64_t *types)
 static int learn_name(struct plugin_facts *facts, struct wire_span answer)
 {
 	struct err ignored;
-	Csi__V1__GetPluginInfoResponse *info =
+	AUTO_CSI Csi__V1__GetPluginInfoResponse *info =
 		csi_unpack(&csi__v1__get_plugin_info_response__descriptor, answer, &ignored);
 
 	if (!info)
@@ -57,7 +57,6 @@ static int learn_name(struct plugin_facts *facts, struct wire_span answer)
 	text_escape(facts->name, sizeof facts->name, info->name, strlen(info->name));
 	text_escape(facts->version, sizeof facts->version, info->vendor_version,
 		    strlen(info->vendor_version));
-	csi_free(info);
 	return 0;
 }
 
@@ -92,12 +91,10 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 bool facts_probe_is_ready(struct wire_span answer)
 {
 	struct err ignored;
-	Csi__V1__ProbeResponse *probe =
+	AUTO_CSI Csi__V1__ProbeResponse *probe =
 		csi_unpack(&csi__v1__probe_response__descriptor, answer, &ignored);
-	bool ready = probe && (!probe->ready || probe->ready->value);
 
-	csi_free(probe);
-	return ready;
+	return probe && (!probe->ready || probe->ready->value);
 }
 
 bool facts_probe_succeeded(const struct grpc_reply *reply)

@@ -299,8 +299,7 @@ struct plugin_link *link_new(struct event_base *base, const char *socket, struct
 		}
 	}
 	link_free(link);
-	(void)err_nomem(e);
-	return NULL;
+	return err_nomem_null(e);
 }
 
 void link_free(struct plugin_link *link)

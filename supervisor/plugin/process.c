@@ -160,8 +160,7 @@ struct plugin_process *process_new(struct event_base *base, struct children *chi
 
 	if (!timer) {
 		free(process);
-		(void)err_nomem(e);
-		return NULL;
+		return err_nomem_null(e);
 	}
 	*process = (struct plugin_process){
 		.options = *options,

@@ -98,8 +98,7 @@ struct stop *stop_new(struct event_base *base, int64_t timeout_ms, struct err *e
 		stop->step = evtimer_new(base, step, stop);
 	if (!stop || !stop->step) {
 		free(stop);
-		(void)err_nomem(e);
-		return NULL;
+		return err_nomem_null(e);
 	}
 	stop->timeout_ms = timeout_ms;
 	return stop;

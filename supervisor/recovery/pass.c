@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <string.h>
 
-#include "nsutil/log.h"
 #include "supervisor/recovery/unknown_mounts.h"
 #include "supervisor/volume/dirs.h"
 

@@ -11,7 +11,6 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
-#include "supervisor/state/health.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/persistent_dir.h"
 #include "supervisor/worker/json.h"
@@ -145,7 +144,7 @@ static void adopt_labelled(struct mount_search *search, const char *point)
 	    mntns_run(&node->ns, read_label, &label, sizeof label, &e) < 0)
 		return;
 
-	json_t *fields = json_loads(label.text, 0, NULL);
+	json_auto_t *fields = json_loads(label.text, 0, NULL);
 	if (json_unpack(fields, "{s:s, s:s, s?s}", "driverName", &driver, "volumeHandle", &id,
 			"volumeLifecycleMode", &mode) == 0 &&
 	    *id && strlen(id) <= REQUEST_ID_MAX && *driver &&
@@ -156,7 +155,6 @@ static void adopt_labelled(struct mount_search *search, const char *point)
 			adopt(search, volume, search->root->level, label.path,
 			      strcmp(mode, "Ephemeral") == 0);
 	}
-	json_decref(fields);
 }
 
 static void adopt_unknown(struct mount_search *search, const char *point,

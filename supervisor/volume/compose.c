@@ -1,7 +1,5 @@
 #include "supervisor/volume/compose.h"
 
-#include <string.h>
-
 #include "nsutil/hash.h"
 #include "proto/csi.h"
 #include "proto/fields.h"

@@ -44,12 +44,12 @@ static int take_view(struct op *op, struct volume_path *vpath)
 	struct observation seen = { .from_table = op->result->status != JOB_DONE };
 
 	if (seen.from_table) {
-		struct mount_table *table = mount_table_read(&op->node->ns, &op->err);
+		AUTO_MOUNT_TABLE struct mount_table *table =
+			mount_table_read(&op->node->ns, &op->err);
 
 		if (!table)
 			return -1;
 		mount_table_view(table, vpath->path, &seen.view);
-		mount_table_free(table);
 		seen.why = op->result->err;
 	} else {
 		seen.view = op->result->view;

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "nsutil/mount/table.h"
-#include "supervisor/state/health.h"
 
 _Static_assert(ROOT_INODES_MAX > (int)ROOTS_MAX, "an inode for each root, and one for /");
 
@@ -80,7 +79,7 @@ struct mount_counts {
 
 static int count_mounts(const struct node *node, struct mount_counts *counts, struct err *e)
 {
-	struct mount_table *table = mount_table_read(&node->ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, e);
 	const struct volume *volume;
 	const struct volume_path *vpath;
 
@@ -97,7 +96,6 @@ static int count_mounts(const struct node *node, struct mount_counts *counts, st
 			else if (vpath->record.mount_count > 0)
 				counts->absent++;
 		}
-	mount_table_free(table);
 	return 0;
 }
 

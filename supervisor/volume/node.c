@@ -10,7 +10,6 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
-#include "supervisor/state/health.h"
 #include "supervisor/volume/namespace_identity.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/request/entries.h"
@@ -20,7 +19,7 @@
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
 static int forget_last_boot(struct node *node, struct err *e)
 {
-	struct mount_table *table = mount_table_read(&node->ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, e);
 	struct volume *volume;
 	struct volume_path *vpath;
 	size_t lost = 0;
@@ -45,7 +44,6 @@ static int forget_last_boot(struct node *node, struct err *e)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			if (!volume->managed && !vpath->state.established)
 				state_change(&vpath->state, EVENT_UNWANTED);
-	mount_table_free(table);
 	if (lost > 0 && node->volumes.store)
 		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
 	return 1;

@@ -1,7 +1,6 @@
 #include "supervisor/volume/walk.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "nsutil/clock.h"

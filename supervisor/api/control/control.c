@@ -200,9 +200,8 @@ static void on_request(struct grpc_call *call, struct wire_span message, void *a
 	*holder = call;
 	grpc_call_watch(call, on_gone, holder);
 
-	json_t *request = json_loadb((const char *)message.data, message.size, 0, NULL);
+	json_auto_t *request = json_loadb((const char *)message.data, message.size, 0, NULL);
 	control_ask(arg, method, request, send_answer, holder);
-	json_decref(request);
 }
 
 static void on_call(struct grpc_call *call, void *arg)

@@ -39,7 +39,7 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 	bool healthy = !failed && !rows_have(rows, ROW_PLANNED) && !rows_have(rows, ROW_WAITING) &&
 		       (node->volumes.store || !node->volumes.damaged);
 	struct err e;
-	struct mount_table *table = mount_table_read(&node->ns, &e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
 
 	if (!table) {
 		inquiry_fail(inquiry, &e);
@@ -48,7 +48,6 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 
 	json_t *volumes = report_volumes(node, table, &healthy), *orphans = json_array();
 	unknown_mounts_list(node, table, add_orphan, orphans);
-	mount_table_free(table);
 	inquiry_answer(inquiry,
 		       json_pack("{s:b, s:b, s:o, s:o, s:o}", "healthy", healthy, "dry_run",
 				 inquiry_flag(inquiry, "dry_run"), "steps", report_rows(rows),

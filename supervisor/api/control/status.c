@@ -35,7 +35,7 @@ static void answer(struct inquiry *inquiry)
 	const struct node *node = parts->node;
 	bool healthy = parts->serving ? node_has_plugin(node) : !node->volumes.damaged;
 	struct err e;
-	struct mount_table *table = mount_table_read(&node->ns, &e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
 
 	if (!table) {
 		inquiry_fail(inquiry, &e);
@@ -43,7 +43,6 @@ static void answer(struct inquiry *inquiry)
 	}
 
 	json_t *volumes = report_volumes(node, table, &healthy);
-	mount_table_free(table);
 	inquiry_answer(inquiry,
 		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o}", "healthy", healthy, "running",
 				 parts->serving, "orchestrator", node->roots.preset->name,

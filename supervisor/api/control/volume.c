@@ -25,7 +25,8 @@ static void on_done(struct volume_command *command, const struct volume *volume,
 	struct volume_inquiry *v = (struct volume_inquiry *)command;
 	const struct node *node = v->inquiry->parts->node;
 	struct err e;
-	struct mount_table *table = failure ? NULL : mount_table_read(&node->ns, &e);
+	AUTO_MOUNT_TABLE struct mount_table *table =
+		failure ? NULL : mount_table_read(&node->ns, &e);
 
 	if (!table)
 		inquiry_fail(v->inquiry, failure ? failure : &e);
@@ -34,7 +35,6 @@ static void on_done(struct volume_command *command, const struct volume *volume,
 			       json_pack("{s:o}", "volume",
 					 volume->managed ? report_volume(node, volume, table)
 							 : json_null()));
-	mount_table_free(table);
 	volume_inquiry_free(v);
 }
 

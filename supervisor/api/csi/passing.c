@@ -1,4 +1,3 @@
-#include <string.h>
 
 #include "proto/csi.h"
 #include "proto/fields.h"

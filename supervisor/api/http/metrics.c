@@ -191,7 +191,7 @@ static void count_ownership(struct volume_counts *totals, const struct volume *v
 
 static int count_volumes(struct volume_counts *totals, const struct node *node, struct err *e)
 {
-	struct mount_table *table = mount_table_read(&node->ns, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, e);
 	const struct volume *volume;
 
 	if (!table)
@@ -206,7 +206,6 @@ static int count_volumes(struct volume_counts *totals, const struct node *node, 
 		totals->needing_attention += health.needs_attention;
 		count_ownership(totals, volume);
 	}
-	mount_table_free(table);
 	return 0;
 }
 
@@ -279,6 +278,5 @@ char *metrics_page(const struct monitor_parts *parts, const struct call_counts *
 			return page;
 	}
 	free(page);
-	(void)err_nomem(e);
-	return NULL;
+	return err_nomem_null(e);
 }

@@ -53,7 +53,7 @@ int hook_apply_profile(const struct settings *settings, struct err *e)
 	if (!settings_is_set(settings, "profile"))
 		return 0;
 
-	struct profile *profile = profile_load(settings->profile, e);
+	AUTO_PROFILE struct profile *profile = profile_load(settings->profile, e);
 	int result = profile ? modules_load(profile, e) : -1;
 
 	if (result == 0 && profile_confines(profile) && !hook_uses_profile(profile) &&
@@ -61,7 +61,6 @@ int hook_apply_profile(const struct settings *settings, struct err *e)
 		result = err_set(
 			e, ERR_INVALID, 0,
 			"a hook cannot confine the plugin; give --profile to 'nssup package oci'");
-	profile_free(profile);
 	return result;
 }
 

@@ -136,9 +136,7 @@ json_t *oci_config_read(const char *bundle, bool to_rewrite, struct err *e)
 
 	AUTO_FREE char *marked = rewrite(skip_mark(text), mark_token);
 	config = marked ? json_loads(marked, JSON_ALLOW_NUL, NULL) : NULL;
-	if (!config)
-		(void)err_nomem(e);
-	return config;
+	return config ?: err_nomem_null(e);
 }
 
 char *oci_config_dump(json_t *config)

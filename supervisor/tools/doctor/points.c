@@ -1,7 +1,6 @@
 #include "supervisor/tools/doctor/points.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "nsutil/path.h"
 #include "proto/wire.h"
@@ -23,8 +22,7 @@ struct point *points_list(const struct mount_table *table, size_t *count, struct
 	if (!list.failed)
 		return (struct point *)list.data;
 	wire_buffer_free(&list);
-	(void)err_nomem(e);
-	return NULL;
+	return err_nomem_null(e);
 }
 
 void point_location(const struct mount_place *place, const char *path, char location[LOCATION_SIZE])

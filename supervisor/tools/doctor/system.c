@@ -35,7 +35,7 @@ static const struct feature {
 static void check_broker(struct doctor_context *context)
 {
 	struct err e;
-	struct profile *profile = profile_load(context->settings->profile, &e);
+	AUTO_PROFILE struct profile *profile = profile_load(context->settings->profile, &e);
 	struct confinement *trial = NULL;
 	uint64_t held;
 
@@ -50,7 +50,6 @@ static void check_broker(struct doctor_context *context)
 			       "container's seccomp profile; or use a profile without the broker");
 	}
 	confine_free(trial);
-	profile_free(profile);
 }
 
 int check_kernel(struct doctor_context *context, struct err *e)
@@ -139,18 +138,16 @@ static void compare(struct doctor_context *context, const struct profile *profil
 int check_capabilities(struct doctor_context *context, struct err *e)
 {
 	cap_t own = cap_get_proc(), plugin = cap_get_pid(context->settings->pid);
-	struct profile *profile = NULL;
+	AUTO_PROFILE struct profile *profile = NULL;
 
 	if (!own || !plugin)
 		err_fill(e, ERR_INTERNAL, errno, "cannot read capabilities");
 	else if ((profile = profile_load(context->settings->profile, e)))
 		compare(context, profile, own, plugin);
 
-	int result = profile ? 0 : -1;
-	profile_free(profile);
 	cap_free(own);
 	cap_free(plugin);
-	return result;
+	return profile ? 0 : -1;
 }
 
 int check_devices(struct doctor_context *context, struct err *e)

@@ -46,11 +46,8 @@ static int check_profile(const struct settings *settings, struct err *e)
 		return 0;
 	}
 
-	struct profile *profile = profile_load(settings->profile, e);
-	if (!profile)
-		return -1;
-	profile_free(profile);
-	return 0;
+	AUTO_PROFILE struct profile *profile = profile_load(settings->profile, e);
+	return profile ? 0 : -1;
 }
 
 json_t *deployment_options(const struct deployment_rules *rules, const struct settings *settings,
@@ -58,10 +55,8 @@ json_t *deployment_options(const struct deployment_rules *rules, const struct se
 {
 	json_auto_t *given = json_object();
 
-	if (!given) {
-		(void)err_nomem(e);
-		return NULL;
-	}
+	if (!given)
+		return err_nomem_null(e);
 	if (given_options(given, settings, e) < 0)
 		return NULL;
 	for (const struct option_spec *option = options; option->name; option++)

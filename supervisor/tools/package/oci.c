@@ -98,8 +98,7 @@ static json_t *member(json_t *object, const char *key, json_type type, struct er
 		value = type == JSON_ARRAY ? json_array() : json_object();
 		if (json_object_set_new(object, key, value) == 0)
 			return value;
-		(void)err_nomem(e);
-		return NULL;
+		return err_nomem_null(e);
 	}
 	if (json_typeof(value) == type)
 		return value;
@@ -313,13 +312,12 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 		return -1;
 
 	json_auto_t *hook = describe_hook(settings, arguments->words, e);
-	struct profile *profile = hook ? profile_load(settings->profile, e) : NULL;
+	AUTO_PROFILE struct profile *profile = hook ? profile_load(settings->profile, e) : NULL;
 	char listener[PATH_MAX] = "";
 	int result = profile ? pass_profile(hook, settings, profile, listener, e) : -1;
 
 	if (result == 0)
 		result = rewrite_config(arguments->operands[0], hook, may_supervise(settings),
 					profile, listener, e);
-	profile_free(profile);
 	return result;
 }

@@ -1,7 +1,6 @@
 #include "supervisor/volume/managed/managed.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "nsutil/hash.h"
 #include "nsutil/path.h"
@@ -130,9 +129,7 @@ static struct volume_path *new_staging(struct op *op)
 		return NULL;
 	}
 	vpath = vpath_new(&node->volumes, op->volume, VPATH_STAGING, path);
-	if (!vpath)
-		(void)err_nomem(&op->err);
-	return vpath;
+	return vpath ?: err_nomem_null(&op->err);
 }
 
 /* The state is the number of rounds so far. */

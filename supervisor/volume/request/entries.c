@@ -50,11 +50,10 @@ json_t *secrets_read(const char *path, struct err *e)
 
 int entries_read_secrets(struct wire_buffer *out, const char *path, struct err *e)
 {
-	json_t *secrets = secrets_read(path, e);
+	json_auto_t *secrets = secrets_read(path, e);
 
 	if (!secrets)
 		return -1;
 	entries_from_json(out, ENTRIES_FIELD, secrets);
-	json_decref(secrets);
 	return out->failed ? err_nomem(e) : 0;
 }

@@ -139,7 +139,6 @@ static int take(struct request *request, struct wire_span message, const struct 
 {
 	const ProtobufCMessageDescriptor *type =
 		&csi__v1__node_unpublish_volume_request__descriptor;
-	int result = 0;
 
 	/* The two inverses have the same fields. */
 	if (request->is_setup)
@@ -147,20 +146,16 @@ static int take(struct request *request, struct wire_span message, const struct 
 			       ? &csi__v1__node_stage_volume_request__descriptor
 			       : &csi__v1__node_publish_volume_request__descriptor;
 
-	ProtobufCMessage *decoded = csi_unpack(type, message, e);
+	AUTO_CSI ProtobufCMessage *decoded = csi_unpack(type, message, e);
 	if (!decoded)
 		return err_wrap(e, "the request cannot be decoded");
 	if (request->is_setup) {
 		struct setup_fields parts = common_parts(request->level, decoded);
 
-		result = take_setup(request, message, &parts, settings, facts, e);
-	} else {
-		request->complete = true;
-		if (wire_buffer_set(&request->message, message) < 0)
-			result = err_nomem(e);
+		return take_setup(request, message, &parts, settings, facts, e);
 	}
-	csi_free(decoded);
-	return result;
+	request->complete = true;
+	return wire_buffer_set(&request->message, message) < 0 ? err_nomem(e) : 0;
 }
 
 struct request *request_new(enum level level, bool is_setup, struct wire_span message,
@@ -168,11 +163,11 @@ struct request *request_new(enum level level, bool is_setup, struct wire_span me
 			    struct err *e)
 {
 	const struct request_layout *layout = &request_layouts[level];
-	struct request *request = malloc(sizeof *request);
+	struct request *request = err_calloc(sizeof *request, e);
 
 	if (request)
 		*request = (struct request){ .level = level, .is_setup = is_setup };
-	if (request ? take(request, message, settings, facts, e) < 0 : err_nomem(e)) {
+	if (!request || take(request, message, settings, facts, e) < 0) {
 		request_free(request);
 		return NULL;
 	}

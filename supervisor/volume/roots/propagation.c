@@ -102,7 +102,7 @@ static int check_all(struct preparation *work, const struct mount_table *table, 
 static int prepare_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	struct preparation *work = data;
-	struct mount_table *table = mount_table_read(inside, e);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(inside, e);
 	int result = table ? check_all(work, table, e) : -1;
 	mode_t mask = umask(0);
 
@@ -123,7 +123,6 @@ static int prepare_inside(const struct mntns *inside, void *data, struct err *e)
 			result = mount_share(table, path, e);
 	}
 	umask(mask);
-	mount_table_free(table);
 	return result < 0 ? -1 : 0;
 }
 
