@@ -47,7 +47,8 @@ static inline int err_failure(void)
 #define err_sys(e, ...) err_set(e, ERR_INTERNAL, errno, __VA_ARGS__)
 #define err_nomem(e) err_set(e, ERR_INTERNAL, 0, "out of memory")
 
-/* The same for a function that returns a pointer. */
+/* For a function that returns a pointer. */
+#define err_set_null(...) (err_fill(__VA_ARGS__), NULL)
 #define err_nomem_null(e) ((void)err_nomem(e), NULL)
 
 /* Returns zeroed memory, or NULL with *e filled. */

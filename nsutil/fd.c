@@ -68,10 +68,8 @@ char *fd_read_all(int fd, size_t limit, size_t *size, struct err *e)
 char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct err *e)
 {
 	AUTO_FD int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-	if (fd < 0) {
-		err_fill(e, ERR_INTERNAL, errno, "cannot open '%s'", path);
-		return NULL;
-	}
+	if (fd < 0)
+		return err_set_null(e, ERR_INTERNAL, errno, "cannot open '%s'", path);
 	char *data = fd_read_all(fd, limit, size, e);
 	if (!data)
 		err_prepend(e, "cannot read '%s'", path);

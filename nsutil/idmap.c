@@ -34,8 +34,7 @@ struct idmap *idmap_read(int process_dir, const char *name, struct err *e)
 	if (map->count > 0)
 		return map;
 	free(map);
-	err_fill(e, ERR_STATE, 0, "its user namespace has no %s yet", name);
-	return NULL;
+	return err_set_null(e, ERR_STATE, 0, "its user namespace has no %s yet", name);
 }
 
 bool idmap_translate(const struct idmap *map, id_t *id)

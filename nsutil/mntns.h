@@ -28,6 +28,7 @@ struct mntns {
 
 int mntns_open_own(struct mntns *ns, struct err *e);
 void mntns_close(struct mntns *ns);
+#define AUTO_MNTNS __attribute__((cleanup(mntns_close)))
 
 static inline bool mntns_is_foreign(const struct mntns *ns)
 {

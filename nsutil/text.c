@@ -17,12 +17,11 @@ size_t text_utf8_length(const char *text, size_t length)
 	if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || count > length)
 		return 0;
 
-	uint32_t point = bytes[0] & (0x7f >> count);
-	for (size_t i = 1; i < count; i++) {
+	for (size_t i = 1; i < count; i++)
 		if ((bytes[i] & 0xc0) != 0x80)
 			return 0;
-		point = point << 6 | (bytes[i] & 0x3f);
-	}
+
+	uint32_t point = text_code_point(text, count);
 	bool surrogate = point >= 0xd800 && point <= 0xdfff;
 	return point < smallest[count] || point > 0x10ffff || surrogate ? 0 : count;
 }

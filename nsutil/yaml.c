@@ -336,7 +336,7 @@ static int read_node(struct reader *r, int depth, struct yaml_node **node)
 		tag = event->data.scalar.tag;
 	}
 
-	char *name = NULL;
+	AUTO_SECRET char *name = NULL;
 	if (check_tag(r, tag) < 0 || copy_text(r, (const char *)anchor, &name) < 0)
 		return -1;
 
@@ -344,7 +344,6 @@ static int read_node(struct reader *r, int depth, struct yaml_node **node)
 					    : read_collection(r, kind, depth, node);
 	if (result == 0 && name)
 		result = add_anchor(r, &name, *node);
-	secret_free(name);
 	return result;
 }
 

@@ -43,11 +43,7 @@ struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t siz
 
 void yaml_tree_free(struct yaml_node *root);
 
-static inline void yaml_tree_free_indirect(struct yaml_node **root)
-{
-	yaml_tree_free(*root);
-}
-
+DEFINE_CLEANUP(struct yaml_node *, yaml_tree_free)
 /* Frees the tree when the variable leaves scope. */
 #define AUTO_YAML __attribute__((cleanup(yaml_tree_free_indirect)))
 

@@ -51,13 +51,11 @@ void *csi_unpack(const ProtobufCMessageDescriptor *type, struct wire_span messag
 		decoded = protobuf_c_message_unpack(type, &allocator, message.size, message.data);
 	if (spent > CSI_DECODING_LIMIT) {
 		csi_free(decoded);
-		err_fill(e, ERR_INVALID, 0, "it has too many fields for the limit of %d MiB",
-			 CSI_DECODING_LIMIT >> 20);
-		return NULL;
+		return err_set_null(e, ERR_INVALID, 0,
+				    "it has too many fields for the limit of %d MiB",
+				    CSI_DECODING_LIMIT >> 20);
 	}
-	if (!decoded)
-		err_fill(e, ERR_INVALID, 0, "it is malformed");
-	return decoded;
+	return decoded ?: err_set_null(e, ERR_INVALID, 0, "it is malformed");
 }
 
 void csi_free(void *decoded)
@@ -67,11 +65,8 @@ void csi_free(void *decoded)
 
 void csi_merge(struct wire_buffer *out, struct wire_span message, uint32_t number)
 {
-	struct wire_field field;
-
-	while (wire_next(&message, &field) > 0)
-		if (field.number == number && field.type == WIRE_BYTES)
-			wire_append(out, field.value.data, field.value.size);
+	for (struct wire_span bytes; wire_next_bytes(&message, number, &bytes);)
+		wire_append(out, bytes.data, bytes.size);
 }
 
 const ProtobufCBinaryData *csi_map_get(Csi__V1__Entry *const *entries, size_t count,

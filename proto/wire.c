@@ -71,6 +71,18 @@ int wire_next(struct wire_span *rest, struct wire_field *field)
 	return 1;
 }
 
+bool wire_next_bytes(struct wire_span *rest, uint32_t number, struct wire_span *value)
+{
+	struct wire_field field;
+
+	while (wire_next(rest, &field) > 0)
+		if (field.number == number && field.type == WIRE_BYTES) {
+			*value = field.value;
+			return true;
+		}
+	return false;
+}
+
 int wire_entry(struct wire_span entry, struct wire_span *key, struct wire_span *value)
 {
 	struct wire_field field;
@@ -234,14 +246,11 @@ int wire_rewrite(struct wire_buffer *out, struct wire_span message, uint32_t num
 struct wire_span wire_find(struct wire_span message, uint32_t number)
 {
 	struct wire_span found = WIRE_SPAN("", 0);
-	struct wire_field field;
-	int result;
 
-	while ((result = wire_next(&message, &field)) > 0)
-		if (field.number == number && field.type == WIRE_BYTES)
-			found = field.value;
+	while (wire_next_bytes(&message, number, &found))
+		continue;
 	/* A more lenient decoder might find a later one. */
-	return result < 0 ? WIRE_SPAN("", 0) : found;
+	return message.size > 0 ? WIRE_SPAN("", 0) : found;
 }
 
 int wire_buffer_set(struct wire_buffer *buffer, struct wire_span bytes)

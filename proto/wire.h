@@ -34,6 +34,9 @@ struct wire_field {
 
 /* Takes the first field off *rest. Returns 1, 0 at the end, or -1 if it is malformed. */
 int wire_next(struct wire_span *rest, struct wire_field *field);
+/* Takes fields off up to the next with that number that holds bytes. False at the end, or if one is
+ * malformed. */
+bool wire_next_bytes(struct wire_span *rest, uint32_t number, struct wire_span *value);
 
 /* The key and value of a map entry; an absent one is empty. Returns -1 if it is malformed. */
 int wire_entry(struct wire_span entry, struct wire_span *key, struct wire_span *value);

@@ -1,6 +1,5 @@
 #include "nsutil/mount/statmount.h"
 
-#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>

@@ -167,8 +167,7 @@ static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *
 	AUTO_FD int copy = memfd_create("mountinfo", MFD_CLOEXEC);
 	if (copy >= 0 && fd_write_all(copy, text, size) == 0)
 		return mount_table_parse(copy, e);
-	(void)err_sys(e, "cannot copy the mount table");
-	return NULL;
+	return err_set_null(e, ERR_INTERNAL, errno, "cannot copy the mount table");
 }
 
 struct mount_table *mount_table_read(const struct mntns *ns, struct err *e)

@@ -138,13 +138,14 @@ int need_none_foreign_beneath(struct syscall_context *ctx, const char *path)
 	struct owner_lookup owners = { &ctx->request->grants, ask_owner, ctx };
 	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
 	struct mount_place mount;
-	int result = table ? 0 : -EIO;
 
-	for (size_t i = 0; result == 0 && mount_table_entry(table, i, &mount); i++)
+	if (!table)
+		return -EIO;
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++)
 		if (path_below(path, mount.point) &&
 		    mount_owner(&owners, &mount) < OWNER_PLUGIN_MOUNT)
-			result = refuse_owner(ctx, OWNER_FOREIGN);
-	return result;
+			return refuse_owner(ctx, OWNER_FOREIGN);
+	return 0;
 }
 
 bool context_owns_filesystem(struct syscall_context *ctx, dev_t filesystem)

@@ -91,17 +91,12 @@ static int make_mounts(const struct sandbox *sandbox, const struct mntns *ns, st
 int sandbox_enter(const struct sandbox *sandbox, struct err *e)
 {
 	AUTO_FREE char *cwd = getcwd(NULL, 0);
-	struct mntns ns;
+	AUTO_MNTNS struct mntns ns = MNTNS_CLOSED;
 
 	CRASH_POINT("sandbox.entering");
 	if (unshare(CLONE_NEWNS) < 0)
 		return err_sys(e, "cannot make a mount namespace");
-	if (mntns_open_own(&ns, e) < 0)
-		return -1;
-
-	int result = make_mounts(sandbox, &ns, e);
-	mntns_close(&ns);
-	if (result < 0)
+	if (mntns_open_own(&ns, e) < 0 || make_mounts(sandbox, &ns, e) < 0)
 		return -1;
 	/* The working directory may be one that has just been mounted over. */
 	if ((!cwd || chdir(cwd) < 0) && chdir("/") < 0)

@@ -245,7 +245,7 @@ void fuzz_one(struct wire_span input)
 	}
 	converse(input);
 	router_free(w.router);
-	calls_free(calls);
+	free(calls);
 	link_free(w.node.link);
 	hang_up_all();
 	require(event_base_get_num_events(base, EVENT_BASE_COUNT_ADDED) == 0);

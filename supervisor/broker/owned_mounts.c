@@ -298,20 +298,19 @@ static int record_existing(struct owned_mounts *owned, struct err *e)
 	struct mount_place mount;
 	char point[PATH_MAX];
 	struct err unclean;
-	int result = table ? 0 : -1;
 
 	owned_mounts_clear(owned->volumes);
-	for (size_t i = 0; result == 0 && mount_table_entry(table, i, &mount); i++) {
+	if (!table)
+		return -1;
+	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
 		struct planned_mount found = { .device = mount.layer.device,
 					       .own_filesystem = strcmp(mount.root, "/") == 0 };
 
 		if ((roots->count == 0 || is_within_roots(roots, mount.point)) && mount.point[1] &&
 		    path_clean(point, mount.point, strlen(mount.point), &unclean) == 0 &&
 		    !add_record(owned->volumes, point, found))
-			result = err_nomem(e);
+			return err_nomem(e);
 	}
-	if (result < 0)
-		return -1;
 
 	owned->volumes->has_all_owned_mounts = true;
 	if (store_compact(owned->volumes->store, e) < 0) {

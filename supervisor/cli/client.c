@@ -32,22 +32,21 @@ struct outcome {
 
 static json_t *read_answer(const struct grpc_reply *reply, struct err *e)
 {
-	json_t *answer = NULL;
-
 	if (reply->code != GRPC_OK)
-		err_fill(e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
-			 reply->from_peer ? "%s" : "the supervisor did not answer: %s; see its log",
-			 reply->text);
-	else if (!(answer = json_loadb((const char *)reply->message.data, reply->message.size, 0,
-				       NULL)))
-		err_fill(e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
-	return answer;
+		return err_set_null(
+			e, reply->code == GRPC_INVALID_ARGUMENT ? ERR_INVALID : ERR_STATE, 0,
+			reply->from_peer ? "%s" : "the supervisor did not answer: %s; see its log",
+			reply->text);
+
+	json_t *answer =
+		json_loadb((const char *)reply->message.data, reply->message.size, 0, NULL);
+	return answer ?: err_set_null(e, ERR_INTERNAL, 0, "the supervisor's answer cannot be read");
 }
 
 static json_t *ask_over_socket(const char *socket, const char *method, json_t *request,
 			       int64_t timeout_ms, struct err *e)
 {
-	char *text = json_dumps(request, JSON_COMPACT);
+	AUTO_SECRET char *text = json_dumps(request, JSON_COMPACT);
 	struct grpc_once call = { .address = socket,
 				  .root_fd = -1,
 				  .method = method,
@@ -56,7 +55,6 @@ static json_t *ask_over_socket(const char *socket, const char *method, json_t *r
 				  .reply_limit = ANSWER_LIMIT };
 	struct grpc_reply *reply = text ? grpc_call_once(&call) : NULL;
 
-	secret_free(text);
 	if (!reply)
 		return err_nomem_null(e);
 
@@ -126,11 +124,11 @@ static json_t *ask_docker_plugin(const char *plugin, const char *method, json_t 
 	AUTO_FD int connection = grpc_socket_connect(socket, e);
 	if (connection >= 0)
 		return ask_over_socket(socket, method, request, timeout_ms, e);
-	err_fill(e, ERR_STATE, 0,
-		 "no nssup is running in the Docker plugin '%s'; enable it, or see 'nssup logs "
-		 "--docker-plugin %s'",
-		 plugin, plugin);
-	return NULL;
+	return err_set_null(
+		e, ERR_STATE, 0,
+		"no nssup is running in the Docker plugin '%s'; enable it, or see 'nssup logs "
+		"--docker-plugin %s'",
+		plugin, plugin);
 }
 
 json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,

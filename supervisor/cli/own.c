@@ -71,7 +71,7 @@ static int print_summary(const struct settings *settings, const struct progress_
 	}
 
 	text_escape(why, sizeof(why), result->error.msg, strlen(result->error.msg));
-	json_t *summary = json_pack(
+	json_auto_t *summary = json_pack(
 		"{ss ss ss? sb sI sI sI sf}", "directory", name, "outcome", outcome, "reason",
 		result->outcome == OWN_DONE ? NULL : why, "dry_run", settings->dry_run, "seen",
 		(json_int_t)result->counts.seen, "changed", (json_int_t)result->counts.changed,
@@ -80,7 +80,6 @@ static int print_summary(const struct settings *settings, const struct progress_
 		return err_nomem(e);
 	json_dumpf(summary, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
 	putchar('\n');
-	json_decref(summary);
 	return 0;
 }
 

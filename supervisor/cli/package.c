@@ -49,8 +49,7 @@ static const struct package_target *find_target(const char *name, struct err *e)
 			return target;
 		snprintf(known + used, sizeof known - used, "%s%s", used ? "|" : "", target->name);
 	}
-	err_fill(e, ERR_INVALID, 0, "the target '%.100s' is not one of %s", name, known);
-	return NULL;
+	return err_set_null(e, ERR_INVALID, 0, "the target '%.100s' is not one of %s", name, known);
 }
 
 static int check_options(const struct package_target *target, const struct settings *settings,

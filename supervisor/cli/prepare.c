@@ -6,7 +6,7 @@ int command_prepare(const struct settings *settings, const struct arguments *arg
 		    struct err *e)
 {
 	(void)arguments;
-	struct mntns ns;
+	AUTO_MNTNS struct mntns ns = MNTNS_CLOSED;
 
 	if (!settings->pid)
 		return err_set(e, ERR_INVALID, 0,
@@ -15,8 +15,5 @@ int command_prepare(const struct settings *settings, const struct arguments *arg
 		return err_set(e, ERR_INVALID, 0, PREPARE_NOTHING_ASKED);
 	if (container_open(&ns, settings->pid, e) < 0)
 		return -1;
-
-	int result = prepare_container(&ns, settings, true, e);
-	mntns_close(&ns);
-	return result;
+	return prepare_container(&ns, settings, true, e);
 }

@@ -8,7 +8,7 @@
 
 static const char *text_of(json_t *object, const char *key, const char *otherwise)
 {
-	return json_string_value(json_object_get(object, key)) ?: otherwise;
+	return object_string(object, key) ?: otherwise;
 }
 
 static long long number_of(json_t *object, const char *key)

@@ -221,10 +221,10 @@ int assign_list(struct settings *settings, const struct option_spec *option, con
 		while (!ends_item(option, text + length))
 			length++;
 
-		char *item = strndup(text, length);
-		int result = item ? assign_text(settings, option, label, item, e) : err_nomem(e);
-		secret_free(item);
-		if (result < 0)
+		AUTO_SECRET char *item = strndup(text, length);
+		if (!item)
+			return err_nomem(e);
+		if (assign_text(settings, option, label, item, e) < 0)
 			return -1;
 		text += length + (text[length] != '\0');
 	}

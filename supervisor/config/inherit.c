@@ -29,16 +29,14 @@ static int read_variable(const char *name, char **value, struct err *e)
 static int inherit_variables(struct settings *settings, struct err *e)
 {
 	for (const struct option_spec *option = options; option->name; option++) {
-		char name[OPTION_LABEL_SIZE], *value;
+		AUTO_SECRET char *value = NULL;
+		char name[OPTION_LABEL_SIZE];
 
 		if (option->command_line)
 			continue;
 
-		int result = read_variable(option_label(name, option, SOURCE_VARIABLE), &value, e);
-		if (value)
-			result = settings_set(settings, option->name, value, SOURCE_VARIABLE, e);
-		secret_free(value);
-		if (result < 0)
+		if (read_variable(option_label(name, option, SOURCE_VARIABLE), &value, e) < 0 ||
+		    (value && settings_set(settings, option->name, value, SOURCE_VARIABLE, e) < 0))
 			return -1;
 	}
 	return 0;

@@ -368,8 +368,8 @@ void supervisor_close(struct supervisor *s)
 	router_free(s->router);
 	control_shut(s->control);
 	node_halt(s->node);
-	control_free(s->control);
-	calls_free(s->calls);
+	free(s->control);
+	free(s->calls);
 	watch_free(s->watch);
 	recovery_free(s->recovery);
 	link_free(s->link);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/clock.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
+#include "proto/grpc/events.h"
 
 /* An index holds pointers to the `char *` members that are its keys. */
 static int compare_keys(const void *a, const void *b)
@@ -125,8 +125,7 @@ void volume_free(struct volume_table *volumes, struct volume *volume)
 	free(volume->last_error);
 	free(volume->stranded);
 	for (size_t i = 0; i < VOLUME_TIMER_COUNT; i++)
-		if (volume->timers[i].event)
-			event_free(volume->timers[i].event);
+		event_release(&volume->timers[i].event);
 	free(volume);
 }
 
@@ -190,11 +189,10 @@ int volume_start_timer(struct volume *volume, enum volume_timer_kind kind, struc
 		       int64_t delay_ms, volume_timer_fn *due, void *arg)
 {
 	struct volume_timer *timer = &volume->timers[kind];
-	struct timeval delay = clock_timeval(delay_ms);
 
 	*timer = (struct volume_timer){ timer->event ?: evtimer_new(base, on_timer, timer), due,
 					arg, volume };
-	return timer->event ? event_add(timer->event, &delay) : -1;
+	return timer->event ? timer_start(timer->event, delay_ms) : -1;
 }
 
 void volume_set_error(struct volume *volume, const char *text)

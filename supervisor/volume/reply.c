@@ -50,7 +50,7 @@ int reply_check(struct op *op)
 	if (reply->code == GRPC_OK)
 		return STEP_NEXT;
 
-	char *text = redacted_text(op);
+	AUTO_SECRET char *text = redacted_text(op);
 	if (reply->from_peer)
 		err_fill(&op->err, reply_is_uncertain(reply) ? ERR_PENDING : ERR_STATE, 0,
 			 "the plugin answered %s with %s: %s", method, grpc_code_name(reply->code),
@@ -62,7 +62,6 @@ int reply_check(struct op *op)
 	else
 		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s", method,
 			 text ? text : "");
-	secret_free(text);
 	return -1;
 }
 

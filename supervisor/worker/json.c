@@ -38,12 +38,28 @@ json_t *object_at(json_t *object, const char *path)
 	return object;
 }
 
+const char *object_string(json_t *object, const char *path)
+{
+	return json_string_value(object_at(object, path));
+}
+
 const char *object_text(json_t *object, const char *path)
 {
-	return json_string_value(object_at(object, path)) ?: "";
+	return object_string(object, path) ?: "";
 }
 
 bool object_flag(json_t *object, const char *path)
 {
 	return json_is_true(object_at(object, path));
+}
+
+bool array_has(json_t *array, const char *path, const char *text)
+{
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(array, i, item)
+		if (strcmp(object_text(item, path), text) == 0)
+			return true;
+	return false;
 }

@@ -14,3 +14,7 @@ void print_json(json_t *value);
 json_t *object_at(json_t *object, const char *path);
 const char *object_text(json_t *object, const char *path);
 bool object_flag(json_t *object, const char *path);
+/* The same as object_text(), but what is no text gives NULL. */
+const char *object_string(json_t *object, const char *path);
+/* Whether an item of the array has that text at `path`, which is "" for the item itself. */
+bool array_has(json_t *array, const char *path, const char *text);

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "nsutil/clock.h"
 #include "nsutil/secret.h"
+#include "proto/grpc/events.h"
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/state/checkpoint/store.h"
@@ -31,16 +31,6 @@ static const struct control_method {
 	{ CONTROL_RECOVER, handle_recover, true },
 	{ CONTROL_VOLUME, handle_volume, true },
 };
-
-bool inquiry_flag(const struct inquiry *inquiry, const char *key)
-{
-	return json_is_true(json_object_get(inquiry->request, key));
-}
-
-const char *inquiry_text(const struct inquiry *inquiry, const char *key)
-{
-	return json_string_value(json_object_get(inquiry->request, key));
-}
 
 int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out)
 {
@@ -120,9 +110,7 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 {
 	const struct control_parts *parts = &control->parts;
 	struct node *node = parts->node;
-	struct timeval limit = clock_timeval(parts->process && !parts->serving
-						     ? PLUGIN_START_MS
-						     : node->settings->worker_timeout_ms);
+	bool starting = parts->process && !parts->serving;
 
 	if (node->link && inquiry->needs_controller)
 		link_need_controller(node->link);
@@ -134,7 +122,7 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 	inquiry->link = node->link;
 	LIST_INSERT_HEAD(&control->awaiting_plugin, inquiry, entry);
 	link_listen(node->link, &inquiry->listener, on_link_event, inquiry);
-	event_add(inquiry->timer, &limit);
+	timer_start(inquiry->timer, starting ? PLUGIN_START_MS : node->settings->worker_timeout_ms);
 }
 
 void control_ask(struct control *control, const char *name, json_t *request,
@@ -176,7 +164,7 @@ static void on_gone(struct grpc_call *call, void *arg)
 static void send_answer(void *arg, json_t *answer, const struct err *e)
 {
 	struct grpc_call *call = *(struct grpc_call **)arg;
-	char *text = call && answer ? json_dumps(answer, JSON_COMPACT) : NULL;
+	AUTO_SECRET char *text = call && answer ? json_dumps(answer, JSON_COMPACT) : NULL;
 
 	if (text)
 		grpc_call_respond(call, WIRE_SPAN(text, strlen(text)));
@@ -184,7 +172,6 @@ static void send_answer(void *arg, json_t *answer, const struct err *e)
 		grpc_call_fail_err(call, e);
 	else if (call)
 		grpc_call_fail(call, GRPC_INTERNAL, "out of memory");
-	secret_free(text);
 	free(arg);
 }
 
@@ -254,9 +241,4 @@ void control_shut(struct control *control)
 		unlinkat(store_dir_fd(control->parts.node->volumes.store), CONTROL_SOCKET, 0);
 	grpc_server_free(control->server);
 	control->server = NULL;
-}
-
-void control_free(struct control *control)
-{
-	free(control);
 }

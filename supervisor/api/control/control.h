@@ -24,11 +24,10 @@ struct control_parts {
 	bool serving;                   /* the supervisor outlasts the request, and listens */
 };
 
+/* free() it after the node has been halted, and before the link is freed. */
 struct control *control_new(const struct control_parts *parts, struct err *e);
 /* Removes the socket. Call it before the node is halted. Takes NULL. */
 void control_shut(struct control *control);
-/* Call it after the node has been halted, and before the link is freed. Takes NULL. */
-void control_free(struct control *control);
 
 /* Gets either a borrowed answer, or NULL and the error. */
 typedef void control_answer_fn(void *arg, json_t *answer, const struct err *e);
@@ -56,9 +55,6 @@ struct inquiry {
 void inquiry_answer(struct inquiry *inquiry, json_t *answer);
 void inquiry_fail(struct inquiry *inquiry, const struct err *e);
 
-bool inquiry_flag(const struct inquiry *inquiry, const char *key);
-/* NULL unless it is there and a string. */
-const char *inquiry_text(const struct inquiry *inquiry, const char *key);
 /* These append an array's strings, and an object as entries.h has it. -1 if memory has run out. */
 int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out);
 int inquiry_map(const struct inquiry *inquiry, const char *key, struct wire_buffer *out);

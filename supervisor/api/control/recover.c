@@ -50,8 +50,8 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 	unknown_mounts_list(node, table, add_orphan, orphans);
 	inquiry_answer(inquiry,
 		       json_pack("{s:b, s:b, s:o, s:o, s:o}", "healthy", healthy, "dry_run",
-				 inquiry_flag(inquiry, "dry_run"), "steps", report_rows(rows),
-				 "orphans", orphans, "volumes", volumes));
+				 object_flag(inquiry->request, "dry_run"), "steps",
+				 report_rows(rows), "orphans", orphans, "volumes", volumes));
 }
 
 static enum heal_mode heal_mode_of(const struct inquiry *inquiry)
@@ -78,16 +78,16 @@ static int start(struct inquiry *inquiry, struct text_list *listed, struct err *
 	bool named = listed->count > 0;
 	struct pass_options options = { named ? PASS_LISTED : PASS_ALL, listed,
 					recovery_usual_terms(inquiry->parts->recovery),
-					.prune = inquiry_flag(inquiry, "prune") };
+					.prune = object_flag(inquiry->request, "prune") };
 	struct recovery_terms *terms = &options.terms;
 
 	terms->plan.named = named;
-	terms->plan.forced = named && inquiry_flag(inquiry, "force");
+	terms->plan.forced = named && object_flag(inquiry->request, "force");
 	/* A plan made without the lock starts no plugin, but counts on it. */
-	terms->plan.with_plugin =
-		node->volumes.store ? node_has_plugin(node) : inquiry_flag(inquiry, "has_plugin");
-	terms->dry_run = inquiry_flag(inquiry, "dry_run") || !node->volumes.store;
-	terms->forget = named && inquiry_flag(inquiry, "forget");
+	terms->plan.with_plugin = node->volumes.store ? node_has_plugin(node)
+						      : object_flag(inquiry->request, "has_plugin");
+	terms->dry_run = object_flag(inquiry->request, "dry_run") || !node->volumes.store;
+	terms->forget = named && object_flag(inquiry->request, "forget");
 	terms->skip_busy = true;
 	terms->heal_workloads = heal == HEAL_WORKLOADS;
 	terms->secrets = wire_buffer_span(&secrets);

@@ -48,22 +48,22 @@ static int decode(struct volume_inquiry *v, struct err *e)
 	    inquiry_map(inquiry, "secrets", &v->secrets) < 0)
 		return err_nomem(e);
 	v->command = (struct volume_command){
-		.verb = volume_verb_parse(inquiry_text(inquiry, "verb")),
-		.name = inquiry_text(inquiry, "name"),
-		.target = inquiry_text(inquiry, "target"),
-		.read_only = inquiry_flag(inquiry, "read_only"),
+		.verb = volume_verb_parse(object_string(inquiry->request, "verb")),
+		.name = object_string(inquiry->request, "name"),
+		.target = object_string(inquiry->request, "target"),
+		.read_only = object_flag(inquiry->request, "read_only"),
 		.secrets = wire_buffer_span(&v->secrets),
 		.done = on_done,
 	};
 	v->command.spec = (struct volume_spec){
-		.volume_id = inquiry_text(inquiry, "volume_id"),
+		.volume_id = object_string(inquiry->request, "volume_id"),
 		.size = json_integer_value(json_object_get(inquiry->request, "size")),
-		.fs_type = inquiry_text(inquiry, "fs_type"),
+		.fs_type = object_string(inquiry->request, "fs_type"),
 		.mount_flags = v->mount_flags.items,
 		.mount_flag_count = v->mount_flags.count,
 		.access_mode = json_integer_value(json_object_get(inquiry->request, "access_mode")),
 		.has_block = json_is_boolean(json_object_get(inquiry->request, "block")),
-		.block = inquiry_flag(inquiry, "block"),
+		.block = object_flag(inquiry->request, "block"),
 		.parameters = wire_buffer_span(&v->parameters),
 		.context = wire_buffer_span(&v->context),
 	};

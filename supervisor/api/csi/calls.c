@@ -55,8 +55,3 @@ struct calls *calls_new(struct node *node, struct recovery *recovery, struct rou
 		quirks_route_probe(&calls->probe, node, router);
 	return calls;
 }
-
-void calls_free(struct calls *calls)
-{
-	free(calls);
-}

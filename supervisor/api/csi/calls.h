@@ -6,9 +6,8 @@
 
 struct calls;
 
-/* Adds the routes. Borrows its arguments, and must outlive the router and the node. */
+/* Adds the routes. Borrows its arguments; free() it after the router and the node. */
 struct calls *calls_new(struct node *node, struct recovery *recovery, struct router *router);
-void calls_free(struct calls *calls);
 
 /* For the handlers. */
 

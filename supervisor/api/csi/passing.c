@@ -5,8 +5,7 @@
 #include "supervisor/volume/request/keys.h"
 
 /* Appends the plugin's successful answer to `out`, with `addition` in its place. */
-typedef int amend_fn(struct wire_buffer *out, struct wire_span answer,
-		     struct wire_buffer *addition);
+typedef int amend_fn(struct wire_buffer *out, struct wire_span answer, void *addition);
 
 struct passed_call {
 	struct grpc_call *call;
@@ -104,8 +103,7 @@ static int append_to(struct wire_buffer *out, struct wire_span message, void *ad
 	return out->failed ? -1 : 0;
 }
 
-static int add_to_context(struct wire_buffer *out, struct wire_span answer,
-			  struct wire_buffer *entries)
+static int add_to_context(struct wire_buffer *out, struct wire_span answer, void *entries)
 {
 	return wire_rewrite(out, answer, CREATED_VOLUME, append_to, entries);
 }
@@ -140,15 +138,10 @@ static void put_capability(struct wire_buffer *out, Csi__V1__NodeServiceCapabili
 	wire_append_message(out, &response.base);
 }
 
-static int add_fields(struct wire_buffer *out, struct wire_span answer, struct wire_buffer *fields)
-{
-	return append_to(out, answer, fields);
-}
-
 void pass_and_append(struct node *node, struct grpc_call *call, struct wire_span message,
 		     const struct wire_buffer *fields)
 {
-	pass(node, call, message, add_fields, fields);
+	pass(node, call, message, append_to, fields);
 }
 
 void handle_node_capabilities(struct grpc_call *call, struct wire_span message, void *arg)

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "nsutil/clock.h"
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
@@ -106,11 +105,9 @@ void answer_before_deadline(struct volume_call *vc)
 
 	if (left == GRPC_NO_TIMEOUT)
 		return;
-
-	struct timeval delay = clock_timeval(left > 3000 ? left - 1000 : left * 2 / 3);
 	vc->not_yet = evtimer_new(vc->op.node->base, on_not_yet, vc);
 	if (vc->not_yet)
-		event_add(vc->not_yet, &delay);
+		timer_start(vc->not_yet, left > 3000 ? left - 1000 : left * 2 / 3);
 }
 
 static int resolve_path(const struct node *node, enum level level, struct wire_span given,

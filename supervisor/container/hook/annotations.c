@@ -111,10 +111,9 @@ static const struct permitted *find_permitted(const char *name, const struct opt
 	for (size_t i = 0; option && i < ARRAY_SIZE(permitted); i++)
 		if (strcmp(permitted[i].name, option->name) == 0)
 			return &permitted[i];
-	if (option) {
-		err_fill(e, ERR_INVALID, 0, "--%s cannot be set by an annotation", option->name);
-		return NULL;
-	}
+	if (option)
+		return err_set_null(e, ERR_INVALID, 0, "--%s cannot be set by an annotation",
+				    option->name);
 	err_fill(e, ERR_INVALID, 0, "unknown annotation '" ANNOTATION_PREFIX "%.100s'", name);
 	option = option_suggest(name, strlen(name), FOR_HOOK | FOR_RUN);
 	if (option)

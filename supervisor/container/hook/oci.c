@@ -94,10 +94,9 @@ json_t *oci_parse(const char *text, size_t size, struct err *e)
 	json_error_t error;
 
 	/* jansson overlooks one that follows a number. */
-	if (memchr(text, '\0', size)) {
-		err_fill(e, ERR_INVALID, 0, "it is not JSON in UTF-8: it holds a NUL byte");
-		return NULL;
-	}
+	if (memchr(text, '\0', size))
+		return err_set_null(e, ERR_INVALID, 0,
+				    "it is not JSON in UTF-8: it holds a NUL byte");
 
 	json_auto_t *document =
 		json_loadb(start, size - (start - text),
@@ -141,11 +140,9 @@ json_t *oci_config_read(const char *bundle, bool to_rewrite, struct err *e)
 
 char *oci_config_dump(json_t *config)
 {
-	char *marked = json_dumps(config, JSON_INDENT(2));
-	char *text = marked ? rewrite(marked, unmark_token) : NULL;
+	AUTO_SECRET char *marked = json_dumps(config, JSON_INDENT(2));
 
-	secret_free(marked);
-	return text;
+	return marked ? rewrite(marked, unmark_token) : NULL;
 }
 
 double oci_config_number(json_t *value)

@@ -48,18 +48,6 @@ static bool is(json_t *object, const char *path, const char *text)
 	return strcmp(object_text(object, path), text) == 0;
 }
 
-/* Whether an item of the array has that text at `path`, which is "" for the item itself. */
-static bool lists(json_t *array, const char *path, const char *text)
-{
-	json_t *item;
-	size_t i;
-
-	json_array_foreach(array, i, item)
-		if (is(item, path, text))
-			return true;
-	return false;
-}
-
 /* The names of other provisioners hold a slash, which a CSI driver's cannot. */
 static void note_driver(const struct cluster *cluster, json_t *known, const char *name)
 {
@@ -148,12 +136,12 @@ static void check_default_policy(const struct cluster *cluster, const char *driv
 		used = true;
 		if (is(object, "spec.volumeMode", "Block") ||
 		    object_flag(object, "spec.csi.readOnly") ||
-		    (json_array_size(modes) == 1 && lists(modes, "", "ReadOnlyMany")))
+		    (json_array_size(modes) == 1 && array_has(modes, "", "ReadOnlyMany")))
 			continue;
 		if (is(object, "spec.csi.fsType", ""))
 			names_add(&untyped, name);
-		else if (!lists(modes, "", "ReadWriteOnce"))
-			names_add(lists(modes, "", "ReadWriteOncePod") ? &single_pod : &shared,
+		else if (!array_has(modes, "", "ReadWriteOnce"))
+			names_add(array_has(modes, "", "ReadWriteOncePod") ? &single_pod : &shared,
 				  name);
 	}
 	json_object_foreach(cluster->classes, name, object) {
@@ -206,10 +194,11 @@ static void note_node(const struct cluster *cluster, const char *node, const cha
 {
 	json_t *taints = object_at(json_object_get(cluster->nodes, node), "spec.taints");
 
-	if (lists(object_at(json_object_get(cluster->csi_nodes, node), "spec.drivers"), "name",
-		  driver))
+	if (array_has(object_at(json_object_get(cluster->csi_nodes, node), "spec.drivers"), "name",
+		      driver))
 		return;
-	names_add(lists(taints, "effect", "NoSchedule") || lists(taints, "effect", "NoExecute")
+	names_add(array_has(taints, "effect", "NoSchedule") ||
+				  array_has(taints, "effect", "NoExecute")
 			  ? tainted
 			  : open,
 		  node);

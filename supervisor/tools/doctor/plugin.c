@@ -55,8 +55,7 @@ static void report_volumes_of(struct findings *findings, json_t *status)
 	size_t i;
 
 	json_array_foreach(json_object_get(status, "volumes"), i, volume) {
-		const char *id = json_string_value(json_object_get(volume, "id"))
-					 ?: json_string_value(json_object_get(volume, "name"));
+		const char *id = object_string(volume, "id") ?: object_string(volume, "name");
 		const char *health = object_text(volume, "health");
 		const char *error = object_text(volume, "last_error");
 

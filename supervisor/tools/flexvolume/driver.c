@@ -1,7 +1,6 @@
 #include "supervisor/tools/flexvolume/driver.h"
 
 #include <fcntl.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>

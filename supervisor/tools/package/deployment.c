@@ -62,10 +62,9 @@ json_t *deployment_options(const struct deployment_rules *rules, const struct se
 	for (const struct option_spec *option = options; option->name; option++)
 		if (check_option(rules, settings, option, given, e) < 0)
 			return NULL;
-	if (rules->needs_plugin && !arguments->plugin) {
-		err_fill(e, ERR_INVALID, 0, "no plugin to start; give its command after '--'");
-		return NULL;
-	}
+	if (rules->needs_plugin && !arguments->plugin)
+		return err_set_null(e, ERR_INVALID, 0,
+				    "no plugin to start; give its command after '--'");
 	if (given_check(settings, e) < 0 || check_profile(settings, e) < 0)
 		return NULL;
 	return json_incref(given);

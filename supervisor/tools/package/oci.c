@@ -16,6 +16,7 @@
 #include "supervisor/container/hook/oci.h"
 #include "supervisor/tools/package/package.h"
 #include "supervisor/worker/bundle.h"
+#include "supervisor/worker/json.h"
 
 static bool is_for_hook(const struct option_spec *option)
 {
@@ -68,18 +69,15 @@ static json_t *describe_hook(const struct settings *settings, char *const *words
 	char self[PATH_MAX], file[PATH_MAX];
 
 	if (!realpath(bundle_self(), self) ||
-	    (settings->config && !realpath(settings->config, file))) {
-		(void)err_sys(e, "cannot find the full path of nssup or of --config");
-		return NULL;
-	}
+	    (settings->config && !realpath(settings->config, file)))
+		return err_set_null(e, ERR_INTERNAL, errno,
+				    "cannot find the full path of nssup or of --config");
 
 	json_auto_t *hook =
 		json_pack("{s:s, s:[s, s], s:[]}", "path", self, "args", "nssup", "hook", "env");
 	json_t *args = json_object_get(hook, "args");
-	if (!hook) {
-		err_fill(e, ERR_INVALID, 0, "the path '%s' is not UTF-8 text", self);
-		return NULL;
-	}
+	if (!hook)
+		return err_set_null(e, ERR_INVALID, 0, "the path '%s' is not UTF-8 text", self);
 	if (add_options(args, words, e) < 0 ||
 	    (settings->config && add_word(args, "--", "config", file, e) < 0) ||
 	    add_variables(json_object_get(hook, "env"), settings, e) < 0)
@@ -102,9 +100,8 @@ static json_t *member(json_t *object, const char *key, json_type type, struct er
 	}
 	if (json_typeof(value) == type)
 		return value;
-	err_fill(e, ERR_INVALID, 0, "'%s' is not %s", key,
-		 type == JSON_ARRAY ? "an array" : "an object");
-	return NULL;
+	return err_set_null(e, ERR_INVALID, 0, "'%s' is not %s", key,
+			    type == JSON_ARRAY ? "an array" : "an object");
 }
 
 static bool has_word(json_t *args, size_t index, const char *word)
@@ -184,15 +181,10 @@ static int make_kernel_settings_read_only(json_t *platform, struct err *e)
 					     "/proc/sysrq-trigger", "/sys" };
 	json_t *list = member(platform, "readonlyPaths", JSON_ARRAY, e);
 
-	for (size_t i = 0; list && i < ARRAY_SIZE(paths); i++) {
-		json_auto_t *path = json_string(paths[i]);
-		size_t at = 0;
-
-		while (at < json_array_size(list) && !json_equal(json_array_get(list, at), path))
-			at++;
-		if (at == json_array_size(list) && json_array_append(list, path) < 0)
+	for (size_t i = 0; list && i < ARRAY_SIZE(paths); i++)
+		if (!array_has(list, "", paths[i]) &&
+		    json_array_append_new(list, json_string(paths[i])) < 0)
 			return err_nomem(e);
-	}
 	return list ? 0 : -1;
 }
 
@@ -234,7 +226,7 @@ static void warn_of_visible_state(json_t *config, const char *listener)
 	if (!*listener || path_resolve(state, listener, &ignored) < 0)
 		return;
 	json_array_foreach(json_object_get(config, "mounts"), i, mount) {
-		const char *given = json_string_value(json_object_get(mount, "source"));
+		const char *given = object_string(mount, "source");
 
 		if (given && *given == '/' && realpath(given, source) && path_below(source, state))
 			log_warn(
@@ -314,10 +306,9 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 	json_auto_t *hook = describe_hook(settings, arguments->words, e);
 	AUTO_PROFILE struct profile *profile = hook ? profile_load(settings->profile, e) : NULL;
 	char listener[PATH_MAX] = "";
-	int result = profile ? pass_profile(hook, settings, profile, listener, e) : -1;
 
-	if (result == 0)
-		result = rewrite_config(arguments->operands[0], hook, may_supervise(settings),
-					profile, listener, e);
-	return result;
+	if (!profile || pass_profile(hook, settings, profile, listener, e) < 0)
+		return -1;
+	return rewrite_config(arguments->operands[0], hook, may_supervise(settings), profile,
+			      listener, e);
 }

@@ -23,9 +23,9 @@ static struct yaml_node *read_tree(const char *name, struct err *e)
 			return yaml_tree_parse(r->name, r->text, strlen(r->text), e);
 		snprintf(known + used, sizeof known - used, "%s, ", r->name);
 	}
-	err_fill(e, ERR_INVALID, 0, "there is no recipe '%.100s'; give one of %sor a .yaml file",
-		 name, known);
-	return NULL;
+	return err_set_null(e, ERR_INVALID, 0,
+			    "there is no recipe '%.100s'; give one of %sor a .yaml file", name,
+			    known);
 }
 
 /* To an object under `key`, or with NULL to an array. Takes a NULL node. */

@@ -8,6 +8,7 @@
 #include "policy/names.h"
 #include "supervisor/config/options.h"
 #include "supervisor/worker/bundle.h"
+#include "supervisor/worker/json.h"
 
 #define SOCKET_NAME "csi.sock"
 #define BIT(capability) (UINT64_C(1) << (capability))
@@ -52,7 +53,7 @@ static json_t *variables(const struct recipe *recipe)
 		if (!(option->scopes & FOR_RUN) || option->command_line)
 			continue;
 		option_label(label, option, SOURCE_VARIABLE);
-		const char *given = json_string_value(json_object_get(others, label));
+		const char *given = object_string(others, label);
 		if (add_variable(list, label, fixed ?: given ?: "", option->help) < 0)
 			return NULL;
 		json_object_del(others, label);
@@ -100,22 +101,11 @@ static bool needs_devices(const struct profile *profile)
 	return profile->brokered || profile_capability_mask(profile) & BIT(CAP_SYS_ADMIN);
 }
 
-static bool mounts_at(const json_t *list, const char *path)
-{
-	json_t *mount;
-	size_t i;
-
-	json_array_foreach(list, i, mount)
-		if (strcmp(json_string_value(json_object_get(mount, "destination")), path) == 0)
-			return true;
-	return false;
-}
-
 static json_t *mounts(const struct recipe *recipe, const struct profile *profile)
 {
 	json_auto_t *list = json_copy(recipe->mounts);
 
-	if (needs_devices(profile) && !mounts_at(list, "/dev") &&
+	if (needs_devices(profile) && !array_has(list, "destination", "/dev") &&
 	    json_array_insert_new(list, 0, recipe_bind("dev", "/dev", "/dev", false)) < 0)
 		return NULL;
 	return json_incref(list);
@@ -131,8 +121,8 @@ static json_t *entrypoint(const struct recipe *recipe)
 
 json_t *swarm_config(const struct recipe *recipe, const struct profile *profile)
 {
-	const char *description = json_string_value(json_object_get(recipe->about, "description"));
-	const char *heal = json_string_value(json_object_get(recipe->options, "heal"));
+	const char *description = object_string(recipe->about, "description");
+	const char *heal = object_string(recipe->options, "heal");
 	bool heals_workloads = heal && strcasecmp(heal, "workloads") == 0;
 
 	/* clang-format off */

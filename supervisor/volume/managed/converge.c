@@ -123,11 +123,9 @@ static struct volume_path *new_staging(struct op *op)
 	if (vpath && vpath->volume == op->volume && vpath->kind == VPATH_STAGING)
 		return vpath;
 	if (length >= PATH_MAX || vpath_around(&node->volumes, path) ||
-	    vpath_within(&node->volumes, path)) {
-		err_fill(&op->err, ERR_CONFLICT, 0,
-			 "its staging path is taken; set --staging-root");
-		return NULL;
-	}
+	    vpath_within(&node->volumes, path))
+		return err_set_null(&op->err, ERR_CONFLICT, 0,
+				    "its staging path is taken; set --staging-root");
 	vpath = vpath_new(&node->volumes, op->volume, VPATH_STAGING, path);
 	return vpath ?: err_nomem_null(&op->err);
 }

@@ -6,11 +6,8 @@
 
 void entries_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from)
 {
-	struct wire_field field;
-
-	while (wire_next(&message, &field) > 0)
-		if (field.number == from && field.type == WIRE_BYTES)
-			wire_put_bytes(out, to, field.value.data, field.value.size);
+	for (struct wire_span bytes; wire_next_bytes(&message, from, &bytes);)
+		wire_put_bytes(out, to, bytes.data, bytes.size);
 }
 
 void entries_from_json(struct wire_buffer *out, uint32_t to, json_t *object)

@@ -17,11 +17,8 @@ bool keys_is_ours(struct wire_span key, struct wire_span value, void *unused)
 static bool next_key(struct wire_span *rest, uint32_t number, struct wire_span *key,
 		     struct wire_span *value)
 {
-	struct wire_field field;
-
-	while (wire_next(rest, &field) > 0)
-		if (field.number == number && field.type == WIRE_BYTES &&
-		    wire_entry(field.value, key, value) == 0 && keys_is_ours(*key, *value, NULL))
+	for (struct wire_span bytes; wire_next_bytes(rest, number, &bytes);)
+		if (wire_entry(bytes, key, value) == 0 && keys_is_ours(*key, *value, NULL))
 			return true;
 	return false;
 }

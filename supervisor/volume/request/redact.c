@@ -35,12 +35,8 @@ static void redact_pieces(struct redaction text, struct wire_span secret, const 
 static void redact_entries(struct redaction text, struct wire_span message, uint32_t number,
 			   bool only_tokens)
 {
-	struct wire_span key, value;
-	struct wire_field field;
-
-	while (wire_next(&message, &field) > 0)
-		if (field.number == number && field.type == WIRE_BYTES &&
-		    wire_entry(field.value, &key, &value) == 0 &&
+	for (struct wire_span bytes, key, value; wire_next_bytes(&message, number, &bytes);)
+		if (wire_entry(bytes, &key, &value) == 0 &&
 		    (!only_tokens || request_is_tokens(key, value, NULL)))
 			redact_pieces(text, value, only_tokens ? "\"" : "\n");
 }
@@ -59,11 +55,8 @@ static void redact_flag(struct redaction text, struct wire_span flag)
 static void redact_each(struct redaction text, struct wire_span message, uint32_t number,
 			void (*redact_in)(struct redaction text, struct wire_span value))
 {
-	struct wire_field field;
-
-	while (wire_next(&message, &field) > 0)
-		if (field.number == number && field.type == WIRE_BYTES)
-			redact_in(text, field.value);
+	for (struct wire_span bytes; wire_next_bytes(&message, number, &bytes);)
+		redact_in(text, bytes);
 }
 
 static void redact_mount(struct redaction text, struct wire_span mount)
