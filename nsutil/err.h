@@ -59,3 +59,5 @@ static inline void *err_calloc(size_t size, struct err *e)
 
 /* The exit status of a command that failed with this error: 2 for ERR_INVALID, else 1. */
 int err_exit_status(const struct err *e);
+/* For whoever reports an error: appends advice, unless the message has a remedy of its own. */
+void err_add_advice(struct err *e);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+
+#include "nsutil/util.h"
 
 /* Room for text_escape() of `length` bytes, whatever they are. */
 #define TEXT_ESCAPED_SIZE(length) (4 * (length) + 1)
@@ -16,6 +16,12 @@ uint32_t text_code_point(const char *text, size_t length);
 /* Copies `length` bytes to `out` as one line of valid UTF-8: control characters and stray bytes
  * become \n, \t, \r or \xNN. Cuts what does not fit. Returns `out`. */
 char *text_escape(char *out, size_t size, const char *text, size_t length);
+/* Writes `text` in double quotes, on one line, cut to fit `size` (3 or more). Returns `out`. */
+char *text_quote_yaml(char *out, size_t size, const char *text);
+/* Adds to the text in `out`, after `separator` unless that text is empty. Cuts what does not fit.
+ */
+PRINTF_LIKE(4, 5)
+void text_append(char *out, size_t size, const char *separator, const char *fmt, ...);
 
 /* Whether a list that ends with NULL holds that text. */
 bool text_is_among(const char *text, const char *const *words);

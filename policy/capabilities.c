@@ -2,14 +2,11 @@
 
 #include <linux/securebits.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <sys/capability.h>
 #include <unistd.h>
 
 #include "nsutil/log.h"
+#include "nsutil/text.h"
 #include "policy/names.h"
-
-#define BIT(number) (UINT64_C(1) << (number))
 
 enum {
 	MASK_BITS = 64
@@ -17,7 +14,7 @@ enum {
 
 int capabilities_held(uint64_t *permitted, struct err *e)
 {
-	cap_t held = cap_get_proc();
+	AUTO_CAP cap_t held = cap_get_proc();
 	cap_flag_value_t value;
 
 	if (!held)
@@ -26,22 +23,17 @@ int capabilities_held(uint64_t *permitted, struct err *e)
 	for (int number = 0; number < MASK_BITS; number++)
 		if (cap_get_flag(held, number, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
 			*permitted |= BIT(number);
-	cap_free(held);
 	return 0;
 }
 
 static void log_missing(uint64_t missing)
 {
 	char names[1024] = "", name[NAMES_CAPABILITY_SIZE];
-	size_t used = 0;
 
-	for (int number = 0; number < MASK_BITS && used < sizeof(names); number++) {
-		if (!(missing & BIT(number)))
-			continue;
-
-		used += snprintf(names + used, sizeof(names) - used, "%s%s", used ? ", " : "",
-				 names_capability_name(number, name));
-	}
+	for (int number = 0; number < MASK_BITS; number++)
+		if (missing & BIT(number))
+			text_append(names, sizeof names, ", ", "%s",
+				    names_capability_name(number, name));
 	/* Docker gives no plugin this one, and it serves only to grow a mounted ext4. */
 	log_line(missing == BIT(CAP_SYS_RESOURCE) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
 		 "the plugin runs without %s, which its profile grants but nssup itself lacks",
@@ -90,7 +82,7 @@ int capabilities_plan(uint64_t granted, struct capability_plan *plan, struct err
 
 static int set_sets(uint64_t permitted, uint64_t inheritable, struct err *e)
 {
-	cap_t sets = cap_init();
+	AUTO_CAP cap_t sets = cap_init();
 
 	for (cap_value_t number = 0; sets && number < MASK_BITS; number++) {
 		if (permitted & BIT(number)) {
@@ -100,10 +92,7 @@ static int set_sets(uint64_t permitted, uint64_t inheritable, struct err *e)
 		if (inheritable & BIT(number))
 			cap_set_flag(sets, CAP_INHERITABLE, 1, &number, CAP_SET);
 	}
-
-	int result = sets && cap_set_proc(sets) == 0 ? 0 : err_sys(e, "cannot set capabilities");
-	cap_free(sets);
-	return result;
+	return sets && cap_set_proc(sets) == 0 ? 0 : err_sys(e, "cannot set capabilities");
 }
 
 int capabilities_apply(const struct capability_plan *plan, struct err *e)

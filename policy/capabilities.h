@@ -7,8 +7,12 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/capability.h>
 
 #include "nsutil/err.h"
+
+DEFINE_CLEANUP(cap_t, cap_free)
+#define AUTO_CAP __attribute__((cleanup(cap_free_indirect)))
 
 /* Sets are masks with one bit for each capability. */
 struct capability_plan {

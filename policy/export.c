@@ -133,14 +133,13 @@ json_t *export_seccomp(const struct profile *profile, const char *listener, stru
 		if (goes_to_broker(profile, *call) && add_brokered(out, profile, *call, e) < 0)
 			return NULL;
 
-	json_t *seccomp = json_pack("{s:s, s:s*, s:o*, s:O}", "defaultAction", action_name(action),
-				    "listenerPath", profile->brokered ? listener : NULL,
-				    "defaultErrnoRet", errno_of(action), "syscalls", entries);
-	if (!seccomp || (profile->brokered && !json_object_get(seccomp, "listenerPath"))) {
-		json_decref(seccomp);
+	json_auto_t *seccomp =
+		json_pack("{s:s, s:s*, s:o*, s:O}", "defaultAction", action_name(action),
+			  "listenerPath", profile->brokered ? listener : NULL, "defaultErrnoRet",
+			  errno_of(action), "syscalls", entries);
+	if (!seccomp || (profile->brokered && !json_object_get(seccomp, "listenerPath")))
 		return err_nomem_null(e);
-	}
-	return seccomp;
+	return json_incref(seccomp);
 }
 
 json_t *export_security_context(const struct profile *profile, struct err *e)

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "nsutil/text.h"
 #include "nsutil/yaml.h"
 #include "policy/builtin.h"
 #include "policy/names.h"
@@ -44,7 +45,6 @@ bool profile_name_is_file(const char *name)
 static int open_builtin(struct profile_file *source, const char *name, struct err *e)
 {
 	char text[256] = "";
-	size_t used = 0;
 
 	for (const struct builtin_profile *b = builtin_profiles; b->name; b++) {
 		if (strcasecmp(b->name, name) == 0) {
@@ -53,8 +53,7 @@ static int open_builtin(struct profile_file *source, const char *name, struct er
 			source->root = yaml_tree_parse(text, b->text, strlen(b->text), e);
 			return source->root ? 0 : -1;
 		}
-		if (used < sizeof(text))
-			used += snprintf(text + used, sizeof(text) - used, "%s, ", b->name);
+		text_append(text, sizeof text, "", "%s, ", b->name);
 	}
 	return err_set(e, ERR_INVALID, 0,
 		       "unknown profile '%.64s'; use %sor a file's path, such as './%.64s'", name,

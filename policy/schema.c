@@ -2,18 +2,18 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
+
+#include "nsutil/text.h"
 
 static int unknown_key(const struct yaml_node *member, const struct schema_key *keys, size_t count,
 		       struct err *e)
 {
 	char names[256] = "";
 
-	for (size_t i = 0, used = 0; i < count && used < sizeof(names); i++)
-		used += snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
-				 keys[i].name);
+	for (size_t i = 0; i < count; i++)
+		text_append(names, sizeof names, ", ", "%s", keys[i].name);
 	return yaml_fail(e, member, "unknown key '%.64s'; the keys here are %s", member->key,
 			 names);
 }

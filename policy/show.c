@@ -6,7 +6,6 @@
 
 #include "nsutil/text.h"
 #include "policy/export.h"
-#include "policy/quote.h"
 
 enum {
 	WIDTH = 96,
@@ -35,7 +34,7 @@ static void write_text(FILE *out, int indent, const char *key, const char *text)
 
 	if (text)
 		fprintf(out, "%*s%s: %s\n", indent, "", key,
-			quote_yaml(quoted, sizeof quoted, text));
+			text_quote_yaml(quoted, sizeof quoted, text));
 }
 
 static void write_names(const struct show_list *list, const struct profile_rule *rule, int column)
@@ -48,8 +47,8 @@ static void write_names(const struct show_list *list, const struct profile_rule 
 			continue;
 
 		/* The broker's names can be anything, and YAML takes "null" for nothing. */
-		const char *name =
-			list->indent ? quote_yaml(quoted, sizeof quoted, item->name) : item->name;
+		const char *name = list->indent ? text_quote_yaml(quoted, sizeof quoted, item->name)
+						: item->name;
 		column += fprintf(list->out, "%s", separator);
 		if (*separator == ',' && column + strlen(name) > WIDTH)
 			column = fprintf(list->out, "\n%*s", list->indent + 5, "");

@@ -9,7 +9,7 @@
 
 #include "nsutil/fault.h"
 #include "nsutil/path.h"
-#include "policy/quote.h"
+#include "nsutil/text.h"
 
 enum {
 	CLAIM_RETRIES = 3,
@@ -115,7 +115,7 @@ int need_grant(struct syscall_context *ctx, enum grant_kind kind, const char *th
 	    (ctx->request->learning && grants_add(&ctx->outcome->used, kind, thing)))
 		return 0;
 	snprintf(line, sizeof line, "'broker: {%s: [{allow: %s, reason: WHY}]}'", grant_keys[kind],
-		 quote_yaml(quoted, sizeof quoted, thing));
+		 text_quote_yaml(quoted, sizeof quoted, thing));
 	return refuse(ctx, "to allow it, add ", line);
 }
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "selftests/fuzz/harness.h"
-#include "supervisor/cli/arguments.h"
+#include "supervisor/cli/command.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/options.h"
 #include "supervisor/volume/request/entries.h"

@@ -197,7 +197,7 @@ static void require_service(void)
 static void pass_on(struct grpc_call *call, struct wire_span message, void *unused)
 {
 	(void)unused;
-	pass_message(&w.node, call, message);
+	pass_message(&w.node, call, message, NULL);
 }
 
 static void read_call(struct grpc_call *call, void *unused)

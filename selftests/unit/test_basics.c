@@ -3,8 +3,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-#include "nsutil/advice.h"
-#include "nsutil/backoff.h"
+#include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "nsutil/text.h"
 #include "selftests/unit/support.h"
@@ -49,12 +48,12 @@ static void test_advice_yields_to_a_remedy(void **state)
 {
 	(void)state;
 	err_fill(&e, ERR_STATE, EBUSY, "cannot unmount");
-	advice_add(&e);
-	advice_add(&e);
+	err_add_advice(&e);
+	err_add_advice(&e);
 	assert_string_equal(e.msg, "cannot unmount: Device or resource busy; end what uses it");
 	err_fill(&e, ERR_STATE, EBUSY, "cannot unmount");
 	err_append(&e, "wait");
-	advice_add(&e);
+	err_add_advice(&e);
 	assert_string_equal(e.msg, "cannot unmount: Device or resource busy; wait");
 }
 

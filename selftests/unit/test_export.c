@@ -1,8 +1,8 @@
 #include <sys/capability.h>
 
+#include "nsutil/text.h"
 #include "nsutil/yaml.h"
 #include "policy/export.h"
-#include "policy/quote.h"
 #include "selftests/unit/support.h"
 
 static json_t *export_rules(const char *rules, struct err *e)
@@ -102,7 +102,7 @@ static void every_character_is_quoted_so_that_it_reads_back(void **state)
 		AUTO_YAML struct yaml_node *text =
 			yaml_tree_parse("f", escaped, strlen(escaped), &e);
 		assert_non_null(text);
-		quote_yaml(quoted, sizeof quoted, text->text);
+		text_quote_yaml(quoted, sizeof quoted, text->text);
 
 		AUTO_YAML struct yaml_node *back = yaml_tree_parse("f", quoted, strlen(quoted), &e);
 		assert_string_equal(back ? back->text : e.msg, text->text);

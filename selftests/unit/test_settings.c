@@ -1,5 +1,5 @@
 #include "selftests/unit/support.h"
-#include "supervisor/cli/arguments.h"
+#include "supervisor/cli/command.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/options.h"
 #include "supervisor/config/value.h"

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "nsutil/backoff.h"
+#include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"

@@ -114,7 +114,7 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 
 json_t *report_volumes(const struct node *node, const struct mount_table *table, bool *healthy)
 {
-	json_t *volumes = json_array();
+	json_auto_t *volumes = json_array();
 	const struct volume *volume;
 
 	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
@@ -124,10 +124,8 @@ json_t *report_volumes(const struct node *node, const struct mount_table *table,
 		json_t *report = report_volume(node, volume, table);
 		if (json_is_true(json_object_get(report, "needs_attention")))
 			*healthy = false;
-		if (json_array_append_new(volumes, report) < 0) {
-			json_decref(volumes);
+		if (json_array_append_new(volumes, report) < 0)
 			return NULL;
-		}
 	}
-	return volumes;
+	return json_incref(volumes);
 }

@@ -1,4 +1,4 @@
-#include "supervisor/cli/arguments.h"
+#include "supervisor/cli/command.h"
 
 #include <string.h>
 

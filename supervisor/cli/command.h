@@ -32,6 +32,13 @@ extern const struct command commands[];
 struct option_spec;
 bool command_takes(const struct command *command, const struct option_spec *option);
 
+/* Splits a command's words into options, operands and the plugin's command line.
+ * `words` follow the command's name, and end with NULL. Options may stand anywhere before "--",
+ * and are never abbreviated, so that a new one cannot break a script. *arguments borrows the
+ * words; the caller frees arguments->operands, even after a failure. */
+int arguments_parse(const struct command *command, char **words, struct settings *settings,
+		    struct arguments *arguments, struct err *e);
+
 command_fn command_doctor;
 command_fn command_flexvolume;
 command_fn command_hook;

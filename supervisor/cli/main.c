@@ -4,9 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "nsutil/advice.h"
 #include "nsutil/secret.h"
-#include "supervisor/cli/arguments.h"
+#include "supervisor/cli/command.h"
 #include "supervisor/cli/help.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/spelling.h"
@@ -53,7 +52,7 @@ static const struct command *find_command(const char *name, struct err *e)
 
 static int run_command(const struct command *command, char **words, struct err *e)
 {
-	struct settings settings;
+	AUTO_SETTINGS struct settings settings = { 0 };
 	struct arguments arguments = { 0 };
 	int status = settings_init(&settings, command->scope, e);
 
@@ -69,7 +68,6 @@ static int run_command(const struct command *command, char **words, struct err *
 	if (status < 0 && command->failed)
 		command->failed(e);
 	free(arguments.operands);
-	settings_free(&settings);
 	return status;
 }
 
@@ -120,7 +118,7 @@ int main(int argc, char **argv)
 		status = err_sys(&e, "cannot write to standard output");
 	if (status >= 0)
 		return status;
-	advice_add(&e);
+	err_add_advice(&e);
 	log_error("%s", e.msg);
 	return err_exit_status(&e);
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/config/options.h"
 #include "supervisor/config/spelling.h"
@@ -43,11 +44,9 @@ static const struct package_target *find_target(const char *name, struct err *e)
 	char known[128] = "";
 
 	for (const struct package_target *target = targets; target->name; target++) {
-		size_t used = strlen(known);
-
 		if (spelling_same(name, strlen(name), target->name, strlen(target->name)))
 			return target;
-		snprintf(known + used, sizeof known - used, "%s%s", used ? "|" : "", target->name);
+		text_append(known, sizeof known, "|", "%s", target->name);
 	}
 	return err_set_null(e, ERR_INVALID, 0, "the target '%.100s' is not one of %s", name, known);
 }

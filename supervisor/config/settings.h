@@ -162,6 +162,7 @@ struct settings {
 /* Fills in the defaults of one command. Call settings_free() even if it fails. */
 int settings_init(struct settings *settings, enum option_scope scope, struct err *e);
 void settings_free(struct settings *settings);
+#define AUTO_SETTINGS __attribute__((cleanup(settings_free)))
 
 /* Sets the option `name` ("fs-group") from text. Does nothing if a stronger source has set it, or
  * if the command does not take it. A repeatable option gains an item from SOURCE_OPTION, and a

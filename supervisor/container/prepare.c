@@ -63,9 +63,10 @@ static int check_propagation(const struct container_work *work, const struct mnt
 {
 	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(inside, e);
 	bool strict = roots->preset->must_propagate && work->settings->guards == GUARDS_ENFORCE;
-	int result = table ? 0 : -1;
 
-	for (size_t i = 0; result == 0 && i < roots->count; i++) {
+	if (!table)
+		return -1;
+	for (size_t i = 0; i < roots->count; i++) {
 		const struct root *root = &roots->list[i];
 		struct mount_place place;
 
@@ -78,11 +79,10 @@ static int check_propagation(const struct container_work *work, const struct mnt
 			 "HOSTDIR:%s",
 			 root->name, root->name);
 		if (strict)
-			result = -1;
-		else
-			log_warn("%s", e->msg);
+			return -1;
+		log_warn("%s", e->msg);
 	}
-	return result;
+	return 0;
 }
 
 static int own_root(struct undo *undo, const struct ownership_spec *spec, const char *path,

@@ -1,6 +1,5 @@
 #include "supervisor/plugin/link.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -51,14 +50,7 @@ struct plugin_link {
 	char obstacle[512];
 };
 
-PRINTF_LIKE(2, 3) static void set_obstacle(struct plugin_link *link, const char *fmt, ...)
-{
-	va_list args;
-
-	va_start(args, fmt);
-	vsnprintf(link->obstacle, sizeof link->obstacle, fmt, args);
-	va_end(args);
-}
+#define set_obstacle(link, ...) snprintf((link)->obstacle, sizeof(link)->obstacle, __VA_ARGS__)
 
 static void notify_listeners(struct plugin_link *link, enum link_event event)
 {

@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "nsutil/backoff.h"
 #include "nsutil/child.h"
 #include "nsutil/clock.h"
 #include "nsutil/log.h"

@@ -2,7 +2,6 @@
 
 #include <sys/param.h>
 
-#include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 

@@ -37,7 +37,7 @@ static int forget_if_asked(struct op *op)
 		return STEP_DONE;
 	if (!r->terms.forget)
 		return STEP_NEXT;
-	rows_add_volume(&r->rows, op->volume, "forget", ROW_PLANNED, NULL);
+	rows_add(&r->rows, op->volume, NULL, "forget", ROW_PLANNED, NULL);
 	return r->terms.dry_run ? STEP_DONE : then(forget_volume(op), STEP_DONE);
 }
 
@@ -191,8 +191,8 @@ static void on_still_busy(evutil_socket_t fd, short what, void *arg)
 	(void)fd, (void)what;
 	struct volume_recovery *r = arg;
 
-	rows_add_volume(&r->rows, r->op.volume, "wait", ROW_WAITING,
-			"a call for it is still in progress");
+	rows_add(&r->rows, r->op.volume, NULL, "wait", ROW_WAITING,
+		 "a call for it is still in progress");
 	op_withdraw(&r->op);
 }
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/backoff.h"
 #include "nsutil/clock.h"
 #include "nsutil/log.h"
 #include "proto/grpc/events.h"
@@ -32,8 +31,7 @@ struct recovery {
 static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 {
 	struct recovery *recovery = arg;
-	struct timeval delay =
-		clock_timeval(backoff_ms(FIRST_RETRY_MS, INT64_MAX, recovery->retries));
+	int64_t delay_ms = backoff_ms(FIRST_RETRY_MS, INT64_MAX, recovery->retries);
 
 	log_line(rows && !TAILQ_EMPTY(rows) ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
 		 "recovery has finished%s", failed ? ", and some of it failed" : "");
@@ -45,8 +43,8 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 		return;
 	}
 	recovery->retries++;
-	event_add(recovery->retry, &delay);
-	log_info("recovery is tried again in %lld s", (long long)delay.tv_sec);
+	timer_start(recovery->retry, delay_ms);
+	log_info("recovery is tried again in %lld s", (long long)delay_ms / 1000);
 }
 
 struct recovery_terms recovery_usual_terms(struct recovery *recovery)

@@ -62,10 +62,9 @@ static const char *kernel_word(const struct volume_path *vpath)
 	return view_has_copies(view) ? "stacked" : "mounted";
 }
 
-/* `vpath` is NULL for the volume as a whole. */
-static void add(struct recovery_rows *rows, const struct volume *volume,
-		const struct volume_path *vpath, const char *step, enum row_result result,
-		const char *reason)
+void rows_add(struct recovery_rows *rows, const struct volume *volume,
+	      const struct volume_path *vpath, const char *step, enum row_result result,
+	      const char *reason)
 {
 	struct recovery_row *row = malloc(sizeof *row);
 
@@ -83,12 +82,6 @@ static void add(struct recovery_rows *rows, const struct volume *volume,
 	TAILQ_INSERT_TAIL(rows, row, entry);
 }
 
-void rows_add_volume(struct recovery_rows *rows, const struct volume *volume, const char *step,
-		     enum row_result result, const char *reason)
-{
-	add(rows, volume, NULL, step, result, reason);
-}
-
 static void add_path(struct recovery_rows *rows, const struct volume_path *vpath,
 		     struct plan_terms terms, bool logged)
 {
@@ -96,13 +89,13 @@ static void add_path(struct recovery_rows *rows, const struct volume_path *vpath
 
 	if (vpath->work.planned == RECOVERY_NONE) {
 		if (vpath->kind != VPATH_SCRATCH)
-			add(rows, vpath->volume, vpath, "none", ROW_NONE, NULL);
+			rows_add(rows, vpath->volume, vpath, "none", ROW_NONE, NULL);
 		return;
 	}
 	if (!reason && !plan_is_possible(vpath, terms))
 		reason = PLAN_NEEDS_PLUGIN;
-	add(rows, vpath->volume, vpath, step_name(vpath), reason ? ROW_WAITING : ROW_PLANNED,
-	    reason);
+	rows_add(rows, vpath->volume, vpath, step_name(vpath), reason ? ROW_WAITING : ROW_PLANNED,
+		 reason);
 	if (logged)
 		log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 			 "recovery: volume '%s' is %s and %s at '%s': %s",
@@ -117,11 +110,11 @@ void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, stru
 	const struct volume_path *vpath;
 
 	if (call && terms.with_plugin)
-		rows_add_volume(rows, volume, call, ROW_PLANNED, NULL);
+		rows_add(rows, volume, NULL, call, ROW_PLANNED, NULL);
 	else if (call)
-		rows_add_volume(rows, volume, call, ROW_WAITING, PLAN_NEEDS_PLUGIN);
+		rows_add(rows, volume, NULL, call, ROW_WAITING, PLAN_NEEDS_PLUGIN);
 	else if (TAILQ_EMPTY(&volume->paths))
-		rows_add_volume(rows, volume, "none", ROW_NONE, NULL);
+		rows_add(rows, volume, NULL, "none", ROW_NONE, NULL);
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
 		add_path(rows, vpath, terms, logged);
 }

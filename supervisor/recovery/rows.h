@@ -26,8 +26,10 @@ TAILQ_HEAD(recovery_rows, recovery_row);
 /* Appends the rows of a planned volume. A row is left out if memory has run out. */
 void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, struct plan_terms terms,
 		   bool logged);
-void rows_add_volume(struct recovery_rows *rows, const struct volume *volume, const char *step,
-		     enum row_result result, const char *reason);
+/* `vpath` is NULL for the volume as a whole. */
+void rows_add(struct recovery_rows *rows, const struct volume *volume,
+	      const struct volume_path *vpath, const char *step, enum row_result result,
+	      const char *reason);
 /* Gives the path's planned row, or with NULL all planned rows, the result: failed unless `failure`
  * is NULL. */
 void rows_set_outcome(struct recovery_rows *rows, const struct volume_path *vpath,

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/advice.h"
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
@@ -70,7 +69,7 @@ static void take_step(struct op *op)
 		op->result = NULL;
 	}
 	if (op->failing && !was_failing)
-		advice_add(&op->err);
+		err_add_advice(&op->err);
 	else if (op->failing || !step)
 		pop(op);
 }

@@ -51,7 +51,7 @@ void handle_volume_stats(struct grpc_call *call, struct wire_span message, void 
 	if (health != HEALTH_OK && !condition.failed)
 		grpc_call_respond(call, wire_buffer_span(&condition));
 	else if (node->settings->volume_condition && !link_facts(node->link)->condition)
-		pass_and_append(node, call, message, &condition);
+		pass_message(node, call, message, &condition);
 	else
 		grpc_call_relay(call, link_channel(node->link));
 }

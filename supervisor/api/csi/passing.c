@@ -67,11 +67,6 @@ static void pass(struct node *node, struct grpc_call *call, struct wire_span mes
 	grpc_call_watch(call, on_gone, passed);
 }
 
-void pass_message(struct node *node, struct grpc_call *call, struct wire_span message)
-{
-	pass(node, call, message, NULL, NULL);
-}
-
 static void pass_without_keys(struct call_route *route, struct grpc_call *call,
 			      struct wire_span message, amend_fn *amend,
 			      const struct wire_buffer *addition)
@@ -138,10 +133,10 @@ static void put_capability(struct wire_buffer *out, Csi__V1__NodeServiceCapabili
 	wire_append_message(out, &response.base);
 }
 
-void pass_and_append(struct node *node, struct grpc_call *call, struct wire_span message,
-		     const struct wire_buffer *fields)
+void pass_message(struct node *node, struct grpc_call *call, struct wire_span message,
+		  const struct wire_buffer *fields)
 {
-	pass(node, call, message, append_to, fields);
+	pass(node, call, message, fields ? append_to : NULL, fields);
 }
 
 void handle_node_capabilities(struct grpc_call *call, struct wire_span message, void *arg)
@@ -159,5 +154,5 @@ void handle_node_capabilities(struct grpc_call *call, struct wire_span message, 
 	if (added.size == 0 && !added.failed)
 		grpc_call_relay(call, link_channel(node->link));
 	else
-		pass_and_append(node, call, message, &added);
+		pass_message(node, call, message, &added);
 }

@@ -220,10 +220,9 @@ void handle_volume_call(struct grpc_call *call, struct wire_span message, void *
 		return;
 	}
 	if (queued == 0) {
-		pass_message(route->node, call,
-			     vc->op.caller.request
-				     ? wire_buffer_span(&vc->op.caller.request->message)
-				     : message);
+		if (vc->op.caller.request)
+			message = wire_buffer_span(&vc->op.caller.request->message);
+		pass_message(route->node, call, message, NULL);
 	} else {
 		log_warn("refusing to %s: %s", verb_of(route->kind), e.msg);
 		grpc_call_fail_err(call, &e);

@@ -54,14 +54,14 @@ int hook_apply_profile(const struct settings *settings, struct err *e)
 		return 0;
 
 	AUTO_PROFILE struct profile *profile = profile_load(settings->profile, e);
-	int result = profile ? modules_load(profile, e) : -1;
-
-	if (result == 0 && profile_confines(profile) && !hook_uses_profile(profile) &&
+	if (!profile || modules_load(profile, e) < 0)
+		return -1;
+	if (profile_confines(profile) && !hook_uses_profile(profile) &&
 	    settings_source(settings, "profile") == SOURCE_OPTION)
-		result = err_set(
+		return err_set(
 			e, ERR_INVALID, 0,
 			"a hook cannot confine the plugin; give --profile to 'nssup package oci'");
-	return result;
+	return 0;
 }
 
 int hook_check_settings(const struct settings *settings, struct err *e)

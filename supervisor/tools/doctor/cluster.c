@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "supervisor/tools/doctor/doctor.h"
 #include "supervisor/tools/doctor/objects.h"
 #include "supervisor/worker/json.h"
@@ -25,21 +26,16 @@ struct names {
 
 static void names_add(struct names *names, const char *name)
 {
-	size_t used = strlen(names->text);
-
 	if (names->count++ < NAMES_SHOWN)
-		snprintf(names->text + used, sizeof names->text - used, "%s'%.253s'",
-			 used ? ", " : "", name);
+		text_append(names->text, sizeof names->text, ", ", "'%.253s'", name);
 }
 
 /* Call it once. */
 static const char *names_text(struct names *names)
 {
-	size_t used = strlen(names->text);
-
 	if (names->count > NAMES_SHOWN)
-		snprintf(names->text + used, sizeof names->text - used, " and %zu more",
-			 names->count - NAMES_SHOWN);
+		text_append(names->text, sizeof names->text, " ", "and %zu more",
+			    names->count - NAMES_SHOWN);
 	return names->text;
 }
 

@@ -1,6 +1,5 @@
 /* The kernel, capabilities and /dev. */
 #include <string.h>
-#include <sys/capability.h>
 #include <unistd.h>
 
 #include "nsutil/kernel.h"
@@ -137,16 +136,15 @@ static void compare(struct doctor_context *context, const struct profile *profil
 
 int check_capabilities(struct doctor_context *context, struct err *e)
 {
-	cap_t own = cap_get_proc(), plugin = cap_get_pid(context->settings->pid);
-	AUTO_PROFILE struct profile *profile = NULL;
+	AUTO_CAP cap_t own = cap_get_proc();
+	AUTO_CAP cap_t plugin = cap_get_pid(context->settings->pid);
 
 	if (!own || !plugin)
-		err_fill(e, ERR_INTERNAL, errno, "cannot read capabilities");
-	else if ((profile = profile_load(context->settings->profile, e)))
-		compare(context, profile, own, plugin);
+		return err_sys(e, "cannot read capabilities");
 
-	cap_free(own);
-	cap_free(plugin);
+	AUTO_PROFILE struct profile *profile = profile_load(context->settings->profile, e);
+	if (profile)
+		compare(context, profile, own, plugin);
 	return profile ? 0 : -1;
 }
 

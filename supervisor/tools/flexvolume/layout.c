@@ -1,12 +1,12 @@
 #include "supervisor/tools/flexvolume/layout.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
 #include "nsutil/path.h"
+#include "nsutil/text.h"
 
 int layout_find(struct layout *layout, struct err *e)
 {
@@ -56,17 +56,7 @@ static bool same_dir(const char *a, const char *b)
 		strcmp(first, second) == 0);
 }
 
-PRINTF_LIKE(2, 3) static void advise(char out[LAYOUT_ADVICE_SIZE], const char *fmt, ...)
-{
-	size_t used = strlen(out);
-	va_list values;
-
-	if (used > 0 && used + 2 < LAYOUT_ADVICE_SIZE)
-		used += snprintf(out + used, LAYOUT_ADVICE_SIZE - used, "; ");
-	va_start(values, fmt);
-	vsnprintf(out + used, LAYOUT_ADVICE_SIZE - used, fmt, values);
-	va_end(values);
-}
+#define advise(out, ...) text_append(out, LAYOUT_ADVICE_SIZE, "; ", __VA_ARGS__)
 
 /* The file in which a setting stands, if it is one; else `otherwise`. */
 static const char *file_of(const struct kube_value *value, const char *otherwise)

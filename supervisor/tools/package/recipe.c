@@ -1,8 +1,8 @@
 #include "supervisor/tools/package/recipe.h"
 
-#include <stdio.h>
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "policy/profile.h"
 #include "policy/schema.h"
 #include "supervisor/config/inherit.h"
@@ -17,11 +17,9 @@ static struct yaml_node *read_tree(const char *name, struct err *e)
 	if (profile_name_is_file(name))
 		return yaml_tree_read(name, e);
 	for (const struct builtin_recipe *r = builtin_recipes; r->name; r++) {
-		size_t used = strlen(known);
-
 		if (spelling_same(name, strlen(name), r->name, strlen(r->name)))
 			return yaml_tree_parse(r->name, r->text, strlen(r->text), e);
-		snprintf(known + used, sizeof known - used, "%s, ", r->name);
+		text_append(known, sizeof known, "", "%s, ", r->name);
 	}
 	return err_set_null(e, ERR_INVALID, 0,
 			    "there is no recipe '%.100s'; give one of %sor a .yaml file", name,
@@ -60,16 +58,14 @@ static int add_all(json_t *container, const struct yaml_node *node, struct err *
 
 static int add_options(json_t *options, const struct yaml_node *node, struct err *e)
 {
-	struct settings settings;
+	AUTO_SETTINGS struct settings settings = { 0 };
 
 	if (!node)
 		return 0;
-
-	bool failed = settings_init(&settings, FOR_RUN, e) < 0 ||
-		      settings_inherit_map(&settings, node, e) < 0 ||
-		      given_options(options, &settings, e) < 0;
-	settings_free(&settings);
-	return failed ? -1 : 0;
+	if (settings_init(&settings, FOR_RUN, e) < 0 ||
+	    settings_inherit_map(&settings, node, e) < 0)
+		return -1;
+	return given_options(options, &settings, e);
 }
 
 json_t *recipe_bind(const char *name, const char *source, const char *destination, bool read_only)

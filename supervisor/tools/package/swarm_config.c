@@ -11,7 +11,6 @@
 #include "supervisor/worker/json.h"
 
 #define SOCKET_NAME "csi.sock"
-#define BIT(capability) (UINT64_C(1) << (capability))
 
 const char *swarm_fixed_option(const char *name)
 {

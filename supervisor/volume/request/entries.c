@@ -36,11 +36,10 @@ static int fill(json_t *secrets, const struct yaml_node *root, struct err *e)
 json_t *secrets_read(const char *path, struct err *e)
 {
 	AUTO_YAML struct yaml_node *root = yaml_tree_read(path, e);
-	json_t *secrets = root ? json_object() : NULL;
+	json_auto_t *secrets = root ? json_object() : NULL;
 
 	if (root && fill(secrets, root, e) == 0)
-		return secrets;
-	json_decref(secrets);
+		return json_incref(secrets);
 	err_prepend(e, "--secrets");
 	return NULL;
 }

@@ -89,8 +89,7 @@ int roots_refuse(const struct roots *roots, enum level level, struct wire_span p
 
 	for (size_t i = 0; i < roots->count; i++)
 		if (serves(roots, &roots->list[i], level))
-			snprintf(names + strlen(names), sizeof names - strlen(names), "%s'%s'",
-				 *names ? ", " : "", roots->list[i].name);
+			text_append(names, sizeof names, ", ", "'%s'", roots->list[i].name);
 	text_escape(shown, sizeof shown, (const char *)path.data, path.size);
 	err_prepend(e, "%s path '%s' is refused", kind, shown);
 	return *names ? err_hint(e, "it must lie beneath a %s root: %s", kind, names) : -1;
