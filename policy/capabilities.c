@@ -7,10 +7,7 @@
 #include "nsutil/log.h"
 #include "nsutil/text.h"
 #include "policy/names.h"
-
-enum {
-	MASK_BITS = 64
-};
+#include "policy/profile.h"
 
 int capabilities_held(uint64_t *permitted, struct err *e)
 {
@@ -20,7 +17,7 @@ int capabilities_held(uint64_t *permitted, struct err *e)
 	if (!held)
 		return err_sys(e, "cannot read nssup's own capabilities");
 	*permitted = 0;
-	for (int number = 0; number < MASK_BITS; number++)
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++)
 		if (cap_get_flag(held, number, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
 			*permitted |= BIT(number);
 	return 0;
@@ -30,7 +27,7 @@ static void log_missing(uint64_t missing)
 {
 	char names[1024] = "", name[NAMES_CAPABILITY_SIZE];
 
-	for (int number = 0; number < MASK_BITS; number++)
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++)
 		if (missing & BIT(number))
 			text_append(names, sizeof names, ", ", "%s",
 				    names_capability_name(number, name));
@@ -84,7 +81,7 @@ static int set_sets(uint64_t permitted, uint64_t inheritable, struct err *e)
 {
 	AUTO_CAP cap_t sets = cap_init();
 
-	for (cap_value_t number = 0; sets && number < MASK_BITS; number++) {
+	for (cap_value_t number = 0; sets && number < PROFILE_CAPABILITY_COUNT; number++) {
 		if (permitted & BIT(number)) {
 			cap_set_flag(sets, CAP_PERMITTED, 1, &number, CAP_SET);
 			cap_set_flag(sets, CAP_EFFECTIVE, 1, &number, CAP_SET);
@@ -100,7 +97,7 @@ int capabilities_apply(const struct capability_plan *plan, struct err *e)
 	/* CAP_SETPCAP may be permitted without being effective. */
 	if (plan->unbound && set_sets(plan->keep | BIT(CAP_SETPCAP), plan->inherit, e) < 0)
 		return -1;
-	for (int number = 0; number < MASK_BITS; number++)
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++)
 		if ((plan->unbound & BIT(number)) && cap_drop_bound(number) < 0)
 			return err_sys(e, "cannot drop capability %d from the bounding set",
 				       number);
@@ -108,7 +105,7 @@ int capabilities_apply(const struct capability_plan *plan, struct err *e)
 	/* The kernel takes out of the ambient set whatever is not inheritable. */
 	if (set_sets(plan->keep, plan->inherit, e) < 0)
 		return -1;
-	for (int number = 0; number < MASK_BITS; number++)
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++)
 		if ((plan->inherit & BIT(number)) && cap_set_ambient(number, CAP_SET) < 0)
 			return err_sys(e, "cannot make capability %d ambient", number);
 	return 0;

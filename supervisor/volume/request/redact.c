@@ -46,27 +46,12 @@ void redact_map(struct redaction text, struct wire_span message, uint32_t field)
 	redact_entries(text, message, field, false);
 }
 
-static void redact_flag(struct redaction text, struct wire_span flag)
-{
-	redact_pieces(text, flag, ",=");
-}
-
 /* A decoder merges the parts of a message that is given twice, so each counts. */
-static void redact_each(struct redaction text, struct wire_span message, uint32_t number,
-			void (*redact_in)(struct redaction text, struct wire_span value))
-{
-	for (struct wire_span bytes; wire_next_bytes(&message, number, &bytes);)
-		redact_in(text, bytes);
-}
-
-static void redact_mount(struct redaction text, struct wire_span mount)
-{
-	redact_each(text, mount, MOUNT_FLAGS, redact_flag);
-}
-
 static void redact_capability(struct redaction text, struct wire_span capability)
 {
-	redact_each(text, capability, CAPABILITY_MOUNT, redact_mount);
+	for (struct wire_span mount; wire_next_bytes(&capability, CAPABILITY_MOUNT, &mount);)
+		for (struct wire_span flag; wire_next_bytes(&mount, MOUNT_FLAGS, &flag);)
+			redact_pieces(text, flag, ",=");
 }
 
 void redact_request(struct redaction text, enum level level, struct wire_span message)
@@ -75,13 +60,15 @@ void redact_request(struct redaction text, enum level level, struct wire_span me
 
 	redact_entries(text, message, layout->secrets, false);
 	redact_entries(text, message, layout->context, true);
-	redact_each(text, message, layout->capability, redact_capability);
+	for (struct wire_span part; wire_next_bytes(&message, layout->capability, &part);)
+		redact_capability(text, part);
 }
 
 void redact_expand(struct redaction text, struct wire_span message)
 {
 	redact_map(text, message, EXPAND_SECRETS);
-	redact_each(text, message, EXPAND_CAPABILITY, redact_capability);
+	for (struct wire_span part; wire_next_bytes(&message, EXPAND_CAPABILITY, &part);)
+		redact_capability(text, part);
 }
 
 void redact_volume(struct redaction text, const struct volume *volume)
