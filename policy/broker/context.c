@@ -21,15 +21,6 @@ int context_leave_caller(struct syscall_context *ctx)
 	return enter_namespace(ctx->worker_ns, ctx->worker_root);
 }
 
-void context_describe(struct syscall_context *ctx, const char *fmt, ...)
-{
-	va_list args;
-
-	va_start(args, fmt);
-	vsnprintf(ctx->action, sizeof ctx->action, fmt, args);
-	va_end(args);
-}
-
 static int refuse(struct syscall_context *ctx, const char *reason, const char *remedy)
 {
 	snprintf(ctx->outcome->refusal, sizeof ctx->outcome->refusal, "%s: %s%s", ctx->action,

@@ -4,6 +4,7 @@
  * refuses has written the reason for the log. */
 #pragma once
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "policy/broker/call.h"
@@ -40,7 +41,7 @@ int context_leave_caller(struct syscall_context *ctx);
 /* The mounts as the caller sees them, or NULL. */
 struct mount_table *context_read_table(const struct syscall_context *ctx);
 
-void context_describe(struct syscall_context *ctx, const char *fmt, ...) PRINTF_LIKE(2, 3);
+#define context_describe(ctx, ...) snprintf((ctx)->action, sizeof(ctx)->action, __VA_ARGS__)
 /* For what no profile can allow. Returns -EPERM. */
 int context_refuse(struct syscall_context *ctx, const char *fmt, ...) PRINTF_LIKE(2, 3);
 

@@ -6,7 +6,6 @@
 #include "nsutil/fd.h"
 #include "nsutil/secret.h"
 #include "proto/grpc/limits.h"
-#include "proto/grpc/session.h"
 
 enum {
 	READ_SIZE = 16 << 10,

@@ -52,3 +52,6 @@ void connection_close(struct connection *connection);
 /* Gives up on writing. The connection closes when it has read what has already arrived. */
 void connection_break(struct connection *connection);
 void connection_flush_soon(struct connection *connection);
+
+/* Makes connection->session and queues its settings. Returns -1 if memory has run out. */
+int session_start(struct connection *connection);

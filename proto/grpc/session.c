@@ -1,4 +1,5 @@
-#include "proto/grpc/session.h"
+/* Sets nghttp2 up, checks the frames it reads and notes them in streams. Internal. */
+#include "proto/grpc/connection.h"
 
 #include <string.h>
 

@@ -2,7 +2,6 @@
  * file with kubelet's flags. */
 #include "selftests/fuzz/harness.h"
 #include "supervisor/tools/doctor/doctor.h"
-#include "supervisor/tools/doctor/objects.h"
 #include "supervisor/tools/kubernetes/flags.h"
 #include "supervisor/worker/json.h"
 

@@ -4,7 +4,7 @@
 
 #include "supervisor/config/options.h"
 
-#include "supervisor/container/hook/runtime.h"
+#include "supervisor/container/hook/hook.h"
 #include "supervisor/volume/managed/command.h"
 
 const struct command commands[] = {

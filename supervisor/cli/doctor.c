@@ -6,7 +6,6 @@
 #include "supervisor/cli/client.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/tools/doctor/doctor.h"
-#include "supervisor/tools/doctor/objects.h"
 
 static int print_all(const struct settings *settings, const struct findings *findings,
 		     const char *subject, struct err *e)

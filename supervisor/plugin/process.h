@@ -6,8 +6,6 @@
  * serves its socket is killed: that is the real plugin behind a wrapper script. */
 #pragma once
 
-#include <stdint.h>
-
 #include "supervisor/config/settings.h"
 #include "supervisor/plugin/spawn.h"
 #include "supervisor/worker/children.h"

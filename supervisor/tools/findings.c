@@ -38,7 +38,7 @@ void finding_set(struct findings *findings, const char *key, const char *fmt, ..
 {
 	json_t *latest = json_array_get(findings->list, json_array_size(findings->list) - 1);
 	va_list values;
-	char *text;
+	AUTO_FREE char *text = NULL;
 
 	va_start(values, fmt);
 	if (vasprintf(&text, fmt, values) < 0)
@@ -46,7 +46,6 @@ void finding_set(struct findings *findings, const char *key, const char *fmt, ..
 	va_end(values);
 	if (!text || json_object_set_new(latest, key, report_text(text)) < 0)
 		findings->incomplete = true;
-	free(text);
 }
 
 void findings_extend(struct findings *findings, json_t *more)

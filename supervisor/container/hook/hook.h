@@ -33,3 +33,11 @@ int hook_apply_profile(const struct settings *settings, struct err *e);
 int hook_open_container(struct hook *hook, struct err *e);
 /* `ns` is hook->ns, or what has taken it over. */
 int hook_prepare(const struct hook *hook, const struct mntns *ns, struct err *e);
+
+/* crun gives its hooks /dev/null, and reports only their exit status. Under it, makes crun's own
+ * standard error ours, and adds the error to its JSON log, from which podman and containerd read.
+ */
+void hook_tell_runtime(const struct err *e);
+
+/* Makes the standard error of that process ours. Returns 0, or -1 with errno set. */
+int hook_borrow_stderr(int pid_fd);

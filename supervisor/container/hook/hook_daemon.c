@@ -15,7 +15,7 @@
 #include "nsutil/path.h"
 #include "proto/grpc/events.h"
 #include "supervisor/container/hook/container_lock.h"
-#include "supervisor/container/hook/runtime.h"
+#include "supervisor/container/hook/hook.h"
 #include "supervisor/daemon/logfile.h"
 #include "supervisor/daemon/supervisor.h"
 #include "supervisor/state/checkpoint/store.h"

@@ -1,4 +1,5 @@
-#include "supervisor/container/hook/runtime.h"
+/* Gets a hook's words to where the runtime's user will see them. */
+#include "supervisor/container/hook/hook.h"
 
 #include <fcntl.h>
 #include <stdio.h>

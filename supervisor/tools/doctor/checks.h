@@ -30,3 +30,22 @@ typedef int check_fn(struct doctor_context *context, struct err *e);
 check_fn check_kernel, check_capabilities, check_devices, check_plugin;
 /* These need the roots. */
 check_fn check_propagation, check_state, check_kubelet_root, check_mounts;
+
+struct point {
+	const char *path; /* belongs to the table */
+	unsigned layers, copies;
+};
+
+/* Every visible mount point, parents first, as an array that the caller frees; or NULL. */
+struct point *points_list(const struct mount_table *table, size_t *count, struct err *e);
+
+enum {
+	LOCATION_SIZE = 2 * PATH_MAX
+};
+
+/* Writes where `path` lies within the filesystem of its mount, and fills *place. */
+bool point_locate(const struct mount_table *table, const char *path, struct mount_place *place,
+		  char location[LOCATION_SIZE]);
+/* The same for a path that is known to lie on `place`, even if a mount now covers it. */
+void point_location(const struct mount_place *place, const char *path,
+		    char location[LOCATION_SIZE]);

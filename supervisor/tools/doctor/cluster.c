@@ -3,7 +3,6 @@
 
 #include "nsutil/text.h"
 #include "supervisor/tools/doctor/doctor.h"
-#include "supervisor/tools/doctor/objects.h"
 #include "supervisor/worker/json.h"
 
 #define DEFAULT_CLASS "storageclass.kubernetes.io/is-default-class"

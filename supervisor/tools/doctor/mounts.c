@@ -4,7 +4,6 @@
 
 #include "nsutil/path.h"
 #include "supervisor/tools/doctor/checks.h"
-#include "supervisor/tools/doctor/points.h"
 #include "supervisor/worker/pool.h"
 
 /* One for each mount beneath the roots. All mounts of a filesystem give the same answer, so

@@ -1,4 +1,5 @@
-#include "supervisor/tools/doctor/objects.h"
+/* The Kubernetes objects in the output of `kubectl get -o json`. */
+#include "supervisor/tools/doctor/doctor.h"
 
 #include <fcntl.h>
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-#include "supervisor/tools/doctor/points.h"
+/* Every visible mount point of a table, parents before their children. */
+#include "supervisor/tools/doctor/checks.h"
 
 #include <stdio.h>
 

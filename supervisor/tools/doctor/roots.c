@@ -6,7 +6,6 @@
 #include "nsutil/mount/share.h"
 #include "nsutil/path.h"
 #include "supervisor/tools/doctor/checks.h"
-#include "supervisor/tools/doctor/points.h"
 #include "supervisor/tools/kubernetes/kubelet.h"
 #include "supervisor/volume/roots/propagation.h"
 

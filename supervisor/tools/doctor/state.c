@@ -5,7 +5,6 @@
 
 #include "nsutil/path.h"
 #include "supervisor/tools/doctor/checks.h"
-#include "supervisor/tools/doctor/points.h"
 #include "supervisor/volume/roots/propagation.h"
 
 /* In pieces, or it would hold trigraphs. */

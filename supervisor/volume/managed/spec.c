@@ -84,11 +84,10 @@ static int build_create_request(struct wire_buffer *out, Csi__V1__CreateVolumeRe
 static bool is_in(struct wire_span key, struct wire_span value, void *entries)
 {
 	struct wire_span rest = wire_buffer_span(entries), other_key;
-	struct wire_field field;
 
-	while (wire_next(&rest, &field) > 0)
-		if (wire_entry(field.value, &other_key, &value) == 0 &&
-		    other_key.size == key.size && memcmp(other_key.data, key.data, key.size) == 0)
+	for (struct wire_span entry; wire_next_bytes(&rest, ENTRIES_FIELD, &entry);)
+		if (wire_entry(entry, &other_key, &value) == 0 && other_key.size == key.size &&
+		    memcmp(other_key.data, key.data, key.size) == 0)
 			return true;
 	return false;
 }
