@@ -1,6 +1,7 @@
 """The test plugin by itself: other tests prove nothing unless it works and fails as they ask."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -9,6 +10,7 @@ import grpc
 import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
+from selftests.rig.volumes import canary_lives, kill_daemons
 
 
 def create(rig, **options):
@@ -190,6 +192,162 @@ def test_other_quirks(rig, staged):
     rig.plugin.quirk("bind_unmounted")
     rig.csi.publish(staged)
     assert mounts.at(staged.target) and os.listdir(staged.target) == []
+
+
+@pytest.mark.parametrize("quirk", ["lock_path", "lock_volume"])
+def test_a_call_that_finds_its_lock_taken_is_aborted(rig, staged, quirk):
+    rig.plugin.quirk(quirk)
+    second = rig.target_root / "second"
+    with rig.plugin.gate("NodePublishVolume", "helper", path=staged.target) as gate:
+        hung = rig.csi.publish(staged, wait=False)
+        gate.wait()
+        with refused("ABORTED"):
+            rig.csi.unpublish(staged)
+        with refused("ABORTED") if quirk == "lock_volume" else contextlib.nullcontext():
+            rig.csi.publish(staged, second)
+    hung.result()
+    rig.csi.publish(staged, second)
+    assert canary_lives(staged.target) and canary_lives(second)
+
+
+def test_a_leaked_lock_lasts_until_a_restart(rig, staged):
+    rig.plugin.quirk("lock_volume")
+    rig.plugin.quirk("leak_lock")
+    rig.csi.publish(staged)
+    rig.plugin.fail("NodePublishVolume")
+    for code in "INTERNAL", "ABORTED", "ABORTED":
+        with refused(code):
+            rig.csi.publish(staged)
+    rig.server.restart()
+    rig.csi.publish(staged)
+
+
+def test_a_slow_helper_outlives_the_plugin_and_a_retry_starts_another(rig, staged):
+    with rig.plugin.gate("NodePublishVolume", "helper") as gate:
+        for count in 1, 2:
+            rig.csi.publish(staged, wait=False)
+            gate.wait(count)
+            rig.server.restart()
+        assert not mounts.at(staged.target)
+    wait_for(lambda: not gate.helpers)
+    assert len(mounts.at(staged.target)) == 2
+
+
+def test_only_kubelets_targets_are_parsed_and_a_dead_one_is_repaired(rig):
+    rig.plugin.quirk("parse_target")
+    rig.start_plugin("--node-caps", "")
+    volume = rig.csi.create(kind="fuse")
+    with refused("INTERNAL", "cannot find the pod"):
+        rig.csi.publish(volume)
+    volume.target = rig.target_root / "pods/1/volumes/kubernetes.io~csi/pv/mount"
+    volume.target.parent.mkdir(parents=True)
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+    kill_daemons(rig, volume)
+    rig.csi.publish(volume)
+    assert canary_lives(volume.target)
+
+
+def test_a_daemon_answers_enotconn_during_an_outage_and_lives(rig):
+    rig.plugin.quirk("disconnecting_daemon")
+    rig.start_plugin()
+    volume = rig.csi.up(create(rig, kind="fuse"))
+    for text in "a longer text", "alive":
+        (volume.target / "canary").write_text(text)
+    daemon, = rig.plugin.daemons(volume)
+    with rig.plugin.outage(volume):
+        for look in os.stat, os.statvfs, os.listdir:
+            with pytest.raises(OSError) as failure:
+                look(volume.target)
+            assert failure.value.errno == errno.ENOTCONN
+    assert canary_lives(volume.target) and os.listdir(volume.target) == ["canary"]
+    assert rig.plugin.daemons(volume) == [daemon]
+    rig.csi.down(volume)
+    wait_for(lambda: not process.is_alive(daemon))
+
+
+def test_quirks_of_the_target(rig, staged):
+    with rig.plugin.quirk("symlink_target"):
+        rig.csi.publish(staged)
+        rig.csi.publish(staged)
+    assert staged.target.readlink() == staged.staged
+    rig.csi.unpublish(staged)
+    assert not staged.target.is_symlink() and canary_lives(staged.staged)
+    with rig.plugin.quirk("ignore_readonly"):
+        rig.csi.publish(staged, readonly=True)
+    (staged.target / "written").touch()
+    with rig.plugin.quirk("leave_target"):
+        rig.csi.unpublish(staged)
+    assert os.listdir(staged.target) == []
+
+
+def test_quirks_on_a_dead_mount(rig):
+    rig.start_plugin()
+    volume = rig.csi.up(create(rig, kind="fuse", parameters={"bindfs": "-o attr_timeout=0"}))
+    kill_daemons(rig, volume)
+    with rig.plugin.quirk("stat_before_teardown"), refused("INTERNAL", "not connected"):
+        rig.csi.unpublish(volume)
+    with rig.plugin.quirk("stat_before_setup"), refused("INTERNAL", "not connected"):
+        rig.csi.stage(volume)
+    with rig.plugin.quirk("keep_broken_mount"):
+        rig.csi.up(volume)
+    assert len(rig.mounts()) == 2 and not rig.plugin.daemons(volume)
+    rig.plugin.quirk("fail_after_clearing")
+    with refused("INTERNAL", "was broken"):
+        rig.csi.stage(volume)
+    assert not mounts.at(volume.staged)
+    rig.csi.stage(volume)
+    assert rig.plugin.daemons(volume)
+
+
+def test_a_stage_is_remembered_until_a_restart_and_then_made_up_for_at_publish(rig, staged):
+    rig.plugin.quirk("remember_stage")
+    rig.plugin.quirk("stage_at_publish")
+    rig.csi.stage(staged)
+    mounts.unmount(staged.staged)
+    with refused("FAILED_PRECONDITION", "not staged"):
+        rig.csi.up(staged)
+    rig.server.restart()
+    rig.csi.publish(staged)
+    assert canary_lives(staged.target)
+
+
+@pytest.mark.parametrize("quirk", ["secret_names_data", "context_names_data"])
+def test_the_request_names_the_data(rig, staged, quirk):
+    rig.plugin.quirk(quirk)
+    other = create(rig, name="other", secrets={"remote": staged.id},
+                   parameters={"source": staged.id})
+    assert canary_lives(rig.csi.up(other).target)
+
+
+def test_says_ok_and_mounts_no_disk(rig):
+    rig.plugin.quirk("mount_no_disk")
+    rig.start_plugin()
+    volume = rig.csi.up(create(rig, fs_type="ext4"))
+    assert volume.target.stat().st_dev == rig.dir.stat().st_dev
+    assert mounts.at(volume.target) and not rig.loop_devices()
+
+
+def test_a_mistyped_parameter_is_an_internal_error(rig):
+    rig.plugin.quirk("check_parameters")
+    rig.start_plugin()
+    with refused("INTERNAL", "sorce"):
+        rig.csi.create(parameters={"sorce": "a"})
+    rig.csi.create(parameters={"source": "a"})
+
+
+@pytest.mark.parametrize("quirk, capability", [("chroot_helper", "sys_chroot"),
+                                               ("mount_to_create", "sys_admin")])
+def test_quirks_that_need_a_capability(rig, quirk, capability):
+    rig.plugin.quirk(quirk)
+    rig.serve("setpriv", f"--bounding-set=-{capability}", f"--inh-caps=-{capability}",
+              *rig.plugin.command("--endpoint", rig.socket))
+    with refused("INTERNAL", "not permitted"):
+        rig.csi.stage(create(rig, name="first"))
+    rig.server.kill()
+    rig.start_plugin()
+    rig.csi.up(create(rig))
+    assert len(rig.mounts()) == 2 and not mounts.below(rig.plugin.data_dir)
 
 
 def test_converges_after_a_kill_in_the_middle_of_any_call(rig):

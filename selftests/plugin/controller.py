@@ -1,6 +1,11 @@
 """The identity and controller services. A method takes a Call and returns its reply's fields."""
 
+import tempfile
+
+from . import kernel
 from .errors import Refusal, require
+
+PARAMETERS = {"kind", "bindfs", "webdav", "source"}
 
 
 def GetPluginInfo(call):
@@ -27,6 +32,12 @@ def ControllerGetCapabilities(call):
 def CreateVolume(call):
     request = call.request
     require(request, "name", "volume_capabilities")
+    if "check_parameters" in call.quirks and (unknown := set(request.parameters) - PARAMETERS):
+        raise Refusal("INTERNAL", f"invalid parameter '{min(unknown)}'")
+    if "mount_to_create" in call.quirks:
+        with tempfile.TemporaryDirectory(dir=call.store.data_dir) as working_dir:
+            kernel.mount("share", working_dir, "tmpfs")
+            kernel.unmount(working_dir)
     size = request.capacity_range.required_bytes
     volume = call.volume or call.store.create(request.name, call.lock, request.parameters,
                                               request.volume_capabilities[0], size)

@@ -13,6 +13,7 @@ from . import controller, node
 from .control import Control
 from .csi import METHODS
 from .errors import Refusal
+from .locks import Locks
 from .volumes import KINDS, Store
 
 # gRPC's fork handlers can deadlock when several threads start programs.
@@ -71,8 +72,14 @@ class Call:
         self.method = method
         self.request = request
         self.volume_id = getattr(request, "volume_id", getattr(request, "name", ""))
+        self.path = getattr(request, "target_path", getattr(request, "staging_target_path", None))
         self.volume = self.lock = None
         self.quirks = set()
+        self.helper_gates = []
+
+    @property
+    def lock_name(self):
+        return f"{self.volume_id} at {self.path}" if "lock_path" in self.quirks else self.volume_id
 
     def existing_volume(self):
         if not self.volume:
@@ -92,7 +99,7 @@ class Call:
             if self.volume_id:
                 # Statistics of a hung volume must not hold up its teardown.
                 if self.method.name != "NodeGetVolumeStats":
-                    self.lock = stack.enter_context(self.store.locked(self.volume_id))
+                    self.lock = stack.enter_context(self.store.locked(self.lock_name))
                 self.volume = self.store.find(self.volume_id, self.lock)
             try:
                 return getattr(node if on_node else controller, self.method.name)(self)
@@ -105,6 +112,7 @@ class Plugin(grpc.GenericRpcHandler):
         self.options = options
         self.store = Store(options.data_dir, options.kind)
         self.control = Control(options.data_dir)
+        self.locks = Locks()
 
     def service(self, details):
         method = METHODS.get(details.method.rpartition("/")[2])
@@ -132,11 +140,13 @@ class Plugin(grpc.GenericRpcHandler):
             record("reply", code=code)
 
     def answer(self, call):
-        rules = self.control.claim_rules(call.method.name, call.volume_id)
+        rules = self.control.claim_rules(call.method.name, call.volume_id, call.path)
         call.quirks = {rule["action"] for rule in rules}
-        self.control.obey(rules, "before")
-        reply = None if "lie" in call.quirks else call.act()
-        self.control.obey(rules, "after")
+        call.helper_gates = self.control.helper_gates(rules)
+        with self.locks.held(call):
+            self.control.obey(rules, "before")
+            reply = None if "lie" in call.quirks else call.act()
+            self.control.obey(rules, "after")
         return reply
 
 

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 
 from .errors import Refusal, require
 from .kernel import is_mounted
+from .volumes import home_of
+
+KUBELET_TARGET = re.compile(r"/pods/[^/]+/volumes/kubernetes\.io~csi/[^/]+/mount$")
 
 
 def _mounts_at_stage(call):
@@ -32,14 +36,55 @@ def _make_mount_point(path, capability):
 
 def _remove_mount_point(path):
     with contextlib.suppress(FileNotFoundError):
-        (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+        (os.rmdir if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
 
 
-def _is_served(volume, path):
+def _stat(path):
+    with contextlib.suppress(FileNotFoundError):
+        os.stat(path)
+
+
+def _is_served(call, path):
     """Like ceph-csi, clears away a mount whose daemon has died."""
-    while is_mounted(path) and volume.is_dead(path):
-        volume.unmount(path)
+    if "stat_before_setup" in call.quirks:
+        _stat(path)
+    while "keep_broken_mount" not in call.quirks and is_mounted(path) and call.volume.is_dead(path):
+        call.volume.unmount(path)
+        if "fail_after_clearing" in call.quirks:
+            raise Refusal("INTERNAL", f"the mount at {path} was broken")
     return is_mounted(path)
+
+
+def _volume_to_mount(call):
+    """The call's volume, set to mount as the quirks have it."""
+    volume, request = call.existing_volume(), call.request
+    if "secret_names_data" in call.quirks:
+        volume.files = home_of(call.store.data_dir, request.secrets["remote"]) + "/files"
+    if "context_names_data" in call.quirks:
+        volume.files = home_of(call.store.data_dir, request.volume_context["source"]) + "/files"
+    volume.disconnects = "disconnecting_daemon" in call.quirks
+    volume.helper_prefix = call.helper_gates + ["chroot", "/"] * ("chroot_helper" in call.quirks)
+    return volume
+
+
+def _mount(call, path):
+    volume, capability = call.volume, call.request.volume_capability
+    _make_mount_point(path, capability)
+    if "mount_no_disk" in call.quirks:
+        os.makedirs(volume.files, exist_ok=True)
+        volume.bind(volume.files, path)
+    else:
+        volume.mount(path, capability)
+
+
+def _stage(call):
+    """Does nothing for a volume that the plugin remembers."""
+    if call.volume_id in call.store.staged:
+        return
+    if not _is_served(call, _staged_path(call)):
+        _mount(call, _staged_path(call))
+    if "remember_stage" in call.quirks:
+        call.store.staged.add(call.volume_id)
 
 
 def _check_attached(call, volume):
@@ -50,9 +95,11 @@ def _check_attached(call, volume):
 
 
 def _unmount_once(call, path):
+    if "stat_before_teardown" in call.quirks:
+        _stat(path)
     if is_mounted(path):
         call.existing_volume().unmount(path)
-    elif "error_if_unmounted" in call.quirks:
+    elif "error_if_unmounted" in call.quirks and not os.path.islink(path):
         raise Refusal("INTERNAL", f"umount: {path}: not mounted")
 
 
@@ -71,12 +118,9 @@ def NodeStageVolume(call):
             request.staging_target_path):
         raise Refusal("INVALID_ARGUMENT",
                       f"staging path {request.staging_target_path} does not exist on node")
-    volume = call.existing_volume()
-    _check_attached(call, volume)
-    path = _staged_path(call)
-    if _mounts_at_stage(call) and not _is_served(volume, path):
-        _make_mount_point(path, request.volume_capability)
-        volume.mount(path, request.volume_capability)
+    _check_attached(call, _volume_to_mount(call))
+    if _mounts_at_stage(call):
+        _stage(call)
 
 
 def NodeUnstageVolume(call):
@@ -89,6 +133,7 @@ def NodeUnstageVolume(call):
     else:
         _unmount_once(call, _below_staging(call))
         _remove_mount_point(_below_staging(call))
+    call.store.staged.discard(call.volume_id)
     if call.volume:
         call.volume.release()
 
@@ -102,6 +147,8 @@ def _publish_source(call, volume):
         require(call.request, "staging_target_path")
     if not _mounts_at_stage(call):
         return None
+    if "stage_at_publish" in call.quirks:
+        _stage(call)
     path = _staged_path(call)
     if is_mounted(path):
         return path
@@ -116,20 +163,26 @@ def NodePublishVolume(call):
     target, capability = request.target_path, request.volume_capability
     if "demand_target" in call.quirks and not os.path.lexists(target):
         raise Refusal("INVALID_ARGUMENT", f"target path {target} does not exist")
+    if "parse_target" in call.quirks and not KUBELET_TARGET.search(target):
+        raise Refusal("INTERNAL", f"cannot find the pod and the volume's name in {target}")
     if not call.volume and request.volume_context.get("csi.storage.k8s.io/ephemeral") == "true":
         parameters = {k: v for k, v in request.volume_context.items() if "/" not in k}
         call.volume = call.store.create(call.volume_id, call.lock, parameters, capability,
                                         ephemeral=True)
-    volume = call.existing_volume()
+    volume = _volume_to_mount(call)
     source = _publish_source(call, volume)
-    if "stack" in call.quirks or not _is_served(volume, target):
-        _make_mount_point(target, capability)
+    if "symlink_target" in call.quirks:
+        _remove_mount_point(target)
+        os.symlink(source or volume.files, target)
+        return
+    if "stack" in call.quirks or not _is_served(call, target):
         if source:
+            _make_mount_point(target, capability)
             volume.bind(source, target)
         else:
-            volume.mount(target, capability)
+            _mount(call, target)
     group = capability.mount.volume_mount_group
-    if request.readonly:
+    if request.readonly and "ignore_readonly" not in call.quirks:
         volume.make_readonly(target)
     elif group and "VOLUME_MOUNT_GROUP" in call.options.node_caps:
         os.chown(target, -1, int(group))
@@ -142,7 +195,8 @@ def NodeUnpublishVolume(call):
     _unmount_once(call, target)
     if "delete_recursively" in call.quirks:
         shutil.rmtree(target, ignore_errors=True)
-    _remove_mount_point(target)
+    if "leave_target" not in call.quirks:
+        _remove_mount_point(target)
     if volume and (volume.facts["ephemeral"] or not _mounts_at_stage(call)):
         volume.release()
     if volume and volume.facts["ephemeral"]:

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 from . import kernel
 from .errors import Refusal
@@ -15,6 +16,7 @@ from .errors import Refusal
 MIB = 1 << 20
 SMALLEST = {"xfs": 320 * MIB}
 DEFAULT_SIZE = 32 * MIB
+FUSE_DAEMON = os.path.join(os.path.dirname(__file__), "fuse_daemon.py")
 
 
 def home_of(data_dir, volume_id):
@@ -30,14 +32,20 @@ class Volume:
         self.lock = lock
         self.facts = facts
         self.files = f"{home}/files"
+        self.helper_prefix = []  # a command that runs the mount helper
+        self.disconnects = False
 
-    def run(self, *command, allow=()):
+    def run(self, *command, allow=(), locked=True):
         # A child that outlives a killed plugin keeps the volume locked until it is done.
-        done = subprocess.run(command, stdin=self.lock, capture_output=True, text=True,
-                              errors="replace")
+        done = subprocess.run(command, stdin=self.lock if locked else subprocess.DEVNULL,
+                              capture_output=True, text=True, errors="replace")
         if done.returncode not in (0, *allow):
             raise Refusal("INTERNAL", f"{command[0]} failed: {done.stderr.strip()}")
         return done.stdout.strip()
+
+    def run_helper(self, *command):
+        """A slow helper holds no lock, so nothing keeps a restarted plugin from running another."""
+        self.run(*self.helper_prefix, *command, locked=not self.helper_prefix)
 
     def save(self, **changes):
         self.facts.update(changes)
@@ -53,7 +61,7 @@ class Volume:
         shutil.rmtree(self.home)
 
     def bind(self, source, path):
-        self.run("mount", "--bind", source, path)
+        self.run_helper("mount", "--bind", source, path)
 
     def make_readonly(self, path):
         self.run("mount", "-o", "remount,bind,ro", path)
@@ -81,7 +89,10 @@ class DirectoryVolume(Volume):
         self.bind(self.files, path)
 
     def bind(self, source, path):
-        kernel.mount(source, path, flags=kernel.MS_BIND)
+        if self.helper_prefix:
+            super().bind(source, path)
+        else:
+            kernel.mount(source, path, flags=kernel.MS_BIND)
 
     def make_readonly(self, path):
         kernel.mount(None, path, flags=kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY)
@@ -94,11 +105,14 @@ class FuseVolume(Volume):
     def mount(self, path, capability):
         parameters = self.facts["parameters"]
         if "webdav" in parameters:
-            self.run("rclone", "mount", "--daemon", "--allow-other", "--config", "/dev/null",
-                     "--cache-dir", self.files, "--webdav-url", parameters["webdav"], ":webdav:",
-                     path)
+            self.run_helper("rclone", "mount", "--daemon", "--allow-other", "--config", "/dev/null",
+                            "--cache-dir", self.files, "--webdav-url", parameters["webdav"],
+                            ":webdav:", path)
+        elif self.disconnects:
+            self.run_helper(sys.executable, "-S", FUSE_DAEMON, self.files, path,
+                            f"{self.home}/outage")
         else:
-            self.run("bindfs", *parameters.get("bindfs", "").split(), self.files, path)
+            self.run_helper("bindfs", *parameters.get("bindfs", "").split(), self.files, path)
 
     def is_dead(self, path):
         try:
@@ -135,7 +149,7 @@ class LoopVolume(Volume):
         try:
             fs_type = self.format(device, capability.mount.fs_type or "ext4")
             flags = ",".join(capability.mount.mount_flags) or "defaults"
-            self.run("mount", "-t", fs_type, "-o", flags, device, path)
+            self.run_helper("mount", "-t", fs_type, "-o", flags, device, path)
         except Refusal:
             self.release()
             raise
@@ -176,11 +190,12 @@ class Store:
     def __init__(self, data_dir, default_kind):
         self.data_dir = data_dir
         self.default_kind = default_kind
+        self.staged = set()  # only for the quirk remember_stage, and lost at a restart
         os.makedirs(f"{data_dir}/volumes", exist_ok=True)
 
     @contextlib.contextmanager
-    def locked(self, volume_id):
-        with open(home_of(self.data_dir, volume_id) + ".lock", "a+") as lock:
+    def locked(self, name):
+        with open(home_of(self.data_dir, name) + ".lock", "a+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield lock
 

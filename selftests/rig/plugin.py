@@ -1,8 +1,9 @@
 """A test's handle on the test plugin: what it has heard, and how it is to misbehave.
 
 Rules may be set before the plugin starts and outlive its restarts. Each takes a method's name
-("start" and "stop" stand for its start-up and for SIGTERM), and optionally `volume` and `times`
-(a count, or None for always). Rules that match one call apply in the order they were made.
+("start" and "stop" stand for its start-up and for SIGTERM), and optionally `volume`, `path` (the
+call's target, or else its staging path) and `times` (a count, or None for always). Rules that match
+one call apply in the order they were made.
 """
 
 import dataclasses
@@ -63,7 +64,7 @@ class Gate(Rule):
     def __init__(self, path, plugin):
         super().__init__(path)
         self.plugin = plugin
-        self.lock = open(path.with_suffix(".gate"), "w")
+        self.lock = open(str(path.with_suffix(".gate")), "w")
         fcntl.flock(self.lock, fcntl.LOCK_EX)
 
     @property
@@ -79,6 +80,20 @@ class Gate(Rule):
         self.lock.close()
 
     open = remove
+
+
+class HelperGate(Gate):
+    """Holds mount helpers, which are processes of their own and so can outlive the plugin."""
+
+    @property
+    def helpers(self):
+        """The process ids of those that have started and not ended."""
+        return [pid for pid, arguments in process.processes().items()
+                if self.lock.name in arguments]
+
+    @property
+    def arrivals(self):
+        return len(self.helpers)
 
 
 class Plugin:
@@ -99,7 +114,14 @@ class Plugin:
     def daemons(self, volume):
         """The process ids of a fuse volume's daemons."""
         files = str(self.files(volume))
-        return [pid for pid, arguments in process.processes().items() if files in arguments]
+        return [pid for pid, arguments in process.processes().items()
+                if files in arguments and arguments[0] != "flock"]
+
+    def outage(self, volume):
+        """Takes the servers away from a volume with the quirk disconnecting_daemon."""
+        rule = Rule(self.files(volume).with_name("outage"))
+        rule.path.touch()
+        return rule
 
     def events(self, kind=None):
         """The journal: start, stop, call, gate, reply and closed."""
@@ -150,30 +172,34 @@ class Plugin:
     def _new_path(self):
         return self.data_dir / f"rules/{next(self.numbers):06}.rule"
 
-    def _write(self, rule, action, methods, volume, times, **details):
+    def _write(self, rule, action, methods, volume, times, path=None, **details):
         assert set(methods) <= {*METHODS, "start", "stop"}
-        assert details.get("when") in (None, "before", "after")
+        assert details.get("when") in (None, "before", "after", "helper")
         draft = rule.path.with_suffix(".new")
         draft.write_text(json.dumps({"name": rule.path.stem, "action": action, "methods": methods,
-                                     "volume": _id_of(volume), "times": times, **details}) + "\n")
+                                     "volume": _id_of(volume), "path": path and str(path),
+                                     "times": times, **details}) + "\n")
         draft.rename(rule.path)
         return rule
 
     def fail(self, method, code="INTERNAL", message="failed on request", when="before",
-             volume=None, times=1):
+             volume=None, times=1, path=None):
         """Answers with that status, before or after doing the work."""
-        return self._write(Rule(self._new_path()), "fail", [method], volume, times, when=when,
-                           code=code, message=message)
+        return self._write(Rule(self._new_path()), "fail", [method], volume, times, path,
+                           when=when, code=code, message=message)
 
-    def gate(self, method, when="before", volume=None, times=None):
-        """Holds calls, before or after the work, until open(). gate("start") starts it late."""
-        self.gates.append(Gate(self._new_path(), self))
-        return self._write(self.gates[-1], "gate", [method], volume, times, when=when)
+    def gate(self, method, when="before", volume=None, times=None, path=None):
+        """Holds calls until open(): "before" or "after" the work, or in the mount "helper".
 
-    def crash(self, method, when="before", status=None, volume=None, times=1):
+        gate("start") starts the plugin late.
+        """
+        self.gates.append((HelperGate if when == "helper" else Gate)(self._new_path(), self))
+        return self._write(self.gates[-1], "gate", [method], volume, times, path, when=when)
+
+    def crash(self, method, when="before", status=None, volume=None, times=1, path=None):
         """Dies by SIGKILL, or exits with `status`."""
-        return self._write(Rule(self._new_path()), "crash", [method], volume, times, when=when,
-                           status=status)
+        return self._write(Rule(self._new_path()), "crash", [method], volume, times, path,
+                           when=when, status=status)
 
     def attempt(self, client, code, wait=True):
         """Has the plugin run Python code, as plugin/attempt.py describes, and returns the result.
@@ -191,10 +217,10 @@ class Plugin:
 
         return result() if wait else result
 
-    def lie(self, method, volume=None, times=1):
+    def lie(self, method, volume=None, times=1, path=None):
         """Says OK and does nothing."""
-        return self._write(Rule(self._new_path()), "lie", [method], volume, times)
+        return self._write(Rule(self._new_path()), "lie", [method], volume, times, path)
 
-    def quirk(self, name, volume=None, times=None):
+    def quirk(self, name, volume=None, times=None, path=None):
         """Takes on one of the habits in plugin/control.py."""
-        return self._write(Rule(self._new_path()), name, QUIRKS[name], volume, times)
+        return self._write(Rule(self._new_path()), name, QUIRKS[name], volume, times, path)
