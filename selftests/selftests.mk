@@ -1,6 +1,7 @@
 # `make unit` runs the unit tests (UNIT=name for one), `make selftests` only builds them and the
 # helper programs, and `make bench` runs the benchmarks (BENCH=name for one). `make soak` takes
-# options in SOAK, and `make old-kernels` the names of system calls in WITHOUT.
+# options in SOAK, `make differential` in DIFFERENTIAL, and `make old-kernels` the names of system
+# calls in WITHOUT.
 
 PYTHON ?= /usr/bin/python3
 
@@ -35,7 +36,10 @@ bench: all tools
 soak: all tools
 	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.soak $(SOAK)
 
+differential: all
+	@NSSUP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m selftests.differential $(DIFFERENTIAL)
+
 old-kernels:
 	@$(PYTHON) -m selftests.old_kernels $(WITHOUT)
 
-.PHONY: selftests tools unit bench soak old-kernels
+.PHONY: selftests tools unit bench soak differential old-kernels

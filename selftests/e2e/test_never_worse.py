@@ -1,0 +1,224 @@
+"""What works with the plugin alone works behind nssup. test_differential.py searches for more."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from selftests.rig import mounts, refused, wait_for
+from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, wait_idle,
+                                   with_canary)
+
+MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
+UNSTAGED = ["--node-caps", ""]
+
+
+def succeeds(future, what):
+    wait_for(future.done, what)
+    future.result()
+
+
+@pytest.mark.parametrize("hung_verb", ["publish", "unpublish"])
+def test_a_call_that_hangs_on_one_target_holds_up_no_other(rig, hung_verb):
+    rig.plugin.quirk("lock_path")
+    rig.start()
+    volume = with_canary(rig, mode=MULTI_WRITER)
+    stuck, new = rig.target_root / "stuck", rig.target_root / "new"
+    if hung_verb == "unpublish":
+        rig.csi.publish(volume, stuck)
+    with rig.plugin.gate(f"Node{hung_verb.title()}Volume", path=stuck) as gate:
+        hung = getattr(rig.csi, hung_verb)(volume, stuck, wait=False, timeout=None)
+        gate.wait()
+        succeeds(rig.csi.publish(volume, new, wait=False, timeout=None), "another publish")
+        succeeds(rig.csi.unpublish(volume, wait=False, timeout=None), "another unpublish")
+        assert canary_lives(new) and not mounts.at(volume.target)
+        assert not hung.done()
+    succeeds(hung, "the hung call")
+    assert canary_lives(stuck) == (hung_verb == "publish")
+    for target in stuck, new:
+        rig.csi.unpublish(volume, target)
+    rig.csi.unstage(volume)
+    rig.assert_no_leaks()
+
+
+def test_calls_that_arrive_together_succeed_with_a_driver_that_locks_the_whole_volume(rig):
+    rig.plugin.quirk("lock_volume")
+    rig.start()
+    volume = with_canary(rig, kind="fuse", mode=MULTI_WRITER)
+    targets = [rig.target_root / f"pod-{number}" for number in range(16)]
+    for send, shown in (rig.csi.publish, True), (rig.csi.unpublish, False):
+        for future in [send(volume, target, wait=False) for target in targets]:
+            future.result()
+        assert [canary_lives(target) for target in targets] == [shown] * len(targets)
+
+
+@pytest.mark.parametrize("guards", ["enforce", "warn"])
+def test_the_next_pod_gets_a_staging_mount_that_was_too_busy_to_unstage(rig, guards):
+    rig.start("--guards", guards)
+    volume = with_canary(rig)
+    holder = rig.spawn("sleep", "infinity", cwd=volume.staged)
+    rig.csi.unpublish(volume)
+    with refused("INTERNAL", "busy"):
+        rig.csi.unstage(volume)
+
+    rig.csi.up(volume)
+    assert canary_lives(volume.target)
+    holder.kill()
+    # The unstage that failed is not finished behind the new pod's back.
+    rig.server.restart()
+    assert wait_idle(rig)["healthy"]
+    assert canary_lives(volume.staged) and canary_lives(volume.target)
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+def test_a_target_that_was_too_busy_to_unpublish_can_be_published_again(rig):
+    rig.start()
+    volume = with_canary(rig)
+    rig.spawn("sleep", "infinity", cwd=volume.target)
+    with refused("INTERNAL", "busy"):
+        rig.csi.unpublish(volume)
+    rig.csi.publish(volume)
+    assert canary_lives(volume.target) and len(mounts.at(volume.target)) == 1
+
+
+def kill_daemon_of_a_driver_that_parses_its_target(rig, *options):
+    rig.plugin.quirk("parse_target")
+    rig.start(*options, plugin=UNSTAGED)
+    volume = rig.csi.create(kind="fuse", mode=MULTI_WRITER)
+    volume.staging = ""
+    volume.target = rig.target_root / "pods/1/volumes/kubernetes.io~csi/pv/mount"
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+    kill_daemons(rig, volume)
+    return volume
+
+
+def assert_works_and_goes(rig, volume):
+    assert canary_lives(volume.target)
+    assert wait_idle(rig)["healthy"]
+    rig.csi.unpublish(volume)
+    rig.assert_no_leaks()
+
+
+@pytest.mark.parametrize("heal", ["node", "off"])
+def test_a_repeated_publish_reaches_a_driver_that_parses_its_target(rig, heal):
+    volume = kill_daemon_of_a_driver_that_parses_its_target(rig, "--heal", heal)
+    rig.csi.publish(volume)
+    assert_works_and_goes(rig, volume)
+
+
+def test_force_recovers_the_target_of_a_driver_that_parses_it(rig):
+    volume = kill_daemon_of_a_driver_that_parses_its_target(rig, "--heal", "off")
+    rig.nssup("recover", "--force", volume.id)
+    assert_works_and_goes(rig, volume)
+
+
+def test_a_heal_reaches_a_driver_that_parses_its_target(rig):
+    volume = kill_daemon_of_a_driver_that_parses_its_target(rig)
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+    assert_works_and_goes(rig, volume)
+
+
+@pytest.mark.parametrize("plugin", [[], UNSTAGED], ids=["staged", "unstaged"])
+def test_a_live_daemon_that_answers_enotconn_is_reported_and_left_alone(rig, plugin):
+    rig.plugin.quirk("disconnecting_daemon")
+    rig.start("--probe-interval", "100ms", plugin=plugin)
+    volume = rig.csi.create(kind="fuse", mode=MULTI_WRITER)
+    if not plugin:
+        rig.csi.stage(volume)
+    rig.csi.publish(volume)
+    (volume.target / "canary").write_text("alive")
+
+    def observe():
+        return rig.mounts(), rig.plugin.daemons(volume), rig.plugin.methods(volume)
+
+    before = observe()
+    with open(volume.target / "canary") as held:
+        with rig.plugin.outage(volume):
+            wait_for(lambda: rig.volume_status(volume)["health"] != "ok", "the outage to show")
+            # It does all that a heal would, and returns when that is done.
+            report = json.loads(rig.nssup("recover", "--json", status=1).stdout)
+            wait_idle(rig)
+            assert observe() == before
+            assert {step["kernel"] for step in report["steps"]} == {"failing"}
+        wait_for(lambda: wait_idle(rig)["healthy"], "the volume to be healthy")
+        assert held.read() == "alive"
+    assert observe() == before
+
+
+def test_a_target_that_is_a_symlink_is_adopted_and_never_followed(rig):
+    rig.plugin.quirk("symlink_target")
+    rig.start_plugin("--stage-at", "nothing")
+    volume = rig.csi.create()
+    volume.staging.mkdir()
+    rig.csi.up(volume)
+    (volume.target / "canary").write_text("alive")
+    rig.server.stop()
+
+    rig.start("--owner", "1000", plugin=["--stage-at", "nothing"])
+    rig.csi.up(volume)
+    assert volume.target.is_symlink() and canary_lives(volume.target)
+    assert rig.volume_status(volume)["target_paths"] == [str(volume.target)]
+    rig.csi.down(volume)
+    assert not os.path.lexists(volume.target)
+    files = rig.plugin.files(volume)
+    assert canary_lives(files)
+    assert [path.stat().st_uid for path in (files, files / "canary")] == [0, 0]
+
+
+@pytest.mark.needs("alter")
+def test_a_scratch_target_goes_with_its_target_after_the_checkpoint_is_lost(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    other = second_target(rig, volume)
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target) and canary_lives(other.target), "the heal")
+    wait_idle(rig)
+
+    def scratch_targets():
+        return mounts.below(rig.staging_root / ".nssup-heal")
+
+    assert len(scratch_targets()) == 2
+    rig.server.kill()
+    shutil.rmtree(rig.state_dir)
+    rig.server.start()
+
+    rig.csi.unpublish(volume)
+    assert len(scratch_targets()) <= 1 and canary_lives(other.target)
+    rig.csi.unpublish(other)
+    # kubelet does not unstage while the filesystem is mounted anywhere else.
+    assert [entry.path for entry in rig.mounts()] == [str(volume.staged)]
+    rig.csi.unstage(volume)
+    assert rig.mounts() == []
+    wait_for(lambda: not rig.plugin.daemons(volume), "the daemon to end")
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["at-once", "after-a-restart"])
+@pytest.mark.parametrize("remedy", ["create", "delete"])
+def test_a_create_with_a_mistyped_parameter_leaves_its_name_usable(rig, remedy, restart):
+    rig.plugin.quirk("check_parameters")
+    rig.start()
+    failed = rig.nssup("volume", "create", "data", "--parameter", "knid=dir", status=1)
+    assert "invalid parameter 'knid'" in failed.stderr
+    if restart:
+        rig.server.restart()
+        wait_idle(rig)
+
+    if remedy == "create":
+        rig.nssup("volume", "create", "data", "--parameter", "kind=dir")
+        rig.nssup("volume", "publish", "data", "--target", rig.target_root / "data")
+        assert mounts.at(rig.target_root / "data")
+    rig.nssup("volume", "delete", "data")
+    rig.server.restart()
+    assert wait_idle(rig)["volumes"] == []
+    assert not rig.plugin.files("data").exists()
+
+
+def test_a_volume_that_was_never_created_is_not_shown_as_created(rig):
+    rig.plugin.quirk("check_parameters")
+    rig.start()
+    rig.nssup("volume", "create", "data", "--parameter", "knid=dir", status=1)
+    shown = [(entry["state"], entry["health"]) for entry in rig.status()["volumes"]]
+    assert ("CREATED", "ok") not in shown
