@@ -10,6 +10,7 @@ import os
 import sys
 
 from selftests.rig import isolation
+from selftests.rig.wait import PATIENCE
 
 from . import compare
 from .search import FAULTS
@@ -31,6 +32,8 @@ def parse_options():
     add("--without", nargs="+", choices=FAULTS, default=[], metavar="FAULT",
         help=f"leave these out: {', '.join(FAULTS)}")
     add("--steps", type=parse_all, help="play these instead; steps.py explains them")
+    add("--patience", type=int, default=PATIENCE, metavar="SECONDS",
+        help="after which a call behind nssup counts as held up")
     add("--keep-going", action="store_true", help="after a difference")
     add("--no-shrink", action="store_true", help="print a difference with all of its steps")
     add("--verbose", action="store_true", help="print the steps of every seed")
@@ -39,13 +42,13 @@ def parse_options():
 
 
 def play(seed, options):
-    logs = options.logs and f"{options.logs}/{seed}"
+    more = {"patience": options.patience, "logs": options.logs and f"{options.logs}/{seed}"}
     if options.steps is not None:
-        return compare.replay(seed, options.steps, logs=logs)
-    found = compare.search(seed, options.length, options.without, logs=logs)
+        return compare.replay(seed, options.steps, **more)
+    found = compare.search(seed, options.length, options.without, **more)
     if found.result.kind and not options.no_shrink:
         print(f"seed {seed} differs after {len(found.steps)} steps; shrinking", flush=True)
-        return compare.shrink(found)
+        return compare.shrink(found, **more)
     return found
 
 

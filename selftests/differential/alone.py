@@ -47,11 +47,11 @@ class Alone:
         self.guards[call] = None if waived else self.orchestrator.guard_against(call)
         self.orchestrator.begin(call)
 
-    def conclude(self, call, code):
+    def conclude(self, call, code, lied=False):
         answer = Answer(call, code, self.guards.pop(call))
-        if call.is_setup and not self.node.shows_data(*call.key):
+        if call.is_setup and (lied or not self.node.shows_data(*call.key)):
             answer.guard = guards.FALSE_SETUP
-        elif not call.is_setup and self.node.is_mounted(*call.key):
+        elif not call.is_setup and (lied or self.node.is_mounted(*call.key)):
             answer.guard = guards.FALSE_TEARDOWN
         if answer.binds:
             self.orchestrator.succeed(call)
@@ -71,7 +71,9 @@ class Alone:
             # Which of them gets the driver's lock is chance, so the others are sent again.
             codes = [code_of(node.send(call)) if code == "ABORTED" else code
                      for call, code in zip(step.calls, codes)]
-        return list(map(self.conclude, step.calls, codes))
+        # A lie that happens to be true alone need not be so behind nssup.
+        return [self.conclude(call, code, lied=step.fault == "lie")
+                for call, code in zip(step.calls, codes)]
 
     def release(self, volume):
         hang = self.node.release(volume)

@@ -13,7 +13,7 @@ from .steps import Calls, show_all
 
 LENGTH = 50
 # While shrinking, in seconds. What is found so is played once more with the full limit.
-SHORT_PATIENCE = min(3, PATIENCE)
+SHORT_PATIENCE = 3
 
 
 @dataclasses.dataclass
@@ -63,7 +63,7 @@ def _simpler(step):
     return []
 
 
-def shrink(found):
+def shrink(found, **options):
     """Returns a comparison with the same kind of difference, from which no one step can go."""
     best = found
 
@@ -89,5 +89,5 @@ def shrink(found):
         for index, step in reversed(list(enumerate(best.steps))):
             any(still_differs([*best.steps[:index], simpler, *best.steps[index + 1:]])
                 for simpler in _simpler(step) if index < len(best.steps))
-    confirmed = replay(found.seed, best.steps)
+    confirmed = replay(found.seed, best.steps, **options)
     return confirmed if confirmed.result.kind == found.result.kind else found

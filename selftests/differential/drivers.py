@@ -55,7 +55,9 @@ class Setup(Driver):
         driver = DRIVERS[index]
         quirks, options = driver.quirks, driver.options
         if round_ and rng.random() < 0.5:
-            quirks += (rng.choice([name for name in EXTRA_QUIRKS if name not in quirks]),)
+            # Only a bind can be stacked: bindfs refuses a directory that is not empty.
+            unfit = {*quirks, *["stack"] * (driver.stage_at in (None, "nothing"))}
+            quirks += (rng.choice([name for name in EXTRA_QUIRKS if name not in unfit]),)
         if round_ and rng.random() < 0.4:
             options += rng.choice(EXTRA_OPTIONS)
         return cls(driver.like, driver.kind, driver.stage_at, quirks, options,

@@ -7,11 +7,13 @@ from .steps import CALL_FAULTS, STAGING, TARGETS, VOLUMES, Call, Calls, Event
 
 # The weight of each, among the steps that can come next.
 NODE_EVENTS = {"kill-plugin": 0.5, "restart": 0.5, "lose-checkpoint": 0.4, "reboot": 0.25}
-VOLUME_EVENTS = {"kill-daemon": 2, "outage": 1.5, "shut-down": 1}
+VOLUME_EVENTS = {"kill-daemon": 5, "outage": 1.5, "shut-down": 1}
 PATH_EVENTS = {"lose-mount": 1, "use": 2}
 FAULTS = [*CALL_FAULTS, *NODE_EVENTS, *VOLUME_EVENTS, *PATH_EVENTS, "start-alone", "out-of-order"]
-# A driver's quirks are mostly about these, which also cost next to nothing.
-COMMON_FAULTS = ["kill-daemon", "outage", "use", "hang-before"]
+# The chance that a seed draws a fault. The first two apply only to some drivers.
+CHANCES, USUAL_CHANCE = {"kill-daemon": 0.9, "outage": 0.9, "use": 0.8}, 0.25
+# These last, and keep many calls from succeeding even alone. Odd seeds go without them.
+LASTING = {"use", "hang-before", "hang-after", "hang-helper"}
 # Each takes as long as a hundred calls, and nssup waits twice as long before the next.
 RESTARTS, MOST_RESTARTS = {*NODE_EVENTS, "crash-before", "crash-after"}, 2
 
@@ -21,7 +23,9 @@ class Search:
         self.rng = rng = random.Random(f"steps {seed}")
         self.orchestrator = orchestrator
         self.faults = {fault for fault in FAULTS
-                       if rng.random() < (0.7 if fault in COMMON_FAULTS else 0.25)} - set(without)
+                       if rng.random() < CHANCES.get(fault, USUAL_CHANCE)} - set(without)
+        if seed % 2:
+            self.faults -= LASTING
         self.targets = sorted(rng.sample(TARGETS, rng.choice([1, 2, 2, 3])))
         self.wanted = dict.fromkeys(VOLUMES, True)
 
@@ -31,11 +35,9 @@ class Search:
         if orchestrator.guard_against(call):
             return 0.5 * ("out-of-order" in self.faults)
         state = orchestrator.states[call.key]
-        if call.is_setup:
-            done = state == UP and orchestrator.node.shows_data(*call.key)
-        else:
-            done = state == DOWN
-        if done:
+        if call.is_setup and state == UP and not orchestrator.node.shows_data(*call.key):
+            return 8
+        if state == (UP if call.is_setup else DOWN):
             return 0.7 if call.is_setup else 0.2
         return 5 if call.is_setup == self.wanted[call.volume] else 0.7
 
