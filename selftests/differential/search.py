@@ -11,7 +11,7 @@ VOLUME_EVENTS = {"kill-daemon": 5, "outage": 1.5, "shut-down": 1}
 PATH_EVENTS = {"lose-mount": 1, "use": 2}
 FAULTS = [*CALL_FAULTS, *NODE_EVENTS, *VOLUME_EVENTS, *PATH_EVENTS, "start-alone", "out-of-order"]
 # The chance that a seed draws a fault. The first two apply only to some drivers.
-CHANCES, USUAL_CHANCE = {"kill-daemon": 0.9, "outage": 0.9, "use": 0.8}, 0.25
+CHANCES, USUAL_CHANCE = {"kill-daemon": 1, "outage": 1, "use": 0.8}, 0.25
 # These last, and keep many calls from succeeding even alone. Odd seeds go without them.
 LASTING = {"use", "hang-before", "hang-after", "hang-helper"}
 # Each takes as long as a hundred calls, and nssup waits twice as long before the next.

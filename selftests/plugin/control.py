@@ -17,7 +17,7 @@ STAGE, UNSTAGE = "NodeStageVolume", "NodeUnstageVolume"
 PUBLISH, UNPUBLISH = "NodePublishVolume", "NodeUnpublishVolume"
 SETUP, TEARDOWN = [STAGE, PUBLISH], [UNPUBLISH, UNSTAGE]
 
-# What real plugins do, and the methods that it changes. docs/testing.md names the drivers.
+# What real plugins do, and the methods that it changes. differential/drivers.py says who does.
 QUIRKS = {
     "stack": [PUBLISH],  # binds again although the target is mounted
     "bind_unmounted": [PUBLISH],  # binds the staging directory, mounted or not
