@@ -210,7 +210,9 @@ def test_a_create_with_a_mistyped_parameter_leaves_its_name_usable(rig, remedy, 
         rig.nssup("volume", "create", "data", "--parameter", "kind=dir")
         rig.nssup("volume", "publish", "data", "--target", rig.target_root / "data")
         assert mounts.at(rig.target_root / "data")
-    rig.nssup("volume", "delete", "data")
+    # nssup may have forgotten the name by itself.
+    if rig.status()["volumes"]:
+        rig.nssup("volume", "delete", "data")
     rig.server.restart()
     assert wait_idle(rig)["volumes"] == []
     assert not rig.plugin.files("data").exists()
