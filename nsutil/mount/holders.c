@@ -12,8 +12,8 @@
 
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
-#include "nsutil/mount/inspect.h"
 #include "nsutil/mount/overmount.h"
+#include "nsutil/mount/probe.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
 
@@ -55,7 +55,7 @@ static bool is_dead_device(const struct holder_scan *scan, const struct mount_la
 static int probe_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	(void)inside, (void)e;
-	return mount_probe(((struct held_mount *)data)->point) == ENOTCONN;
+	return mount_probe(((struct held_mount *)data)->point).dead;
 }
 
 static int overmount_inside(const struct mntns *inside, void *data, struct err *e)

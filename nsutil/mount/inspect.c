@@ -2,12 +2,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
-#include <sys/xattr.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
@@ -65,7 +62,7 @@ static enum path_kind scan_entry(struct directory_scan *scan, int dir, const cha
 	struct statx status;
 
 	if (statx(dir, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
-		  STATX_TYPE | STATX_UNIQUE_MOUNT_ID, &status) < 0) {
+		  STATX_TYPE | STATX_CTIME | STATX_UNIQUE_MOUNT_ID, &status) < 0) {
 		if (errno == ENOENT)
 			return PATH_ABSENT;
 		/* A dead mount, or one that will not speak to root. */
@@ -85,6 +82,9 @@ static enum path_kind scan_entry(struct directory_scan *scan, int dir, const cha
 	} else if (S_ISDIR(status.stx_mode)) {
 		return scan_directory(scan, dir, name, depth);
 	}
+	if (depth == 0)
+		scan->view->changed =
+			(struct timespec){ status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec };
 	if (S_ISLNK(status.stx_mode))
 		return PATH_SYMLINK;
 	return S_ISDIR(status.stx_mode) ? PATH_DIR : PATH_OTHER;
@@ -118,41 +118,4 @@ int mount_inspect(const struct mntns *ns, const char *path, struct mount_view *v
 	if (kind != PATH_ABSENT)
 		view->existing = length;
 	return 0;
-}
-
-static bool means_dead(int error)
-{
-	return error == ENOTCONN || error == ECONNABORTED || error == EIO || error == ESTALE ||
-	       error == EHOSTDOWN || error == ENODEV || error == ESHUTDOWN;
-}
-
-/* A shut-down ext4 answers all else from memory. */
-static bool reads_attributes(int fd, const struct statfs *usage)
-{
-	if (usage->f_type != EXT4_SUPER_MAGIC)
-		return true;
-
-	AUTO_FD int dir = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return dir >= 0 && fgetxattr(dir, "user.nssup.probe", NULL, 0) >= 0;
-}
-
-int mount_probe(const char *path)
-{
-	struct statfs usage;
-	struct stat status;
-	struct err e;
-
-	AUTO_FD int parent = path_open_parent(path, &e);
-	if (parent < 0)
-		return 0;
-
-	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
-	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0 &&
-	    reads_attributes(fd, &usage))
-		return 0;
-	if (!means_dead(errno))
-		return 0;
-	/* A request that was under way when the daemon died gets the other of the two. */
-	return errno == ECONNABORTED ? ENOTCONN : errno;
 }

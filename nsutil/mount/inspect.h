@@ -10,7 +10,3 @@
 
 /* A symlink or a file on the way to `path` is ERR_INVALID. */
 int mount_inspect(const struct mntns *ns, const char *path, struct mount_view *view, struct err *e);
-
-/* Asks the filesystem at `path` for a sign of life, and may hang. Returns 0, or the errno by which
- * it shows that it is dead. */
-int mount_probe(const char *path);

@@ -7,7 +7,7 @@
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/kernel.h"
-#include "nsutil/mount/inspect.h"
+#include "nsutil/mount/probe.h"
 #include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
 
@@ -64,7 +64,7 @@ int mount_overmount(const struct mntns *ns, const char *path, int tree, struct e
 {
 	if (mount_unstack(ns, path, REMOVE_DEAD, 1, e) < 0)
 		return -1;
-	if (mount_probe(path) != ENOTCONN)
+	if (!mount_probe(path).dead)
 		return 0;
 
 	AUTO_FD int parent = path_open_parent(path, e);

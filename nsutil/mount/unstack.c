@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "nsutil/child.h"
@@ -11,6 +10,7 @@
 #include "nsutil/fd.h"
 #include "nsutil/kernel.h"
 #include "nsutil/mount/inspect.h"
+#include "nsutil/mount/probe.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
 
@@ -64,10 +64,29 @@ static int unmount_top(const struct mntns *ns, const char *path, enum unmount_mo
 	return 0;
 }
 
+/* An abort fails the requests of every mount of the filesystem. NFS and SMB share one among mounts
+ * that this namespace may not even see; a FUSE daemon may serve other directories as other volumes.
+ */
+static bool may_abort(const struct mntns *ns, const char *path)
+{
+	struct err e;
+	struct mount_table *table = mount_table_read(ns, &e);
+	struct mount_place ours, other;
+	bool alone =
+		table && mount_table_place(table, path, &ours) && mount_layer_is_fuse(&ours.layer);
+
+	for (size_t i = 0; alone && mount_table_entry(table, i, &other); i++)
+		alone = other.layer.device != ours.layer.device ||
+			path_below(ours.root, other.root);
+	mount_table_free(table);
+	return alone;
+}
+
 /* A workload of another target may have files open in a propagated copy. They stay open, and the
  * same files are beneath, so detaching a copy loses nothing. */
-static enum unmount_mode choose_mode(enum unstack_goal goal, const char *path,
-				     const struct mount_stack *stack, unsigned keep)
+static enum unmount_mode choose_mode(const struct mntns *ns, enum unstack_goal goal,
+				     const char *path, const struct mount_stack *stack,
+				     unsigned keep)
 {
 	switch (goal) {
 	case REMOVE_COPIES:
@@ -79,11 +98,11 @@ static enum unmount_mode choose_mode(enum unstack_goal goal, const char *path,
 	case REMOVE_DEAD:
 		if (stack->fuse_layers <= keep)
 			return LEAVE;
-		return mount_probe(path) == ENOTCONN ? DETACH : LEAVE;
+		return mount_probe(path).dead ? DETACH : LEAVE;
 	case REMOVE_ALL:
 		return DETACH;
 	case ABORT_ALL:
-		return ABORT;
+		return may_abort(ns, path) ? ABORT : DETACH;
 	}
 	return LEAVE;
 }
@@ -98,7 +117,7 @@ int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal go
 			return -1;
 
 		const struct mount_stack *stack = mount_view_find(&view, "");
-		enum unmount_mode mode = stack ? choose_mode(goal, path, stack, keep) : LEAVE;
+		enum unmount_mode mode = stack ? choose_mode(ns, goal, path, stack, keep) : LEAVE;
 		if (mode == LEAVE)
 			return 0;
 		if (enter_parent(path, e) < 0 || unmount_top(ns, path, mode, e) < 0)
@@ -107,20 +126,28 @@ int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal go
 	return err_set(e, ERR_STATE, 0, "something keeps mounting on '%s'", path);
 }
 
-/* Runs in a child, in the parent directory; returns an errno. When a directory is removed from a
- * namespace in which it is no mount point, the kernel detaches what is mounted on it in all the
- * others, and that alone does not propagate. */
-static int renew_directory(const void *name)
+/* Runs in a child, in the parent directory; returns an errno.
+ *
+ * No path names a covered mount. But when an unmount propagates, each peer loses the lowest mount
+ * at that place, and what lay on top of it stays. So the child mounts something there in private,
+ * joins the parent's peer group, and unmounts it again. */
+static int remove_lowest_layer(const void *name)
 {
-	struct stat old;
+	const unsigned both_fds = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
+	int peer = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE);
 
-	if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+	if (peer < 0 || unshare(CLONE_NEWNS) < 0 ||
+	    mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
 		return errno;
-	while (umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0)
-		;
-	umask(0);
-	if (lstat(name, &old) < 0 || rmdir(name) < 0 || mkdir(name, old.st_mode & 07777) < 0 ||
-	    lchown(name, old.st_uid, old.st_gid) < 0)
+
+	int own = open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE);
+	if (own < 0 || move_mount(own, "", AT_FDCWD, "", both_fds) < 0 || fchdir(own) < 0)
+		return errno;
+
+	int layer = open_tree(own, name, OPEN_TREE_CLONE | AT_SYMLINK_NOFOLLOW);
+	if (layer < 0 || move_mount(layer, "", own, name, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+	    move_mount(peer, "", own, "", both_fds | MOVE_MOUNT_SET_GROUP) < 0 ||
+	    umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) < 0)
 		return errno;
 	return 0;
 }
@@ -160,25 +187,24 @@ int mount_make_read_only(const struct mntns *ns, const char *path, struct err *e
 
 int mount_flatten(const struct mntns *ns, const char *path, struct err *e)
 {
-	const char *name = path_last_name(path);
+	struct mount_view view;
 
-	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0)
+	if (kernel_require(KERNEL_CLONE_MOUNTS, e) < 0 || mount_inspect(ns, path, &view, e) < 0 ||
+	    enter_parent(path, e) < 0)
 		return err_wrap(e, "cannot take the covered mounts off '%s'", path);
 
-	AUTO_FD int top = hold_top(ns, path, e);
-	if (top < 0)
-		return -1;
+	const struct mount_stack *stack = mount_view_find(&view, "");
+	for (unsigned layers = stack ? stack->layers : 0; layers > 1; layers--) {
+		CRASH_POINT("flatten.before");
 
-	CRASH_POINT("flatten.before");
-	int status = child_run(renew_directory, name);
-	if (status < 0)
-		return err_sys(e, "cannot start a helper process");
-	if (status != 0)
-		return err_set(e, ERR_INTERNAL, WIFEXITED(status) ? WEXITSTATUS(status) : EINTR,
-			       "cannot take the covered mounts off '%s'", path);
-	CRASH_POINT("flatten.between");
-	if (move_mount(top, "", AT_FDCWD, name, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-		return err_sys(e, "cannot put the top mount back on '%s'", path);
-	CRASH_POINT("flatten.after");
+		int status = child_run(remove_lowest_layer, path_last_name(path));
+		if (status < 0)
+			return err_sys(e, "cannot start a helper process");
+		if (status != 0)
+			return err_set(e, ERR_INTERNAL,
+				       WIFEXITED(status) ? WEXITSTATUS(status) : EINTR,
+				       "cannot take the covered mounts off '%s'", path);
+		CRASH_POINT("flatten.after");
+	}
 	return 0;
 }

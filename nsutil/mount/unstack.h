@@ -13,7 +13,7 @@ enum unstack_goal {
 	REMOVE_ABOVE_KEEP, /* until `keep` (at least one) are left */
 	REMOVE_DEAD,       /* FUSE mounts at the top whose daemon has gone, of which `keep` stay */
 	REMOVE_ALL,
-	ABORT_ALL /* also fails every request to the filesystem, wherever else it is mounted */
+	ABORT_ALL /* also ends a FUSE connection, unless other directories of it are mounted too */
 };
 
 int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
@@ -21,6 +21,7 @@ int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal go
 
 /* Leaves the top layer as the only one, and changes no other mount point. For a stack of different
  * filesystems whose peers have the same stack, where an unmount would expose the old one in each.
+ * Needs Linux 5.15, and a shared parent.
  */
 int mount_flatten(const struct mntns *ns, const char *path, struct err *e);
 

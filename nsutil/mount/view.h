@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <time.h>
 
 enum {
 	MOUNT_VIEW_MAX = 4,   /* mount points that one view lists */
@@ -43,7 +44,8 @@ enum path_kind {
 /* If the path is a mount point, it is the only one listed: nothing looks into a volume. */
 struct mount_view {
 	enum path_kind kind;
-	size_t existing; /* the length of the part of the path that exists */
+	size_t existing;         /* the length of the part of the path that exists */
+	struct timespec changed; /* of a symlink */
 	unsigned count;
 	struct mount_stack stacks[MOUNT_VIEW_MAX];
 };

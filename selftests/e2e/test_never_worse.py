@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
+import signal
 
 import pytest
 
-from selftests.rig import mounts, refused, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, wait_idle,
-                                   with_canary)
+from selftests.rig import mounts, process, refused, wait_for
+from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, signal_daemons,
+                                   wait_idle, with_canary)
 
 MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
 UNSTAGED = ["--node-caps", ""]
@@ -224,3 +225,132 @@ def test_a_volume_that_was_never_created_is_not_shown_as_created(rig):
     rig.nssup("volume", "create", "data", "--parameter", "knid=dir", status=1)
     shown = [(entry["state"], entry["health"]) for entry in rig.status()["volumes"]]
     assert ("CREATED", "ok") not in shown
+
+
+def test_a_call_behind_a_slow_one_succeeds_with_a_driver_that_locks_the_whole_volume(rig):
+    rig.plugin.quirk("lock_volume")
+    rig.start()
+    volume = with_canary(rig, mode=MULTI_WRITER)
+    slow, other = rig.target_root / "slow", rig.target_root / "other"
+    with rig.plugin.gate("NodePublishVolume", path=slow) as gate:
+        first = rig.csi.publish(volume, slow, wait=False, timeout=None)
+        gate.wait()
+        second = rig.csi.publish(volume, other, wait=False, timeout=None)
+        wait_for(lambda: rig.plugin.methods(volume).count("NodePublishVolume") == 3,
+                 "the second call to meet the lock")
+    succeeds(first, "the slow publish")
+    succeeds(second, "the publish behind it")
+    assert canary_lives(slow) and canary_lives(other)
+
+
+def test_an_unstage_waits_for_a_call_on_one_of_its_targets(rig):
+    rig.start()
+    volume = with_canary(rig)
+    other = second_target(rig, volume)
+    with rig.plugin.gate("NodeUnpublishVolume", when="after", path=volume.target) as gate:
+        unpublish = rig.csi.unpublish(volume, wait=False, timeout=None)
+        gate.wait()
+        rig.csi.unpublish(other)
+        unstage = rig.csi.unstage(volume, wait=False, timeout=None)
+        # This one comes later, and is answered while the unstage waits.
+        rig.csi.unpublish(other)
+        assert "NodeUnstageVolume" not in rig.plugin.methods(volume)
+    succeeds(unpublish, "the unpublish")
+    succeeds(unstage, "the unstage")
+    rig.assert_no_leaks()
+
+
+@pytest.mark.needs("alter")
+def test_a_heal_that_hangs_does_not_hold_up_the_unpublish_or_undo_it(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    with rig.plugin.gate("NodePublishVolume") as gate:
+        kill_daemons(rig, volume)
+        gate.wait()
+        succeeds(rig.csi.unpublish(volume, wait=False, timeout=None), "the unpublish")
+    wait_idle(rig)
+    assert [entry.path for entry in rig.mounts()] == [str(volume.staged)]
+    rig.csi.unstage(volume)
+    rig.assert_no_leaks()
+
+
+@pytest.mark.needs("alter")
+def test_an_unpublish_succeeds_though_the_plugin_fails_that_of_the_scratch_mount(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+    wait_idle(rig)
+    [scratch] = mounts.below(rig.staging_root / ".nssup-heal")
+    rig.plugin.fail("NodeUnpublishVolume", "INTERNAL", path=scratch.path, times=None)
+    rig.csi.down(volume)
+    assert rig.mounts() == []
+
+
+def test_an_unpublish_that_recovery_has_finished_succeeds_when_its_caller_repeats_it(rig):
+    rig.plugin.quirk("error_if_unmounted")
+    rig.start()
+    volume = with_canary(rig)
+    rig.plugin.fail("NodeUnpublishVolume", "INTERNAL")
+    with refused("INTERNAL"):
+        rig.csi.unpublish(volume)
+    rig.server.restart()
+    assert wait_idle(rig)["healthy"] and not mounts.at(volume.target)
+    rig.csi.unpublish(volume)
+
+
+@pytest.mark.parametrize("other_is_known", [True, False])
+def test_force_leaves_alone_another_volume_on_the_same_filesystem(rig, other_is_known):
+    rig.start()
+    share = with_canary(rig, "share", kind="fuse")
+    volume, other = rig.csi.create("a"), rig.csi.create("b")
+    for each in volume, other:
+        (share.target / each.id).mkdir()
+        mounts.bind(share.target / each.id, rig.plugin.files(each))
+    daemons = rig.plugin.daemons(share)
+    rig.nssup("recover", "--forget", share.id)
+    rig.csi.up(volume)
+    if other_is_known:
+        rig.csi.up(other)
+    writer = os.open(rig.plugin.files(other) / "log", os.O_WRONLY | os.O_CREAT)
+
+    signal_daemons(rig, share, signal.SIGSTOP)
+    plan = rig.nssup("recover", "--dry-run", "--force", volume.id, status=1).stdout
+    assert (f"shared with volume '{other.id}'" in plan) == other_is_known
+    rig.plugin.fail("NodeStageVolume", "UNAVAILABLE", times=None)
+    rig.nssup("recover", "--force", volume.id, status=1)
+    assert not mounts.at(volume.staged)
+    signal_daemons(rig, share, signal.SIGCONT)
+    assert all(map(process.is_alive, daemons)) and os.write(writer, b"alive") == 5
+
+
+@pytest.mark.parametrize("spelling", ["real", "another-link"])
+def test_nothing_is_mounted_on_a_state_directory_that_is_named_through_a_symlink(rig, spelling):
+    (rig.dir / "real/state").mkdir(parents=True)
+    for name in "link", "another-link":
+        (rig.dir / name).symlink_to("real")
+    rig.state_dir = rig.dir / "link/state"
+    rig.start(roots=False)
+    volume = rig.csi.create()
+    rig.csi.stage(volume)
+    with refused("INVALID_ARGUMENT", "state directory"):
+        rig.csi.publish(volume, rig.dir / spelling / "state")
+    assert not mounts.at(rig.dir / "real/state")
+
+
+@pytest.mark.needs("clone")
+def test_unstacking_keeps_a_target_directory_that_nssup_did_not_make(rig):
+    rig.plugin.quirk("leave_target")
+    rig.start()
+    volume = rig.csi.create()
+    volume.target.mkdir()
+    os.utime(volume.target, (1, 1))
+    before = volume.target.stat()
+    rig.csi.up(volume)
+    other = second_target(rig, volume)
+    assert rig.plugin.attempt(rig.csi, f"mount('newer', '{volume.target}', 'tmpfs')") == "ok"
+    (volume.target / "newer").touch()
+    rig.csi.unpublish(volume)
+    after = volume.target.stat()
+    assert (after.st_ino, after.st_mtime) == (before.st_ino, 1)
+    assert os.listdir(other.target) == ["newer"]

@@ -147,6 +147,8 @@ static bool call(enum level level, bool up, const char *path)
 	if (up && level == LEVEL_PUBLISH)
 		wire_put_bytes(&request, layout->staging_path, STAGING, strlen(STAGING));
 	begin(up);
+	model.setting_up = up;
+	model.unstaging = level == LEVEL_STAGE;
 	handle_volume_call((struct grpc_call *)&caller, wire_buffer_span(&request), &route);
 	return finish();
 }
@@ -171,33 +173,10 @@ static bool command(enum volume_verb verb, const char *target)
 	struct err e;
 
 	begin(true);
+	model.setting_up = verb <= VERB_PUBLISH || verb == VERB_UNPUBLISH;
+	model.unstaging = true;
 	assert_ok(volume_command_start(node, &given, &e));
 	return finish();
-}
-
-static bool has_unwanted_path(void)
-{
-	const struct volume *volume = volume_by_name(&node->volumes, VOLUME);
-	const struct volume_path *vpath;
-
-	if (volume)
-		TAILQ_FOREACH(vpath, &volume->paths, entry)
-			if (!vpath->state.wanted && vpath->state.phase != PHASE_TEARDOWN)
-				return true;
-	return false;
-}
-
-/* Not covered: other work on a managed volume while one of its paths is unwanted and its teardown
- * has yet to begin. nssup takes such a path for sound, or adopts it. */
-static bool command_down(enum volume_verb verb, const char *target)
-{
-	bool ok = command(verb, target);
-
-	for (int tries = 0; !ok && has_unwanted_path(); tries++) {
-		assert_true(tries < STEPS_MAX);
-		ok = command(verb, target);
-	}
-	return ok;
 }
 
 /* The result is durable before the caller hears of it. */
@@ -241,8 +220,7 @@ static bool publish(const char *target)
 static bool unpublish(const char *target)
 {
 	model_place(target)->promised = false;
-	if (model.managed ? !command_down(VERB_UNPUBLISH, target)
-			  : !call(LEVEL_PUBLISH, false, target))
+	if (model.managed ? !command(VERB_UNPUBLISH, target) : !call(LEVEL_PUBLISH, false, target))
 		return false;
 	assert_int_equal(model_place(target)->layers, 0);
 	return true;
@@ -255,7 +233,7 @@ static bool unstage(void)
 		if (model.managed || model_place(targets[i])->layers == 0)
 			model_place(targets[i])->promised = false;
 	staged = false;
-	if (model.managed ? !command_down(VERB_DETACH, NULL) : !call(LEVEL_STAGE, false, STAGING))
+	if (model.managed ? !command(VERB_DETACH, NULL) : !call(LEVEL_STAGE, false, STAGING))
 		return false;
 	assert_int_equal(model_mounts(LEVEL_STAGE) + model_mounts(LEVEL_PUBLISH), 0);
 	assert_false(model.attached);
@@ -299,6 +277,8 @@ static bool recover(bool named)
 	if (!volume)
 		return true;
 	begin(named || model.managed || has_evidence());
+	model.setting_up = model.managed;
+	model.unstaging = true;
 	assert_ok(recover_volume(node, volume, &terms, &e));
 	return finish();
 }
@@ -350,9 +330,7 @@ static void happen(void)
 	} else if (event == 12) {
 		take_down();
 	} else {
-		/* It is repeated for the same reason as command_down(). */
-		while (!recover(model_roll(4) == 0) && model.managed && has_unwanted_path())
-			continue;
+		recover(model_roll(4) == 0);
 	}
 }
 

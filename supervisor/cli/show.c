@@ -161,6 +161,9 @@ void show_plan(json_t *plan, bool prune)
 		{ "ORPHAN", "kind" }, { "VOLUME", "volume" }, { "PATH", "path" }, { NULL, NULL }
 	};
 
+	json_t *row;
+	size_t i;
+
 	if (json_array_size(json_object_get(plan, "steps")) > 0)
 		table_print(steps, json_object_get(plan, "steps"));
 	else
@@ -171,6 +174,10 @@ void show_plan(json_t *plan, bool prune)
 		printf("--prune %s the directories that are empty; mounts are left alone\n",
 		       prune ? "removes" : "would remove");
 	}
+	json_array_foreach(json_object_get(plan, "steps"), i, row)
+		if (strcmp(text_of(row, "result", ""), "planned") == 0 &&
+		    text_of(row, "reason", NULL))
+			table_note(text_of(row, "volume", "-"), text_of(row, "reason", NULL));
 	putchar('\n');
 }
 

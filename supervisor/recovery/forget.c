@@ -22,6 +22,11 @@ static int detach_scratch_mounts(struct op *op)
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath_is_in_use(op, vpath))
+			return err_set(&op->err, ERR_PENDING, 0,
+				       "a call for it is still in progress");
+
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
 		if (vpath->kind == VPATH_SCRATCH && vpath->record.mount_count > 0) {
 			vpath_forget_mounts(vpath);
 			return then(op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, vpath->path,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "nsutil/path.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/managed/managed.h"
 
@@ -120,6 +121,7 @@ void plan_volume(struct op *op, struct plan_terms terms)
 					       ? managed_has_secrets(node, volume, op->secrets)
 					       : vpath_has_secrets(node, vpath, op->secrets),
 			.asked = terms.named || volume->managed,
+			.managed = volume->managed,
 			.forced = terms.forced,
 			.ephemeral = vpath->record.traits.ephemeral,
 			.shareable = vpath->record.traits.shareable,
@@ -132,6 +134,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 		vpath->work.planned = vpath->kind == VPATH_SCRATCH
 					      ? action_for_scratch(&node->volumes, vpath)
 					      : recovery_action_for(&f);
+		if (vpath_is_busy(op, vpath))
+			vpath->work.planned = RECOVERY_AWAIT_CALL;
 		if (terms.only_dead &&
 		    (!f.daemon_died || !f.state.wanted || vpath->observed.heal_unmounted))
 			vpath->work.planned = RECOVERY_NONE;

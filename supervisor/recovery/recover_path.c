@@ -38,7 +38,8 @@ static int unmount_if_needed(struct op *op)
 				 vpath->path, view->stacks[i].below);
 			walk_interrupt(op->volume);
 			job = (struct job){ .kind = JOB_DETACH_ALL,
-					    .abort = vpath->observed.probe_result == MOUNT_HUNG };
+					    .abort = vpath->observed.probe_result == MOUNT_HUNG &&
+						     !volume_sharing(&op->node->volumes, vpath) };
 		} else if (s->action != RECOVERY_UNSTACK || view->stacks[i].copies == 0) {
 			continue;
 		}

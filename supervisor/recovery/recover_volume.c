@@ -15,6 +15,7 @@ struct volume_recovery {
 	struct recovery_rows rows;
 
 	struct volume_path *vpath; /* whose action is under way */
+	unsigned parks_at_plan;
 	bool converging;
 	bool acted;
 	struct err first_error; /* once op.failed is set */
@@ -54,13 +55,14 @@ static int plan(struct op *op)
 	const struct recovery_terms *terms = &r->terms;
 
 	plan_volume(op, terms->plan);
+	r->parks_at_plan = op->parks;
 	/* A heal is for a node that was working a moment ago, and backs off by itself. */
 	if (!terms->dry_run && !terms->plan.only_dead && plan_needs_network(op, terms->plan) &&
 	    !network_is_ready(terms->network)) {
 		pause_once(r);
 		return then(op_park(op), STEP_RESTART);
 	}
-	rows_add_plan(&r->rows, op->volume, terms->plan, !terms->dry_run);
+	rows_add_plan(&r->rows, op, terms->plan, !terms->dry_run);
 	return terms->dry_run ? STEP_DONE : STEP_NEXT;
 }
 
@@ -81,12 +83,32 @@ static struct volume_path *next_path(const struct volume_recovery *r)
 	return first;
 }
 
+/* Other operations have had the volume during a slow call, and may have changed it, or planned on
+ * other terms. Only what was planned at first and is still right is done. */
+static int plan_again(struct op *op)
+{
+	struct volume_recovery *r = (struct volume_recovery *)op;
+	struct volume_path *vpath;
+
+	plan_volume(op, r->terms.plan);
+	r->parks_at_plan = op->parks;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (vpath->work.planned != RECOVERY_NONE && !rows_plan_for(&r->rows, vpath))
+			vpath->work.planned = RECOVERY_AWAIT_CALLER;
+	return STEP_NEXT;
+}
+
+static const struct sequence planning_again = { .steps = { inspect_paths, plan_again } };
+
 static int recover_paths(struct op *op)
 {
 	struct volume_recovery *r = (struct volume_recovery *)op;
 
 	if (r->vpath && r->vpath->record.ownership == OWNERSHIP_SETTLED && !op->volume->managed)
 		rows_set_outcome(&r->rows, r->vpath, NULL);
+	r->vpath = NULL;
+	if (op->parks != r->parks_at_plan)
+		return then(op_push(op, &planning_again, NULL, 0), STEP_AGAIN);
 	r->vpath = next_path(r);
 	if (!r->vpath)
 		return STEP_NEXT;
@@ -98,11 +120,12 @@ static int converge_if_managed(struct op *op)
 {
 	struct volume_recovery *r = (struct volume_recovery *)op;
 
-	if (!op->volume->managed || !r->terms.plan.with_plugin || op->failed)
+	if (!op->volume->managed || !r->terms.plan.with_plugin || op->failed ||
+	    op->volume->calls > 0)
 		return STEP_NEXT;
 	r->acted = r->acted || volume_pending_call(op->volume);
 	r->converging = true;
-	return managed_converge(op);
+	return managed_converge(op, "");
 }
 
 static int heal_workloads(struct op *op)

@@ -1,5 +1,6 @@
 #include "supervisor/recovery/rows.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "nsutil/log.h"
@@ -40,6 +41,8 @@ static const char *reason_to_wait(const struct volume_path *vpath)
 		       "with --force, which loses unwritten data";
 	case RECOVERY_AWAIT_TARGETS:
 		return "it is still published";
+	case RECOVERY_AWAIT_CALL:
+		return "a call for it is still in progress";
 	default:
 		return NULL;
 	}
@@ -82,10 +85,12 @@ void rows_add(struct recovery_rows *rows, const struct volume *volume,
 	TAILQ_INSERT_TAIL(rows, row, entry);
 }
 
-static void add_path(struct recovery_rows *rows, const struct volume_path *vpath,
-		     struct plan_terms terms, bool logged)
+static void add_path(struct recovery_rows *rows, const struct volume_table *volumes,
+		     const struct volume_path *vpath, struct plan_terms terms, bool logged)
 {
 	const char *reason = reason_to_wait(vpath);
+	const struct volume *sharer = terms.forced ? volume_sharing(volumes, vpath) : NULL;
+	char note[400] = "";
 
 	if (vpath->work.planned == RECOVERY_NONE) {
 		if (vpath->kind != VPATH_SCRATCH)
@@ -94,8 +99,13 @@ static void add_path(struct recovery_rows *rows, const struct volume_path *vpath
 	}
 	if (!reason && !plan_is_possible(vpath, terms))
 		reason = PLAN_NEEDS_PLUGIN;
+	if (!reason && sharer)
+		snprintf(note, sizeof note,
+			 "its filesystem is shared with volume '%.200s', so it is only detached: "
+			 "requests that hang are not ended",
+			 volume_label(sharer));
 	rows_add(rows, vpath->volume, vpath, step_name(vpath), reason ? ROW_WAITING : ROW_PLANNED,
-		 reason);
+		 *note ? note : reason);
 	if (logged)
 		log_line(reason ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
 			 "recovery: volume '%s' is %s and %s at '%s': %s",
@@ -103,9 +113,10 @@ static void add_path(struct recovery_rows *rows, const struct volume_path *vpath
 			 kernel_word(vpath), vpath->path, reason ? reason : step_name(vpath));
 }
 
-void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, struct plan_terms terms,
+void rows_add_plan(struct recovery_rows *rows, const struct op *op, struct plan_terms terms,
 		   bool logged)
 {
+	const struct volume *volume = op->volume;
 	const char *call = volume_pending_call(volume);
 	const struct volume_path *vpath;
 
@@ -116,7 +127,23 @@ void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, stru
 	else if (TAILQ_EMPTY(&volume->paths))
 		rows_add(rows, volume, NULL, "none", ROW_NONE, NULL);
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		add_path(rows, vpath, terms, logged);
+		add_path(rows, &op->node->volumes, vpath, terms, logged);
+}
+
+static bool is_planned_for(const struct recovery_row *row, const struct volume_path *vpath)
+{
+	return row->result == ROW_PLANNED &&
+	       (!vpath || (row->path && strcmp(row->path, vpath->path) == 0));
+}
+
+bool rows_plan_for(const struct recovery_rows *rows, const struct volume_path *vpath)
+{
+	const struct recovery_row *row;
+
+	TAILQ_FOREACH(row, rows, entry)
+		if (is_planned_for(row, vpath))
+			return true;
+	return false;
 }
 
 void rows_set_outcome(struct recovery_rows *rows, const struct volume_path *vpath,
@@ -125,10 +152,10 @@ void rows_set_outcome(struct recovery_rows *rows, const struct volume_path *vpat
 	struct recovery_row *row;
 
 	TAILQ_FOREACH(row, rows, entry) {
-		if (row->result != ROW_PLANNED ||
-		    (vpath && !(row->path && strcmp(row->path, vpath->path) == 0)))
+		if (!is_planned_for(row, vpath))
 			continue;
 		row->result = failure ? ROW_FAILED : ROW_DONE;
+		free(row->reason);
 		row->reason = failure ? strdup(failure->msg) : NULL;
 	}
 }

@@ -24,7 +24,7 @@ struct recovery_row {
 TAILQ_HEAD(recovery_rows, recovery_row);
 
 /* Appends the rows of a planned volume. A row is left out if memory has run out. */
-void rows_add_plan(struct recovery_rows *rows, const struct volume *volume, struct plan_terms terms,
+void rows_add_plan(struct recovery_rows *rows, const struct op *op, struct plan_terms terms,
 		   bool logged);
 /* `vpath` is NULL for the volume as a whole. */
 void rows_add(struct recovery_rows *rows, const struct volume *volume,
@@ -34,5 +34,7 @@ void rows_add(struct recovery_rows *rows, const struct volume *volume,
  * is NULL. */
 void rows_set_outcome(struct recovery_rows *rows, const struct volume_path *vpath,
 		      const struct err *failure);
+/* Whether the path has a row that is still planned. */
+bool rows_plan_for(const struct recovery_rows *rows, const struct volume_path *vpath);
 bool rows_have(const struct recovery_rows *rows, enum row_result result);
 void rows_clear(struct recovery_rows *rows);

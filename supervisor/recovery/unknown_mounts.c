@@ -11,6 +11,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/drive.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/persistent_dir.h"
 #include "supervisor/worker/json.h"
@@ -169,7 +170,8 @@ static void adopt_unknown(struct mount_search *search, const char *point,
 	}
 
 	struct volume_path *peer = sole_path_showing(&node->volumes, &stack->top);
-	if (peer && search->root->level == LEVEL_PUBLISH && !peer->volume->managed)
+	if (peer && search->root->level == LEVEL_PUBLISH && !peer->volume->managed &&
+	    !strstr(point, "/" SCRATCH_NAME "/"))
 		adopt(search, peer->volume, LEVEL_PUBLISH, point, peer->record.traits.ephemeral);
 }
 

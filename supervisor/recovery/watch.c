@@ -84,7 +84,7 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 		return;
 	}
 	TAILQ_FOREACH(volume, &watch->node->volumes.list, entry) {
-		if (!TAILQ_EMPTY(&volume->queue)) {
+		if (!TAILQ_EMPTY(&volume->queue) || volume->calls > 0) {
 			watch->compare_owed = true;
 			continue;
 		}

@@ -78,6 +78,8 @@ struct volume_health health_of_volume(const struct volume_table *volumes,
 		result.health = MAX(result.health, health_of_path(volumes, vpath, &view));
 		unfinished = unfinished || !vpath_is_settled(vpath, &view);
 	}
+	if (volume->managed && volume->managed->create_failed)
+		result.health = HEALTH_MISSING;
 	for (unsigned i = 0; i < volume->stranded_count; i++)
 		unfinished = unfinished || holder_remains(&volume->stranded[i], proc_fd);
 	/* A call that is under way is nothing to act on. */
@@ -115,14 +117,13 @@ void health_note_table(struct volume_path *vpath, const struct mount_table *tabl
 	vpath->observed.vanished = vanished;
 }
 
-static enum mount_health diagnose(const struct job_result *probe, const struct mount_layer *layer)
+static enum mount_health diagnose(const struct job_result *result)
 {
-	if (probe->status == JOB_HUNG)
+	if (result->status == JOB_HUNG)
 		return MOUNT_HUNG;
-	if (probe->status != JOB_DONE || probe->dead_errno == 0)
+	if (result->status != JOB_DONE || result->probe.error == 0)
 		return MOUNT_OK;
-	return probe->dead_errno == ENOTCONN && mount_layer_is_fuse(layer) ? MOUNT_DEAD
-									   : MOUNT_BROKEN;
+	return result->probe.daemon_gone ? MOUNT_DEAD : MOUNT_BROKEN;
 }
 
 /* The target shows its bottom layer, though its scratch mount is up and no heal is under way. */
@@ -141,14 +142,13 @@ void health_note_probe(struct volume_path *vpath, const struct job_result *probe
 {
 	static const char *const alarms[MOUNT_HEALTH_COUNT] = {
 		[MOUNT_DEAD] = "is dead: its FUSE daemon has ended",
-		[MOUNT_BROKEN] = "is dead; check its storage, then see 'nssup recover --dry-run'",
+		[MOUNT_BROKEN] =
+			"is failing; check its storage, then see 'nssup recover --dry-run'",
 		[MOUNT_HUNG] = "does not answer; check its storage and the network",
 	};
 	struct path_observed *observed = &vpath->observed;
 	struct observation *seen = vpath->work.seen;
-	enum mount_health found = observed->device_removed
-					  ? MOUNT_BROKEN
-					  : diagnose(probe, &seen->view.stacks[seen->probed].top);
+	enum mount_health found = observed->device_removed ? MOUNT_BROKEN : diagnose(probe);
 
 	if (found != MOUNT_OK && found != observed->probe_result && vpath->kind != VPATH_SCRATCH)
 		log_warn("volume '%s': the mount at '%s' %s", volume_label(vpath->volume),

@@ -42,7 +42,7 @@ static enum recovery_action for_unwanted(const struct path_facts *f)
 	if (f->state.phase != PHASE_SETUP)
 		return in_use ? RECOVERY_AWAIT_TARGETS : RECOVERY_TEARDOWN;
 	/* The call failed, yet it mounted; Nomad then takes the mount for a success and uses it. */
-	if (in_use || (f->level == LEVEL_PUBLISH && f->mounted))
+	if (in_use || (f->level == LEVEL_PUBLISH && f->mounted && !f->managed))
 		return RECOVERY_ADOPT;
 	return undo(f);
 }

@@ -23,6 +23,7 @@ enum recovery_action {
 	RECOVERY_AWAIT_SECRETS,
 	RECOVERY_AWAIT_FORCE,
 	RECOVERY_AWAIT_TARGETS,
+	RECOVERY_AWAIT_CALL, /* which is with the plugin */
 	RECOVERY_COUNT
 };
 
@@ -35,7 +36,8 @@ struct path_facts {
 	bool abandoned; /* its caller has removed the directory around it */
 	bool has_request, has_secrets;
 
-	bool asked; /* named by the operator, or published by `nssup volume` */
+	bool asked;   /* named by the operator, or published by `nssup volume` */
+	bool managed; /* by `nssup volume`, whose user has been told of any failure */
 	bool forced;
 	bool ephemeral;
 	bool shareable;    /* multi-node-writer or read-only */

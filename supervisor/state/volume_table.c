@@ -166,7 +166,7 @@ const char *volume_pending_call(const struct volume *volume)
 {
 	const struct managed *managed = volume->managed;
 
-	if (!managed)
+	if (!managed || managed->create_failed)
 		return NULL;
 	if (!volume->id)
 		return "create";
@@ -257,6 +257,28 @@ struct volume_path *vpath_scratch(const struct volume_path *target)
 		if (vpath->kind == VPATH_SCRATCH && vpath_is_known(vpath) &&
 		    strcmp(vpath->record.healed_target, target->path) == 0)
 			return vpath;
+	return NULL;
+}
+
+static bool is_on_filesystem(const struct volume_path *vpath, const struct mount_view *view)
+{
+	for (unsigned i = 0; i < vpath->record.mount_count; i++)
+		for (unsigned j = 0; j < view->count; j++)
+			if (vpath->record.mounts[i].device == view->stacks[j].top.device)
+				return vpath->state.phase != PHASE_DOWN;
+	return false;
+}
+
+const struct volume *volume_sharing(const struct volume_table *volumes,
+				    const struct volume_path *vpath)
+{
+	const struct volume *volume;
+	const struct volume_path *other;
+
+	TAILQ_FOREACH(volume, &volumes->list, entry)
+		TAILQ_FOREACH(other, &volume->paths, entry)
+			if (volume != vpath->volume && is_on_filesystem(other, vpath_view(vpath)))
+				return volume;
 	return NULL;
 }
 

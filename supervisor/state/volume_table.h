@@ -20,7 +20,7 @@ enum managed_goal {
 struct managed {
 	enum managed_goal goal;
 	struct level_state attachment; /* only its phase counts */
-	bool imported, had_secrets;
+	bool imported, had_secrets, create_failed;
 	struct wire_buffer create_request, capability, context, publish_context;
 	char *node_id;
 	struct wire_buffer secrets; /* never written down */
@@ -56,6 +56,7 @@ struct volume {
 	/* Work in progress (op.h, walk.h). */
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
+	unsigned calls; /* that the plugin has not answered yet */
 	struct ownership_walk *walk;
 	bool has_worker; /* which may have taken a mount off, to put it back */
 
@@ -170,6 +171,9 @@ struct volume_path *volume_find_path(const struct volume_table *volumes,
 struct volume_path *vpath_staging(const struct volume_table *volumes,
 				  const struct volume_path *vpath);
 struct volume_path *vpath_scratch(const struct volume_path *target);
+/* Another volume that is recorded on the filesystem that an inspected path shows. */
+const struct volume *volume_sharing(const struct volume_table *volumes,
+				    const struct volume_path *vpath);
 /* Whether a scratch mount has outlived the target that it heals. */
 bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch);
 

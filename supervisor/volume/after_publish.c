@@ -8,6 +8,20 @@ struct published {
 	bool fresh, isolation_failed;
 };
 
+/* What a symlink leads to is not known to be the volume. */
+static int skip_if_symlink(struct op *op)
+{
+	struct volume_path *vpath = ((struct published *)op_state(op))->vpath;
+
+	if (vpath_view(vpath)->kind != PATH_SYMLINK)
+		return STEP_NEXT;
+	if (vpath->record.ownership != OWNERSHIP_SETTLED)
+		log_warn("volume '%s': ownership is not applied at '%s': it is a symbolic link",
+			 volume_label(op->volume), vpath->path);
+	vpath->record.ownership = OWNERSHIP_SETTLED;
+	return STEP_DONE;
+}
+
 /* A new FUSE target gets a peer group of its own, so that a heal can overmount it by itself. */
 static int isolate(struct op *op)
 {
@@ -80,8 +94,9 @@ static int check_read_only(struct op *op)
 
 static const struct sequence published = {
 	.steps = {
-		isolate,
-		note_isolation,
+		skip_if_symlink,
+isolate,
+note_isolation,
 		check_not_lost,
 		make_read_only,
 		check_read_only,

@@ -1,5 +1,8 @@
 #include "supervisor/volume/drive.h"
 
+#include "nsutil/log.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/managed/managed.h"
@@ -107,6 +110,33 @@ static int start_action(struct op *op, struct drive *s, struct volume_path *vpat
 	return op_guard_waived(op) ? 0 : -1;
 }
 
+/* Calls on one path never overlap, nor does an unstage with a call on one of its targets. */
+static bool must_wait(const struct op *op, const struct drive *s, struct step step)
+{
+	const struct volume_path *vpath;
+
+	if (step.level == LEVEL_ATTACH)
+		return op->volume->calls > 0;
+	if (vpath_is_busy(op, path_at(s, step.level)))
+		return true;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (step.level == LEVEL_STAGE && must_unstage(s) && vpath_is_busy(op, vpath) &&
+		    vpath_is_target_of(vpath, s->staging))
+			return true;
+	return false;
+}
+
+/* While the drive was parked, a later call may have asked for the opposite of its goal. */
+static bool is_overtaken(const struct op *op, const struct drive *s)
+{
+	const struct volume_path *vpath = s->target ? s->target : s->staging;
+
+	if (!vpath || vpath->state.wanted == s->was_wanted ||
+	    (op->caller.metadata && vpath == op->caller.vpath))
+		return false;
+	return vpath->state.wanted != ((int)s->goal > (int)vpath_level(vpath));
+}
+
 static int take_machine_step(struct op *op)
 {
 	struct drive *s = op_state(op);
@@ -117,6 +147,10 @@ static int take_machine_step(struct op *op)
 
 	if (step.action == ACTION_DONE)
 		return STEP_NEXT;
+	if (is_overtaken(op, s))
+		return STEP_DONE;
+	if (must_wait(op, s, step))
+		return then(op_park(op), STEP_RESTART);
 	if (unmounts && vpath && walk_is_on(op->volume, vpath->path))
 		return then(walk_stop(op), STEP_RESTART);
 	if (s->attempts[step.action][step.level]++ == ATTEMPTS_MAX)
@@ -132,18 +166,28 @@ static int tear_down_scratch(struct op *op)
 	struct volume_path *scratch =
 		s->target && s->goal < PUBLISHED ? vpath_scratch(s->target) : NULL;
 
-	return scratch ? drive_down(op, scratch) : STEP_NEXT;
+	/* One that is busy is seen to by the heal that is waiting for it. */
+	return scratch && !vpath_is_busy(op, scratch) ? drive_down(op, scratch) : STEP_NEXT;
+}
+
+/* The teardown that stood in the way has failed again, and its caller now wants the path up. If its
+ * mount is not sound, the machine then has it set up. */
+static int abandon_teardown(struct op *op, struct volume_path *vpath)
+{
+	log_warn("volume '%s': using '%s' again, though its teardown has failed: %s",
+		 volume_label(op->volume), vpath->path, op->err.msg);
+	state_change(&vpath->state, vpath->state.established ? EVENT_UP : EVENT_SETUP_BEGUN);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	return STEP_RESTART;
 }
 
 /* An orchestrator's publish needs the staging path back, but only because a guard says so. */
-static int on_drive_failure(struct op *op)
+static int explain_lost_staging(struct op *op, struct drive *s)
 {
-	struct drive *s = op_state(op);
 	const struct volume_path *requested = op->caller.vpath;
 
-	if (!op->caller.request || op->err.kind == ERR_PLUGIN_DOWN ||
-	    s->step.action != ACTION_SETUP || s->step.level != LEVEL_STAGE || !s->staging ||
-	    !s->staging->state.established || is_requested(op, s->staging, true))
+	if (!op->caller.request || !s->staging->state.established ||
+	    is_requested(op, s->staging, true))
 		return -1;
 	err_prepend(&op->err, "its mount at '%s' has gone and cannot be staged again",
 		    s->staging->path);
@@ -157,6 +201,33 @@ static int on_drive_failure(struct op *op)
 	return -1;
 }
 
+/* No call of nssup's own keeps the caller's from the plugin. */
+static int on_drive_failure(struct op *op)
+{
+	struct drive *s = op_state(op);
+	struct volume_path *vpath = path_at(s, s->step.level);
+	bool going_up = (int)s->goal > (int)s->step.level;
+
+	if (!vpath || s->step.action == ACTION_DONE || op->err.kind == ERR_PLUGIN_DOWN)
+		return -1;
+	if (going_up && vpath->state.phase == PHASE_TEARDOWN &&
+	    (op->caller.request || vpath->kind == VPATH_SCRATCH))
+		return abandon_teardown(op, vpath);
+	if (!going_up && vpath->kind == VPATH_SCRATCH)
+		return then(discard_scratch(op, vpath), STEP_DONE);
+	return s->step.action == ACTION_SETUP && vpath == s->staging ? explain_lost_staging(op, s)
+								     : -1;
+}
+
+static void drive_free(void *state)
+{
+	struct drive *s = state;
+
+	for (size_t i = 0; i < ARRAY_SIZE(s->pinned); i++)
+		if (s->pinned[i])
+			s->pinned[i]->work.pins--;
+}
+
 static const struct sequence drive_sequence = {
 	.steps = {
 		inspect_staging,
@@ -166,11 +237,24 @@ static const struct sequence drive_sequence = {
 		tear_down_scratch,
 	},
 	.on_failure = on_drive_failure,
+	.free_state = drive_free,
 };
 
 int drive_start(struct op *op, const struct drive *drive)
 {
-	return op_run(op, &drive_sequence, *drive);
+	if (op_run(op, &drive_sequence, *drive) < 0)
+		return -1;
+
+	struct drive *s = op_state(op);
+	const struct volume_path *vpath = s->target ? s->target : s->staging;
+
+	s->was_wanted = vpath && vpath->state.wanted;
+	s->pinned[0] = s->staging;
+	s->pinned[1] = s->target;
+	for (size_t i = 0; i < ARRAY_SIZE(s->pinned); i++)
+		if (s->pinned[i])
+			s->pinned[i]->work.pins++;
+	return STEP_NEXT;
 }
 
 int drive_to(struct op *op, struct volume_path *staging, struct volume_path *target,
@@ -197,7 +281,8 @@ static int inspect_its_targets(struct op *op)
 {
 	struct unstaging *s = op_state(op);
 
-	if (s->target)
+	/* Its drive has halted, to wait for a call that timed out. */
+	if (s->target && s->target->observed.overdue)
 		state_change(&s->target->state, EVENT_DOWN);
 	s->target = NULL;
 	return inspect_many(op, s->staging, INSPECT_MOUNTS);
@@ -216,6 +301,8 @@ static int settle_next_target(struct op *op)
 
 		if (!vpath_is_target_of(vpath, s->staging) || !vpath_is_known(vpath))
 			continue;
+		if (vpath_is_busy(op, vpath))
+			return then(op_park(op), STEP_RESTART);
 		if (phase != PHASE_DOWN && (phase != PHASE_UP || vpath->kind == VPATH_SCRATCH)) {
 			s->target = vpath;
 			return then(drive_down(op, vpath), STEP_RESTART);
@@ -234,6 +321,7 @@ static int drive_staging_down(struct op *op)
 	return drive_to(op, s->staging, NULL, NODE_READY);
 }
 
+/* Nothing is mounted at such a target, so it need not keep the unstage from the plugin. */
 static int on_unstaging_failure(struct op *op)
 {
 	struct unstaging *s = op_state(op);
@@ -241,17 +329,32 @@ static int on_unstaging_failure(struct op *op)
 	if (!s->target)
 		return -1;
 	err_prepend(&op->err, "an unfinished call at '%s' cannot be undone", s->target->path);
-	return op_guard_waived(op) ? STEP_RESTART : -1;
+	if (op->err.kind == ERR_PLUGIN_DOWN || !s->target->work.seen ||
+	    vpath_view(s->target)->count > 0)
+		return -1;
+	log_warn("volume '%s': going on though %s", volume_label(op->volume), op->err.msg);
+	state_change(&s->target->state, EVENT_DOWN);
+	op->volume->unsaved = true;
+	return STEP_RESTART;
+}
+
+static void unstaging_free(void *state)
+{
+	((struct unstaging *)state)->staging->work.pins--;
 }
 
 static const struct sequence unstaging = {
 	.steps = { inspect_its_targets, settle_next_target, drive_staging_down },
 	.on_failure = on_unstaging_failure,
+	.free_state = unstaging_free,
 };
 
 int drive_down(struct op *op, struct volume_path *vpath)
 {
-	if (vpath->kind == VPATH_STAGING)
-		return op_run(op, &unstaging, (struct unstaging){ .staging = vpath });
-	return drive_to(op, NULL, vpath, VOL_READY);
+	if (vpath->kind != VPATH_STAGING)
+		return drive_to(op, NULL, vpath, VOL_READY);
+	if (op_run(op, &unstaging, (struct unstaging){ .staging = vpath }) < 0)
+		return -1;
+	vpath->work.pins++;
+	return STEP_NEXT;
 }

@@ -9,15 +9,16 @@
 #include "nsutil/hash.h"
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/dirs.h"
+#include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
 
-#define SCRATCH_NAME ".nssup-heal"
 #define SCRATCH_WITHOUT_ROOTS "/run/nssup"
 
 struct heal {
-	const struct drive *drive;
+	struct drive *drive;
 	struct volume_path *vpath;
 	struct volume_path *scratch;
 };
@@ -45,24 +46,70 @@ static int keep_pin(struct op *op)
 }
 
 /* Among staging paths if it can be, since kubelet deletes what it does not know among its pods. */
-static struct volume_path *find_scratch(struct op *op, const struct volume_path *target)
+static void name_scratch(const struct op *op, const struct volume_path *target, char path[PATH_MAX])
 {
 	const struct roots *roots = &op->node->roots;
 	const struct root *root = roots_first(roots, LEVEL_STAGE);
 	const char *base =
 		root ? root->path : (roots->count ? roots->list[0].path : SCRATCH_WITHOUT_ROOTS);
+
+	snprintf(
+		path, PATH_MAX, "%.4000s/" SCRATCH_NAME "/%016llx", base[1] ? base : "",
+		(unsigned long long)hash_text(hash_text(HASH_START, op->volume->id), target->path));
+}
+
+/* Makes the path's entry if it has none. NULL if another has its place. */
+static struct volume_path *find_scratch(struct op *op, const struct volume_path *target)
+{
 	struct volume_path *vpath = vpath_scratch(target);
 	char path[PATH_MAX];
 
 	if (vpath)
 		return vpath;
-	snprintf(
-		path, sizeof path, "%.4000s/" SCRATCH_NAME "/%016llx", base[1] ? base : "",
-		(unsigned long long)hash_text(hash_text(HASH_START, op->volume->id), target->path));
+	name_scratch(op, target, path);
 	if (vpath_find(&op->node->volumes, path))
 		return volume_find_path(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
 	vpath = vpath_new(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
 	return vpath && (vpath->record.healed_target = strdup(target->path)) ? vpath : NULL;
+}
+
+int adopt_scratch(struct op *op)
+{
+	const struct volume_path *target = op->caller.vpath;
+	bool may_be_healed = view_has_fuse(vpath_view(target)) && !target->record.isolated;
+	struct volume_path *scratch = may_be_healed ? find_scratch(op, target) : NULL;
+
+	if (!scratch || vpath_is_known(scratch))
+		return STEP_NEXT;
+	if (!is_inspected(scratch, INSPECT_MOUNTS))
+		return then(inspect(op, scratch, INSPECT_MOUNTS), STEP_AGAIN);
+	return vpath_view(scratch)->count > 0 ? vpath_adopt(scratch, vpath_view(scratch), &op->err)
+					      : STEP_NEXT;
+}
+
+static int detach_scratch(struct op *op)
+{
+	const struct volume_path *scratch = ((struct heal *)op_state(op))->scratch;
+
+	log_warn("volume '%s': detaching its scratch mount: %s", volume_label(op->volume),
+		 op->err.msg);
+	invalidate_observations(op->volume);
+	return op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, scratch->path, "");
+}
+
+static int record_discarded(struct op *op)
+{
+	state_change(&((struct heal *)op_state(op))->scratch->state, EVENT_DOWN);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+	return STEP_NEXT;
+}
+
+int discard_scratch(struct op *op, struct volume_path *scratch)
+{
+	static const struct sequence discard = { .steps = { detach_scratch, unmount_check,
+							    record_discarded } };
+
+	return op_run(op, &discard, (struct heal){ .scratch = scratch });
 }
 
 static int redirect(struct wire_buffer *out, const struct wire_buffer *request, const char *path)
@@ -78,11 +125,41 @@ static int redirect(struct wire_buffer *out, const struct wire_buffer *request, 
 	return out->failed ? -1 : 0;
 }
 
+static int inspect_again(struct op *op)
+{
+	return inspect(op, ((struct heal *)op_state(op))->vpath, INSPECT_MOUNTS);
+}
+
+static int set_up_target(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	if (!s->vpath->state.wanted || vpath_is_busy(op, s->vpath))
+		return STEP_DONE;
+	return set_up(op, s->drive, s->vpath);
+}
+
+static const struct sequence in_place = { .steps = { inspect_again, set_up_target } };
+
+/* Some plugins take no path but their orchestrator's, and repair a dead target themselves. It is
+ * not detached first, so that if they do not, it can still be overmounted later. */
+static int publish_in_place(struct op *op, struct heal *s)
+{
+	s->drive->scratch_failed = true;
+	return op_run(op, &in_place, *s);
+}
+
 static int publish_scratch(struct op *op)
 {
 	struct heal *s = op_state(op);
 	struct volume_path *target = s->vpath, *scratch = s->scratch = find_scratch(op, target);
 
+	/* A heal that hangs holds up nobody else's call for the target. */
+	if (vpath_is_busy(op, scratch))
+		return op->caller.request
+			       ? then(publish_in_place(op, s), STEP_DONE)
+			       : err_set(&op->err, ERR_PENDING, 0,
+					 "a heal of '%s' is still in progress", target->path);
 	if (scratch && dirs_are_changing(&op->node->volumes, scratch->path))
 		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_AGAIN);
 	if (!scratch || vpath_set_staging(scratch, target->record.staging_path) < 0 ||
@@ -90,8 +167,21 @@ static int publish_scratch(struct op *op)
 	    redirect(&scratch->secret_request, &target->secret_request, scratch->path) < 0)
 		return err_nomem(&op->err);
 	scratch->record.traits = target->record.traits;
+	if (scratch->state.phase == PHASE_UP)
+		state_change(&scratch->state, EVENT_WANTED);
 	return drive_start(op, &(struct drive){ s->drive->staging, scratch, PUBLISHED,
 						.only = s->drive->only ? scratch : NULL });
+}
+
+/* While the plugin was at it, the target may have been unpublished. */
+static int check_still_wanted(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	op->node->scratch_has_worked = true;
+	if (!s->vpath->state.wanted)
+		return then(drive_down(op, s->scratch), STEP_DONE);
+	return vpath_is_busy(op, s->vpath) ? then(op_park(op), STEP_DONE) : STEP_NEXT;
 }
 
 static int overmount(struct op *op)
@@ -153,29 +243,40 @@ static int report(struct op *op)
 	return STEP_NEXT;
 }
 
-/* Any other refusal would meet the real target as well, and leave its directory bare. */
-static bool refuses_second_target(const struct op_call *call)
+/* The reply with which the plugin has failed the scratch mount, or NULL if something else failed.
+ */
+static const struct grpc_reply *scratch_failure(const struct op_call *call)
 {
 	const struct request_layout *layout = &request_layouts[LEVEL_PUBLISH];
-	const struct grpc_reply *reply = call->reply;
+	bool for_scratch =
+		call->method == layout->setup_method || call->method == layout->teardown_method;
 
-	return reply && reply->from_peer &&
-	       (call->method == layout->setup_method || call->method == layout->teardown_method) &&
-	       (reply->code == GRPC_FAILED_PRECONDITION || reply->code == GRPC_ALREADY_EXISTS ||
-		reply->code == GRPC_INVALID_ARGUMENT);
+	return for_scratch && call->reply && call->reply->code != GRPC_OK ? call->reply : NULL;
 }
 
 static int on_heal_failure(struct op *op)
 {
 	struct heal *s = op_state(op);
+	const struct grpc_reply *reply = scratch_failure(&op->call);
 
-	if (!refuses_second_target(&op->call))
+	if (!reply || s->drive->scratch_failed)
 		return -1;
-	log_warn("volume '%s': '%s' is published anew, which reaches no running workload, "
-		 "since the plugin refuses a second target: %s",
+	if (reply->from_peer &&
+	    (op->forced || reply->code == GRPC_FAILED_PRECONDITION ||
+	     reply->code == GRPC_ALREADY_EXISTS || reply->code == GRPC_INVALID_ARGUMENT)) {
+		log_warn("volume '%s': '%s' is published anew, which reaches no running workload, "
+			 "since the plugin refuses a second target: %s",
+			 volume_label(op->volume), s->vpath->path, op->err.msg);
+		s->vpath->record.isolated = false;
+		return STEP_DONE;
+	}
+	/* If it is the storage that fails, the plugin might unmount the target and mount nothing.
+	 */
+	if (!op->caller.request && (op->node->scratch_has_worked || reply_is_uncertain(reply)))
+		return -1;
+	log_warn("volume '%s': giving the plugin the dead target '%s' itself: %s",
 		 volume_label(op->volume), s->vpath->path, op->err.msg);
-	s->vpath->record.isolated = false;
-	return STEP_DONE;
+	return then(publish_in_place(op, s), STEP_DONE);
 }
 
 static const struct sequence heal = {
@@ -183,7 +284,8 @@ static const struct sequence heal = {
 		pin_dead_filesystem,
 		keep_pin,
 		publish_scratch,
-		overmount,
+check_still_wanted,
+overmount,
 		inspect_target,
 		prepare_mount, /* as after any publish */
 		record_and_probe,
@@ -214,13 +316,18 @@ static const struct sequence detach_dead = {
 	.steps = { pin_dead_filesystem, keep_pin, detach, unmount_check },
 };
 
-int clear_dead_mount(struct op *op, const struct drive *drive, struct volume_path *vpath)
+int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpath)
 {
 	/* A second publish of an inline volume would make another. */
 	bool can_heal = vpath->record.isolated && vpath->state.phase == PHASE_UP &&
 			drive->goal == PUBLISHED && vpath->record.request.size > 0 &&
 			!vpath->record.traits.ephemeral;
 
+	if (can_heal && drive->scratch_failed)
+		return err_set(&op->err, ERR_PENDING, 0,
+			       "the plugin has not replaced the dead mount at '%s'; 'nssup recover "
+			       "--force' with the volume's name detaches it first",
+			       vpath->path);
 	/* on_heal_failure() must not take an earlier reply for the scratch mount's. */
 	op->call.method = NULL;
 	return op_run(op, can_heal ? &heal : &detach_dead, (struct heal){ drive, .vpath = vpath });

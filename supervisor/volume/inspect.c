@@ -13,7 +13,8 @@ bool is_inspected(const struct volume_path *vpath, enum inspect_depth depth)
 
 	if (!seen)
 		return false;
-	if (depth == INSPECT_MOUNTS || seen->probed >= seen->view.count)
+	/* A probe holds the mount, and could make the plugin's unmount fail. */
+	if (depth == INSPECT_MOUNTS || vpath->work.calling || seen->probed >= seen->view.count)
 		return true;
 	if (depth == INSPECT_PROBE_SUSPECTS && vpath->observed.probe_result != MOUNT_OK)
 		return false;

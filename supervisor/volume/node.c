@@ -137,7 +137,9 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 	if (mode == NODE_SERVING && settings->secrets &&
 	    entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
 		return -1;
-	if (open_namespace(node, parts->container, e) < 0)
+	clock_gettime(CLOCK_REALTIME_COARSE, &node->started);
+	if (open_namespace(node, parts->container, e) < 0 ||
+	    path_resolve(node->state_dir, settings->state_dir, e) < 0)
 		return -1;
 	if (mode != NODE_LOOKING && checkpoint_lock(&node->volumes, settings->state_dir, e) < 0)
 		return -1;
@@ -233,40 +235,74 @@ bool node_may_start_work(const struct node *node)
 	return node->pool && node_has_plugin(node) && !stop_has_begun(node->stop);
 }
 
+bool node_overlaps_state(const struct node *node, const char *path)
+{
+	return !mntns_is_foreign(&node->ns) && path_overlaps(path, node->state_dir);
+}
+
 int node_match_path(const struct node *node, enum level level, struct wire_span given,
 		    char out[PATH_MAX], struct err *e)
 {
-	const char *configured = node->settings->state_dir;
-	char state_dir[PATH_MAX];
-
 	if (roots_match(&node->roots, level, given, out, e) < 0)
 		return -1;
-	if (mntns_is_foreign(&node->ns) ||
-	    path_clean(state_dir, configured, strlen(configured), e) < 0 ||
-	    !path_overlaps(out, state_dir))
+	if (!node_overlaps_state(node, out))
 		return 0;
 	err_fill(e, ERR_INVALID, 0, "it overlaps nssup's state directory");
 	return roots_refuse(&node->roots, level, given, e);
 }
 
-static uint64_t unstaged_key(const char *volume_id, const char *path)
+bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
+			    const struct mount_view *view)
+{
+	const struct timespec *made = &view->changed, *started = &node->started;
+
+	if (vpath->kind == VPATH_STAGING)
+		return false;
+	if (vpath->state.phase != PHASE_DOWN || vpath->state.established)
+		return true;
+	return !vpath->volume->managed &&
+	       (made->tv_sec != started->tv_sec ? made->tv_sec < started->tv_sec
+						: made->tv_nsec <= started->tv_nsec);
+}
+
+static uint64_t path_key(const char *volume_id, const char *path)
 {
 	return hash_text(hash_text(HASH_START, volume_id), path);
+}
+
+static void remember(struct recent_paths *recent, const struct volume_path *vpath)
+{
+	recent->keys[recent->count++ % RECENT_PATHS_MAX] = path_key(vpath->volume->id, vpath->path);
+}
+
+static bool is_recent(const struct recent_paths *recent, const char *volume_id, const char *path)
+{
+	uint64_t key = path_key(volume_id, path);
+
+	for (size_t i = 0; i < RECENT_PATHS_MAX; i++)
+		if (recent->keys[i] == key)
+			return true;
+	return false;
+}
+
+void node_note_taken_down(struct node *node, const struct volume_path *vpath)
+{
+	remember(&node->taken_down, vpath);
+}
+
+bool node_took_down(const struct node *node, const struct volume_path *vpath)
+{
+	return !vpath->state.established &&
+	       is_recent(&node->taken_down, vpath->volume->id, vpath->path);
 }
 
 void node_note_unstaged(struct node *node, const struct volume_path *staging)
 {
 	if (staging->kind == VPATH_STAGING && staging->record.mount_count > 0)
-		node->unstaged[node->unstaged_count++ % NODE_UNSTAGED_MEMORY] =
-			unstaged_key(staging->volume->id, staging->path);
+		remember(&node->unstaged, staging);
 }
 
 bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path)
 {
-	uint64_t key = unstaged_key(volume_id, path);
-
-	for (size_t i = 0; i < NODE_UNSTAGED_MEMORY; i++)
-		if (node->unstaged[i] == key)
-			return true;
-	return false;
+	return is_recent(&node->unstaged, volume_id, path);
 }

@@ -9,7 +9,13 @@
 #include "supervisor/worker/pool.h"
 
 enum {
-	NODE_UNSTAGED_MEMORY = 128
+	RECENT_PATHS_MAX = 128
+};
+
+/* The latest paths of some kind, as hashes. */
+struct recent_paths {
+	uint64_t keys[RECENT_PATHS_MAX];
+	unsigned count;
 };
 
 struct node_parts {
@@ -51,9 +57,10 @@ struct node {
 
 	LIST_HEAD(, node_listener) listeners;
 
-	/* Hashes of the staging paths whose mounts were taken down last. */
-	uint64_t unstaged[NODE_UNSTAGED_MEMORY];
-	unsigned unstaged_count;
+	struct recent_paths unstaged, taken_down;
+	char state_dir[PATH_MAX]; /* with symlinks resolved */
+	struct timespec started;  /* by the clock that stamps files */
+	bool scratch_has_worked;  /* the plugin has taken a scratch mount */
 
 	uint64_t recoveries_done, recoveries_failed; /* of one volume each */
 };
@@ -85,6 +92,19 @@ bool node_may_start_work(const struct node *node);
 /* roots_match(), which also refuses a path at, above or beneath the state directory. */
 int node_match_path(const struct node *node, enum level level, struct wire_span given,
 		    char out[PATH_MAX], struct err *e);
+
+/* Whether a clean path with no symlink in it is at, above or beneath the state directory. */
+bool node_overlaps_state(const struct node *node, const char *path);
+
+/* Some plugins publish a symlink. One at a path that nssup does not know is taken for that only if
+ * it is older than nssup, which would else have seen it being made. */
+bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
+			    const struct mount_view *view);
+
+/* For a path that the plugin has taken down at nssup's own call, which its caller has yet to learn.
+ */
+void node_note_taken_down(struct node *node, const struct volume_path *vpath);
+bool node_took_down(const struct node *node, const struct volume_path *vpath);
 
 /* A publish that comes after its unstage finds a path that the volume table no longer knows. These
  * tell it from a volume that was staged, without a mount, before nssup came. */

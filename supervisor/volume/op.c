@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/fault.h"
 #include "nsutil/log.h"
-#include "nsutil/path.h"
 #include "proto/grpc/events.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
@@ -105,7 +103,6 @@ static void dispose(struct op *op)
 	while (op->frame)
 		pop(op);
 	event_free(op->event);
-	grpc_invocation_cancel(op->call.invocation);
 	grpc_reply_free(op->call.reply);
 	wire_buffer_free(&op->call.message);
 	free(op->awaited_walk);
@@ -142,13 +139,30 @@ static void record_outcome(struct op *op)
 				       &(struct err){ 0 });
 }
 
+static bool is_named_in(const struct op_queue *ops, const struct op *running,
+			const struct volume_path *vpath)
+{
+	const struct op *op;
+
+	TAILQ_FOREACH(op, ops, entry)
+		if (op != running && op->caller.vpath == vpath)
+			return true;
+	return false;
+}
+
+bool vpath_is_in_use(const struct op *running, const struct volume_path *vpath)
+{
+	return vpath->work.pins > 0 || is_named_in(&vpath->volume->queue, running, vpath) ||
+	       is_named_in(&vpath->volume->parked, running, vpath);
+}
+
 /* Frees one path that is down and not wanted, and starts to remove the directories made for it. */
 static bool release_path(struct op *op)
 {
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (!vpath_is_known(vpath)) {
+		if (!vpath_is_known(vpath) && !vpath_is_in_use(op, vpath)) {
 			if (op->node->volumes.store)
 				dirs_remove(op, vpath->path);
 			vpath_free(&op->node->volumes, vpath);
@@ -181,10 +195,12 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 	(void)fd, (void)what;
 	struct op *op = arg;
 
-	if (op->place == OP_QUEUED) {
+	if (op->place != OP_RUNNING) {
+		bool answered = op->place == OP_ANSWERED;
+
 		op->place = OP_RUNNING;
 		stop_work_begin(op->node->stop);
-		if (stop_has_begun(op->node->stop) && !op->caller.metadata) {
+		if (stop_has_begun(op->node->stop) && !op->caller.metadata && !answered) {
 			op->failed = op->only_inspects = true;
 			err_fill(&op->err, ERR_PENDING, 0, "nssup is stopping");
 			while (op->frame)
@@ -220,7 +236,7 @@ int op_submit(struct op *op, const struct sequence *sequence, void (*ended)(stru
 
 bool op_withdraw(struct op *op)
 {
-	if (op->place == OP_RUNNING)
+	if (op->place == OP_RUNNING || op->place == OP_ANSWERED || op->call.unanswered)
 		return false;
 	dispose_and_release(op);
 	return true;
@@ -228,8 +244,7 @@ bool op_withdraw(struct op *op)
 
 void op_discard_all(struct volume *volume)
 {
-	op_unpark_all(volume);
-	for (struct op *op; (op = TAILQ_FIRST(&volume->queue));) {
+	for (struct op *op; (op = TAILQ_FIRST(&volume->queue) ?: TAILQ_FIRST(&volume->parked));) {
 		op->failed = true;
 		op->caller.relay = false;
 		err_fill(&op->err, ERR_PENDING, 0, "nssup is stopping");
@@ -267,17 +282,37 @@ int op_park(struct op *op)
 {
 	dequeue(op);
 	op->place = OP_PARKED;
-	op->caller.vpath = NULL;
+	op->parks++;
 	TAILQ_INSERT_TAIL(&op->volume->parked, op, entry);
 	return op_suspend(op);
 }
 
 void op_unpark_all(struct volume *volume)
 {
-	for (struct op *op; (op = TAILQ_FIRST(&volume->parked));) {
+	for (struct op *op = TAILQ_FIRST(&volume->parked), *next; op; op = next) {
+		next = TAILQ_NEXT(op, entry);
+		if (op->call.unanswered)
+			continue;
 		TAILQ_REMOVE(&volume->parked, op, entry);
 		enqueue(op);
 	}
+}
+
+void op_continue(struct op *op)
+{
+	struct volume *volume = op->volume;
+	struct op *first = TAILQ_FIRST(&volume->queue);
+
+	if (op->place == OP_RUNNING) {
+		run(op);
+		return;
+	}
+	TAILQ_REMOVE(&volume->parked, op, entry);
+	if (first)
+		TAILQ_INSERT_AFTER(&volume->queue, first, op, entry);
+	else
+		enqueue(op);
+	op->place = OP_ANSWERED;
 }
 
 bool op_guard_waived(struct op *op)
@@ -319,36 +354,4 @@ int op_check_job(struct op *op)
 		return STEP_NEXT;
 	op->err = op->result->err;
 	return -1;
-}
-
-static void on_reply(struct grpc_reply *reply, void *arg)
-{
-	struct op *op = arg;
-
-	op->call.invocation = NULL;
-	op->call.reply = reply;
-	CRASH_POINT("call.after");
-	if (reply->from_peer && reply->code != GRPC_OK)
-		node_notify(op->node, NODE_CALL_FAILED, op->volume);
-	run(op);
-}
-
-int op_call(struct op *op, const char *method, const struct grpc_metadata *metadata)
-{
-	struct node *node = op->node;
-	struct op_call *call = &op->call;
-
-	grpc_reply_free(call->reply);
-	call->reply = NULL;
-	call->method = method;
-	if (!node_has_plugin(node))
-		return err_set(&op->err, ERR_PLUGIN_DOWN, 0, "the plugin is not ready: %s",
-			       node->link ? link_obstacle(node->link) : "there is none");
-	log_debug("volume '%s': calling %s", volume_label(op->volume), path_last_name(method));
-	CRASH_POINT("call.before");
-	if (!call->message.failed)
-		call->invocation = grpc_invoke(link_channel(node->link), method, metadata,
-					       wire_buffer_span(&call->message),
-					       node->settings->call_timeout_ms, on_reply, op);
-	return call->invocation ? op_suspend(op) : err_nomem(&op->err);
 }

@@ -1,6 +1,7 @@
 /* op.h: an operation is one piece of work on one volume, such as an orchestrator's call.
  *
- * A volume runs its operations one at a time, in order; volumes run side by side. An operation runs
+ * Operations on a volume take turns, in order, and keep their turn until they end or park; volumes
+ * run side by side. An operation runs
  * a sequence, which is a list of steps. A step may start one thing that takes time: another
  * sequence, a worker's job or a call to the plugin. It then returns where to go on once that has
  * ended, or -1 with op->err filled. Each sequence has a frame on the operation's stack, which holds
@@ -26,7 +27,7 @@ enum {
 typedef int step_fn(struct op *op);
 
 struct sequence {
-	step_fn *steps[12]; /* ends with NULL */
+	step_fn *steps[16]; /* at least the last must be NULL */
 	/* Runs when a step, or a sequence that a step started, has failed, and returns in that
 	 * step's place. Without it, the sequence fails. */
 	step_fn *on_failure;
@@ -50,12 +51,12 @@ struct op_caller {
 	bool relay;                /* a failure is told by that answer, not by op->err */
 };
 
-/* The last call to the plugin. */
+/* The last call to the plugin (call.h). */
 struct op_call {
 	const char *method;
 	struct wire_buffer message;
 	struct grpc_reply *reply;
-	struct grpc_invocation *invocation;
+	bool unanswered;
 };
 
 /* Owners embed it as their first member, and set what comes before the outcome. */
@@ -74,6 +75,7 @@ struct op {
 	bool unsettled; /* a call that timed out may still take effect */
 	bool recovered; /* something that was lost is back */
 
+	unsigned parks; /* how often it has given up its turn */
 	struct op_call call;
 	const struct job_result *result; /* for the one step after op_job(); else NULL */
 	char *awaited_walk;              /* the target whose ownership it waits for */
@@ -84,7 +86,8 @@ struct op {
 	enum {
 		OP_QUEUED,
 		OP_RUNNING,
-		OP_PARKED
+		OP_PARKED,
+		OP_ANSWERED /* queued, with the answer to a call */
 	} place;
 	struct frame *frame;
 	bool waiting, failing, ending, job_not_started;
@@ -96,7 +99,8 @@ struct op {
  * unused volume is freed. */
 int op_submit(struct op *op, const struct sequence *sequence, void (*ended)(struct op *op),
 	      struct err *e);
-/* Ends one that is queued or parked. False, and nothing is done, if it is running. */
+/* Ends one that is waiting for its turn. False, and nothing is done, if it is running or has yet to
+ * take in the answer to a call. */
 bool op_withdraw(struct op *op);
 /* For closing the node: ends them all as failed, with no further step. */
 void op_discard_all(struct volume *volume);
@@ -111,8 +115,10 @@ int op_sleep(struct op *op, int64_t delay_ms);
 /* Waits, keeping the volume, until op_resume(). */
 int op_suspend(struct op *op);
 void op_resume(struct op *op);
-/* Gives the volume to the next operation until op_unpark_all(). No pointer to a path, in any frame,
- * survives that. */
+/* Goes on now if it has the volume, and else as the next to have it. For the answer to a call. */
+void op_continue(struct op *op);
+/* Gives the volume to the next operation until op_unpark_all(). Of its pointers to paths, only
+ * op->caller.vpath and pinned ones survive that. */
 int op_park(struct op *op);
 void op_unpark_all(struct volume *volume);
 
@@ -121,15 +127,15 @@ int op_job(struct op *op, struct job *job, const char *path, const char *below);
 /* A step that fails as the job before it did. With no job before it, it does nothing. */
 int op_check_job(struct op *op);
 
-/* Sends op->call.message, within --call-timeout. reply.h reads the reply. */
-int op_call(struct op *op, const char *method, const struct grpc_metadata *metadata);
-
 /* For a guard whose reason is in op->err: true if --guards warn waives it, which is then logged.
  * Only an orchestrator's call is ever let through. */
 bool op_guard_waived(struct op *op);
 
 /* Whether one in the volume's queue only inspects, and has yet to begin. */
 bool op_inspection_is_queued(const struct volume *volume);
+
+/* Whether an operation that is not running points to the path, which must then not be freed. */
+bool vpath_is_in_use(const struct op *running, const struct volume_path *vpath);
 
 /* Frees a volume that is neither known nor busy. */
 void volume_release(struct node *node, struct volume *volume);

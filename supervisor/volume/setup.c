@@ -1,9 +1,9 @@
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
-#include "supervisor/volume/reply.h"
 #include "supervisor/volume/steps.h"
 
 struct setup {
@@ -28,8 +28,8 @@ static int check_path(struct op *op)
 		op->err = s->before.why;
 		return -1;
 	}
-	if (s->before.view.kind == PATH_SYMLINK && s->phase_before == PHASE_DOWN &&
-	    !vpath->state.established)
+	if (s->before.view.kind == PATH_SYMLINK &&
+	    !symlink_may_be_plugins(op->node, vpath, &s->before.view))
 		return err_set(&op->err, ERR_INVALID, 0, "'%s' is a symbolic link", vpath->path);
 	if (s->drive->only && vpath != s->drive->only)
 		return err_set(&op->err, ERR_STATE, 0, "its mount at '%s' has gone meanwhile",
@@ -85,6 +85,8 @@ static int record_intent(struct op *op)
 		return STEP_NEXT;
 	if (s->requested && !vpath->state.established && remember_request(op, vpath) < 0)
 		return -1;
+	if (s->before.view.count == 0)
+		vpath->record.isolated = false;
 	if (dirs_plan(op, vpath, &s->before) < 0)
 		return -1;
 	state_change(&vpath->state,
@@ -103,14 +105,14 @@ static int make_directories(struct op *op)
 	return dirs_make(op, s->vpath, &s->before);
 }
 
-static int call_plugin(struct op *op)
+static int send_request(struct op *op)
 {
 	struct setup *s = op_state(op);
 
 	if (op_check_job(op) < 0)
 		return -1;
-	return op_call(op, request_layouts[vpath_level(s->vpath)].setup_method,
-		       s->requested ? op->caller.metadata : NULL);
+	return call_plugin(op, request_layouts[vpath_level(s->vpath)].setup_method,
+			   s->requested ? op->caller.metadata : NULL, s->vpath);
 }
 
 /* Whether the call has put layers on a stack that served well enough. */
@@ -161,7 +163,7 @@ static void record_refusal(struct op *op, const struct setup *s)
 		vpath->observed.overdue = op->unsettled = true;
 	if (vpath->state.established)
 		return;
-	if (op->caller.adopted_staging && s->drive->staging)
+	if (op->caller.adopted_staging && s->drive->staging && op->parks == 0)
 		state_change(&s->drive->staging->state, EVENT_DOWN);
 	if (vpath->state.inherited || did_nothing)
 		state_change(&vpath->state, EVENT_DOWN);
@@ -182,12 +184,23 @@ static int check_reply(struct op *op)
 	return result;
 }
 
+/* Whether this call has made the mount, or an earlier one that no caller has heard succeed. */
+static bool is_fresh(const struct setup *s)
+{
+	const struct mount_view *before = &s->before.view, *now = vpath_view(s->vpath);
+
+	return before->count == 0 ||
+	       (s->phase_before == PHASE_SETUP && !s->vpath->state.inherited &&
+		!s->vpath->record.isolated) ||
+	       (now->count > 0 && now->stacks[0].bottom.device != before->stacks[0].bottom.device);
+}
+
 static int prepare_mount(struct op *op)
 {
 	struct setup *s = op_state(op);
 	struct traits traits = s->requested ? op->caller.request->traits : s->vpath->record.traits;
 
-	return after_publish(op, s->vpath, traits, s->before.view.count == 0);
+	return after_publish(op, s->vpath, traits, is_fresh(s));
 }
 
 /* Plugins have answered OK and left a workload on the node's own disk. */
@@ -255,7 +268,7 @@ static const struct sequence setup = {
 		plan_ownership,
 		record_intent, /* before the plugin hears of it */
 		make_directories,
-		call_plugin,
+		send_request,
 		inspect_and_unstack,
 		check_reply,
 		prepare_mount,

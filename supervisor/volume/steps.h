@@ -12,7 +12,10 @@ struct drive {
 
 	struct step step; /* the one in hand */
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
+	struct volume_path *pinned[2];
+	bool was_wanted; /* its highest path, when it began */
 	bool ignore_targets;
+	bool scratch_failed; /* so the plugin has been given the dead target itself */
 	bool halted; /* a call that timed out must be waited out first, which is no failure */
 };
 
@@ -27,7 +30,10 @@ int tear_down(struct op *op, struct drive *drive, struct volume_path *vpath);
 int after_publish(struct op *op, struct volume_path *vpath, struct traits traits, bool fresh);
 
 /* Heals a mount whose FUSE daemon has gone, or else detaches it (heal.c). */
-int clear_dead_mount(struct op *op, const struct drive *drive, struct volume_path *vpath);
+int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpath);
+
+/* Detaches a scratch mount that the plugin will not unpublish. */
+int discard_scratch(struct op *op, struct volume_path *scratch);
 
 /* Takes extra layers off, before the plugin sees a call going down (unmount.c). */
 int unstack(struct op *op, const struct drive *drive, struct volume_path *vpath);

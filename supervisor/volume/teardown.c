@@ -1,8 +1,8 @@
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/inspect.h"
-#include "supervisor/volume/reply.h"
 #include "supervisor/volume/steps.h"
 
 struct teardown {
@@ -28,14 +28,14 @@ static int record_intent(struct op *op)
 	return STEP_NEXT;
 }
 
-static int call_plugin(struct op *op)
+static int send_request(struct op *op)
 {
 	struct teardown *s = op_state(op);
 
 	compose_teardown(op, s->vpath);
 	invalidate_observation(s->vpath);
-	return op_call(op, request_layouts[vpath_level(s->vpath)].teardown_method,
-		       s->requested ? op->caller.metadata : NULL);
+	return call_plugin(op, request_layouts[vpath_level(s->vpath)].teardown_method,
+			   s->requested ? op->caller.metadata : NULL, s->vpath);
 }
 
 /* Its caller named a path that the volume table did not know. */
@@ -71,9 +71,10 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 
 	if (op->node->settings->unmounted_ok || op->forced)
 		return true;
-	/* An orchestrator that never unstages may do so after nssup has done it. */
+	/* The plugin would have taken the caller's call, had nssup's own not come first. */
 	if (s->requested)
-		return is_staging && op->node->roots.preset->never_unstages;
+		return node_took_down(op->node, s->vpath) ||
+		       (is_staging && op->node->roots.preset->never_unstages);
 	return !is_staging || !s->stays_down || !s->vpath->state.established ||
 	       s->phase_before == PHASE_DOWN || op->call.reply->code == GRPC_NOT_FOUND;
 }
@@ -109,6 +110,8 @@ static void record_down(struct op *op, const struct teardown *s)
 	bool wanted = vpath->state.wanted;
 
 	node_note_unstaged(op->node, vpath);
+	if (!s->requested && op->call.reply->code == GRPC_OK)
+		node_note_taken_down(op->node, vpath);
 	state_change(&vpath->state, EVENT_DOWN);
 	if (wanted)
 		state_change(&vpath->state, EVENT_WANTED);
@@ -136,7 +139,7 @@ static int record_result(struct op *op)
 static const struct sequence teardown = {
 	.steps = {
 		record_intent,
-		call_plugin,
+		send_request,
 		clear_if_dead,
 		record_result,
 	},

@@ -195,6 +195,7 @@ int walk_await(struct op *op, const struct volume_path *target)
 	static const struct sequence awaiting = { .steps = { await_ownership } };
 
 	op->walk_failed = false;
+	op->caller.vpath = NULL;
 	free(op->awaited_walk);
 	op->awaited_walk = strdup(target->path);
 	return op->awaited_walk ? op_push(op, &awaiting, NULL, 0) : err_nomem(&op->err);

@@ -101,8 +101,10 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_PROBE:
 		/* The probe's short deadline starts now, however long we took to get here. */
 		send_result(result);
-		result->dead_errno = mount_probe(job->path);
+		result->probe = mount_probe(job->path);
 		return 0;
+	case JOB_RESOLVE:
+		return path_resolve(result->resolved, job->path, e);
 	case JOB_MAKE_DIR:
 		return path_make_dirs(job->path, strlen(job->path), job->make.existing,
 				      job->make.mode, e);

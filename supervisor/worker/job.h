@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "nsutil/mount/holders.h"
+#include "nsutil/mount/probe.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/own.h"
 #include "policy/broker/call.h"
@@ -20,6 +21,7 @@ enum {
 enum job_kind {
 	JOB_INSPECT,
 	JOB_PROBE,
+	JOB_RESOLVE, /* follows the symlinks in the path */
 	JOB_MAKE_DIR,
 	JOB_REMOVE_DIR,
 	JOB_UNSTACK_COPIES,
@@ -71,7 +73,8 @@ struct job_result {
 	int fd;         /* of a JOB_PIN that is done; the receiver's to close */
 	union {
 		struct mount_view view;
-		int dead_errno;
+		struct mount_probe probe;
+		char resolved[PATH_MAX];
 		struct holders holders;
 		struct own_result own;
 		struct broker_question question;

@@ -1,6 +1,7 @@
 #include "selftests/unit/machine/model.h"
 
 #include "selftests/unit/support.h"
+#include "supervisor/volume/drive.h"
 #include "supervisor/volume/request/request.h"
 
 struct model model;
@@ -85,6 +86,11 @@ void model_view(const char *path, struct mount_view *view)
 	}
 }
 
+static bool is_scratch(const struct place *place)
+{
+	return strstr(place->path, SCRATCH_NAME);
+}
+
 void model_run_job(const struct job *job, struct job_result *result)
 {
 	struct place *place = model_place(job->path);
@@ -95,7 +101,8 @@ void model_run_job(const struct job *job, struct job_result *result)
 		model_view(job->path, &result->view);
 		break;
 	case JOB_PROBE:
-		result->dead_errno = place_is_dead(place) ? ENOTCONN : 0;
+		if (place_is_dead(place))
+			result->probe = (struct mount_probe){ ENOTCONN, true, true };
 		break;
 	case JOB_UNSTACK_COPIES:
 		while (place->layers > 1 && place->devices[place->layers - 2] == top_of(place))
@@ -117,6 +124,11 @@ void model_run_job(const struct job *job, struct job_result *result)
 		assert_true(place_is_dead(place));
 		place->layers = 0;
 		place->detached_dead = true;
+		break;
+	case JOB_DETACH_ALL:
+		assert_true(is_scratch(place));
+		place->layers = 0;
+		place->owes_inverse = false;
 		break;
 	case JOB_ISOLATE:
 	case JOB_PIN:
@@ -166,7 +178,10 @@ static void set_up(struct place *place, struct level_state stored, struct outcom
 	/* Write-ahead. Only the repeat of what holds needs no record. */
 	assert_true(stored.phase == PHASE_SETUP || (stored.phase == PHASE_UP && place->layers > 0));
 	assert_false(place->owes_inverse);
-	assert_false(place_is_dead(place));
+	/* The plugin gets a dead target only in place of a scratch mount that it has failed. */
+	assert_true(!place_is_dead(place) || (!stages && model.scratch_failed));
+	if (is_scratch(place))
+		model.scratch_failed = outcome.code != GRPC_OK;
 	assert_true(model.attached || model.plain_attach || !model.managed);
 	if (stages)
 		assert_true(place->layers > 0 || model.may_stage_anew);
@@ -176,7 +191,8 @@ static void set_up(struct place *place, struct level_state stored, struct outcom
 		return;
 	if (place->layers == 0)
 		add_layer(place, stages ? ++model.last_device : top_of(model_staging()));
-	else if (model_roll(4) == 0) /* Some plugins mount again without looking. */
+	else if (model_roll(4) == 0 &&
+		 !place_is_dead(place)) /* Some plugins mount again without looking. */
 		add_layer(place, top_of(place));
 }
 
@@ -193,8 +209,12 @@ static void tear_down(struct place *place, struct level_state stored, struct out
 	bool known = stored.established || place->layers > 0 || place->owes_inverse;
 	if (outcome.acts)
 		place->layers = 0;
-	/* A final failure may be overlooked if it leaves nothing mounted. */
-	place->owes_inverse = known && outcome.code != GRPC_OK &&
+	/* A failure may be overlooked if it is final and leaves nothing mounted, or if the call is
+	 * nssup's own repeat on the way to the one that it was asked for. */
+	bool on_the_way = model.setting_up ||
+			  (model.unstaging && place->level == LEVEL_PUBLISH && place->layers == 0);
+	place->owes_inverse = known && !on_the_way && !is_scratch(place) &&
+			      outcome.code != GRPC_OK &&
 			      (outcome.code != GRPC_INTERNAL || place->layers > 0);
 }
 
@@ -224,9 +244,6 @@ enum grpc_code model_answer(const char *method, struct wire_span request,
 		outcome.code = failures[model_roll(ARRAY_SIZE(failures))];
 		outcome.acts = model_roll(2);
 	}
-	/* Not covered: after a timeout, `nssup volume` repeats the inverse up to its limit. */
-	if (model.managed && outcome.code == GRPC_DEADLINE_EXCEEDED)
-		outcome.code = GRPC_UNAVAILABLE;
 	for (enum level level = LEVEL_STAGE; level < LEVEL_COUNT; level++) {
 		const struct request_layout *layout = &request_layouts[level];
 		bool up = strcmp(method, layout->setup_method) == 0;

@@ -30,6 +30,8 @@ struct model {
 
 	struct place places[PLACES_MAX];
 	unsigned place_count;
+	bool setting_up, unstaging; /* what the running operation may be for */
+	bool scratch_failed;        /* the last publish to one */
 	bool attached, owes_detach;
 	dev_t last_device, last_dead_device;
 	bool write_failed;   /* since the store's last sync */

@@ -1,7 +1,10 @@
+#include <string.h>
+
 #include "nsutil/hash.h"
 #include "nsutil/log.h"
 #include "supervisor/api/csi/quirks.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
 
@@ -70,7 +73,8 @@ static int resolve_conflict(struct op *op, struct volume_path *other)
 	}
 	if (op->result->status != JOB_DONE || op->result->view.count > 0 || other->volume->managed)
 		return yield_to(op, other);
-	if (other->volume != op->volume && volume_is_busy(other->volume))
+	if (other->volume == op->volume ? vpath_is_in_use(op, other)
+					: volume_is_busy(other->volume))
 		return err_set(&op->err, ERR_PENDING, 0,
 			       "a call for volume '%s' is at work on '%s'",
 			       volume_label(other->volume), other->path);
@@ -100,8 +104,12 @@ static int claim(struct op *op, enum level level, const char *path, struct volum
 
 int claim_path(struct op *op)
 {
-	return claim(op, op->caller.request->level, ((struct volume_call *)op)->path,
-		     &op->caller.vpath);
+	const char *path = ((struct volume_call *)op)->path;
+	const struct volume_path *known = vpath_find(&op->node->volumes, path);
+
+	if (known && known->volume == op->volume && vpath_is_busy(op, known))
+		return then(op_park(op), STEP_AGAIN);
+	return claim(op, op->caller.request->level, path, &op->caller.vpath);
 }
 
 int claim_staging(struct op *op)
@@ -112,17 +120,35 @@ int claim_staging(struct op *op)
 				: STEP_NEXT;
 }
 
+/* The state is the path. */
+static int resolve_symlinks(struct op *op)
+{
+	return op_job(op, &(struct job){ .kind = JOB_RESOLVE }, op_state(op), "");
+}
+
+static int pass_unless_on_state(struct op *op)
+{
+	if (op->result->status != JOB_DONE || !node_overlaps_state(op->node, op->result->resolved))
+		return pass_untracked(op);
+	err_fill(&op->err, ERR_INVALID, 0,
+		 "'%s' leads to '%s', which overlaps nssup's state directory", (char *)op_state(op),
+		 op->result->resolved);
+	return refuse(op);
+}
+
+static const struct sequence through_symlink = { .steps = { resolve_symlinks,
+							    pass_unless_on_state } };
+
 /* STEP_NEXT unless a symlink leads the path elsewhere. */
 static int check_beneath_root(struct op *op, const struct volume_path *vpath,
 			      struct wire_span given)
 {
 	const struct observation *seen = vpath->work.seen;
-	/* Some plugins publish a symlink, which a repeated call then finds. */
-	bool plugins_link = vpath->kind != VPATH_STAGING && vpath_is_known(vpath);
 
 	if (seen->from_table && seen->why.kind == ERR_INVALID)
 		op->err = seen->why;
-	else if (seen->view.kind == PATH_SYMLINK && !plugins_link)
+	else if (seen->view.kind == PATH_SYMLINK &&
+		 !symlink_may_be_plugins(op->node, vpath, &seen->view))
 		err_fill(&op->err, ERR_INVALID, 0, "it is a symbolic link");
 	else
 		return STEP_NEXT;
@@ -131,7 +157,7 @@ static int check_beneath_root(struct op *op, const struct volume_path *vpath,
 		return refuse(op);
 	log_warn("volume '%s' passes unsupervised, since no root is configured and %s",
 		 volume_label(op->volume), op->err.msg);
-	return pass_untracked(op);
+	return then(op_push(op, &through_symlink, vpath->path, strlen(vpath->path) + 1), STEP_DONE);
 }
 
 int check_path_is_beneath_root(struct op *op)

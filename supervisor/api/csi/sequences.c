@@ -1,6 +1,6 @@
 #include "supervisor/api/csi/quirks.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/drive.h"
-#include "supervisor/volume/reply.h"
 #include "supervisor/volume/walk.h"
 
 static int drive_to_staged(struct op *op)
@@ -52,7 +52,8 @@ static int send_as_it_is(struct op *op)
 
 	if (request)
 		wire_append(&op->call.message, request->message.data, request->message.size);
-	return op_call(op, ((struct volume_call *)op)->route->kind->method, op->caller.metadata);
+	return call_plugin(op, ((struct volume_call *)op)->route->kind->method, op->caller.metadata,
+			   NULL);
 }
 
 static int relay_answer(struct op *op)
@@ -88,6 +89,7 @@ const struct sequence publish_call = {
 const struct sequence unpublish_call = {
 	.steps = {
 		claim_path,
+		adopt_scratch,
 		quirks_adopt_staging,
 		quirks_plan_unstage,
 		drive_path_down, /* volume/teardown.c */

@@ -137,6 +137,7 @@ static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed 
 	managed->goal = (enum managed_goal)message->goal;
 	managed->attachment.phase = (enum phase)message->attachment;
 	managed->imported = message->imported;
+	managed->create_failed = message->create_failed;
 	managed->had_secrets = message->had_secrets;
 	if (*message->node_id && !(managed->node_id = strdup(message->node_id)))
 		return -1;

@@ -103,6 +103,7 @@ static void fill_managed(Nssup__Checkpoint__Managed *message, const struct manag
 	message->goal = (Nssup__Checkpoint__Managed__Goal)managed->goal;
 	message->attachment = (Nssup__Checkpoint__Phase)managed->attachment.phase;
 	message->imported = managed->imported;
+	message->create_failed = managed->create_failed;
 	message->had_secrets = managed->had_secrets;
 	message->create_request = borrow(&managed->create_request);
 	message->capability = borrow(&managed->capability);

@@ -86,7 +86,7 @@ static void on_probed(void *arg, const struct job_result *result)
 
 	probe->status = result->status;
 	if (result->status == JOB_DONE)
-		probe->dead_errno = result->dead_errno;
+		probe->dead_errno = result->probe.error;
 	if (result->status == JOB_FAILED) {
 		*probing->failure = result->err;
 		probing->failed = true;

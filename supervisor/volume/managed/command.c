@@ -52,6 +52,10 @@ static int take_spec(struct op *op)
 	const struct volume_command *command = ((struct command_op *)op)->command;
 	struct volume *volume = op->volume;
 
+	/* Whatever the failed create was given may be what was wrong with it. */
+	if (volume->managed && volume->managed->create_failed &&
+	    (command->verb == VERB_CREATE || command->spec.volume_id))
+		volume_unmanage(volume);
 	if (!volume->managed && command->verb != VERB_CREATE &&
 	    !(is_setup(command) && command->spec.volume_id))
 		return err_set(&op->err, ERR_NO_VOLUME, 0, "there is no such volume%s",
@@ -112,6 +116,9 @@ static int set_goal(struct op *op)
 		managed->goal = GOAL_DELETED;
 	else if (verb == VERB_DETACH || (verb == VERB_CREATE && managed->goal == GOAL_DELETED))
 		managed->goal = GOAL_CREATED;
+	/* To be deleted, it is first created again: only that tells its id, if it has one. */
+	if (is_setup(c->command) || verb == VERB_DELETE)
+		managed->create_failed = false;
 	c->goal_pending = true;
 	return STEP_NEXT;
 }
@@ -123,6 +130,11 @@ static int record_goal(struct op *op)
 					      &op->err);
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	return STEP_NEXT;
+}
+
+static int converge(struct op *op)
+{
+	return managed_converge(op, ((struct command_op *)op)->target);
 }
 
 static int await_ownership(struct op *op)
@@ -160,8 +172,8 @@ static const struct sequence any_verb = {
 		take_spec,
 		set_goal,
 		record_goal,
-		managed_converge,
-		await_ownership,
+		converge,
+await_ownership,
 	},
 	.on_failure = take_goal_back,
 };

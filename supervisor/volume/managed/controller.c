@@ -2,15 +2,15 @@
 
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/managed/managed.h"
-#include "supervisor/volume/reply.h"
 #include "supervisor/volume/request/keys.h"
 
 static int send_request(struct op *op, const char *method, const ProtobufCMessage *request)
 {
 	wire_buffer_free(&op->call.message);
 	wire_append_message(&op->call.message, request);
-	return op_call(op, method, NULL);
+	return call_controller(op, method);
 }
 
 static void *decode_reply(struct op *op, const ProtobufCMessageDescriptor *type)
@@ -68,13 +68,24 @@ static int send_create(struct op *op)
 	return send_request(op, CSI_CREATE_VOLUME, &request.base);
 }
 
+/* A plugin may answer a wrong parameter with INTERNAL, which also leaves open whether it has made
+ * something. So the name stays, for a corrected create or a delete, and recovery leaves it alone.
+ */
 static int check_created(struct op *op)
 {
-	int result = reply_check(op);
+	struct managed *managed = op->volume->managed;
 
-	if (op->call.reply->from_peer && reply_is_rejection(op->call.reply))
-		unmanage(op);
-	return result;
+	if (reply_check(op) == 0 || reply_is_uncertain(op->call.reply))
+		return op->call.reply->code == GRPC_OK ? STEP_NEXT : -1;
+	if (managed->goal == GOAL_DELETED) {
+		log_warn("volume '%s': forgotten, since it cannot be found: %s", op->volume->name,
+			 op->err.msg);
+		return then(unmanage(op), STEP_DONE);
+	}
+	if (reply_is_rejection(op->call.reply))
+		return then(unmanage(op), -1);
+	managed->create_failed = op->volume->unsaved = true;
+	return -1;
 }
 
 static int take_volume(struct op *op)
@@ -195,7 +206,7 @@ static int send_attach(struct op *op)
 	if (whole.failed || wire_drop_entries(&op->call.message, wire_buffer_span(&whole),
 					      ATTACH_CONTEXT, keys_is_ours, NULL) < 0)
 		return err_nomem(&op->err);
-	return op_call(op, CSI_CONTROLLER_PUBLISH_VOLUME, NULL);
+	return call_controller(op, CSI_CONTROLLER_PUBLISH_VOLUME);
 }
 
 static int take_publish_context(struct op *op)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "nsutil/hash.h"
-#include "nsutil/path.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
@@ -108,15 +108,15 @@ static struct volume_path *new_staging(struct op *op)
 {
 	struct node *node = op->node;
 	const struct root *root = roots_first(&node->roots, LEVEL_STAGE);
-	char path[PATH_MAX], state_dir[PATH_MAX];
-	int length = PATH_MAX;
+	char path[PATH_MAX];
+	int length;
 
 	if (root)
 		length = snprintf(path, sizeof path, "%s/%s", root->path[1] ? root->path : "",
 				  op->volume->name);
-	else if (path_resolve(state_dir, node->settings->state_dir, &op->err) == 0)
+	else
 		length = snprintf(path, sizeof path, DEFAULT_STAGING_DIR "/%016llx/%s",
-				  (unsigned long long)hash_text(HASH_START, state_dir),
+				  (unsigned long long)hash_text(HASH_START, node->state_dir),
 				  op->volume->name);
 
 	struct volume_path *vpath = length < PATH_MAX ? vpath_find(&node->volumes, path) : NULL;
@@ -130,17 +130,31 @@ static struct volume_path *new_staging(struct op *op)
 	return vpath ?: err_nomem_null(&op->err);
 }
 
-/* The state is the number of rounds so far. */
+struct converging {
+	const char *target;
+	unsigned rounds;
+};
+
+/* Whether the target is this operation's to see to now. */
+static bool is_due(struct op *op, const struct volume_path *vpath, bool wanted)
+{
+	const struct converging *s = op_state(op);
+
+	return vpath->kind == VPATH_TARGET && vpath_is_known(vpath) &&
+	       vpath->state.wanted == wanted &&
+	       (!vpath_is_busy(op, vpath) || !*s->target || strcmp(vpath->path, s->target) == 0);
+}
+
 static int begin_round(struct op *op)
 {
-	unsigned *rounds = op_state(op);
+	struct converging *s = op_state(op);
 
 	op->caller.vpath = NULL;
-	if (!op->volume->managed)
+	if (!op->volume->managed || op->volume->managed->create_failed)
 		return STEP_DONE;
 	if (!node_has_plugin(op->node) || !link_facts(op->node->link)->known[ASK_CONTROLLER])
 		return err_set(&op->err, ERR_PLUGIN_DOWN, 0, "the plugin is not ready");
-	if (++*rounds > ROUNDS_MAX)
+	if (++s->rounds > ROUNDS_MAX)
 		return err_set(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);
 	return STEP_NEXT;
 }
@@ -150,11 +164,23 @@ static int create(struct op *op)
 	return op->volume->id ? STEP_NEXT : then(controller_create(op), STEP_RESTART);
 }
 
+/* After a setup that timed out, a teardown counts only the second time. */
+static int take_down(struct op *op, struct volume_path *vpath)
+{
+	vpath->observed.overdue = vpath->observed.overdue && !op->unsettled;
+	return then(drive_down(op, vpath), STEP_RESTART);
+}
+
 static int unpublish(struct op *op)
 {
-	struct volume_path *target = find_vpath(op->volume, VPATH_TARGET, false);
+	struct volume_path *vpath;
 
-	return target ? then(drive_down(op, target), STEP_RESTART) : STEP_NEXT;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (is_due(op, vpath, false) ||
+		    (vpath->kind == VPATH_SCRATCH && vpath_is_known(vpath) &&
+		     !vpath_is_busy(op, vpath) && scratch_is_spent(&op->node->volumes, vpath)))
+			return take_down(op, vpath);
+	return STEP_NEXT;
 }
 
 static int unstage(struct op *op)
@@ -167,16 +193,21 @@ static int unstage(struct op *op)
 		return STEP_NEXT;
 	state_change(&staging->state, EVENT_UNWANTED);
 	volume->unsaved = true;
-	return then(drive_down(op, staging), STEP_RESTART);
+	return take_down(op, staging);
 }
 
 static int attach_or_detach(struct op *op)
 {
 	const struct managed *managed = op->volume->managed;
 	bool attach = managed->goal == GOAL_ATTACHED;
+	const struct volume_path *vpath;
 
 	if (managed->attachment.phase == (attach ? PHASE_UP : PHASE_DOWN))
 		return STEP_NEXT;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (!attach && vpath->state.phase != PHASE_DOWN)
+			return err_set(&op->err, ERR_PENDING, 0, "it is still in use at '%s'",
+				       vpath->path);
 	return then(drive_to(op, NULL, NULL, attach ? NODE_READY : CREATED), STEP_RESTART);
 }
 
@@ -192,6 +223,8 @@ static int set_up_if_needed(struct op *op, struct volume_path *staging, struct v
 {
 	struct volume_path *vpath = target ? target : staging;
 
+	if (vpath_is_busy(op, vpath))
+		return then(op_park(op), STEP_RESTART);
 	if (dirs_are_changing(&op->node->volumes, vpath->path))
 		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_RESTART);
 	if (!is_inspected(vpath, INSPECT_PROBE_FUSE))
@@ -223,7 +256,14 @@ static int stage(struct op *op)
 
 	struct volume_path *staging =
 		find_vpath(op->volume, VPATH_STAGING, true) ?: new_staging(op);
-	return staging ? set_up_if_needed(op, staging, NULL) : -1;
+	if (!staging)
+		return -1;
+	/* An unstage may have been recorded, and never begun. */
+	if (staging->state.phase == PHASE_UP && !staging->state.wanted) {
+		state_change(&staging->state, EVENT_WANTED);
+		op->volume->unsaved = true;
+	}
+	return set_up_if_needed(op, staging, NULL);
 }
 
 static int publish(struct op *op)
@@ -234,7 +274,7 @@ static int publish(struct op *op)
 	int where = STEP_NEXT;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (where == STEP_NEXT && vpath->kind == VPATH_TARGET && vpath->state.wanted)
+		if (where == STEP_NEXT && is_due(op, vpath, true))
 			where = set_up_if_needed(op, staging, vpath);
 	return where;
 }
@@ -253,7 +293,7 @@ static const struct sequence converge = {
 	},
 };
 
-int managed_converge(struct op *op)
+int managed_converge(struct op *op, const char *target)
 {
-	return op_run(op, &converge, (unsigned){ 0 });
+	return op_run(op, &converge, (struct converging){ .target = target });
 }

@@ -7,8 +7,9 @@
 #include "supervisor/volume/op.h"
 
 /* Creates, attaches, stages and publishes, or the reverse, until the volume is as it is wanted.
- * Ownership may still be pending then. */
-int managed_converge(struct op *op);
+ * Ownership may still be pending then. A target that is busy with another call is passed over,
+ * unless it is `target`, or that is empty. */
+int managed_converge(struct op *op, const char *target);
 
 bool managed_has_secrets(const struct node *node, const struct volume *volume,
 			 struct wire_span offered);

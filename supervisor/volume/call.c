@@ -1,0 +1,211 @@
+#include "supervisor/volume/call.h"
+
+#include <string.h>
+
+#include "nsutil/fault.h"
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "nsutil/secret.h"
+#include "proto/csi.h"
+#include "proto/grpc/events.h"
+#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/request/redact.h"
+
+enum {
+	QUICK_MS = 1000
+};
+
+struct plugin_call {
+	struct op *op;
+	const struct grpc_metadata *metadata;
+	struct volume_path *busy[2]; /* the call's path, and the one that the caller has named */
+	bool may_park;
+	unsigned parks_before;
+	bool overlaps; /* it was sent while another was unanswered */
+	struct grpc_invocation *invocation;
+	struct event *slow;
+};
+
+bool vpath_is_busy(const struct op *op, const struct volume_path *vpath)
+{
+	return vpath && vpath->work.calling && vpath->work.calling != op;
+}
+
+static void on_slow(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	op_park(arg);
+}
+
+static void end_invocation(struct plugin_call *s)
+{
+	s->invocation = NULL;
+	s->op->call.unanswered = false;
+	s->op->volume->calls--;
+	stop_work_end(s->op->node->stop);
+	event_release(&s->slow);
+}
+
+static void on_reply(struct grpc_reply *reply, void *arg)
+{
+	struct op *op = ((struct plugin_call *)arg)->op;
+
+	end_invocation(arg);
+	op->call.reply = reply;
+	CRASH_POINT("call.after");
+	if (reply->from_peer && reply->code != GRPC_OK)
+		node_notify(op->node, NODE_CALL_FAILED, op->volume);
+	op_continue(op);
+}
+
+static int send_call(struct op *op)
+{
+	struct plugin_call *s = op_state(op);
+	struct node *node = op->node;
+
+	if (s->overlaps && op->volume->calls > 0)
+		return then(op_park(op), STEP_AGAIN);
+	grpc_reply_free(op->call.reply);
+	op->call.reply = NULL;
+	if (!node_has_plugin(node))
+		return err_set(&op->err, ERR_PLUGIN_DOWN, 0, "the plugin is not ready: %s",
+			       node->link ? link_obstacle(node->link) : "there is none");
+	log_debug("volume '%s': calling %s", volume_label(op->volume),
+		  path_last_name(op->call.method));
+	CRASH_POINT("call.before");
+	if (op->call.message.failed || !(s->slow = evtimer_new(node->base, on_slow, op)) ||
+	    !(s->invocation = grpc_invoke(link_channel(node->link), op->call.method, s->metadata,
+					  wire_buffer_span(&op->call.message),
+					  node->settings->call_timeout_ms, on_reply, s)))
+		return err_nomem(&op->err);
+	s->overlaps = op->volume->calls++ > 0;
+	op->call.unanswered = true;
+	stop_work_begin(node->stop);
+	/* Where one call hangs, many may: they must not each take their time. */
+	if (s->may_park)
+		timer_start(s->slow, s->overlaps ? 0 : QUICK_MS);
+	return op_suspend(op);
+}
+
+static int repeat_if_aborted(struct op *op)
+{
+	struct plugin_call *s = op_state(op);
+
+	return s->overlaps && op->call.reply->code == GRPC_ABORTED ? STEP_RESTART : STEP_NEXT;
+}
+
+static void call_free(void *state)
+{
+	struct plugin_call *s = state;
+
+	if (s->invocation) {
+		grpc_invocation_cancel(s->invocation);
+		end_invocation(s);
+	}
+	event_release(&s->slow);
+	for (size_t i = 0; i < ARRAY_SIZE(s->busy); i++)
+		if (s->busy[i])
+			s->busy[i]->work.calling = NULL;
+	if (s->op->parks != s->parks_before)
+		op_unpark_all(s->op->volume);
+}
+
+static int start(struct op *op, const char *method, struct plugin_call call)
+{
+	static const struct sequence calling = { { send_call, repeat_if_aborted },
+						 .free_state = call_free };
+
+	op->call.method = method;
+	call.op = op;
+	call.parks_before = op->parks;
+	if (op_run(op, &calling, call) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(call.busy); i++)
+		if (call.busy[i])
+			call.busy[i]->work.calling = op;
+	return STEP_NEXT;
+}
+
+int call_plugin(struct op *op, const char *method, const struct grpc_metadata *metadata,
+		struct volume_path *vpath)
+{
+	struct volume_path *named =
+		vpath && !vpath_is_busy(op, op->caller.vpath) ? op->caller.vpath : NULL;
+
+	return start(op, method,
+		     (struct plugin_call){
+			     .metadata = metadata, .busy = { vpath, named }, .may_park = true });
+}
+
+int call_controller(struct op *op, const char *method)
+{
+	return start(op, method, (struct plugin_call){ .may_park = false });
+}
+
+bool reply_is_uncertain(const struct grpc_reply *reply)
+{
+	return !reply->from_peer || reply->code == GRPC_CANCELLED ||
+	       reply->code == GRPC_DEADLINE_EXCEEDED || reply->code == GRPC_UNAVAILABLE ||
+	       reply->code == GRPC_RESOURCE_EXHAUSTED || reply->code == GRPC_ABORTED;
+}
+
+bool reply_is_rejection(const struct grpc_reply *reply)
+{
+	if (!reply->from_peer)
+		return !reply->reached_peer;
+	return !reply_is_uncertain(reply) && reply->code != GRPC_OK &&
+	       reply->code != GRPC_UNKNOWN && reply->code != GRPC_INTERNAL &&
+	       reply->code != GRPC_DATA_LOSS;
+}
+
+static char *redacted_text(const struct op *op)
+{
+	struct redaction text = { op->call.reply->text, strdup(op->call.reply->text) };
+	struct wire_span sent = wire_buffer_span(&op->call.message);
+
+	if (!text.masked)
+		return NULL;
+	redact_volume(text, op->volume);
+	redact_map(text, op->secrets, ENTRIES_FIELD);
+	redact_map(text, wire_buffer_span(&op->node->secrets), ENTRIES_FIELD);
+	for (enum level level = 0; level < LEVEL_COUNT; level++)
+		if (strcmp(op->call.method, request_layouts[level].setup_method) == 0)
+			redact_request(text, level, sent);
+	if (strcmp(op->call.method, CSI_NODE_EXPAND_VOLUME) == 0)
+		redact_expand(text, sent);
+	return text.masked;
+}
+
+int reply_check(struct op *op)
+{
+	const struct grpc_reply *reply = op->call.reply;
+	const char *method = path_last_name(op->call.method);
+
+	if (reply->code == GRPC_OK)
+		return STEP_NEXT;
+
+	AUTO_SECRET char *text = redacted_text(op);
+	if (reply->from_peer)
+		err_fill(&op->err, reply_is_uncertain(reply) ? ERR_PENDING : ERR_STATE, 0,
+			 "the plugin answered %s with %s: %s", method, grpc_code_name(reply->code),
+			 text ? text : "");
+	else if (reply->code == GRPC_DEADLINE_EXCEEDED)
+		err_fill(&op->err, ERR_PENDING, 0,
+			 "%s was cancelled after --call-timeout, and its outcome is uncertain",
+			 method);
+	else
+		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s", method,
+			 text ? text : "");
+	return -1;
+}
+
+void reply_keep_for_caller(struct op *op, bool relay_failure)
+{
+	struct grpc_reply *reply = op->call.reply;
+
+	op->caller.delivered = true;
+	op->caller.relay = relay_failure && reply->code != GRPC_OK && reply->from_peer;
+	grpc_reply_free(op->caller.answer);
+	op->caller.answer = reply;
+	op->call.reply = NULL;
+}
