@@ -17,8 +17,8 @@ RETIRED = """ailment crew deed detour errand graft habit haven hearing landmark 
     tenure territory vantage wish""".split()
 # These are plain English in a comment.
 RETIRED_IN_NAMES = [*RETIRED, "cover", "look_at", "raise", "seal", "stray", r"lower_\w+"]
-# The kernel's and libc's.
-FOREIGN_NAMES = re.compile(r"raise|F_\w*SEAL\w*|\w*CAP_AMBIENT_RAISE|IFF_LOWER_UP")
+# The kernel's and libraries'.
+FOREIGN_NAMES = re.compile(r"raise|F_\w*SEAL\w*|\w*CAP_AMBIENT_RAISE|IFF_LOWER_UP|lanes")
 TOKEN = re.compile(r"""(?P<comment>/\*.*?\*/|//[^\n]*)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
                    r"|(?P<name>\w+)", re.S)
 

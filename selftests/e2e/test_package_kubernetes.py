@@ -64,6 +64,18 @@ def test_only_healing_workloads_takes_the_hosts_process_namespace():
         assert pod_of(yaml.safe_load(patch("--heal", heal).stdout)).get("hostPID") == wanted
 
 
+@pytest.mark.parametrize("words, on_host", [
+    ([], "/run/nssup/secrets/test.csi.nssup"), (["--secret-store", "/memory/"], "/memory"),
+    (["--secret-store", "None"], None)])
+def test_the_secret_store_outlasts_the_pod(words, on_host):
+    pod = pod_of(objects(*NEW, *words, "--", "/driver")["DaemonSet"])
+    plugin, = pod["containers"]
+    sources = {volume["name"]: volume.get("hostPath", {}).get("path") for volume in pod["volumes"]}
+    mounted = {mount["mountPath"]: sources[mount["name"]] for mount in plugin["volumeMounts"]}
+    store = variables(plugin).get("NSSUP_SECRET_STORE")
+    assert (store and mounted[store]) == on_host
+
+
 def test_another_kubelet_directory_is_followed_everywhere():
     text = package(*NEW, "--kubelet-dir", f"{K0S}/", "--", "/driver").stdout
     assert "/var/lib/kubelet" not in text

@@ -147,6 +147,8 @@ def test_nomad_runs_the_job_and_a_task_writes(rig, tmp_path):
     nomad.wait(lambda: not plugin_command(), "the plugin to stop")
     run_plugin(nomad, tmp_path / "plugin.nomad.hcl")
     assert states() == ["PUBLISHED"] and len(volume_mounts()) == 2 and rig.loop_devices()
+    # Both allocations have kept their secrets in one directory of the host's.
+    assert len(list(pathlib.Path("/dev/shm/nssup-secrets").iterdir())) == 1
 
     nomad("job", "stop", "-detach", "writer")
     nomad.wait(lambda: not nomad.get("volume/csi/data")["WriteAllocs"], "the claim to end")

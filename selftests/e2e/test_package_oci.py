@@ -90,7 +90,8 @@ def test_every_other_field_is_kept(tmp_path):
     assert file.read_text() == once and file.stat().st_mode & 0o777 == 0o640
 
     written = json.loads(once)
-    ours = {"path": str(build.nssup().resolve()), "env": ["NSSUP_FS_GROUP=9"],
+    ours = {"path": str(build.nssup().resolve()),
+            "env": ["NSSUP_FS_GROUP=9", "NSSUP_SECRET_STORE=/run/nssup/secrets"],
             "args": ["nssup", "hook", "--share=/srv:/csi", "--create-target=true",
                      f"--config={tmp_path}/options.yaml"]}
     assert written.pop("hooks") == {"createRuntime": [theirs, ours], "poststart": [],

@@ -124,6 +124,23 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
     run("e2fsck", "-fn", image)
 
 
+def test_a_volume_with_secrets_heals_when_the_plugins_container_is_replaced(rig):
+    node = Docker(rig)
+    node.install(DRIVER, package(node))
+    node.init_swarm()
+    secret = node("secret", "create", "key", "-", input="hush").stdout.strip()
+    node.create_volume("data", DRIVER, "--opt", "kind=fuse", "--secret", f"key={secret}")
+    node.create_service("writer", "data", STAY, "--restart-condition", "none")
+    node.wait_container("writer")
+    starts = rig.plugin.starts
+    kill(node, "nssup")
+    wait_for(lambda: rig.plugin.starts > starts, "the plugin to start again")
+    wait_for(lambda: len(rig.plugin.calls("NodePublishVolume")) > 1, "the heal")
+    wait_for(lambda: [volume["health"] for volume in status(node)["volumes"]] == ["ok"], "health")
+    assert [dict(call.request.secrets) for call in rig.plugin.calls("NodeStageVolume")] == [
+        {"key": "hush"}] * 2
+
+
 def test_draining_a_node_unmounts_before_the_other_attaches(rig):
     first, second = Docker(rig, "node-1"), Docker(rig, "node-2", own_network=True)
     run("ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns",

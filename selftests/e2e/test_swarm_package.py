@@ -38,7 +38,8 @@ def test_the_package_holds_the_driver_the_bundle_and_every_setting(package, tmp_
     assert written["entrypoint"] == ["/.nssup/nssup", "run", "--", "/driver", 'a "b"\n{node}']
     assert (tmp_path / "out/rootfs/driver").read_text() == "the driver"
     assert run(tmp_path / "out/rootfs/.nssup/nssup", "--version").stdout.startswith("nssup ")
-    assert options(tmp_path) == {"fs-group": "999", "mode": "0770", "call-timeout": "60000ms",
+    assert options(tmp_path) == {"secret-store": "/dev/shm/nssup-secrets",
+                                 "fs-group": "999", "mode": "0770", "call-timeout": "60000ms",
                                  "restart": "never", "target-root": ["/data/published"]}
 
     variables = {entry["name"]: entry["value"] for entry in written["env"]
@@ -89,7 +90,8 @@ tmpfs: [/tmp]
     written = config(tmp_path)
     assert (tmp_path / "out/rootfs/driver").exists()
     assert written["entrypoint"][3:] == ["/driver", "010", "no"]
-    assert options(tmp_path) == {"owner": "5", "fs-group": "2"}
+    assert options(tmp_path) == {"owner": "5", "fs-group": "2",
+                                 "secret-store": "/dev/shm/nssup-secrets"}
     pairs = [(entry["name"], entry["value"]) for entry in written["env"]]
     assert {("TOKEN", "~x"), ("EMPTY", ""), ("NSSUP_GUARDS", "warn")} <= set(pairs)
     assert len(dict(pairs)) == len(pairs)

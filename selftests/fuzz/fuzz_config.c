@@ -7,7 +7,7 @@
 #include "supervisor/cli/command.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/options.h"
-#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/secrets/file.h"
 
 enum {
 	WORDS_MAX = 128,
@@ -214,11 +214,17 @@ static void check_file(void)
 	}
 	require(check_tree(root, 1) <= YAML_MAX_NODES);
 
-	json_auto_t *secrets = secrets_read("", &e);
-	if (secrets)
-		require(json_object_size(secrets) == root->count);
-	else
+	json_auto_t *request = json_object();
+	AUTO_WIRE struct wire_buffer encoded = { 0 };
+	if (secrets_file_read(request, "", &e) < 0) {
 		require_refusal(&e);
+		return;
+	}
+
+	json_t *plain = json_object_get(request, SECRETS_PLAIN);
+	require(!plain || json_object_size(plain) == root->count);
+	require(secrets_file_encode(&encoded, request) == 0);
+	require((secrets_file_plain(wire_buffer_span(&encoded)).size > 0) == (plain != NULL));
 }
 
 static void split_lines(char *text, char *words[WORDS_MAX + 1])

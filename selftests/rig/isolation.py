@@ -141,6 +141,7 @@ def _keep(function, limit):
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     kernel.mount("run", "/run", "tmpfs", data="mode=755")
+    kernel.mount("shm", "/dev/shm", "tmpfs")  # packages keep secrets there
     make_scratch()
     try:
         return _supervise(lambda: _init(function), limit)

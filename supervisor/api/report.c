@@ -4,8 +4,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "supervisor/volume/compose.h"
-#include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/walk.h"
 
 struct paths_report {
@@ -54,7 +53,7 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 	enum health health = health_of_path(&node->volumes, vpath, &view);
 	summary->needs_secrets =
 		summary->needs_secrets || (!vpath->volume->managed && vpath->state.wanted &&
-					   !vpath_has_secrets(node, vpath, WIRE_SPAN(NULL, 0)));
+					   !vpath_has_secrets(node, NULL, vpath));
 	summary->ephemeral = summary->ephemeral || vpath->record.traits.ephemeral;
 	summary->block = summary->block || vpath->record.traits.block;
 	json_array_append_new(vpath->kind == VPATH_STAGING ? summary->staging_paths
@@ -94,7 +93,7 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 	const struct volume_path *vpath;
 
 	if (volume->managed)
-		summary.needs_secrets = !managed_has_secrets(node, volume, WIRE_SPAN(NULL, 0));
+		summary.needs_secrets = !managed_has_secrets(node, NULL, volume);
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
 		if (vpath_is_known(vpath) && vpath->kind != VPATH_SCRATCH)
 			add_vpath(&summary, node, vpath, table);

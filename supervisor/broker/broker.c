@@ -153,7 +153,7 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
-			    broker->older_log },
+			    broker->older_log, settings_secret_store(settings) },
 		.read_only = { settings->config, bundle_self() },
 		.owners = { &broker->pending.grants, owned_mounts_owner,
 			    broker->pending.owned_mounts },

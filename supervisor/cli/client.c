@@ -16,7 +16,7 @@
 #include "supervisor/config/preset.h"
 #include "supervisor/daemon/supervisor.h"
 #include "supervisor/state/checkpoint/store.h"
-#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/secrets/file.h"
 
 enum {
 	ANSWER_LIMIT = 1 << 30,
@@ -46,10 +46,16 @@ static json_t *read_answer(const struct grpc_reply *reply, struct err *e)
 static json_t *ask_over_socket(const char *socket, const char *method, json_t *request,
 			       int64_t timeout_ms, struct err *e)
 {
+	bool with_sets = json_object_get(request, SECRETS_SETS);
+	char full_method[64];
+
+	snprintf(full_method, sizeof full_method, "%s%s", method,
+		 with_sets ? CONTROL_WITH_SETS : "");
+
 	AUTO_SECRET char *text = json_dumps(request, JSON_COMPACT);
 	struct grpc_once call = { .address = socket,
 				  .root_fd = -1,
-				  .method = method,
+				  .method = full_method,
 				  .message = WIRE_SPAN(text, text ? strlen(text) : 0),
 				  .timeout_ms = timeout_ms,
 				  .reply_limit = ANSWER_LIMIT };
@@ -59,6 +65,10 @@ static json_t *ask_over_socket(const char *socket, const char *method, json_t *r
 		return err_nomem_null(e);
 
 	json_t *answer = read_answer(reply, e);
+	if (!answer && with_sets && strstr(reply->text, full_method))
+		err_fill(e, ERR_STATE, 0,
+			 "the running supervisor is too old for 'volumes' and 'shared' in "
+			 "--secrets; restart it with this version of nssup");
 	grpc_reply_free(reply);
 	return answer;
 }
@@ -179,11 +189,13 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 
 int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e)
 {
-	json_t *secrets = settings->secrets ? secrets_read(settings->secrets, e) : json_object();
+	bool inherited = settings_source(settings, "secrets") != SOURCE_OPTION;
 
-	if (!secrets)
-		return settings->secrets ? -1 : err_nomem(e);
-	return json_object_set_new(request, "secrets", secrets) < 0 ? err_nomem(e) : 0;
+	if (!settings->secrets)
+		return 0;
+	if (json_object_set_new(request, "secrets_inherited", json_boolean(inherited)) < 0)
+		return err_nomem(e);
+	return secrets_file_read(request, settings->secrets, e);
 }
 
 int ask_add_text(json_t *container, const char *key, const char *text, struct err *e)

@@ -95,8 +95,8 @@ static void show_notes(json_t *volume)
 
 	if (object_flag(volume, "needs_secrets"))
 		table_note(label_of(volume),
-			   "its secrets are not in memory, so nssup cannot mount it "
-			   "again by itself");
+			   "nssup does not have its secrets, so it cannot mount it again by "
+			   "itself; name it to 'nssup recover' with --secrets FILE when it must");
 	json_array_foreach(json_object_get(volume, "paths"), i, path) {
 		json_t *walk = json_object_get(path, "pending_ownership");
 

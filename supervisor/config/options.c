@@ -50,6 +50,8 @@ const struct option_spec options[] = {
 	  .help = "answer OK to a failed unpublish or unstage if nothing is mounted" },
 	{ "secrets", OPTION_TEXT, FIELD(secrets), FOR_NODE, "FILE",
 	  .help = "YAML file of secrets for the calls that nssup makes itself" },
+	{ "secret-store", OPTION_TEXT, FIELD(secret_store), FOR_NODE | FOR_STATUS, "DIR|none",
+	  .help = "directory on a tmpfs where volumes' secrets outlast nssup" },
 
 	{ "registration-dir", OPTION_TEXT, FIELD(registration_dir), FOR_RUN, "DIR",
 	  .help = "register with kubelet, whose plugins_registry this is" },

@@ -31,6 +31,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.propagation_remedy = swarm_remedy,
 		.deletes_socket_dir = true,
 		.roots_are_private = true,
+		.one_set_of_secrets = true,
 		.never_unstages = true,
 		.drops_read_only = true,
 		.probes_once = true,
@@ -53,6 +54,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.propagation_remedy = nomad_remedy,
 		.deletes_socket_dir = true,
 		.roots_are_private = true,
+		.one_set_of_secrets = true,
 	},
 	[ORCHESTRATOR_MESOS] = {
 		.name = "mesos",

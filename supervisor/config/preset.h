@@ -23,6 +23,10 @@ enum {
 #define KUBELET_BLOCK_TARGETS KUBELET_STAGING "/volumeDevices/publish"
 #define KUBELET_REGISTRY "/plugins_registry"
 
+/* Where packages put --secret-store: on the host, and in a container that has the host's /dev. */
+#define HOST_SECRET_STORE "/run/nssup/secrets"
+#define DEV_SECRET_STORE "/dev/shm/nssup-secrets"
+
 #define DOCKER_PROPAGATED_MOUNT "propagated-mount"
 #define SWARM_TARGET_ROOT "/data/published"
 #define SWARM_PERSISTENT_DIR ".nssup"
@@ -57,6 +61,8 @@ struct preset {
 	bool roots_are_private;
 	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
 	bool labels_mounts;
+	/* It sends the same secrets with a publish as with its stage. */
+	bool one_set_of_secrets;
 
 	/* The orchestrator's quirks, for which nssup makes up. */
 

@@ -53,3 +53,10 @@ bool settings_is_set(const struct settings *settings, const char *name)
 {
 	return settings_source(settings, name) != SOURCE_DEFAULT;
 }
+
+const char *settings_secret_store(const struct settings *settings)
+{
+	const char *dir = settings->secret_store;
+
+	return dir && strcasecmp(dir, "none") != 0 ? dir : NULL;
+}

@@ -116,6 +116,7 @@ struct settings {
 	int64_t call_timeout_ms, worker_timeout_ms;  /* above 0 */
 	int64_t network_timeout_ms, stop_timeout_ms; /* 0 means do not wait */
 	char *secrets;                               /* the file's name */
+	char *secret_store;                          /* see settings_secret_store() */
 
 	char *registration_dir, *registration_path;
 	char *http_endpoint;
@@ -174,3 +175,6 @@ int settings_set(struct settings *settings, const char *name, const char *text,
 /* Did the user set the option `name`, in any of the three ways? It must be in the table. */
 bool settings_is_set(const struct settings *settings, const char *name);
 enum setting_source settings_source(const struct settings *settings, const char *name);
+
+/* The directory of --secret-store, or NULL. */
+const char *settings_secret_store(const struct settings *settings);

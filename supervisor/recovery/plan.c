@@ -5,8 +5,7 @@
 
 #include "nsutil/path.h"
 #include "supervisor/volume/call.h"
-#include "supervisor/volume/compose.h"
-#include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/secrets/choose.h"
 
 static enum mount_health mount_health_of(const struct volume_path *vpath)
 {
@@ -117,9 +116,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.undoable = is_undoable(&node->volumes, vpath),
 			.abandoned = is_abandoned(&node->volumes, vpath),
 			.has_request = volume->managed || vpath->record.request.size > 0,
-			.has_secrets = volume->managed
-					       ? managed_has_secrets(node, volume, op->secrets)
-					       : vpath_has_secrets(node, vpath, op->secrets),
+			.has_secrets = volume->managed ? managed_has_secrets(node, op, volume)
+						       : vpath_has_secrets(node, op, vpath),
 			.asked = terms.named || volume->managed,
 			.managed = volume->managed,
 			.forced = terms.forced,

@@ -6,6 +6,7 @@
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/walk.h"
 
 struct volume_recovery {
@@ -178,6 +179,7 @@ static int note_failure(struct op *op)
 static const struct sequence recovery_steps = {
 	.steps = {
 		forget_if_asked,
+		secrets_compare_file,
 		inspect_paths,
 		plan,
 		recover_paths,

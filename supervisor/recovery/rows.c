@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "nsutil/log.h"
+#include "supervisor/volume/secrets/choose.h"
 
 #define PLAN_NEEDS_PLUGIN "it takes the plugin: give --plugin-socket, or its command after --"
 
@@ -31,8 +32,7 @@ static const char *reason_to_wait(const struct volume_path *vpath)
 		return "it may be in use on another node by now; wait for the orchestrator, or "
 		       "make sure that it is not and name it to 'nssup recover'";
 	case RECOVERY_AWAIT_SECRETS:
-		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
-		       "give --secrets FILE";
+		return secrets_reason_to_wait(vpath->volume, vpath);
 	case RECOVERY_AWAIT_FORCE:
 		if (vpath_health(vpath, vpath_view(vpath)) == MOUNT_FOREIGN)
 			return "another filesystem is mounted there; unmount that, or name the "

@@ -8,6 +8,7 @@
 #include "proto/wire.h"
 #include "supervisor/state/pins.h"
 #include "supervisor/state/recovery_action.h"
+#include "supervisor/state/secrets_record.h"
 
 enum vpath_kind {
 	VPATH_STAGING,
@@ -38,6 +39,7 @@ enum ownership {
 struct path_record {
 	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
 	struct traits traits;
+	struct secrets_record secrets;
 	char *staging_path;
 	char *healed_target; /* of a scratch mount */
 	struct recorded_mount *mounts;

@@ -64,6 +64,11 @@ void volume_table_clear(struct volume_table *volumes)
 	text_list_clear(&volumes->target_roots);
 }
 
+bool volume_table_has_one(const struct volume_table *volumes)
+{
+	return !TAILQ_EMPTY(&volumes->list) && !TAILQ_NEXT(TAILQ_FIRST(&volumes->list), entry);
+}
+
 struct volume *volume_by_id(const struct volume_table *volumes, const char *id)
 {
 	return index_find(&volumes->by_id, id, offsetof(struct volume, id), compare_keys);
@@ -109,6 +114,7 @@ void volume_unmanage(struct volume *volume)
 	wire_buffer_free(&managed->context);
 	wire_buffer_free(&managed->publish_context);
 	wire_buffer_free(&managed->secrets);
+	secrets_record_clear(&managed->secrets_record);
 	free(managed->node_id);
 	free(managed);
 	volume->managed = NULL;
@@ -318,6 +324,7 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	pins_keep(&vpath->observed.dead_filesystems, NULL, 0);
 	wire_buffer_free(&vpath->record.request);
 	wire_buffer_free(&vpath->secret_request);
+	secrets_record_clear(&vpath->record.secrets);
 	free(vpath->record.staging_path);
 	free(vpath->record.healed_target);
 	free(vpath->work.seen);

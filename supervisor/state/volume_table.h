@@ -23,7 +23,8 @@ struct managed {
 	bool imported, had_secrets, create_failed;
 	struct wire_buffer create_request, capability, context, publish_context;
 	char *node_id;
-	struct wire_buffer secrets; /* never written down */
+	struct wire_buffer secrets; /* never in the checkpoint */
+	struct secrets_record secrets_record;
 };
 
 enum volume_timer_kind {
@@ -132,6 +133,7 @@ struct volume_table {
 
 void volume_table_init(struct volume_table *volumes);
 void volume_table_clear(struct volume_table *volumes);
+bool volume_table_has_one(const struct volume_table *volumes);
 
 struct volume *volume_by_id(const struct volume_table *volumes, const char *id);
 struct volume *volume_by_name(const struct volume_table *volumes, const char *name);

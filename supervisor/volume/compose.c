@@ -4,6 +4,8 @@
 #include "proto/csi.h"
 #include "proto/fields.h"
 #include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/secrets/choose.h"
+#include "supervisor/volume/secrets/keep.h"
 
 bool is_requested(const struct op *op, const struct volume_path *vpath, bool is_setup)
 {
@@ -11,44 +13,40 @@ bool is_requested(const struct op *op, const struct volume_path *vpath, bool is_
 	       op->caller.request->is_setup == is_setup;
 }
 
-bool vpath_has_secrets(const struct node *node, const struct volume_path *vpath,
-		       struct wire_span offered)
+/* The path's request with the secrets that may serve it. */
+static int replay_with_secrets(struct op *op, const struct volume_path *vpath,
+			       struct wire_buffer *out)
 {
-	return !vpath->record.traits.had_secrets || vpath->secret_request.size > 0 ||
-	       offered.size > 0 || node->secrets.size > 0;
-}
+	const struct request_layout *layout = &request_layouts[vpath_level(vpath)];
+	struct chosen_secrets chosen = secrets_for_path(op->node, op, vpath);
+	struct wire_span tokens = wire_buffer_span(&vpath->secret_request);
 
-static int add_secrets(struct op *op, const struct volume_path *vpath)
-{
-	struct wire_span offered =
-		op->secrets.size ? op->secrets : wire_buffer_span(&op->node->secrets);
-	uint32_t field = ENTRIES_FIELD;
-	size_t before = op->call.message.size;
-
-	/* Swarm and Nomad send the same secrets with a publish as with its stage. */
-	if (offered.size == 0 && op->caller.request) {
-		offered = wire_buffer_span(&op->caller.request->message);
-		field = request_layouts[op->caller.request->level].secrets;
-	}
-	entries_copy(&op->call.message, request_layouts[vpath_level(vpath)].secrets, offered,
-		     field);
-	if (op->call.message.size > before)
-		return 0;
-	return err_set(&op->err, ERR_STATE, 0,
-		       "its secrets were lost when nssup stopped; stage it again, or run "
-		       "'nssup recover --secrets FILE'");
+	if (chosen.message.size == 0)
+		return err_set(&op->err, ERR_STATE, 0, "%s",
+			       secrets_reason_to_wait(op->volume, vpath));
+	/* A publish that heals its own target brings newer tokens. */
+	if (op->caller.request && chosen.message.data == op->caller.request->message.data &&
+	    op->caller.request->level == vpath_level(vpath))
+		tokens = chosen.message;
+	wire_append(out, vpath->record.request.data, vpath->record.request.size);
+	entries_copy(out, layout->secrets, chosen.message, chosen.field);
+	return request_copy_tokens(out, vpath_level(vpath), tokens) < 0 ? err_nomem(&op->err) : 0;
 }
 
 static int compose_replay(struct op *op, const struct volume_path *vpath)
 {
-	bool has_own = vpath->secret_request.size > 0 && !(op->secrets_win && op->secrets.size > 0);
-	struct wire_span recorded =
-		wire_buffer_span(has_own ? &vpath->secret_request : &vpath->record.request);
+	struct wire_span recorded = wire_buffer_span(&vpath->record.request);
+	AUTO_WIRE struct wire_buffer with_secrets = { 0 };
 
-	if (vpath->record.request.size == 0)
+	if (recorded.size == 0)
 		return err_set(
 			&op->err, ERR_STATE, 0,
 			"nssup has never seen the request for it; the orchestrator must ask again");
+	if (vpath->record.traits.had_secrets) {
+		if (replay_with_secrets(op, vpath, &with_secrets) < 0)
+			return -1;
+		recorded = wire_buffer_span(&with_secrets);
+	}
 	/* After a new attach, the recorded context may name what is now another volume's device. */
 	if (wire_drop_field(&op->call.message, recorded,
 			    op->caller.request ? REQUEST_PUBLISH_CONTEXT : 0) < 0)
@@ -57,7 +55,7 @@ static int compose_replay(struct op *op, const struct volume_path *vpath)
 		entries_copy(&op->call.message, REQUEST_PUBLISH_CONTEXT,
 			     wire_buffer_span(&op->caller.request->message),
 			     REQUEST_PUBLISH_CONTEXT);
-	return vpath->record.traits.had_secrets && !has_own ? add_secrets(op, vpath) : 0;
+	return 0;
 }
 
 int compose_setup(struct op *op, const struct volume_path *vpath)
@@ -114,9 +112,7 @@ int remember_request(struct op *op, struct volume_path *vpath)
 			vpath_forget_mounts(vpath);
 		vpath->record.traits = op->caller.request->traits;
 	}
-	if (wire_buffer_set(&vpath->record.request, wire_buffer_span(&stripped)) < 0 ||
-	    wire_buffer_set(&vpath->secret_request,
-			    vpath->record.traits.had_secrets ? whole : WIRE_SPAN(NULL, 0)) < 0)
+	if (wire_buffer_set(&vpath->record.request, wire_buffer_span(&stripped)) < 0)
 		return err_nomem(&op->err);
-	return 0;
+	return secrets_keep(op, vpath, whole);
 }

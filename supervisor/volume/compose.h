@@ -12,9 +12,5 @@ bool is_requested(const struct op *op, const struct volume_path *vpath, bool is_
 int compose_setup(struct op *op, const struct volume_path *vpath);
 void compose_teardown(struct op *op, const struct volume_path *vpath);
 
-/* Records op->call.message without its secrets, and keeps the whole in memory if it has any. */
+/* Records op->call.message without its secrets, and keeps those (secrets/keep.h). */
 int remember_request(struct op *op, struct volume_path *vpath);
-
-/* Whether there is what it takes to send the path's request again. */
-bool vpath_has_secrets(const struct node *node, const struct volume_path *vpath,
-		       struct wire_span offered);

@@ -12,8 +12,10 @@
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/namespace_identity.h"
 #include "supervisor/volume/op.h"
-#include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/roots/propagation.h"
+#include "supervisor/volume/secrets/digests.h"
+#include "supervisor/volume/secrets/file.h"
+#include "supervisor/volume/secrets/keep.h"
 #include "supervisor/volume/walk.h"
 
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
@@ -63,6 +65,7 @@ static int notice_boot(struct node *node, enum node_mode mode, bool beside_plugi
 	if (mode != NODE_SERVING && namespace_identity_check(node, same, beside_plugin, e) < 0)
 		return -1;
 	snprintf(volumes->boot_id, sizeof volumes->boot_id, "%s", id);
+	snprintf(node->boot_id, sizeof node->boot_id, "%s", id);
 	return same || TAILQ_EMPTY(&volumes->list) ? 0 : forget_last_boot(node, e);
 }
 
@@ -126,6 +129,15 @@ static int open_namespace(struct node *node, struct mntns *container, struct err
 	return container_translate(&node->ns, &spec, e);
 }
 
+static int read_secrets(struct node *node, struct err *e)
+{
+	json_auto_t *file = json_object();
+
+	if (secrets_file_read(file, node->settings->secrets, e) < 0)
+		return -1;
+	return secrets_file_encode(&node->secrets, file) < 0 ? err_nomem(e) : 0;
+}
+
 static int open_parts(struct node *node, const struct node_parts *parts, enum node_mode mode,
 		      struct err *e)
 {
@@ -134,8 +146,7 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 
 	if (kernel_require(KERNEL_STATX, e) < 0)
 		return err_wrap(e, "cannot tell mount points");
-	if (mode == NODE_SERVING && settings->secrets &&
-	    entries_read_secrets(&node->secrets, settings->secrets, e) < 0)
+	if (mode == NODE_SERVING && settings->secrets && read_secrets(node, e) < 0)
 		return -1;
 	clock_gettime(CLOCK_REALTIME_COARSE, &node->started);
 	if (open_namespace(node, parts->container, e) < 0 ||
@@ -149,6 +160,8 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 
 	int rebooted = notice_boot(node, mode, parts->starts_plugin || settings->pid, e);
 	if (rebooted < 0 || (mode != NODE_LOOKING && prepare_to_act(node, rebooted, e) < 0))
+		return -1;
+	if (secrets_open(node, mode == NODE_LOOKING, e) < 0)
 		return -1;
 	node->pool = pool_new(node->base, parts->children, &node->ns, limits);
 	return node->pool ? 0 : err_nomem(e);
@@ -218,7 +231,10 @@ void node_close(struct node *node)
 	if (!node)
 		return;
 	store_close(node->volumes.store);
+	digests_free(node->digests);
+	secret_store_close(node->secret_store);
 	volume_table_clear(&node->volumes);
+	secret_store_free(node->secret_store);
 	roots_clear(&node->roots);
 	mntns_close(&node->ns);
 	wire_buffer_free(&node->secrets);

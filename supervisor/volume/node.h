@@ -52,8 +52,15 @@ struct node {
 			*/
 	struct roots roots;
 	struct volume_table volumes;
-	struct pool *pool;          /* NULL once the node is closing */
-	struct wire_buffer secrets; /* of --secrets, as entries.h has them */
+	struct pool *pool; /* NULL once the node is closing */
+
+	/* For secrets/. */
+	struct wire_buffer secrets; /* of --secrets, as secrets/file.h encodes them */
+	struct secrets_digest secrets_digest;
+	struct digests *digests;
+	struct secret_store *secret_store; /* may be NULL */
+	char boot_id[40];                  /* even if the volume table could not record it */
+	bool began_with_one_volume;
 
 	LIST_HEAD(, node_listener) listeners;
 

@@ -64,8 +64,8 @@ struct op {
 	struct node *node;
 	struct volume *volume;
 	struct op_caller caller;
-	struct wire_span secrets; /* entries, for a path whose own are lost... */
-	bool secrets_win;         /* ...or in place of them */
+	struct wire_span secrets; /* a command's file, as secrets/file.h encodes it */
+	bool secrets_win; /* the command names this volume, so even a plain file is for it */
 	bool forced;
 	bool only_inspects; /* it leaves the volume's last error alone */
 
@@ -75,6 +75,7 @@ struct op {
 	bool unsettled; /* a call that timed out may still take effect */
 	bool recovered; /* something that was lost is back */
 
+	struct secrets_digest secrets_digest; /* of a plain file, after secrets_compare_file() */
 	unsigned parks; /* how often it has given up its turn */
 	struct op_call call;
 	const struct job_result *result; /* for the one step after op_job(); else NULL */

@@ -4,6 +4,7 @@
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/secrets/digests.h"
 #include "supervisor/volume/steps.h"
 
 struct setup {
@@ -231,6 +232,13 @@ static unsigned layers_added(const struct mount_view *before, const struct mount
 	return after->count && !old ? after->stacks[0].layers : 1;
 }
 
+static int keep_request(struct op *op)
+{
+	struct volume_path *vpath = ((struct setup *)op_state(op))->vpath;
+
+	return remember_request(op, vpath) < 0 ? -1 : digests_await(op, &vpath->record.secrets);
+}
+
 static int record_result(struct op *op)
 {
 	struct setup *s = op_state(op);
@@ -239,7 +247,7 @@ static int record_result(struct op *op)
 	/* A repeated NodeStageVolume may have remounted the target too. */
 	if (target && target != vpath && s->phase_before != PHASE_DOWN)
 		invalidate_observation(target);
-	if (remember_request(op, vpath) < 0 || check_mounted(op, s) < 0)
+	if (check_mounted(op, s) < 0)
 		return -1;
 
 	int changed = vpath_record_mounts(vpath, vpath_view(vpath), &op->err);
@@ -272,6 +280,7 @@ static const struct sequence setup = {
 		inspect_and_unstack,
 		check_reply,
 		prepare_mount,
+		keep_request,
 		record_result, /* before the caller hears of it */
 	},
 };

@@ -9,7 +9,8 @@
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
 #include "supervisor/state/checkpoint/store.h"
-#include "supervisor/volume/request/entries.h"
+#include "supervisor/volume/secrets/file.h"
+#include "supervisor/worker/json.h"
 
 /* A plugin that we have only just started gets longer than one that should be there. */
 enum {
@@ -30,6 +31,8 @@ static const struct control_method {
 	{ CONTROL_STATUS, handle_status, false },
 	{ CONTROL_RECOVER, handle_recover, true },
 	{ CONTROL_VOLUME, handle_volume, true },
+	{ CONTROL_RECOVER CONTROL_WITH_SETS, handle_recover, true },
+	{ CONTROL_VOLUME CONTROL_WITH_SETS, handle_volume, true },
 };
 
 int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out)
@@ -47,6 +50,20 @@ int inquiry_map(const struct inquiry *inquiry, const char *key, struct wire_buff
 {
 	entries_from_json(out, ENTRIES_FIELD, json_object_get(inquiry->request, key));
 	return out->failed ? -1 : 0;
+}
+
+int inquiry_secrets(const struct inquiry *inquiry, struct wire_buffer *out)
+{
+	const struct wire_buffer *own = &inquiry->parts->node->secrets;
+
+	if (secrets_file_encode(out, inquiry->request) < 0)
+		return -1;
+	/* A command in the supervisor's container inherits its file, which was not given for the
+	 * volumes that the command names. */
+	if (object_flag(inquiry->request, "secrets_inherited") && own->size > 0 &&
+	    out->size == own->size && memcmp(out->data, own->data, own->size) == 0)
+		wire_buffer_free(out);
+	return 0;
 }
 
 static void stop_waiting(struct inquiry *inquiry)

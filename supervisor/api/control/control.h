@@ -14,6 +14,9 @@
 #define CONTROL_STATUS "/nssup.Control/Status"
 #define CONTROL_RECOVER "/nssup.Control/Recover"
 #define CONTROL_VOLUME "/nssup.Control/Volume"
+/* Ends the method of a request with declared sets of secrets, so that a supervisor that would
+ * overlook them refuses it. */
+#define CONTROL_WITH_SETS "WithSecretSets"
 
 struct control;
 
@@ -58,6 +61,8 @@ void inquiry_fail(struct inquiry *inquiry, const struct err *e);
 /* These append an array's strings, and an object as entries.h has it. -1 if memory has run out. */
 int inquiry_list(const struct inquiry *inquiry, const char *key, struct text_list *out);
 int inquiry_map(const struct inquiry *inquiry, const char *key, struct wire_buffer *out);
+/* The command's --secrets, as secrets/file.h encodes them. */
+int inquiry_secrets(const struct inquiry *inquiry, struct wire_buffer *out);
 
 void handle_status(struct inquiry *inquiry);
 void handle_recover(struct inquiry *inquiry);

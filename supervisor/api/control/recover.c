@@ -69,8 +69,7 @@ static int start(struct inquiry *inquiry, struct text_list *listed, struct err *
 	enum heal_mode heal = heal_mode_of(inquiry);
 	AUTO_WIRE struct wire_buffer secrets = { 0 };
 
-	if (inquiry_list(inquiry, "volumes", listed) < 0 ||
-	    inquiry_map(inquiry, "secrets", &secrets) < 0)
+	if (inquiry_list(inquiry, "volumes", listed) < 0 || inquiry_secrets(inquiry, &secrets) < 0)
 		return err_nomem(e);
 	if (workloads_check(heal, e) < 0 || namespace_identity_require(node, e) < 0)
 		return -1;

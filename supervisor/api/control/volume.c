@@ -45,7 +45,7 @@ static int decode(struct volume_inquiry *v, struct err *e)
 	if (inquiry_list(inquiry, "mount_flags", &v->mount_flags) < 0 ||
 	    inquiry_map(inquiry, "parameters", &v->parameters) < 0 ||
 	    inquiry_map(inquiry, "context", &v->context) < 0 ||
-	    inquiry_map(inquiry, "secrets", &v->secrets) < 0)
+	    inquiry_secrets(inquiry, &v->secrets) < 0)
 		return err_nomem(e);
 	v->command = (struct volume_command){
 		.verb = volume_verb_parse(object_string(inquiry->request, "verb")),

@@ -79,6 +79,7 @@ int hook_check_settings(const struct settings *settings, struct err *e)
 	    check_absolute("plugin-socket", settings->plugin_socket, e) < 0 ||
 	    check_absolute("state-dir", settings->state_dir, e) < 0 ||
 	    check_absolute("secrets", settings->secrets, e) < 0 ||
+	    check_absolute("secret-store", settings_secret_store(settings), e) < 0 ||
 	    check_absolute("registration-dir", settings->registration_dir, e) < 0 ||
 	    path_resolve(state_dir, settings->state_dir, e) < 0)
 		return -1;

@@ -64,6 +64,23 @@ static int keep(struct wire_buffer *buffer, ProtobufCBinaryData bytes)
 	return wire_buffer_set(buffer, WIRE_SPAN(bytes.data, bytes.len));
 }
 
+static void take_digest(struct secrets_record *record, bool had_secrets,
+			const Nssup__Checkpoint__SecretsDigest *message)
+{
+	struct secrets_digest *digest = &record->digest;
+
+	record->predates_digests = had_secrets && !message;
+	if (!had_secrets || !message)
+		return;
+	record->only_tokens = message->only_tokens;
+	digest->known = message->salt.len == sizeof digest->salt &&
+			message->hash.len == sizeof digest->hash;
+	if (digest->known) {
+		memcpy(digest->salt, message->salt.data, sizeof digest->salt);
+		memcpy(digest->hash, message->hash.data, sizeof digest->hash);
+	}
+}
+
 static int take_mounts(struct volume_path *vpath, const Nssup__Checkpoint__VolumePath *message)
 {
 	for (size_t i = 0; i < message->n_mounts; i++) {
@@ -110,6 +127,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 						.ephemeral = message->ephemeral,
 						.shareable = message->shareable,
 						.had_secrets = message->had_secrets };
+	take_digest(&vpath->record.secrets, message->had_secrets, message->secrets_digest);
 	vpath->record.ownership = (enum ownership)message->ownership;
 	if (spec)
 		vpath->record.ownership_spec =
@@ -139,6 +157,7 @@ static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed 
 	managed->imported = message->imported;
 	managed->create_failed = message->create_failed;
 	managed->had_secrets = message->had_secrets;
+	take_digest(&managed->secrets_record, message->had_secrets, message->secrets_digest);
 	if (*message->node_id && !(managed->node_id = strdup(message->node_id)))
 		return -1;
 	if (keep(&managed->create_request, message->create_request) < 0 ||

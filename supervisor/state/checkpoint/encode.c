@@ -6,6 +6,7 @@
 struct vpath_message {
 	Nssup__Checkpoint__VolumePath vpath;
 	Nssup__Checkpoint__OwnershipSpec spec;
+	Nssup__Checkpoint__SecretsDigest digest;
 	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
 };
 
@@ -56,6 +57,24 @@ static void fill_ownership_spec(Nssup__Checkpoint__OwnershipSpec *message,
 	message->change = (Nssup__Checkpoint__OwnershipSpec__Change)spec->change;
 }
 
+/* Returns `message`, or NULL if the record is to have none. */
+static Nssup__Checkpoint__SecretsDigest *fill_digest(Nssup__Checkpoint__SecretsDigest *message,
+						     bool had_secrets,
+						     const struct secrets_record *record)
+{
+	const struct secrets_digest *digest = &record->digest;
+
+	if (!had_secrets || record->predates_digests)
+		return NULL;
+	nssup__checkpoint__secrets_digest__init(message);
+	message->only_tokens = record->only_tokens;
+	if (digest->known) {
+		message->salt = csi_span_bytes(WIRE_SPAN(digest->salt, sizeof digest->salt));
+		message->hash = csi_span_bytes(WIRE_SPAN(digest->hash, sizeof digest->hash));
+	}
+	return message;
+}
+
 static void fill_vpath(struct vpath_message *parts, const struct volume_path *vpath)
 {
 	Nssup__Checkpoint__VolumePath *message = &parts->vpath;
@@ -74,6 +93,8 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	message->ephemeral = vpath->record.traits.ephemeral;
 	message->shareable = vpath->record.traits.shareable;
 	message->had_secrets = vpath->record.traits.had_secrets;
+	message->secrets_digest =
+		fill_digest(&parts->digest, message->had_secrets, &vpath->record.secrets);
 	message->asked_read_only = vpath->record.asked_read_only;
 	message->inherited = vpath->state.inherited;
 	message->height = vpath->record.height;
@@ -98,13 +119,16 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	}
 }
 
-static void fill_managed(Nssup__Checkpoint__Managed *message, const struct managed *managed)
+static void fill_managed(Nssup__Checkpoint__Managed *message,
+			 Nssup__Checkpoint__SecretsDigest *digest, const struct managed *managed)
 {
 	message->goal = (Nssup__Checkpoint__Managed__Goal)managed->goal;
 	message->attachment = (Nssup__Checkpoint__Phase)managed->attachment.phase;
 	message->imported = managed->imported;
 	message->create_failed = managed->create_failed;
 	message->had_secrets = managed->had_secrets;
+	message->secrets_digest =
+		fill_digest(digest, managed->had_secrets, &managed->secrets_record);
 	message->create_request = borrow(&managed->create_request);
 	message->capability = borrow(&managed->capability);
 	message->context = borrow(&managed->context);
@@ -118,6 +142,7 @@ void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
 	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
 	Nssup__Checkpoint__Volume message = NSSUP__CHECKPOINT__VOLUME__INIT;
 	Nssup__Checkpoint__Managed managed = NSSUP__CHECKPOINT__MANAGED__INIT;
+	Nssup__Checkpoint__SecretsDigest digest;
 	const struct volume_path *vpath;
 	size_t count = 1;
 
@@ -142,7 +167,7 @@ void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
 			message.n_paths++;
 		}
 	if (volume->managed) {
-		fill_managed(&managed, volume->managed);
+		fill_managed(&managed, &digest, volume->managed);
 		message.managed = &managed;
 	}
 	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_VOLUME;

@@ -60,6 +60,14 @@ int given_options(json_t *object, const struct settings *settings, struct err *e
 	return 0;
 }
 
+int given_default_store(json_t *object, const char *dir, struct err *e)
+{
+	if (json_object_get(object, "secret-store") ||
+	    json_object_set_new(object, "secret-store", json_string(dir)) == 0)
+		return 0;
+	return err_nomem(e);
+}
+
 int given_check(const struct settings *settings, struct err *e)
 {
 	struct http_address address;

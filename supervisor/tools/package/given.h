@@ -9,6 +9,9 @@
  * or a list of texts. --config itself is left out, since its keys are among them. */
 int given_options(json_t *object, const struct settings *settings, struct err *e);
 
+/* Gives `object` that --secret-store unless it has one. */
+int given_default_store(json_t *object, const char *dir, struct err *e);
+
 /* Finds what would otherwise show only when the plugin's container starts. */
 int given_check(const struct settings *settings, struct err *e);
 

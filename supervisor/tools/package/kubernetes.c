@@ -156,7 +156,7 @@ static void add_container(const struct manifests *manifests, char *const *plugin
 		     "            - {name: http, containerPort: %s}\n",
 		     pod_port(port, &manifests->pod));
 	pod_add_probes(out, &manifests->pod, false);
-	pod_add_mounts(out);
+	pod_add_mounts(out, &manifests->pod);
 	add_shared_mount(manifests, "pods", KUBELET_PODS);
 	add_shared_mount(manifests, "staging", KUBELET_STAGING);
 	pod_add_mount(out, "dev", "/dev");

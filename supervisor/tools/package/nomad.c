@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "supervisor/config/options.h"
 #include "supervisor/tools/package/deployment.h"
+#include "supervisor/tools/package/given.h"
 #include "supervisor/tools/package/package.h"
 
 #define JOB_FILE "plugin.nomad.hcl"
@@ -247,6 +248,10 @@ int package_nomad(const struct settings *settings, const struct arguments *argum
 	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
 
 	if (!given || check(settings, given, e) < 0)
+		return -1;
+	/* Nomad gives every node plugin the host's /dev; its own /secrets ends with the allocation.
+	 */
+	if (given_default_store(given, DEV_SECRET_STORE, e) < 0)
 		return -1;
 	add_volume(&volume, settings, given);
 	add_job(&job, settings, given, arguments->plugin);

@@ -63,6 +63,20 @@ static int add_variables(json_t *env, const struct settings *settings, struct er
 	return 0;
 }
 
+/* At poststop the hook only ends a supervisor. An annotation or the file may yet ask for one. */
+static bool may_supervise(const struct settings *settings)
+{
+	return hook_wants_supervisor(settings) || settings->allowed_host_dirs.count > 0 ||
+	       settings->config;
+}
+
+static int add_secret_store(json_t *env, const struct settings *settings, struct err *e)
+{
+	if (!may_supervise(settings) || settings_is_set(settings, "secret-store"))
+		return 0;
+	return add_word(env, VARIABLE_PREFIX, "SECRET_STORE", HOST_SECRET_STORE, e);
+}
+
 /* Each option reaches the hook in the way that it reached us, and so keeps its precedence. */
 static json_t *describe_hook(const struct settings *settings, char *const *words, struct err *e)
 {
@@ -80,7 +94,8 @@ static json_t *describe_hook(const struct settings *settings, char *const *words
 		return err_set_null(e, ERR_INVALID, 0, "the path '%s' is not UTF-8 text", self);
 	if (add_options(args, words, e) < 0 ||
 	    (settings->config && add_word(args, "--", "config", file, e) < 0) ||
-	    add_variables(json_object_get(hook, "env"), settings, e) < 0)
+	    add_variables(json_object_get(hook, "env"), settings, e) < 0 ||
+	    add_secret_store(json_object_get(hook, "env"), settings, e) < 0)
 		return NULL;
 	return json_incref(hook);
 }
@@ -119,13 +134,6 @@ static void remove_ours(json_t *stage)
 		if (has_word(args, 0, "nssup") && has_word(args, 1, "hook"))
 			json_array_remove(stage, i);
 	}
-}
-
-/* At poststop the hook only ends a supervisor. An annotation or the file may yet ask for one. */
-static bool may_supervise(const struct settings *settings)
-{
-	return hook_wants_supervisor(settings) || settings->allowed_host_dirs.count > 0 ||
-	       settings->config;
 }
 
 static int set_hooks(json_t *config, json_t *hook, bool poststop, struct err *e)
@@ -216,24 +224,36 @@ static int set_profile(json_t *config, const struct profile *profile, const char
 }
 
 /* Under `run` the sandbox hides it; here only the bundle's author can. */
-static void warn_of_visible_state(json_t *config, const char *listener)
+static void warn_if_visible(json_t *config, const char *path, const char *consequence)
 {
-	char state[PATH_MAX], source[PATH_MAX];
+	char resolved[PATH_MAX], source[PATH_MAX];
 	struct err ignored;
 	json_t *mount;
 	size_t i;
 
-	if (!*listener || path_resolve(state, listener, &ignored) < 0)
+	if (!path || path_resolve(resolved, path, &ignored) < 0)
 		return;
 	json_array_foreach(json_object_get(config, "mounts"), i, mount) {
 		const char *given = object_string(mount, "source");
 
-		if (given && *given == '/' && realpath(given, source) && path_below(source, state))
-			log_warn(
-				"the container mounts '%s', which holds --state-dir, so the plugin "
-				"can command its broker's supervisor; move one of the two",
-				given);
+		if (given && *given == '/' && realpath(given, source) &&
+		    path_below(source, resolved))
+			log_warn("the container mounts '%s', which holds %s; move one of the two",
+				 given, consequence);
 	}
+}
+
+static void warn_of_visible_files(json_t *config, const struct settings *settings,
+				  const char *listener)
+{
+	if (!*listener)
+		return;
+	warn_if_visible(config, listener,
+			"--state-dir, so the plugin can command its broker's supervisor");
+	warn_if_visible(config,
+			settings->secret_store ? settings_secret_store(settings)
+					       : HOST_SECRET_STORE,
+			"--secret-store, so the plugin can read stored secrets");
 }
 
 /* All at once, through a symlink, and with the owner and mode that the file had. */
@@ -258,17 +278,17 @@ static int replace_config(const char *bundle, const char *text, struct err *e)
 	return -1;
 }
 
-static int rewrite_config(const char *bundle, json_t *hook, bool poststop,
+static int rewrite_config(const char *bundle, json_t *hook, const struct settings *settings,
 			  const struct profile *profile, const char *listener, struct err *e)
 {
 	json_auto_t *config = oci_config_read(bundle, true, e);
 
 	if (!config)
 		return -1;
-	if (set_hooks(config, hook, poststop, e) < 0 ||
+	if (set_hooks(config, hook, may_supervise(settings), e) < 0 ||
 	    set_profile(config, profile, listener, e) < 0)
 		return err_wrap(e, "cannot change '%s/config.json'", bundle);
-	warn_of_visible_state(config, listener);
+	warn_of_visible_files(config, settings, listener);
 
 	AUTO_FREE char *text = oci_config_dump(config);
 	return text ? replace_config(bundle, text, e) : err_nomem(e);
@@ -309,6 +329,5 @@ int package_oci(const struct settings *settings, const struct arguments *argumen
 
 	if (!profile || pass_profile(hook, settings, profile, listener, e) < 0)
 		return -1;
-	return rewrite_config(arguments->operands[0], hook, may_supervise(settings), profile,
-			      listener, e);
+	return rewrite_config(arguments->operands[0], hook, settings, profile, listener, e);
 }

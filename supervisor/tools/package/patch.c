@@ -108,7 +108,7 @@ int patch_write(const struct settings *settings, const struct arguments *argumen
 		return -1;
 	pod_add_environment(&out, &pod);
 	pod_add_probes(&out, &pod, true);
-	pod_add_mounts(&out);
+	pod_add_mounts(&out, &pod);
 	add_removal(&out, set.registrar);
 	add_removal(&out, set.liveness);
 	pod_add_volumes(&out, &pod);

@@ -8,6 +8,7 @@
 
 #define STATE_DIR "/var/lib/nssup"
 #define REGISTRATION_DIR "/nssup/registration"
+#define SECRET_STORE "/nssup/secrets"
 
 #define VARIABLE "            - name: %s\n              value: "
 #define FIELD_VARIABLE                                                                             \
@@ -22,6 +23,20 @@ static int take_path(char out[PATH_MAX], const char *option, const char *text, s
 	return 0;
 }
 
+/* An emptyDir would end with the pod, which every update of the DaemonSet replaces. */
+static int find_secret_store(struct pod *pod, const char *state_name, struct err *e)
+{
+	const char *given = settings_secret_store(pod->settings);
+
+	json_object_del(pod->options, "secret-store");
+	if (given)
+		return take_path(pod->secret_store, "secret-store", given, e);
+	if (!settings_is_set(pod->settings, "secret-store"))
+		snprintf(pod->secret_store, sizeof pod->secret_store, HOST_SECRET_STORE "/%s",
+			 state_name);
+	return 0;
+}
+
 int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
 		    struct err *e)
 {
@@ -31,6 +46,8 @@ int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *
 	snprintf(pod->state_dir, sizeof pod->state_dir, STATE_DIR "/%s", state_name);
 	if (settings_is_set(settings, "state-dir") &&
 	    take_path(pod->state_dir, "state-dir", settings->state_dir, e) < 0)
+		return -1;
+	if (find_secret_store(pod, state_name, e) < 0)
 		return -1;
 	return take_path(pod->kubelet_dir, "kubelet-dir",
 			 settings->kubelet_dir ?: usual_kubelet_dir, e);
@@ -108,6 +125,8 @@ void pod_add_environment(struct document *document, const struct pod *pod)
 		document_add(document, FIELD_VARIABLE VARIABLE "\"[$(NSSUP_POD_IP)]:%s\"\n",
 			     "NSSUP_POD_IP", "status.podIP", "NSSUP_HTTP_ENDPOINT",
 			     pod_port(port, pod));
+	if (*pod->secret_store)
+		document_add(document, VARIABLE "%q\n", "NSSUP_SECRET_STORE", SECRET_STORE);
 	add_roots(document, pod);
 	deployment_add_variables(document, VARIABLE "%a\n", pod->options);
 }
@@ -167,7 +186,7 @@ void pod_add_mount(struct document *document, const char *name, const char *path
 	document_add(document, "            - name: %s\n              mountPath: %q\n", name, path);
 }
 
-void pod_add_mounts(struct document *document)
+void pod_add_mounts(struct document *document, const struct pod *pod)
 {
 	document_add(document, "          volumeMounts:\n");
 	pod_add_mount(document, "nssup-bundle", "/nssup/bundle");
@@ -175,6 +194,8 @@ void pod_add_mounts(struct document *document)
 	pod_add_mount(document, "nssup-socket", POD_SOCKET_DIR);
 	pod_add_mount(document, "nssup-registration", REGISTRATION_DIR);
 	pod_add_mount(document, "nssup-state", STATE_DIR);
+	if (*pod->secret_store)
+		pod_add_mount(document, "nssup-secrets", SECRET_STORE);
 }
 
 void pod_add_host_path(struct document *document, const char *name, const char *dir,
@@ -195,6 +216,9 @@ void pod_add_volumes(struct document *document, const struct pod *pod)
 	pod_add_host_path(document, "nssup-registration", pod->kubelet_dir, KUBELET_REGISTRY,
 			  "Directory");
 	pod_add_host_path(document, "nssup-state", pod->state_dir, "", "DirectoryOrCreate");
+	if (*pod->secret_store)
+		pod_add_host_path(document, "nssup-secrets", pod->secret_store, "",
+				  "DirectoryOrCreate");
 }
 
 bool pod_probes_by_host(const struct pod *pod)

@@ -18,13 +18,15 @@ struct pod {
 
 	/* Clean paths on the host. */
 	char kubelet_dir[PATH_MAX], state_dir[PATH_MAX], socket_dir[PATH_MAX];
-	const char *socket;        /* its name in socket_dir */
-	const char *plugin_socket; /* likewise; NULL for a private one */
-	bool stages;               /* KUBELET_STAGING is mounted */
-	unsigned port;             /* on the pod's address, unless `options` has http-endpoint */
+	char secret_store[PATH_MAX]; /* likewise, or empty */
+	const char *socket;          /* its name in socket_dir */
+	const char *plugin_socket;   /* likewise; NULL for a private one */
+	bool stages;                 /* KUBELET_STAGING is mounted */
+	unsigned port;               /* on the pod's address, unless `options` has http-endpoint */
 };
 
-/* Takes --kubelet-dir and --state-dir where they are given, and else the `usual` places. */
+/* Takes --kubelet-dir, --state-dir and --secret-store where they are given, and else the `usual`
+ * places. */
 int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
 		    struct err *e);
 
@@ -37,7 +39,7 @@ void pod_add_environment(struct document *document, const struct pod *pod);
 /* With `replacing`, each probe takes the place of the container's own. */
 void pod_add_probes(struct document *document, const struct pod *pod, bool replacing);
 /* These two begin a list, which the caller may go on with. */
-void pod_add_mounts(struct document *document);
+void pod_add_mounts(struct document *document, const struct pod *pod);
 void pod_add_volumes(struct document *document, const struct pod *pod);
 
 void pod_add_mount(struct document *document, const char *name, const char *path);

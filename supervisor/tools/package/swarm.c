@@ -42,7 +42,8 @@ static int plan_options(struct plan *plan, const struct settings *settings, stru
 			log_warn("ignoring --%s: in a Docker plugin it is '%s'", name, fixed);
 		json_object_del(options, name);
 	}
-	return 0;
+	/* A plugin that can mount has the host's /dev. */
+	return given_default_store(options, DEV_SECRET_STORE, e);
 }
 
 static int plan_profile(struct plan *plan, struct err *e)

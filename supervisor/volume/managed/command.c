@@ -4,6 +4,9 @@
 
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/secrets/choose.h"
+#include "supervisor/volume/secrets/digests.h"
+#include "supervisor/volume/secrets/keep.h"
 #include "supervisor/volume/walk.h"
 
 enum {
@@ -65,11 +68,14 @@ static int take_spec(struct op *op)
 		    ? spec_define(op->node, volume, &command->spec, &op->err) < 0
 		    : is_setup(command) && spec_amend(volume, &command->spec, &op->err) < 0)
 		return -1;
-	if (op->secrets.size == 0)
-		return STEP_NEXT;
-	volume->managed->had_secrets = true;
-	return wire_buffer_set(&volume->managed->secrets, op->secrets) < 0 ? err_nomem(&op->err)
-									   : STEP_NEXT;
+	return STEP_NEXT;
+}
+
+static int take_secrets(struct op *op)
+{
+	if (secrets_keep_managed(op, secrets_for_managed(op->node, op, op->volume)) < 0)
+		return -1;
+	return digests_await(op, &op->volume->managed->secrets_record);
 }
 
 static int want_target(struct command_op *c)
@@ -170,6 +176,7 @@ static int take_goal_back(struct op *op)
 static const struct sequence any_verb = {
 	.steps = {
 		take_spec,
+		take_secrets,
 		set_goal,
 		record_goal,
 		converge,
@@ -255,8 +262,10 @@ int volume_command_start(struct node *node, struct volume_command *command, stru
 
 	if (!c)
 		return err_nomem(e);
-	*c = (struct command_op){ .op = { .node = node, .secrets = command->secrets },
-				  .command = command };
+	*c = (struct command_op){
+		.op = { .node = node, .secrets = command->secrets, .secrets_win = true },
+		.command = command
+	};
 	if (submit(c, e) == 0)
 		return 0;
 	free(c);

@@ -24,7 +24,7 @@ struct volume_command {
 	const char *target; /* may be NULL, but for VERB_PUBLISH */
 	bool read_only;
 	struct volume_spec spec;
-	struct wire_span secrets; /* as entries.h has them */
+	struct wire_span secrets; /* as secrets/file.h encodes them */
 
 	/* `e` is NULL on success. The volume is no longer a managed one after VERB_DELETE. */
 	void (*done)(struct volume_command *command, const struct volume *volume,

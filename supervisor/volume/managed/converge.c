@@ -7,6 +7,8 @@
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/secrets/choose.h"
+#include "supervisor/volume/secrets/keep.h"
 
 /* Not in the state directory: whoever deletes that would delete through the mounts. */
 #define DEFAULT_STAGING_DIR "/run/nssup/staging"
@@ -15,13 +17,6 @@
 enum {
 	ROUNDS_MAX = 1000
 };
-
-bool managed_has_secrets(const struct node *node, const struct volume *volume,
-			 struct wire_span offered)
-{
-	return !volume->managed->had_secrets || volume->managed->secrets.size > 0 ||
-	       offered.size > 0 || node->secrets.size > 0;
-}
 
 static void *decode(struct op *op, const ProtobufCMessageDescriptor *type,
 		    const struct wire_buffer *message)
@@ -33,20 +28,18 @@ int managed_fields_decode(struct op *op, struct managed_fields *fields)
 {
 	const ProtobufCMessageDescriptor *map = &csi__v1__map__descriptor;
 	struct managed *managed = op->volume->managed;
-	bool lost = managed->had_secrets && managed->secrets.size == 0;
 
-	if (op->secrets.size > 0 && (lost || op->secrets_win) &&
-	    wire_buffer_set(&managed->secrets, op->secrets) < 0)
-		return err_nomem(&op->err);
-	if (!managed_has_secrets(op->node, op->volume, op->secrets))
-		return err_set(&op->err, ERR_STATE, 0, "it needs its secrets; give --secrets FILE");
+	if (!managed_has_secrets(op->node, op, op->volume))
+		return err_set(&op->err, ERR_STATE, 0, "%s",
+			       secrets_reason_to_wait(op->volume, NULL));
+	if (secrets_keep_managed(op, secrets_for_managed(op->node, op, op->volume)) < 0)
+		return -1;
 	*fields = (struct managed_fields){
 		.capability =
 			decode(op, &csi__v1__volume_capability__descriptor, &managed->capability),
 		.context = decode(op, map, &managed->context),
 		.publish_context = decode(op, map, &managed->publish_context),
-		.secrets = decode(op, map,
-				  managed->secrets.size ? &managed->secrets : &op->node->secrets),
+		.secrets = decode(op, map, &managed->secrets),
 	};
 	if (fields->capability && fields->context && fields->publish_context && fields->secrets)
 		return 0;

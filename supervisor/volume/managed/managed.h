@@ -11,9 +11,6 @@
  * unless it is `target`, or that is empty. */
 int managed_converge(struct op *op, const char *target);
 
-bool managed_has_secrets(const struct node *node, const struct volume *volume,
-			 struct wire_span offered);
-
 /* The controller's calls (controller.c). */
 int controller_create(struct op *op);
 int controller_delete(struct op *op);

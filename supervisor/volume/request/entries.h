@@ -3,7 +3,6 @@
 
 #include <jansson.h>
 
-#include "nsutil/err.h"
 #include "proto/wire.h"
 
 enum {
@@ -14,7 +13,3 @@ enum {
 void entries_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from);
 /* Appends the members of a JSON object whose values are strings. Takes NULL. */
 void entries_from_json(struct wire_buffer *out, uint32_t to, json_t *object);
-
-/* Reads a YAML or JSON map of secrets. No error quotes a value. */
-json_t *secrets_read(const char *path, struct err *e);
-int entries_read_secrets(struct wire_buffer *out, const char *path, struct err *e);

@@ -215,3 +215,13 @@ int request_without_secrets(struct wire_buffer *out, enum level level, struct wi
 	return wire_drop_entries(out, wire_buffer_span(&rest), layout->context, request_is_tokens,
 				 NULL);
 }
+
+int request_copy_tokens(struct wire_buffer *out, enum level level, struct wire_span message)
+{
+	uint32_t context = request_layouts[level].context;
+
+	for (struct wire_span entry, key, value; wire_next_bytes(&message, context, &entry);)
+		if (wire_entry(entry, &key, &value) == 0 && request_is_tokens(key, value, NULL))
+			wire_put_bytes(out, context, entry.data, entry.size);
+	return out->failed ? -1 : 0;
+}

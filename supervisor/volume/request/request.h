@@ -44,5 +44,7 @@ void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolume
 
 /* Appends the message of a request that goes up, without secrets and service-account tokens. */
 int request_without_secrets(struct wire_buffer *out, enum level level, struct wire_span message);
+/* Appends the tokens that that leaves out of the context. */
+int request_copy_tokens(struct wire_buffer *out, enum level level, struct wire_span message);
 /* Whether an entry of a volume's context holds such tokens. */
 wire_entry_fn request_is_tokens;
