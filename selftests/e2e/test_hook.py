@@ -195,6 +195,42 @@ def test_annotations_are_held_to_what_the_hook_allows(rig):
         assert message in container.write().launch(status=1).splitlines()[-1]
 
 
+# What each runtime sets, with the values that a pod's author would put in their place.
+POD_MARKS = {
+    "cri-o": {"io.kubernetes.cri-o.Name": "", "io.kubernetes.cri-o.SandboxID": "",
+              "io.container.manager": "libpod"},
+    "containerd": {"io.kubernetes.cri.container-type": "container"},
+    "unknown": {"io.kubernetes.cri-o.ContainerType": "container"},
+}
+PODMAN_MARKS = {"io.kubernetes.cri-o.SandboxID": "1", "io.kubernetes.cri-o.TTY": "false",
+                "io.container.manager": "libpod"}
+
+
+@pytest.mark.parametrize("marks, options, shared", [
+    *(pytest.param(marks, [], False, id=name) for name, marks in POD_MARKS.items()),
+    pytest.param(POD_MARKS["cri-o"], ["--allow-pod-annotations"], True, id="allowed"),
+    pytest.param(PODMAN_MARKS, [], True, id="podman")])
+def test_a_pods_annotations_count_only_if_the_hook_says_so(rig, marks, options, shared):
+    allowed = rig.dir / "allowed"
+    allowed.mkdir()
+    (allowed / "of-the-host").touch()
+    container = Plain(rig)
+    container.config["linux"]["rootfsPropagation"] = "rshared"
+    container.add_hook("--allow-host-dir", allowed, *options)
+    container.config["annotations"] = {**marks, "nssup.share": f"{allowed}:/x"}
+    container.write().launch()
+    assert container.inside("/x/of-the-host").exists() == shared
+
+
+def test_no_annotation_shares_the_secret_store(rig):
+    (rig.dir / "allowed").mkdir()
+    container = Plain(rig)
+    container.add_hook("--allow-host-dir", rig.dir / "allowed",
+                       "--secret-store", rig.dir / "allowed/secrets", stages=["createRuntime"])
+    container.config["annotations"] = {"nssup.share": f"{rig.dir}/allowed:/x"}
+    assert "would show the container --secret-store" in container.write().launch(status=1)
+
+
 @pytest.mark.needs("pidfd_getfd")
 def test_an_allowed_share_cannot_be_swapped_for_a_symlink(rig):
     """Under crun the shares are made again after the container's program has started."""

@@ -29,11 +29,13 @@ static int start(struct hook *hook, struct err *e)
 
 static int act(struct hook *hook, struct settings *settings, struct err *e)
 {
-	if (!annotations_ask(hook->state.annotations) && !prepare_is_asked(settings) &&
+	json_t *annotations = annotations_that_count(settings, hook->state.annotations);
+
+	if (!annotations_ask(annotations) && !prepare_is_asked(settings) &&
 	    !hook_wants_supervisor(settings))
 		return 0;
 	if (hook->state.stopped) {
-		if (annotations_apply(settings, hook->state.annotations, e) < 0)
+		if (annotations_apply(settings, annotations, e) < 0)
 			return -1;
 		return hook_wants_supervisor(settings)
 			       ? container_lock_stop_holder(settings, &hook->state, e)
@@ -41,7 +43,7 @@ static int act(struct hook *hook, struct settings *settings, struct err *e)
 	}
 	if (hook_open_container(hook, e) < 0)
 		return -1;
-	if (annotations_apply(settings, hook->state.annotations, e) == 0 && start(hook, e) == 0)
+	if (annotations_apply(settings, annotations, e) == 0 && start(hook, e) == 0)
 		return 0;
 	/* A runtime need not stop a container whose poststart hook has failed. */
 	if (hook->pivoted)

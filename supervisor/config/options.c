@@ -66,6 +66,8 @@ const struct option_spec options[] = {
 	  .help = "make DIR in the container a peer of the host's directory" },
 	{ "allow-host-dir", OPTION_DIRS, FIELD(allowed_host_dirs), FOR_HOOK, "DIR",
 	  .help = "let annotations name this directory and what is in it" },
+	{ "allow-pod-annotations", OPTION_FLAG, FIELD(allow_pod_annotations), FOR_HOOK,
+	  .help = "heed the annotations of Kubernetes pods too" },
 
 	{ "call-timeout", OPTION_DURATION, FIELD(call_timeout_ms), FOR_NODE, "TIME", "10m",
 	  .help = "when to cancel a call that changes a volume", .least = 1 },

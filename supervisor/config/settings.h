@@ -128,6 +128,7 @@ struct settings {
 
 	pid_t pid; /* or 0 */
 	struct text_list shares, allowed_host_dirs;
+	bool allow_pod_annotations;
 
 	enum heal_mode heal;
 	enum probe_scope probe;

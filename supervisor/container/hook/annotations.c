@@ -59,6 +59,51 @@ bool annotations_ask(json_t *annotations)
 	return false;
 }
 
+/* podman sets these itself, for the runtimes that expect CRI-O. */
+static bool is_set_by_podman(json_t *annotations, const char *key)
+{
+	static const char *const names[] = {
+		"io.kubernetes.cri-o.ContainerType",
+		"io.kubernetes.cri-o.Created",
+		"io.kubernetes.cri-o.SandboxID",
+		"io.kubernetes.cri-o.TTY",
+	};
+	const char *manager =
+		json_string_value(json_object_get(annotations, "io.container.manager"));
+
+	for (size_t i = 0; manager && strcmp(manager, "libpod") == 0 && i < ARRAY_SIZE(names); i++)
+		if (strcmp(key, names[i]) == 0)
+			return true;
+	return false;
+}
+
+/* A pod's author can add annotations and, under CRI-O, replace their values, but can remove none.
+ * So only names count. CRI-O always sets io.kubernetes.cri-o.Name, among others, and containerd
+ * io.kubernetes.cri.container-type. */
+static bool are_of_pod(json_t *annotations)
+{
+	static const char prefix[] = "io.kubernetes.";
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(annotations, key, value)
+		if (strncmp(key, prefix, strlen(prefix)) == 0 &&
+		    !is_set_by_podman(annotations, key))
+			return true;
+	return false;
+}
+
+json_t *annotations_that_count(const struct settings *settings, json_t *annotations)
+{
+	if (settings->allow_pod_annotations || !are_of_pod(annotations))
+		return annotations;
+	if (annotations_ask(annotations))
+		log_warn("ignoring the " ANNOTATION_PREFIX
+			 "* annotations of a Kubernetes pod; if every pod's author may use them, "
+			 "give the hook --allow-pod-annotations");
+	return NULL;
+}
+
 static int check_allowed(const struct settings *settings, const char *resolved, struct err *e)
 {
 	char allowed[PATH_MAX];
@@ -164,6 +209,26 @@ static int check_own_state_dir(const struct settings *settings, const char *dir,
 	return 0;
 }
 
+/* Every driver's secrets may be in it. */
+static int check_secret_store(const struct settings *settings, struct err *e)
+{
+	char store[PATH_MAX], host_dir[PATH_MAX], dir[PATH_MAX];
+
+	if (!settings_secret_store(settings) ||
+	    settings_source(settings, "share") != SOURCE_ANNOTATION)
+		return 0;
+	if (path_resolve(store, settings->secret_store, e) < 0)
+		return err_wrap(e, "--secret-store");
+	for (size_t i = 0; i < settings->shares.count; i++)
+		if (share_parse(settings->shares.items[i], host_dir, dir, e) == 0 &&
+		    path_overlaps(host_dir, store))
+			return err_set(e, ERR_INVALID, 0,
+				       ANNOTATION_PREFIX
+				       "share: '%s' would show the container --secret-store",
+				       host_dir);
+	return 0;
+}
+
 int annotations_apply(struct settings *settings, json_t *annotations, struct err *e)
 {
 	char own_state_dir[PATH_MAX];
@@ -175,7 +240,8 @@ int annotations_apply(struct settings *settings, json_t *annotations, struct err
 	json_object_foreach(annotations, key, value)
 		if (name_in(key, value) && apply(settings, name_in(key, value), value, e) < 0)
 			return -1;
-	if (check_own_state_dir(settings, own_state_dir, e) < 0)
+	if (check_own_state_dir(settings, own_state_dir, e) < 0 ||
+	    check_secret_store(settings, e) < 0)
 		return -1;
 	log_configure(settings->log_level, settings->log_format);
 	return 0;

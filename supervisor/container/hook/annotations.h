@@ -8,6 +8,10 @@
 
 #include "supervisor/config/settings.h"
 
+/* Returns `annotations`, or NULL if they are a Kubernetes pod's and the hook is not to heed those.
+ */
+json_t *annotations_that_count(const struct settings *settings, json_t *annotations);
+
 /* Whether there is one with a value. Both take NULL for no annotations. */
 bool annotations_ask(json_t *annotations);
 /* Sets the options, and configures the log by them. */
