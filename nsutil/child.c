@@ -1,6 +1,8 @@
 #include "nsutil/child.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -30,6 +32,40 @@ int child_run(int (*work)(const void *arg), const void *arg)
 	if (pid == 0)
 		_exit(work(arg));
 	return pid < 0 ? -1 : child_wait(pid);
+}
+
+struct limited_work {
+	int (*work)(const void *arg);
+	const void *arg;
+};
+
+static int run_limited(int fd, void *arg)
+{
+	const struct limited_work *limited = arg;
+
+	fd_close_others(&fd, 1);
+	for (int standard = 0; standard <= STDERR_FILENO; standard++)
+		close(standard);
+	return limited->work(limited->arg);
+}
+
+int child_run_within(int (*work)(const void *arg), const void *arg, int limit_ms)
+{
+	pid_t pid;
+	AUTO_FD int fd =
+		child_start(run_limited, &(struct limited_work){ work, arg }, CHILD_PIPE, &pid);
+
+	if (fd < 0)
+		return -1;
+	if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ .fd = fd }, 1, limit_ms)) <= 0) {
+		kill(pid, SIGKILL);
+		errno = ETIMEDOUT;
+		return -1;
+	}
+
+	int status = child_wait(pid);
+	errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	return status == 0 ? 0 : -1;
 }
 
 pid_t child_spawn(const char *program, const char *const *argv, const int *fds, int count,

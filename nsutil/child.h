@@ -21,6 +21,11 @@ int child_start(child_fn *work, void *arg, enum child_channel channel, pid_t *pi
 /* Forks, waits for `work` and returns the status as from waitpid(). */
 int child_run(int (*work)(const void *arg), const void *arg);
 
+/* For a call that a stuck disk may hold for ever, even against SIGKILL. `work` returns 0 or an
+ * errno, and runs with no descriptors. After `limit_ms` the child is killed but not reaped, and
+ * errno is ETIMEDOUT. */
+int child_run_within(int (*work)(const void *arg), const void *arg, int limit_ms);
+
 /* Executes `program`, from PATH unless it has a slash, without copying our memory. `fds` become its
  * descriptors from number `first` on. */
 pid_t child_spawn(const char *program, const char *const *argv, const int *fds, int count,

@@ -8,8 +8,7 @@
 
 struct grpc_channel *grpc_channel_new(struct event_base *base, const char *address)
 {
-	size_t size = strlen(address) + 1;
-	struct grpc_channel *channel = calloc(1, sizeof *channel + size);
+	struct grpc_channel *channel = calloc(1, sizeof *channel);
 
 	if (!channel)
 		return NULL;
@@ -20,7 +19,7 @@ struct grpc_channel *grpc_channel_new(struct event_base *base, const char *addre
 	TAILQ_INIT(&channel->connections);
 	TAILQ_INIT(&channel->waiting);
 	TAILQ_INIT(&channel->others);
-	memcpy(channel->address, address, size);
+	channel->address = address;
 	return channel;
 }
 

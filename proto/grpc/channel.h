@@ -16,7 +16,7 @@
 struct grpc_channel;
 struct grpc_invocation;
 
-/* `address` is as in socket.h, and is copied. NULL if memory has run out. */
+/* `address` is as in socket.h, and is read at each connection. NULL if memory has run out. */
 struct grpc_channel *grpc_channel_new(struct event_base *base, const char *address);
 
 /* For replies to grpc_invoke(), in place of GRPC_MESSAGE_LIMIT. */

@@ -20,7 +20,7 @@ struct grpc_channel {
 	struct slot_list waiting, others;
 	struct event *lost;
 	int root_fd;
-	char address[];
+	const char *address;
 };
 
 void slot_request(struct channel_slot *slot, struct grpc_channel *channel, struct event *wake);

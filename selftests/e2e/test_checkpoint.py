@@ -1,11 +1,13 @@
 """The checkpoint under a running supervisor: write-ahead, damage, versions and a full disk."""
 
-import contextlib
+import os
 import pathlib
+import signal
 import struct
 import zlib
 
-from selftests.rig import mounts, refused
+from selftests.released import checkpoint
+from selftests.rig import disk, mounts, proc, refused
 from selftests.rig.volumes import canary_lives, restart_and_recover, second_target, with_canary
 
 SAMPLES = pathlib.Path(__file__).parent / "data"
@@ -31,6 +33,65 @@ def test_it_compacts_itself(rig):
         rig.csi.down(rig.csi.up(busy))
     assert (rig.state_dir / "checkpoint").stat().st_size < 100_000
     assert [entry["id"] for entry in restart_and_recover(rig)["volumes"]] == [kept.id]
+
+
+def publish_many(rig, volume, first, last):
+    return [second_target(rig, volume, f"target-{n:03}") for n in range(first, last)]
+
+
+def recorded_targets(rig):
+    entry, = rig.status()["volumes"]
+    return entry["target_paths"]
+
+
+def test_what_a_change_writes_does_not_grow_with_the_targets(rig):
+    def bytes_for_each_repeat(target, count):
+        """With the compactions that they cause."""
+        before = proc.total(f"{rig.server.pid}/task/{writer}", "io", "wchar")
+        for _ in range(count):
+            rig.csi.unpublish(target)
+            rig.csi.publish(target)
+        return (proc.total(f"{rig.server.pid}/task/{writer}", "io", "wchar") - before) / count
+
+    rig.start()
+    writer = max(map(int, os.listdir(f"/proc/{rig.server.pid}/task")))
+    volume = rig.csi.create()
+    volume.context["padding"] = "x" * 4000
+    rig.csi.up(volume)
+    target = publish_many(rig, volume, 0, 10)[0]
+    few = bytes_for_each_repeat(target, 30)
+    publish_many(rig, volume, 10, 60)
+    assert bytes_for_each_repeat(target, 30) < 1.5 * few
+
+
+def test_changes_to_single_paths_survive_a_kill(rig):
+    rig.start()
+    volume = with_canary(rig)
+    targets = publish_many(rig, volume, 0, 12)
+    rig.csi.unpublish(targets.pop(3))
+    mounts.unmount(targets[5].target)
+    rig.csi.publish(targets[5])
+    rig.server.kill()
+    assert recorded_targets(rig) == [str(each.target) for each in (volume, *targets)]
+
+
+def test_the_first_release_never_sees_paths_that_have_changed_since(rig):
+    """It takes a Volume with no paths for gone, and a record of an unknown kind for damage."""
+    kind = checkpoint.record_class(SAMPLES / "released/0.1.0")
+
+    def as_it_reads():
+        records = list(checkpoint.records((rig.state_dir / "checkpoint").read_bytes(), kind))
+        volumes = [record.volume for record in records if record.HasField("volume")]
+        return len(volumes[-1].sites), all(record.WhichOneof("kind") for record in records)
+
+    rig.start()
+    volume = with_canary(rig)
+    rig.csi.unpublish(publish_many(rig, volume, 0, 12)[0])
+    assert as_it_reads() == (0, False)
+    restart_and_recover(rig)
+    rig.server.signal(signal.SIGTERM)
+    assert rig.server.wait() == 0
+    assert as_it_reads() == (13, True)
 
 
 def test_damage_is_kept_aside_salvaged_and_made_up_from_the_kernel(rig):
@@ -70,17 +131,14 @@ def test_on_a_full_disk_new_work_is_refused_and_teardown_works(rig):
     rig.start()
     volume, late = with_canary(rig), rig.csi.create("late")
     late.context["padding"] = "x" * 40000
-    with contextlib.suppress(OSError), open(rig.state_dir / "filler", "wb", buffering=0) as filler:
-        while True:
-            filler.write(b"x" * 4096)
-    with refused("RESOURCE_EXHAUSTED", "No space"):
-        rig.csi.stage(late)
-    assert rig.plugin.calls("NodeStageVolume", late) == []
-    restart_and_recover(rig)
-    assert canary_lives(volume.target)
-    rig.csi.down(volume)
-    rig.assert_no_leaks()
-    (rig.state_dir / "filler").unlink()
+    with disk.full(rig.state_dir):
+        with refused("UNAVAILABLE", "No space"):
+            rig.csi.stage(late)
+        assert rig.plugin.calls("NodeStageVolume", late) == []
+        restart_and_recover(rig)
+        assert canary_lives(volume.target)
+        rig.csi.down(volume)
+        rig.assert_no_leaks()
     rig.csi.stage(late)
 
 

@@ -187,17 +187,19 @@ static void require_sound(uint64_t expected)
 /* Loads the file as a supervisor does, which repairs it. */
 static void serve(uint64_t expected)
 {
+	struct event_base *base = event_base_new();
 	struct volume_table volumes;
 	struct err e;
 
 	volume_table_init(&volumes);
-	require_ok(checkpoint_lock(&volumes, "state", &e) == 0);
-	require_ok(checkpoint_load(&volumes, "state", &e) == 0);
+	require_ok(checkpoint_open(&volumes, "state", base, INT_MAX, &e) == 0);
 	require(digest(&volumes) == expected);
 	require_sound(expected);
-	require_ok(store_compact(volumes.store, &e) == 0);
+	writer_rewrite(volumes.writer);
+	require(writer_flush(volumes.writer, 0));
 	require_sound(expected);
-	store_close(volumes.store);
+	writer_free(volumes.writer);
+	event_base_free(base);
 	volume_table_clear(&volumes);
 }
 
@@ -226,7 +228,7 @@ void fuzz_one(struct wire_span input)
 		return;
 
 	volume_table_init(&node.volumes);
-	require_ok(checkpoint_load(&node.volumes, "state", &e) == 0);
+	require_ok(checkpoint_read(&node.volumes, "state", &e) == 0);
 	check_paths(&node.volumes);
 	check_status(&node);
 

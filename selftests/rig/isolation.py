@@ -25,6 +25,7 @@ CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
 PR_SET_PDEATHSIG = 1
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 LOOP_CLR_FD, LOOP_GET_STATUS64 = 0x4C01, 0x4C05
+FITHAW = 0xC0045878
 SCRATCH_PREFIX = "/run/nssup-test-"
 
 _scratch = None
@@ -71,6 +72,12 @@ def detach_loop_devices():
     for _, fd in _own_loop_devices():
         with contextlib.suppress(OSError):
             fcntl.ioctl(fd, LOOP_CLR_FD)
+
+
+def _thaw():
+    """No signal ends a process that waits for a frozen disk. disk.frozen() leaves the link."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(os.open(scratch() / "frozen", os.O_RDONLY), FITHAW)
 
 
 def _fork(function):
@@ -120,8 +127,13 @@ def _supervise(function, limit):
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     kernel.libc("prctl", PR_SET_PDEATHSIG, signal.SIGTERM)
     pid = _fork(child)
+
+    def end(*_):
+        os.kill(pid, signal.SIGKILL)
+        _thaw()
+
     for number in stops:
-        signal.signal(number, lambda *_: os.kill(pid, signal.SIGKILL))
+        signal.signal(number, end)
     signal.alarm(int(limit))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
     status = _wait(pid)
@@ -146,6 +158,7 @@ def _keep(function, limit):
     try:
         return _supervise(lambda: _init(function), limit)
     finally:
+        _thaw()
         detach_loop_devices()
 
 

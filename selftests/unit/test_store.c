@@ -27,7 +27,7 @@ static char *make_sample(size_t ends[RECORDS + 1])
 		assert_ok(volume_table_set(&volumes, key, 100 + key, STORE_NEW_WORK, &e));
 		ends[key + 1] = size_of(FILE_PATH);
 	}
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	return get_file(FILE_PATH, NULL);
 }
 
@@ -46,7 +46,7 @@ static void load_bytes(const void *data, size_t size)
 			    volumes.report.damaged ? "checkpoint.damaged.1" : "");
 	assert_ok(volume_table_set(&volumes, 99, 1, STORE_NEW_WORK, &e));
 	assert_stored(&volumes, "state");
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	if (volumes.report.damaged) {
 		assert_file_holds("state/checkpoint.damaged.1", data, size);
 		unlink("state/checkpoint.damaged.1");
@@ -132,10 +132,8 @@ static void test_each_damaged_file_is_kept(void **state)
 
 	(void)state;
 	put_file("state/checkpoint.damaged.1", "older", 5);
-	volumes = (struct volume_table){ .store = store_open("state", volume_table_snapshot,
-							     &volumes, &e) };
-	assert_ok(store_load(volumes.store, refuse_key_2, &volumes.report, &e));
-	store_close(volumes.store);
+	assert_ok(volume_table_open_with(&volumes, "state", 0, refuse_key_2, &e));
+	volume_table_close(&volumes);
 	assert_int_equal(volumes.report.records, RECORDS - 1);
 	assert_int_equal(volumes.report.damaged_bytes, ends[3] - ends[2]);
 	assert_string_equal(volumes.report.kept_as, "checkpoint.damaged.2");
@@ -202,8 +200,9 @@ static void test_files_are_private_and_links_are_not_followed(void **state)
 	put_file("victim", "keep", 4);
 	assert_ok(volume_table_open(&volumes, "a/b/", 0, &e));
 	assert_ok(symlink("../../victim", "a/b/checkpoint.new"));
-	assert_ok(store_compact(volumes.store, &e));
-	store_close(volumes.store);
+	writer_rewrite(volumes.writer);
+	assert_true(writer_flush(volumes.writer, 0));
+	volume_table_close(&volumes);
 	assert_true(stat("a/b", &status) == 0 && status.st_mode == (S_IFDIR | 0700));
 	assert_true(lstat("a/b/checkpoint", &status) == 0 && status.st_mode == (S_IFREG | 0600));
 
@@ -230,7 +229,7 @@ static void test_compaction_costs_a_constant_per_append(void **state)
 		assert_in_range(volumes.emitted, 1, appends);
 		assert_in_range(size_of(FILE_PATH), 0, 2 * keys * 140 + 66000);
 		assert_stored(&volumes, "state");
-		store_close(volumes.store);
+		volume_table_close(&volumes);
 	}
 }
 
@@ -240,7 +239,7 @@ static void test_restarts_do_not_put_off_compaction(void **state)
 	for (unsigned n = 1; n <= 100; n++) {
 		assert_ok(volume_table_open(&volumes, "state", 4000, &e));
 		assert_ok(volume_table_set(&volumes, 0, n, STORE_NEW_WORK, &e));
-		store_close(volumes.store);
+		volume_table_close(&volumes);
 	}
 	assert_in_range(size_of(FILE_PATH), 0, 70000);
 }
@@ -251,10 +250,11 @@ static void test_record_size_limit(void **state)
 
 	(void)state;
 	assert_ok(volume_table_open(&volumes, "state", 0, &e));
-	assert_int_equal(store_append(volumes.store, record, STORE_MAX_RECORD + 1, 0, &e), -1);
+	assert_int_equal(writer_append(volumes.writer, record, STORE_MAX_RECORD + 1, 0, &e), -1);
 	assert_int_equal(e.kind, ERR_INVALID);
-	assert_ok(store_append(volumes.store, record, STORE_MAX_RECORD, STORE_TEARDOWN, &e));
-	store_close(volumes.store);
+	assert_ok(writer_append(volumes.writer, record, STORE_MAX_RECORD, STORE_TEARDOWN, &e));
+	assert_true(writer_flush(volumes.writer, 0));
+	volume_table_close(&volumes);
 	assert_ok(volume_table_read(&volumes, "state", &e));
 	assert_int_equal(volumes.report.records, 1);
 }
@@ -297,14 +297,14 @@ static void test_lock_ends_with_its_holder_not_its_children(void **state)
 		close(linger[1]);
 		/* Neither asking nor a second try may drop the lock. */
 		byte = volume_table_open(&volumes, "state", 0, &e) == 0 &&
-		       store_is_locked("state", &e) == 1 && !store_open("state", NULL, NULL, &e);
+		       store_is_locked("state", &e) == 1 && !store_open("state", &e);
 		if (fork() == 0)
 			fd_write_all(ready[1], &byte, 1);
 		_exit(read(linger[0], &byte, 1));
 	}
 	assert_true(read(ready[0], &byte, 1) == 1 && byte);
 	assert_int_equal(store_is_locked("state", &e), 1);
-	assert_null(store_open("state", NULL, NULL, &e));
+	assert_null(store_open("state", &e));
 	assert_int_equal(e.kind, ERR_CONFLICT);
 	snprintf(holder_text, sizeof holder_text, "(pid %d)", holder);
 	assert_contains(e.msg, holder_text);
@@ -312,7 +312,7 @@ static void test_lock_ends_with_its_holder_not_its_children(void **state)
 	assert_ok(kill(holder, SIGKILL) | waitpid(holder, NULL, 0));
 	assert_int_equal(store_is_locked("state", &e), 0);
 	assert_ok(volume_table_open(&volumes, "state", 0, &e));
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	assert_int_equal(store_is_locked("state", &e), 0);
 	close(linger[1]);
 }

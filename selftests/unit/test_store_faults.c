@@ -138,7 +138,7 @@ static void reset(enum start start)
 		assert_ok(volume_table_set(&volumes, key, 1, STORE_NEW_WORK, &e));
 		promised->written[key] = promised->durable[key] = 1;
 	}
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	sync_image("state/checkpoint", false);
 	disk.named = image_of("state/checkpoint");
 
@@ -162,12 +162,12 @@ static unsigned workload(void)
 			continue;
 		}
 		promised->written[step % KEYS] = 1 + step;
-		if (!(flags & STORE_LAZY) || (step % 8 == 0 && store_sync(volumes.store, &e) == 0))
+		if (!(flags & STORE_LAZY) || (step % 8 == 0 && writer_flush(volumes.writer, 0)))
 			memcpy(promised->durable, promised->written, sizeof promised->durable);
 		if (disk.on)
 			cut_the_power();
 	}
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	return failures;
 }
 
@@ -195,6 +195,21 @@ static void test_first_append_syncs_a_dead_writers_rename(void **state)
 	*promised = (struct promises){ 0 };
 	disk.on = true;
 	assert_int_equal(workload(), 0);
+	reset(START_EMPTY);
+}
+
+static void test_records_that_are_queued_together_share_a_sync(void **state)
+{
+	(void)state;
+	reset(START_EMPTY);
+	assert_ok(volume_table_open(&volumes, "state", 0, &e));
+	disk.on = true;
+	for (uint32_t key = 0; key < 100; key++)
+		assert_ok(volume_table_queue(&volumes, key, 1, STORE_NEW_WORK, &e));
+	assert_true(writer_flush(volumes.writer, STORE_LAZY));
+	assert_int_equal(disk.syncs, 1);
+	assert_stored(&volumes, "state");
+	volume_table_close(&volumes);
 	reset(START_EMPTY);
 }
 
@@ -226,7 +241,7 @@ static void assert_recovers(enum start start)
 	assert_true(start == START_DAMAGED || !volumes.report.damaged);
 	assert_ok(volume_table_set(&volumes, 0, 99, STORE_NEW_WORK, &e));
 	assert_stored(&volumes, "state");
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	assert_int_equal(access("state/checkpoint.new", F_OK), -1);
 	assert_int_equal(access("state/checkpoint.damaged.1", F_OK) == 0, start == START_DAMAGED);
 	assert_int_equal(access("state/checkpoint.damaged.2", F_OK), -1);
@@ -314,13 +329,13 @@ static void test_full_disk_refuses_new_work_and_allows_teardown(void **state)
 		if (live == 200)
 			fill_the_disk();
 	assert_in_range(live, 201, 220);
-	assert_int_equal(e.kind, ERR_NO_SPACE);
+	assert_int_equal(e.sys, ENOSPC);
 	assert_contains(e.msg, "cannot record new work in 'state/checkpoint': No space left");
 
 	/* Far more than the reserve holds, across restarts, while a neighbour takes what it can. */
 	for (uint32_t step = 0; step < 12 * live; step++) {
 		if (step % 1000 == 0) {
-			store_close(volumes.store);
+			volume_table_close(&volumes);
 			assert_ok(volume_table_open(&volumes, "state", 500, &e));
 		}
 		fill_the_disk();
@@ -330,7 +345,7 @@ static void test_full_disk_refuses_new_work_and_allows_teardown(void **state)
 	assert_stored(&volumes, "state");
 	assert_ok(unlink("state/filler"));
 	assert_ok(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e));
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	assert_ok(umount("state"));
 }
 
@@ -341,10 +356,10 @@ static void test_start_on_a_full_disk(void **state)
 	fill_the_disk();
 	assert_ok(volume_table_open(&volumes, "state", 0, &e));
 	assert_int_equal(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e), -1);
-	assert_int_equal(e.kind, ERR_NO_SPACE);
+	assert_int_equal(e.sys, ENOSPC);
 	assert_ok(unlink("state/filler"));
 	assert_ok(volume_table_set(&volumes, 0, 1, STORE_NEW_WORK, &e));
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 
 	AUTO_FD int fd = open("state/checkpoint", O_WRONLY);
 	assert_ok(fd_write_all(fd, "damage", 6));
@@ -354,7 +369,7 @@ static void test_start_on_a_full_disk(void **state)
 	assert_true(volumes.report.damaged && volumes.versions[0] == 1);
 	assert_ok(volume_table_set(&volumes, 0, 2, STORE_TEARDOWN, &e));
 	assert_stored(&volumes, "state");
-	store_close(volumes.store);
+	volume_table_close(&volumes);
 	assert_ok(umount("state"));
 }
 
@@ -363,6 +378,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		scratch_test(test_power_cut_around_every_sync_and_failed_sync),
 		scratch_test(test_first_append_syncs_a_dead_writers_rename),
+		scratch_test(test_records_that_are_queued_together_share_a_sync),
 #ifdef NSSUP_FAULT_POINTS
 		scratch_test(test_kill_at_every_point),
 		scratch_test(test_error_at_every_point),

@@ -5,15 +5,17 @@
 #include <sys/stat.h>
 
 #include "selftests/unit/support.h"
-#include "supervisor/state/checkpoint/store.h"
+#include "supervisor/state/checkpoint/writer.h"
 
 enum {
 	VOLUME_TABLE_KEYS = 1024,
+	VOLUME_TABLE_PATIENCE_MS = 60000,
 	VOLUME_TABLE_MAX_PADDING = 8192
 };
 
 struct volume_table {
-	struct store *store;
+	struct writer *writer;
+	struct event_base *base;
 	struct store_report report;
 	size_t padding; /* added to each record */
 	size_t emitted;
@@ -48,7 +50,7 @@ static inline int volume_table_take(void *owner, const void *bytes, size_t size,
 	return 0;
 }
 
-static inline int volume_table_snapshot(void *owner, struct store_snapshot *snapshot, struct err *e)
+static inline int volume_table_snapshot(void *owner, struct wire_buffer *snapshot, struct err *e)
 {
 	struct volume_table *volumes = owner;
 	struct volume_table_record record;
@@ -65,17 +67,34 @@ static inline int volume_table_snapshot(void *owner, struct store_snapshot *snap
 	return 0;
 }
 
+static inline int volume_table_open_with(struct volume_table *volumes, const char *dir,
+					 size_t padding, store_record_fn *take, struct err *e)
+{
+	struct store *store = store_open(dir, e);
+
+	*volumes = (struct volume_table){ .padding = padding };
+	if (!store || store_load(store, take, volumes, &volumes->report, e) < 0) {
+		store_close(store);
+		return -1;
+	}
+	volumes->base = event_base_new();
+	volumes->writer =
+		writer_new(&(struct writer_parts){ volumes->base, store, volume_table_snapshot,
+						   volumes, VOLUME_TABLE_PATIENCE_MS },
+			   e);
+	return volumes->writer ? 0 : -1;
+}
+
 static inline int volume_table_open(struct volume_table *volumes, const char *dir, size_t padding,
 				    struct err *e)
 {
-	*volumes = (struct volume_table){ .padding = padding };
-	volumes->store = store_open(dir, volume_table_snapshot, volumes, e);
-	if (volumes->store &&
-	    store_load(volumes->store, volume_table_take, &volumes->report, e) == 0)
-		return 0;
-	store_close(volumes->store);
-	volumes->store = NULL;
-	return -1;
+	return volume_table_open_with(volumes, dir, padding, volume_table_take, e);
+}
+
+static inline void volume_table_close(struct volume_table *volumes)
+{
+	writer_free(volumes->writer);
+	event_base_free(volumes->base);
 }
 
 static inline int volume_table_read(struct volume_table *volumes, const char *dir, struct err *e)
@@ -84,16 +103,38 @@ static inline int volume_table_read(struct volume_table *volumes, const char *di
 	return store_read(dir, volume_table_take, volumes, &volumes->report, e);
 }
 
-static inline int volume_table_set(struct volume_table *volumes, uint32_t key, uint32_t version,
-				   unsigned flags, struct err *e)
+static inline void volume_table_ignore(void *arg)
+{
+	(void)arg;
+}
+
+static inline int volume_table_queue(struct volume_table *volumes, uint32_t key, uint32_t version,
+				     unsigned flags, struct err *e)
 {
 	struct volume_table_record record;
 	size_t size = volume_table_encode(volumes, key, version, &record);
 
-	if (store_append(volumes->store, &record, size, flags, e) < 0)
-		return -1;
 	volumes->versions[key] = version;
-	return 0;
+	return writer_append(volumes->writer, &record, size, flags, e);
+}
+
+/* Waits for the record, and takes the change back if it fails. */
+static inline int volume_table_set(struct volume_table *volumes, uint32_t key, uint32_t version,
+				   unsigned flags, struct err *e)
+{
+	struct writer_wait wait = { .settled = volume_table_ignore };
+	uint32_t before = volumes->versions[key];
+
+	writer_collect(volumes->writer, &wait);
+	assert_int_equal(volume_table_queue(volumes, key, version, flags, e), 0);
+	writer_collect(volumes->writer, NULL);
+	writer_flush(volumes->writer, STORE_LAZY);
+	assert_int_equal(wait.pending, 0);
+	if (!wait.lost)
+		return 0;
+	volumes->versions[key] = before;
+	*e = *writer_last_problem(volumes->writer);
+	return -1;
 }
 
 /* The file holds exactly what the volume table does, and no flaw. */

@@ -153,7 +153,8 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
-			    broker->older_log, settings_secret_store(settings) },
+			    broker->older_log, settings_secret_store(settings),
+			    broker->node->control_dir },
 		.read_only = { settings->config, bundle_self() },
 		.owners = { &broker->pending.grants, owned_mounts_owner,
 			    broker->pending.owned_mounts },
@@ -226,7 +227,9 @@ struct broker *broker_new(struct node *node, struct children *children,
 	broker->node = node;
 	broker->children = children;
 	broker->profile = profile;
-	broker->pending = (struct pending_syscalls){ .pool = pool, .recorder = recorder };
+	broker->pending = (struct pending_syscalls){ .pool = pool,
+						     .writer = node->volumes.writer,
+						     .recorder = recorder };
 	profile_pack_grants(profile, &broker->pending.grants);
 	if (profile->brokered && !(broker->pending.owned_mounts = owned_mounts_new(node, e))) {
 		broker_free(broker);

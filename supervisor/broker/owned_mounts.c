@@ -8,6 +8,7 @@
 #include "nsutil/path.h"
 #include "proto/grpc/events.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/record.h"
 
 /* A review costs time for every mount, so with many it is done less often. */
 enum {
@@ -224,14 +225,21 @@ static struct owned_mount *add_record(struct volume_table *volumes, const char *
 }
 
 struct owned_mount *owned_mounts_begin(struct owned_mounts *owned, const char *point,
-				       struct planned_mount planned, struct err *e)
+				       struct planned_mount planned, struct writer_wait *wait,
+				       struct err *e)
 {
 	struct owned_mount *record = add_record(owned->volumes, point, planned);
 
 	if (!record)
 		return err_nomem_null(e);
-	if (checkpoint_save_owned_mount(owned->volumes, record, false, STORE_NEW_WORK | STORE_LAZY,
-					e) < 0) {
+
+	const struct volume_path *vpath = vpath_around(owned->volumes, point);
+	unsigned flags = (vpath ? record_flags(vpath) : STORE_NEW_WORK) | STORE_LAZY;
+
+	writer_collect(owned->volumes->writer, wait);
+	int result = checkpoint_save_owned_mount(owned->volumes, record, false, flags, e);
+	writer_collect(owned->volumes->writer, NULL);
+	if (result < 0) {
 		owned_mount_free(owned->volumes, record);
 		return NULL;
 	}
@@ -313,10 +321,8 @@ static int record_existing(struct owned_mounts *owned, struct err *e)
 	}
 
 	owned->volumes->has_all_owned_mounts = true;
-	if (store_compact(owned->volumes->store, e) < 0) {
-		log_warn("going on without recording the mounts that were found: %s", e->msg);
-		owned->volumes->has_all_owned_mounts = false;
-	}
+	writer_rewrite(owned->volumes->writer);
+	writer_flush(owned->volumes->writer, STORE_LAZY);
 	return 0;
 }
 
@@ -366,4 +372,5 @@ void owned_mounts_forget(struct volume_table *volumes)
 	owned_mounts_clear(volumes);
 	if (had_all && checkpoint_save_node(volumes, STORE_TEARDOWN | STORE_LAZY, &e) < 0)
 		log_warn("going on without recording that the plugin has no broker: %s", e.msg);
+	writer_flush(volumes->writer, STORE_LAZY);
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "policy/broker/call.h"
+#include "supervisor/state/checkpoint/writer.h"
 #include "supervisor/volume/node.h"
 
 struct owned_mounts;
@@ -23,9 +24,11 @@ void owned_mounts_forget(struct volume_table *volumes);
 
 mount_owner_fn owned_mounts_owner;
 
-/* Records a mount that is about to be made. owned_mounts_finish() must follow. */
+/* Records a mount that is about to be made, once `wait` is settled. owned_mounts_finish() must
+ * follow. */
 struct owned_mount *owned_mounts_begin(struct owned_mounts *owned, const char *point,
-				       struct planned_mount planned, struct err *e);
+				       struct planned_mount planned, struct writer_wait *wait,
+				       struct err *e);
 /* Also after its worker has died or hung. */
 void owned_mounts_finish(struct owned_mounts *owned, struct owned_mount *record,
 			 const struct job_result *job);

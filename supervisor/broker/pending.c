@@ -21,6 +21,8 @@ struct pending_syscall {
 	bool has_next;
 	bool confirmed;             /* the copy of the arguments is known to be the caller's */
 	struct owned_mount *record; /* of the mount that is being made */
+	struct writer_wait recording;
+	struct broker_answer answer; /* held back while that record is pending */
 
 	struct broker_result kept;
 	bool delivered;
@@ -29,21 +31,37 @@ struct pending_syscall {
 
 static void call_free(struct pending_syscall *call)
 {
+	writer_abandon(call->pending->writer, &call->recording);
 	call->pending->count--;
 	LIST_REMOVE(call, entry);
 	free(call);
+}
+
+static int refuse_mount(const char *path, const struct err *e)
+{
+	log_warn("cannot mount on '%s' for the plugin: %s", path, e->msg);
+	return e->sys ?: EIO;
+}
+
+static void send_answer(void *arg)
+{
+	struct pending_syscall *call = arg;
+
+	if (call->recording.refused)
+		call->answer.error = refuse_mount(call->record->point,
+						  writer_last_problem(call->pending->writer));
+	call->recording.refused = false;
+	task_answer(call->task, call->answer);
 }
 
 static int record_mount(struct pending_syscall *call, const struct broker_question *question)
 {
 	struct err e;
 
+	call->recording = (struct writer_wait){ send_answer, .arg = call };
 	call->record = owned_mounts_begin(call->pending->owned_mounts, question->where.path,
-					  question->planned, &e);
-	if (call->record)
-		return 0;
-	log_warn("cannot mount on '%s' for the plugin: %s", question->where.path, e.msg);
-	return e.sys ?: EIO;
+					  question->planned, &call->recording, &e);
+	return call->record ? 0 : refuse_mount(question->where.path, &e);
 }
 
 static struct broker_answer answer_question(struct pending_syscall *call,
@@ -113,9 +131,12 @@ static void on_result(void *arg, const struct job_result *result)
 	struct pending_syscall *call = arg;
 
 	if (result->status == JOB_RUNNING) {
-		task_answer(call->task, answer_question(call, &result->question));
+		call->answer = answer_question(call, &result->question);
+		if (call->recording.pending == 0)
+			send_answer(call);
 		return;
 	}
+	writer_abandon(call->pending->writer, &call->recording);
 	call->task = NULL;
 	finish(call, result);
 	if (call->record)

@@ -11,6 +11,7 @@
 struct pending_syscalls {
 	struct owned_mounts *owned_mounts; /* NULL unless the profile is brokered */
 	struct pool *pool;
+	struct writer *writer;
 	struct profile_recorder *recorder; /* or NULL */
 	struct grants grants;
 	LIST_HEAD(, pending_syscall) list;

@@ -21,7 +21,8 @@
 enum {
 	ANSWER_LIMIT = 1 << 30,
 	LOCK_POLL_MS = 50,
-	LOOK_PATIENCE_MS = 1000
+	LOOK_PATIENCE_MS = 1000,
+	SOCKET_SIZE = PATH_MAX + sizeof CONTROL_SOCKET
 };
 
 struct outcome {
@@ -141,6 +142,14 @@ static json_t *ask_docker_plugin(const char *plugin, const char *method, json_t 
 		plugin, plugin);
 }
 
+static bool is_served_in(char socket[SOCKET_SIZE], const char *dir, struct err *e)
+{
+	snprintf(socket, SOCKET_SIZE, "%s/" CONTROL_SOCKET, dir);
+
+	AUTO_FD int connection = grpc_socket_connect(socket, e);
+	return connection >= 0;
+}
+
 json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
 	    const char *method, json_t *request, struct err *e)
 {
@@ -150,25 +159,26 @@ json_t *ask(const struct settings *settings, const struct arguments *arguments, 
 	int64_t timeout_ms =
 		strcmp(method, CONTROL_STATUS) == 0 ? settings->worker_timeout_ms : GRPC_NO_TIMEOUT;
 	int64_t started = clock_now_ms();
-	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
+	char socket[SOCKET_SIZE], other_dir[ENDPOINT_PATH_SIZE];
 	bool told = false;
 
 	if (!request)
 		return err_nomem_null(e);
 	if (settings->docker_plugin)
 		return ask_docker_plugin(settings->docker_plugin, method, request, timeout_ms, e);
-	snprintf(socket, sizeof socket, "%s/" CONTROL_SOCKET, settings->state_dir);
 	/* The lock's holder may be starting or stopping, or be a command like this one. */
 	for (;; usleep(LOCK_POLL_MS * 1000)) {
 		int64_t waited = clock_now_ms() - started;
-		AUTO_FD int connection = grpc_socket_connect(socket, e);
 
-		if (connection >= 0)
+		if (is_served_in(socket, settings->state_dir, e))
 			return ask_over_socket(socket, method, request, timeout_ms, e);
 
 		int locked = store_is_locked(settings->state_dir, e);
 		if (locked < 0)
 			return NULL;
+		if (locked && endpoint_control_dir(other_dir, settings->state_dir, false, e) == 0 &&
+		    is_served_in(socket, other_dir, e))
+			return ask_over_socket(socket, method, request, timeout_ms, e);
 		if (locked &&
 		    waited < (options.only_look ? LOOK_PATIENCE_MS : settings->call_timeout_ms)) {
 			if (!told && waited >= LOOK_PATIENCE_MS)

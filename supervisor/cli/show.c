@@ -40,6 +40,11 @@ void show_plugin(json_t *status, const char *state_dir)
 	if (object_flag(status, "checkpoint_damaged"))
 		table_note("checkpoint",
 			   "was found damaged; some volumes may be unlisted until their next call");
+	if (text_of(status, "checkpoint_error", NULL)) {
+		table_note("checkpoint", text_of(status, "checkpoint_error", NULL));
+		table_note("checkpoint",
+			   "new work is refused; teardown and heals go on, unrecorded");
+	}
 	putchar('\n');
 }
 

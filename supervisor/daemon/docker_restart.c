@@ -7,14 +7,16 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "nsutil/fd.h"
+#include "nsutil/child.h"
 #include "nsutil/log.h"
 #include "nsutil/mount/table.h"
 #include "nsutil/path.h"
+#include "supervisor/plugin/endpoint.h"
 
 /* Docker gives a plugin 10 s to stop. */
 enum {
-	RECENT_SECONDS = 60
+	RECENT_SECONDS = 60,
+	CREATION_MS = 1000
 };
 
 static void note_path(char path[PATH_MAX], const char *state_dir)
@@ -37,6 +39,13 @@ static bool has_fragile_root(const struct node *node)
 	       strcmp(path_last_name(place.root), name) == 0;
 }
 
+static int create_note(const void *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	return fd < 0 ? errno : close(fd);
+}
+
 void docker_restart_note_stop(const struct node *node)
 {
 	char path[PATH_MAX];
@@ -44,9 +53,7 @@ void docker_restart_note_stop(const struct node *node)
 	if (!has_fragile_root(node))
 		return;
 	note_path(path, node->settings->state_dir);
-
-	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-	if (fd < 0)
+	if (child_run_within(create_note, path, CREATION_MS) < 0)
 		log_warn("cannot create '%s': %s; if Docker is restarting, restart the plugin too",
 			 path, strerror(errno));
 }
@@ -57,6 +64,6 @@ bool docker_restart_is_needed(const char *state_dir)
 	struct stat note;
 
 	note_path(path, state_dir);
-	return lstat(path, &note) == 0 && unlink(path) == 0 &&
+	return lstat(path, &note) == 0 && endpoint_remove(path) == 0 &&
 	       time(NULL) - note.st_mtime < RECENT_SECONDS;
 }

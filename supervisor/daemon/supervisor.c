@@ -94,6 +94,24 @@ static int open_loop(struct supervisor *s, bool forward_signals, struct err *e)
 	return s->stop ? 0 : -1;
 }
 
+/* The next plugin could not make its socket on a state disk that takes no writes. */
+static void move_socket_if_needed(struct supervisor *s)
+{
+	const char *socket = s->endpoint.socket;
+	struct err e;
+
+	if (!*s->endpoint.private_dir || stop_has_begun(s->stop))
+		return;
+	if (node_state_dir_takes_sockets(s->node) &&
+	    (endpoint_server_pid(socket) > 0 || endpoint_remove_socket(socket, &e) == 0))
+		return;
+	/* The process, the link and the sandbox borrow what this changes. */
+	if (endpoint_move(&s->endpoint, s->settings->state_dir, &e) == 0)
+		broker_sandbox(s->broker, socket);
+	else
+		log_warn("cannot move the plugin's socket off the state disk: %s", e.msg);
+}
+
 static void on_process_event(void *arg, enum process_event event)
 {
 	struct supervisor *s = arg;
@@ -104,6 +122,7 @@ static void on_process_event(void *arg, enum process_event event)
 		break;
 	case PROCESS_EXITED:
 		link_disconnect(s->link);
+		move_socket_if_needed(s);
 		break;
 	case PROCESS_FINISHED:
 		stop_plugin_finished(s->stop);
@@ -151,8 +170,10 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 {
 	const struct settings *settings = s->settings;
 
-	if ((settings->plugin_socket ? endpoint_named(&s->endpoint, settings->plugin_socket, e)
-				     : endpoint_private(&s->endpoint, settings->state_dir, e)) < 0)
+	if ((settings->plugin_socket
+		     ? endpoint_named(&s->endpoint, settings->plugin_socket, e)
+		     : endpoint_private(&s->endpoint, settings->state_dir,
+					!node_state_dir_takes_sockets(s->node), e)) < 0)
 		return -1;
 
 	struct process_options options = {

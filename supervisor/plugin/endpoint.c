@@ -1,17 +1,24 @@
 #include "supervisor/plugin/endpoint.h"
 
+#include <linux/magic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "nsutil/child.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "proto/grpc/socket.h"
 
 #define PRIVATE_DIR "plugin"
 #define SOCKET_NAME "csi.sock"
+
+enum {
+	REMOVAL_MS = 1000
+};
 
 int endpoint_named(struct endpoint *endpoint, const char *socket, struct err *e)
 {
@@ -60,55 +67,111 @@ static int try_directory(struct endpoint *endpoint, const char *parent, const ch
 	return 0;
 }
 
-static int choose_directory(struct endpoint *endpoint, const char *state_dir, bool create,
-			    struct err *e)
+enum search {
+	FIND,
+	MAKE,
+	MAKE_IN_MEMORY /* any other filesystem may be on the state directory's disk */
+};
+
+static bool is_in_memory(const char *dir)
 {
-	static const char *const fallbacks[] = { "/run", "/dev/shm", "/tmp" };
-	AUTO_FREE char *state = realpath(state_dir, NULL);
+	struct statfs filesystem;
+
+	return statfs(dir, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
+}
+
+static int try_elsewhere(struct endpoint *endpoint, const char *state_dir, const char *suffix,
+			 enum search search, struct err *e)
+{
+	static const char *const parents[] = { "/run", "/dev/shm", "/tmp" };
 	struct stat identity;
-	struct err ignored;
 	char name[64];
 
-	*endpoint = (struct endpoint){ 0 };
-	if (!state || stat(state, &identity) < 0)
+	if (stat(state_dir, &identity) < 0)
 		return err_sys(e, "cannot resolve '%s'", state_dir);
-	if (try_directory(endpoint, state, PRIVATE_DIR, create, e) == 0)
-		return 0;
-
-	snprintf(name, sizeof name, "nssup-%jx-%jx", (uintmax_t)identity.st_dev,
-		 (uintmax_t)identity.st_ino);
-	for (size_t i = 0; i < ARRAY_SIZE(fallbacks); i++)
-		if (try_directory(endpoint, fallbacks[i], name, create, &ignored) == 0)
+	snprintf(name, sizeof name, "nssup-%jx-%jx%s", (uintmax_t)identity.st_dev,
+		 (uintmax_t)identity.st_ino, suffix);
+	for (size_t i = 0; i < ARRAY_SIZE(parents); i++)
+		if ((search != MAKE_IN_MEMORY || is_in_memory(parents[i])) &&
+		    try_directory(endpoint, parents[i], name, search != FIND, e) == 0)
 			return 0;
+	return err_set(e, ERR_STATE, 0, "none of /run, /dev/shm and /tmp is a writable tmpfs");
+}
+
+int endpoint_private(struct endpoint *endpoint, const char *state_dir, bool state_dir_unusable,
+		     struct err *e)
+{
+	AUTO_FREE char *state = realpath(state_dir, NULL);
+	struct err ignored;
+
+	*endpoint = (struct endpoint){ 0 };
+	if (!state)
+		return err_sys(e, "cannot resolve '%s'", state_dir);
+	if (state_dir_unusable && try_elsewhere(endpoint, state, "", MAKE_IN_MEMORY, &ignored) == 0)
+		return 0;
+	if (try_directory(endpoint, state, PRIVATE_DIR, true, e) == 0 ||
+	    try_elsewhere(endpoint, state, "", MAKE, &ignored) == 0)
+		return 0;
 	err_prepend(e, "found no place for the plugin's socket");
 	return err_hint(e, "name one with --plugin-socket");
 }
 
-int endpoint_private(struct endpoint *endpoint, const char *state_dir, struct err *e)
+int endpoint_move(struct endpoint *endpoint, const char *state_dir, struct err *e)
 {
-	return choose_directory(endpoint, state_dir, true, e);
+	return try_elsewhere(endpoint, state_dir, "", MAKE_IN_MEMORY, e);
+}
+
+static bool is_served(const char *socket)
+{
+	AUTO_FD int fd = grpc_socket_connect(socket, &(struct err){ 0 });
+
+	return fd >= 0;
 }
 
 bool endpoint_find(char socket[PATH_MAX], const char *state_dir)
 {
 	struct endpoint found;
-	struct err ignored;
+	bool elsewhere = try_elsewhere(&found, state_dir, "", FIND, &(struct err){ 0 }) == 0;
 
 	/* A supervisor in a container may know the directory by a shorter path than ours. */
-	if (path_join(socket, state_dir, "/" PRIVATE_DIR "/" SOCKET_NAME) &&
+	if (!(elsewhere && is_served(found.socket)) &&
+	    path_join(socket, state_dir, "/" PRIVATE_DIR "/" SOCKET_NAME) &&
 	    access(socket, F_OK) == 0)
 		return true;
-	if (choose_directory(&found, state_dir, false, &ignored) < 0)
+	if (!elsewhere)
 		return false;
 	memcpy(socket, found.socket, sizeof found.socket);
 	return access(socket, F_OK) == 0;
 }
 
+int endpoint_control_dir(char dir[ENDPOINT_PATH_SIZE], const char *state_dir, bool create,
+			 struct err *e)
+{
+	struct endpoint found;
+
+	if (try_elsewhere(&found, state_dir, "-control", create ? MAKE_IN_MEMORY : FIND, e) < 0)
+		return -1;
+	memcpy(dir, found.private_dir, sizeof found.private_dir);
+	return 0;
+}
+
+static int remove_path(const void *path)
+{
+	return remove(path) < 0 ? errno : 0;
+}
+
+int endpoint_remove(const char *path)
+{
+	return child_run_within(remove_path, path, REMOVAL_MS);
+}
+
 void endpoint_close(struct endpoint *endpoint)
 {
-	if (endpoint->private_dir[0])
-		rmdir(endpoint->private_dir);
-	endpoint->private_dir[0] = '\0';
+	char *dir = endpoint->private_dir;
+
+	if (*dir && access(endpoint->socket, F_OK) < 0)
+		endpoint_remove(dir);
+	*dir = '\0';
 }
 
 int endpoint_remove_socket(const char *socket, struct err *e)
@@ -122,7 +185,7 @@ int endpoint_remove_socket(const char *socket, struct err *e)
 			       "'%s' exists and is not a socket; remove it, or name another path "
 			       "with --plugin-socket",
 			       socket);
-	if (unlink(socket) < 0 && errno != ENOENT)
+	if (endpoint_remove(socket) < 0 && errno != ENOENT)
 		return err_sys(e, "cannot remove the plugin's old socket '%s'", socket);
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "nsutil/log.h"
 #include "supervisor/recovery/recover_volume.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/record.h"
 #include "supervisor/volume/walk.h"
 
 static void leave_orphan(struct volume_table *volumes, const struct volume_path *vpath)
@@ -52,7 +53,9 @@ static int drop_records(struct op *op)
 
 int forget_volume(struct op *op)
 {
-	static const struct sequence forget = { .steps = { detach_scratch_mounts, drop_records } };
+	static const struct sequence forget = {
+		.steps = { detach_scratch_mounts, drop_records, record_check },
+	};
 
 	return op_push(op, &forget, NULL, 0);
 }

@@ -90,7 +90,7 @@ static void note_driver(struct node *node)
 			 "driver needs a --state-dir of its own",
 			 volumes->driver, name);
 	snprintf(volumes->driver, sizeof volumes->driver, "%s", name);
-	checkpoint_save_node(volumes, STORE_LAZY, &e);
+	checkpoint_save_node(volumes, STORE_OPTIONAL | STORE_LAZY, &e);
 }
 
 static void on_link_event(void *arg, enum link_event event)

@@ -66,7 +66,7 @@ struct volume_health health_of_volume(const struct volume_table *volumes,
 				      const struct volume *volume, const struct mount_table *table,
 				      int proc_fd)
 {
-	struct volume_health result = { .busy = volume_is_busy(volume) && volumes->store };
+	struct volume_health result = { .busy = volume_is_busy(volume) && volumes->writer };
 	bool unfinished = volume_pending_call(volume);
 	const struct volume_path *vpath;
 	struct mount_view view;

@@ -60,6 +60,7 @@ struct path_observed {
 	bool vanished;       /* when the mount table last changed */
 	bool heal_unmounted; /* somebody has unmounted the layer that healed it */
 	bool overdue;        /* a call going up timed out, and the plugin may still be at it */
+	bool unconfirmed;    /* its first setup has succeeded, but that is not recorded */
 	struct pins dead_filesystems;
 };
 
@@ -92,6 +93,10 @@ struct volume_path {
 	struct path_record record;
 	struct path_observed observed;
 	struct path_work work;
+
+	/* For the checkpoint: its record at the last save, and whether that save changed it. */
+	uint64_t saved_hash;
+	bool changed;
 
 	struct wire_buffer secret_request; /* the whole request if it had secrets; in memory only */
 };

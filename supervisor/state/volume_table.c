@@ -49,7 +49,7 @@ static void index_remove(void **index, char **key)
 
 void volume_table_init(struct volume_table *volumes)
 {
-	*volumes = (struct volume_table){ .store = NULL };
+	*volumes = (struct volume_table){ .writer = NULL };
 	TAILQ_INIT(&volumes->list);
 }
 

@@ -51,8 +51,10 @@ struct volume {
 	TAILQ_HEAD(, volume_path) paths;
 	struct managed *managed;
 	char *last_error;
-	bool recorded; /* the checkpoint may have it */
-	bool unsaved;  /* the checkpoint lags behind */
+	bool recorded;             /* the checkpoint may have it */
+	bool unsaved;              /* the checkpoint lags behind */
+	size_t saved_paths;        /* at its last save, for checkpoint.c... */
+	uint64_t saved_generation; /* ...as is writer_generation() */
 
 	/* Work in progress (op.h, walk.h). */
 	struct op_queue queue; /* the first has the volume to itself */
@@ -125,9 +127,10 @@ struct volume_table {
 	struct text_list staging_roots, target_roots;
 	struct namespace_identity identity;
 
-	struct store *store; /* borrowed; NULL if the volume table is only read */
-	bool elsewhere;      /* its paths are not this namespace's (volume/namespace_identity.h) */
-	bool damaged;        /* records may be missing */
+	struct writer *writer;   /* borrowed; NULL if the volume table is only read */
+	bool has_change_records; /* the checkpoint may hold some */
+	bool elsewhere;  /* its paths are not this namespace's (volume/namespace_identity.h) */
+	bool damaged;    /* records may be missing */
 	bool unsearched; /* new or damaged, and labelled mounts have not been looked for since */
 };
 

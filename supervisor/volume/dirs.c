@@ -6,6 +6,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/record.h"
 
 bool dirs_are_changing(const struct volume_table *volumes, const char *path)
 {
@@ -52,7 +53,8 @@ int dirs_plan(struct op *op, const struct volume_path *vpath, const struct obser
 		struct made_dir *dir = made_dir_new(volumes, path);
 		if (!dir)
 			return err_nomem(&op->err);
-		if (checkpoint_save_dir(volumes, dir, false, STORE_LAZY, &op->err) < 0) {
+		if (checkpoint_save_dir(volumes, dir, false, record_flags(vpath) | STORE_LAZY,
+					&op->err) < 0) {
 			made_dir_free(volumes, dir);
 			return -1;
 		}

@@ -219,7 +219,7 @@ static int record_and_probe(struct op *op)
 
 	if (vpath_record_mounts(s->vpath, vpath_view(s->vpath), &op->err) < 0)
 		return -1;
-	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_LAZY);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN | STORE_LAZY);
 	return inspect(op, s->vpath, INSPECT_PROBE_FUSE);
 }
 
@@ -304,6 +304,7 @@ static int detach(struct op *op)
 	if (vpath->state.wanted && !vpath->state.daemon_died) {
 		state_change(&vpath->state, EVENT_DAEMON_DIED);
 		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+		return STEP_AGAIN;
 	}
 	log_info("volume '%s': detaching the dead mount at '%s'", volume_label(op->volume),
 		 vpath->path);

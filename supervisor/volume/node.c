@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "nsutil/container.h"
 #include "nsutil/fd.h"
@@ -17,6 +18,11 @@
 #include "supervisor/volume/secrets/file.h"
 #include "supervisor/volume/secrets/keep.h"
 #include "supervisor/volume/walk.h"
+
+/* A state disk that takes longer is stuck. Swarm gives a call 15 s. */
+enum {
+	DISK_PATIENCE_MS = 5000
+};
 
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
 static int forget_last_boot(struct node *node, struct err *e)
@@ -46,7 +52,7 @@ static int forget_last_boot(struct node *node, struct err *e)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			if (!volume->managed && !vpath->state.established)
 				state_change(&vpath->state, EVENT_UNWANTED);
-	if (lost > 0 && node->volumes.store)
+	if (lost > 0 && node->volumes.writer)
 		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
 	return 1;
 }
@@ -65,7 +71,6 @@ static int notice_boot(struct node *node, enum node_mode mode, bool beside_plugi
 	if (mode != NODE_SERVING && namespace_identity_check(node, same, beside_plugin, e) < 0)
 		return -1;
 	snprintf(volumes->boot_id, sizeof volumes->boot_id, "%s", id);
-	snprintf(node->boot_id, sizeof node->boot_id, "%s", id);
 	return same || TAILQ_EMPTY(&volumes->list) ? 0 : forget_last_boot(node, e);
 }
 
@@ -105,12 +110,11 @@ static int prepare_to_act(struct node *node, bool rebooted, struct err *e)
 	    namespace_identity_record(node, e) < 0)
 		return -1;
 	/* The new boot id must not be recorded without the states that follow from it. */
-	if ((rebooted ? store_compact(volumes->store, e)
-		      : checkpoint_save_node(volumes, STORE_TEARDOWN | STORE_LAZY, e)) == 0)
-		return 0;
-	log_warn("going on without recording this start: %s", e->msg);
 	if (rebooted)
-		*volumes->boot_id = '\0';
+		writer_rewrite(volumes->writer);
+	else if (checkpoint_save_node(volumes, STORE_TEARDOWN | STORE_LAZY, e) < 0)
+		return -1;
+	writer_flush(volumes->writer, STORE_LAZY);
 	return 0;
 }
 
@@ -138,6 +142,16 @@ static int read_secrets(struct node *node, struct err *e)
 	return secrets_file_encode(&node->secrets, file) < 0 ? err_nomem(e) : 0;
 }
 
+static int open_checkpoint(struct node *node, enum node_mode mode, struct err *e)
+{
+	const struct settings *settings = node->settings;
+
+	if (mode == NODE_LOOKING)
+		return checkpoint_read(&node->volumes, settings->state_dir, e);
+	return checkpoint_open(&node->volumes, settings->state_dir, node->base,
+			       MIN(settings->worker_timeout_ms, DISK_PATIENCE_MS), e);
+}
+
 static int open_parts(struct node *node, const struct node_parts *parts, enum node_mode mode,
 		      struct err *e)
 {
@@ -152,10 +166,7 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 	if (open_namespace(node, parts->container, e) < 0 ||
 	    path_resolve(node->state_dir, settings->state_dir, e) < 0)
 		return -1;
-	if (mode != NODE_LOOKING && checkpoint_lock(&node->volumes, settings->state_dir, e) < 0)
-		return -1;
-	if (checkpoint_load(&node->volumes, settings->state_dir, e) < 0 ||
-	    choose_roots(node, mode, e) < 0)
+	if (open_checkpoint(node, mode, e) < 0 || choose_roots(node, mode, e) < 0)
 		return -1;
 
 	int rebooted = notice_boot(node, mode, parts->starts_plugin || settings->pid, e);
@@ -211,7 +222,6 @@ void node_wind_down(struct node *node)
 void node_halt(struct node *node)
 {
 	struct volume *volume;
-	struct err e;
 
 	if (!node)
 		return;
@@ -222,15 +232,15 @@ void node_halt(struct node *node)
 		walk_discard(volume);
 		op_discard_all(volume);
 	}
-	if (node->volumes.store && store_sync(node->volumes.store, &e) < 0)
-		log_warn("%s", e.msg);
+	if (node->volumes.writer)
+		checkpoint_finish(&node->volumes);
 }
 
 void node_close(struct node *node)
 {
 	if (!node)
 		return;
-	store_close(node->volumes.store);
+	writer_free(node->volumes.writer);
 	digests_free(node->digests);
 	secret_store_close(node->secret_store);
 	volume_table_clear(&node->volumes);
@@ -239,6 +249,13 @@ void node_close(struct node *node)
 	mntns_close(&node->ns);
 	wire_buffer_free(&node->secrets);
 	free(node);
+}
+
+bool node_state_dir_takes_sockets(const struct node *node)
+{
+	const struct err *problem = writer_problem(node->volumes.writer);
+
+	return !problem || problem->sys == ENOSPC || problem->sys == EDQUOT;
 }
 
 bool node_has_plugin(const struct node *node)

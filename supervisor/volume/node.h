@@ -2,6 +2,7 @@
  * workers and the plugin. */
 #pragma once
 
+#include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/link.h"
 #include "supervisor/plugin/stop.h"
 #include "supervisor/state/volume_table.h"
@@ -52,14 +53,14 @@ struct node {
 			*/
 	struct roots roots;
 	struct volume_table volumes;
-	struct pool *pool; /* NULL once the node is closing */
+	char control_dir[ENDPOINT_PATH_SIZE]; /* if not the state directory; else "" */
+	struct pool *pool;                    /* NULL once the node is closing */
 
 	/* For secrets/. */
 	struct wire_buffer secrets; /* of --secrets, as secrets/file.h encodes them */
 	struct secrets_digest secrets_digest;
 	struct digests *digests;
 	struct secret_store *secret_store; /* may be NULL */
-	char boot_id[40];                  /* even if the volume table could not record it */
 	bool began_with_one_volume;
 
 	LIST_HEAD(, node_listener) listeners;
@@ -91,6 +92,9 @@ void node_notify(const struct node *node, enum node_event event, struct volume *
 
 /* Interrupts work that a stop should not wait for. */
 void node_wind_down(struct node *node);
+
+/* As far as is known, its disk is neither frozen nor read-only. */
+bool node_state_dir_takes_sockets(const struct node *node);
 
 bool node_has_plugin(const struct node *node);
 /* Whether work that nobody has asked for can begin: the plugin is ready, and no stop has begun. */

@@ -9,6 +9,7 @@
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/record.h"
 
 struct frame {
 	struct frame *parent;
@@ -62,7 +63,9 @@ static void take_step(struct op *op)
 		step = frame->sequence->steps[frame->index];
 	}
 	if (step) {
+		record_collect(op, true);
 		frame->where = step(op);
+		record_collect(op, false);
 		op->failing = frame->where < 0;
 		op->result = NULL;
 	}
@@ -100,6 +103,7 @@ static void dispose(struct op *op)
 	struct op_caller caller = op->caller;
 
 	dequeue(op);
+	record_abandon(op);
 	while (op->frame)
 		pop(op);
 	event_free(op->event);
@@ -132,11 +136,15 @@ static void record_outcome(struct op *op)
 		volume_set_error(volume, error);
 		volume->unsaved = true;
 	}
-	/* Worth no sync, and none of the space that is kept for teardown. */
-	if (volume->unsaved)
-		checkpoint_save_volume(&op->node->volumes, volume,
-				       STORE_LAZY | (volume_is_known(volume) ? 0 : STORE_TEARDOWN),
-				       &(struct err){ 0 });
+	if (!volume->unsaved)
+		return;
+	/* Worth no sync. It gets the space that is kept for teardown only if it takes something
+	 * back that the checkpoint may have. */
+	bool takes_back = op->unrecorded || !volume_is_known(volume);
+	record_collect(op, true);
+	checkpoint_note_volume(&op->node->volumes, volume,
+			       STORE_LAZY | (takes_back ? STORE_TEARDOWN : 0));
+	record_collect(op, false);
 }
 
 static bool is_named_in(const struct op_queue *ops, const struct op *running,
@@ -163,7 +171,7 @@ static bool release_path(struct op *op)
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
 		if (!vpath_is_known(vpath) && !vpath_is_in_use(op, vpath)) {
-			if (op->node->volumes.store)
+			if (op->node->volumes.writer)
 				dirs_remove(op, vpath->path);
 			vpath_free(&op->node->volumes, vpath);
 			return true;
@@ -171,22 +179,34 @@ static bool release_path(struct op *op)
 	return false;
 }
 
+/* Returns false if there is nothing left to do. */
+static bool advance(struct op *op)
+{
+	if (op->frame) {
+		take_step(op);
+		return true;
+	}
+	if (!op->ending) {
+		op->ending = true;
+		op->failed = op->failed || op->failing;
+		if (!op->only_inspects)
+			record_outcome(op);
+		return true;
+	}
+	op->failing = false;
+	return release_path(op);
+}
+
 static void run(struct op *op)
 {
 	op->waiting = false;
 	do {
-		while (op->frame && !op->waiting)
-			take_step(op);
+		/* A job's result does not outlast this call. */
+		if (!op->waiting && !op->result)
+			record_await(op);
 		if (op->waiting)
 			return;
-		if (!op->ending) {
-			op->ending = true;
-			op->failed = op->failed || op->failing;
-			if (!op->only_inspects)
-				record_outcome(op);
-		}
-		op->failing = false;
-	} while (release_path(op));
+	} while (advance(op));
 	dispose_and_release(op);
 }
 

@@ -5,12 +5,13 @@
  * a sequence, which is a list of steps. A step may start one thing that takes time: another
  * sequence, a worker's job or a call to the plugin. It then returns where to go on once that has
  * ended, or -1 with op->err filled. Each sequence has a frame on the operation's stack, which holds
- * its state.
+ * its state. What a step saves in the checkpoint is written before the next step (record.h).
  *
  * Every function that starts something returns STEP_NEXT or -1, so a step can return that. */
 #pragma once
 
 #include "proto/grpc/channel.h"
+#include "supervisor/state/checkpoint/writer.h"
 #include "supervisor/state/health.h"
 #include "supervisor/volume/node.h"
 #include "supervisor/volume/request/request.h"
@@ -72,11 +73,12 @@ struct op {
 	/* The outcome. */
 	bool failed;
 	struct err err;
-	bool unsettled; /* a call that timed out may still take effect */
-	bool recovered; /* something that was lost is back */
+	bool unsettled;  /* a call that timed out may still take effect */
+	bool unrecorded; /* the checkpoint has missed some of it */
+	bool recovered;  /* something that was lost is back */
 
 	struct secrets_digest secrets_digest; /* of a plain file, after secrets_compare_file() */
-	unsigned parks; /* how often it has given up its turn */
+	unsigned parks;                       /* how often it has given up its turn */
 	struct op_call call;
 	const struct job_result *result; /* for the one step after op_job(); else NULL */
 	char *awaited_walk;              /* the target whose ownership it waits for */
@@ -92,6 +94,8 @@ struct op {
 	} place;
 	struct frame *frame;
 	bool waiting, failing, ending, job_not_started;
+	struct writer_wait records;
+	bool awaits_records;
 	void (*ended)(struct op *op);
 	struct event *event;
 };

@@ -4,6 +4,7 @@
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/record.h"
 #include "supervisor/volume/secrets/digests.h"
 #include "supervisor/volume/steps.h"
 
@@ -90,12 +91,9 @@ static int record_intent(struct op *op)
 		vpath->record.isolated = false;
 	if (dirs_plan(op, vpath, &s->before) < 0)
 		return -1;
-	state_change(&vpath->state,
-		     s->before.view.count > 0 ? EVENT_SETUP_BEGUN_ON_MOUNT : EVENT_SETUP_BEGUN);
-	if (checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK, &op->err) == 0)
-		return STEP_NEXT;
-	state_change(&vpath->state, EVENT_SETUP_UNRECORDED);
-	return -1;
+	return record_setup_begun(op, vpath,
+				  s->before.view.count > 0 ? EVENT_SETUP_BEGUN_ON_MOUNT
+							   : EVENT_SETUP_BEGUN);
 }
 
 static int make_directories(struct op *op)
@@ -261,11 +259,8 @@ static int record_result(struct op *op)
 		changed = 1;
 	}
 	changed = changed || !vpath->state.wanted;
-	state_change(&vpath->state, EVENT_UP);
 	vpath->observed.overdue = vpath->observed.vanished = false;
-	if (!changed && !op->volume->unsaved)
-		return STEP_NEXT;
-	return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK, &op->err);
+	return record_setup_done(op, vpath, changed);
 }
 
 /* NodeStageVolume and NodePublishVolume alike. */

@@ -81,7 +81,7 @@ static void on_result(void *arg, const struct job_result *result)
 	int outcome = check_result(walk, result, &e);
 	if (outcome == 0 && vpath) {
 		vpath->record.ownership = OWNERSHIP_SETTLED;
-		outcome = checkpoint_save_volume(volumes, volume, STORE_NEW_WORK, &e);
+		checkpoint_note_volume(volumes, volume, STORE_LAZY);
 	}
 	TAILQ_FOREACH(op, &volume->parked, entry)
 		if (outcome < 0 && walk_is_on(volume, op->awaited_walk)) {
@@ -128,21 +128,32 @@ static void forget_other_specs(const struct volume_path *target)
 			vpath->record.ownership_spec = (struct ownership_spec){ 0 };
 }
 
-static int start(struct node *node, struct volume_path *vpath, struct err *e)
+struct awaiting {
+	bool start_recorded;
+	bool resumes; /* an earlier walk was interrupted */
+};
+
+/* The engine marks the root as well, so this needs no sync. */
+static int record_start(struct op *op, struct volume_path *vpath)
+{
+	struct awaiting *s = op_state(op);
+
+	*s = (struct awaiting){ true, .resumes = vpath->record.ownership == OWNERSHIP_STARTED };
+	vpath->record.ownership = OWNERSHIP_STARTED;
+	forget_other_specs(vpath);
+	return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_LAZY, &op->err);
+}
+
+static int start(struct node *node, struct volume_path *vpath, bool resumes, struct err *e)
 {
 	struct job job = { .kind = JOB_OWN,
 			   .own = { .spec = vpath->record.ownership_spec,
-				    .distrust_root = vpath->record.ownership == OWNERSHIP_STARTED,
+				    .distrust_root = resumes,
 				    .must_be_mounted = vpath->record.mount_count > 0 &&
 						       !*vpath->record.mounts[0].below } };
 	size_t size = strlen(vpath->path) + 1;
 
 	if (container_translate(&node->ns, &job.own.spec, e) < 0)
-		return -1;
-	/* The engine marks the root as well, so this need not be durable first. */
-	vpath->record.ownership = OWNERSHIP_STARTED;
-	forget_other_specs(vpath);
-	if (checkpoint_save_volume(&node->volumes, vpath->volume, STORE_LAZY, e) < 0)
 		return -1;
 
 	struct ownership_walk *walk = malloc(sizeof *walk + size);
@@ -164,6 +175,7 @@ static int start(struct node *node, struct volume_path *vpath, struct err *e)
 
 static int await_ownership(struct op *op)
 {
+	struct awaiting *s = op_state(op);
 	struct node *node = op->node;
 	struct volume_path *vpath =
 		volume_find_path(&node->volumes, op->volume, VPATH_TARGET, op->awaited_walk);
@@ -173,7 +185,6 @@ static int await_ownership(struct op *op)
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
 			 volume_label(op->volume), vpath->path, peer->path);
 		vpath->record.ownership = OWNERSHIP_SETTLED;
-		checkpoint_note_volume(&node->volumes, op->volume, STORE_NEW_WORK);
 	}
 	if (op->walk_failed)
 		return -1;
@@ -181,12 +192,17 @@ static int await_ownership(struct op *op)
 		return err_set(&op->err, ERR_PENDING, 0,
 			       "it was unpublished before it had its ownership");
 	if (vpath->record.ownership == OWNERSHIP_SETTLED)
-		return STEP_DONE;
+		return then(checkpoint_save_volume(&node->volumes, op->volume, STORE_NEW_WORK,
+						   &op->err),
+			    STEP_DONE);
 	if (stop_has_begun(node->stop))
 		return err_set(&op->err, ERR_PENDING, 0,
 			       "nssup is stopping before ownership is applied");
-	if (!op->volume->walk && start(node, vpath, &op->err) < 0)
+	if (!op->volume->walk && !s->start_recorded)
+		return then(record_start(op, vpath), STEP_AGAIN);
+	if (!op->volume->walk && start(node, vpath, s->resumes, &op->err) < 0)
 		return -1;
+	s->start_recorded = false;
 	return then(op_park(op), STEP_AGAIN);
 }
 
@@ -198,7 +214,8 @@ int walk_await(struct op *op, const struct volume_path *target)
 	op->caller.vpath = NULL;
 	free(op->awaited_walk);
 	op->awaited_walk = strdup(target->path);
-	return op->awaited_walk ? op_push(op, &awaiting, NULL, 0) : err_nomem(&op->err);
+	return op->awaited_walk ? op_run(op, &awaiting, (struct awaiting){ 0 })
+				: err_nomem(&op->err);
 }
 
 int walk_stop(struct op *op)

@@ -5,9 +5,13 @@
 #include "selftests/unit/support.h"
 #include "supervisor/recovery/network.h"
 #include "supervisor/state/checkpoint/records.h"
+#include "supervisor/state/checkpoint/writer.h"
 
 /* What stands for a handle that nobody looks into. */
 static max_align_t handle;
+
+static bool has_queued_records(void);
+static void write_queued_records(bool heard);
 
 /* Workers and the plugin. One volume waits for one thing at a time. */
 
@@ -25,7 +29,7 @@ struct task *fake_pool_submit(struct pool *pool, const char *volume, const struc
 			      task_fn *notify, void *arg)
 {
 	(void)pool, (void)volume;
-	assert_false(waiting.on_job || waiting.on_reply);
+	assert_false(waiting.on_job || waiting.on_reply || has_queued_records());
 	waiting.job = *job;
 	waiting.on_job = notify;
 	waiting.arg = arg;
@@ -39,7 +43,7 @@ struct grpc_invocation *fake_grpc_invoke(struct grpc_channel *channel, const cha
 					 grpc_reply_fn *on_reply, void *arg)
 {
 	(void)channel, (void)metadata, (void)timeout_ms;
-	assert_false(waiting.on_job || waiting.on_reply);
+	assert_false(waiting.on_job || waiting.on_reply || has_queued_records());
 	assert_int_equal(wire_buffer_set(&waiting.request, message), 0);
 	waiting.method = method;
 	waiting.on_reply = on_reply;
@@ -75,6 +79,10 @@ bool fakes_serve(bool heard)
 	grpc_reply_fn *on_reply = waiting.on_reply;
 	struct job_result result;
 
+	if (has_queued_records()) {
+		write_queued_records(heard);
+		return true;
+	}
 	waiting.on_job = NULL;
 	waiting.on_reply = NULL;
 	if (on_job)
@@ -148,7 +156,7 @@ void fake_grpc_call_fail_err(struct grpc_call *call, const struct err *e)
 	*(struct caller *)call = (struct caller){ true, false };
 }
 
-/* The store. */
+/* The store and its writer. */
 
 enum {
 	RECORDS_MAX = 64,
@@ -158,8 +166,16 @@ enum {
 static struct {
 	struct wire_buffer records[RECORDS_MAX];
 	size_t count, synced;
-	store_snapshot_fn *snapshot;
-	void *owner; /* NULL once it has been killed */
+	struct writer_parts parts; /* with no owner once that has been killed */
+	uint64_t generation;
+
+	struct queued {
+		struct wire_buffer bytes;
+		unsigned flags;
+		struct writer_wait *wait;
+	} queue[RECORDS_MAX];
+	size_t queued;
+	struct writer_wait *collecting;
 } disk;
 
 static void keep_records(size_t count)
@@ -174,7 +190,9 @@ void fakes_kill(void)
 	wire_buffer_free(&waiting.request);
 	waiting.on_job = NULL;
 	waiting.on_reply = NULL;
-	disk.owner = NULL;
+	disk.parts.owner = NULL;
+	while (disk.queued > 0)
+		wire_buffer_free(&disk.queue[--disk.queued].bytes);
 }
 
 void fakes_cut_power(void)
@@ -202,77 +220,152 @@ void fakes_read_store(struct volume_table *table)
 }
 
 FAKE(store_open);
-struct store *fake_store_open(const char *state_dir, store_snapshot_fn *snapshot, void *owner,
-			      struct err *e)
+struct store *fake_store_open(const char *state_dir, struct err *e)
 {
 	(void)state_dir, (void)e;
-	disk.snapshot = snapshot;
-	disk.owner = owner;
 	return (struct store *)&handle;
 }
 
-FAKE(store_close);
-void fake_store_close(struct store *store)
-{
-	(void)store;
-}
-
 FAKE(store_load);
-int fake_store_load(struct store *store, store_record_fn *take, struct store_report *report,
-		    struct err *e)
+int fake_store_load(struct store *store, store_record_fn *take, void *owner,
+		    struct store_report *report, struct err *e)
 {
-	(void)store, (void)report, (void)e;
-	replay(take, disk.owner, disk.count);
+	(void)store, (void)e;
+	*report = (struct store_report){ 0 };
+	replay(take, owner, disk.count);
 	return 0;
 }
 
-FAKE(store_is_salvaging);
-bool fake_store_is_salvaging(const struct store_snapshot *snapshot)
-{
-	(void)snapshot;
-	return false;
-}
-
 FAKE(store_emit);
-int fake_store_emit(struct store_snapshot *snapshot, const void *record, size_t size, struct err *e)
+int fake_store_emit(struct wire_buffer *snapshot, const void *record, size_t size, struct err *e)
 {
 	(void)snapshot, (void)e;
 	assert_true(disk.count < RECORDS_MAX);
 	return wire_buffer_set(&disk.records[disk.count++], WIRE_SPAN(record, size));
 }
 
-FAKE(store_sync);
-int fake_store_sync(struct store *store, struct err *e)
+static void sync_records(void)
 {
-	(void)store, (void)e;
-	if (!disk.owner)
-		return 0;
 	disk.synced = disk.count;
 	model.write_failed = false;
-	return 0;
 }
 
-FAKE(store_compact);
-int fake_store_compact(struct store *store, struct err *e)
+FAKE(writer_rewrite);
+void fake_writer_rewrite(struct writer *writer)
 {
+	(void)writer;
 	keep_records(0);
-	return disk.snapshot(disk.owner, NULL, e) < 0 ? -1 : fake_store_sync(store, e);
+	assert_int_equal(disk.parts.snapshot(disk.parts.owner, NULL, &(struct err){ 0 }), 0);
+	sync_records();
 }
 
-FAKE(store_append);
-int fake_store_append(struct store *store, const void *record, size_t size, unsigned flags,
-		      struct err *e)
+static bool has_queued_records(void)
 {
-	if (!disk.owner)
-		return 0;
-	if (flags == STORE_NEW_WORK && model_is_faulty() && model_roll(4) == 0) {
+	return disk.queued > 0;
+}
+
+static bool write_record(const struct queued *record)
+{
+	if (record->flags == STORE_NEW_WORK && model_is_faulty() && model_roll(4) == 0) {
 		model.write_failed = true;
-		return err_set(e, ERR_NO_SPACE, ENOSPC, "the disk is full");
+		disk.generation++;
+		return false;
 	}
-	if (disk.count >= RECORDS_BEFORE_COMPACTION)
-		assert_int_equal(fake_store_compact(store, e), 0);
-	assert_int_equal(fake_store_emit(NULL, record, size, e), 0);
-	return flags & STORE_LAZY ? 0 : fake_store_sync(store, e);
+	assert_int_equal(fake_store_emit(NULL, record->bytes.data, record->bytes.size, NULL), 0);
+	if (!(record->flags & STORE_LAZY))
+		sync_records();
+	return true;
+}
+
+static void write_queued_records(bool heard)
+{
+	bool compacts = disk.count >= RECORDS_BEFORE_COMPACTION;
+
+	if (compacts)
+		fake_writer_rewrite(NULL);
+	for (struct queued *record = disk.queue; record < disk.queue + disk.queued; record++) {
+		struct writer_wait *wait = heard ? record->wait : NULL;
+		bool written = compacts || write_record(record);
+
+		wire_buffer_free(&record->bytes);
+		if (wait && !written)
+			wait->lost = wait->lost_eager = wait->refused = true;
+		if (wait && --wait->pending == 0)
+			wait->settled(wait->arg);
+	}
+	disk.queued = 0;
+}
+
+FAKE(writer_new);
+struct writer *fake_writer_new(const struct writer_parts *parts, struct err *e)
+{
+	(void)e;
+	disk.parts = *parts;
+	return (struct writer *)&handle;
+}
+
+FAKE(writer_free);
+void fake_writer_free(struct writer *writer)
+{
+	(void)writer;
+}
+
+FAKE(writer_append);
+int fake_writer_append(struct writer *writer, const void *record, size_t size, unsigned flags,
+		       struct err *e)
+{
+	(void)writer, (void)e;
+	if (!disk.parts.owner)
+		return 0;
+	assert_true(disk.queued < RECORDS_MAX);
+	disk.queue[disk.queued] = (struct queued){ .flags = flags, .wait = disk.collecting };
+	if (disk.collecting)
+		disk.collecting->pending++;
+	return wire_buffer_set(&disk.queue[disk.queued++].bytes, WIRE_SPAN(record, size));
+}
+
+FAKE(writer_collect);
+void fake_writer_collect(struct writer *writer, struct writer_wait *wait)
+{
+	(void)writer;
+	disk.collecting = wait;
+}
+
+FAKE(writer_abandon);
+void fake_writer_abandon(struct writer *writer, struct writer_wait *wait)
+{
+	(void)writer;
+	/* Only a kill ends an operation before its records are written. */
+	assert_true(wait->pending == 0 || !disk.parts.owner);
+}
+
+FAKE(writer_last_problem);
+const struct err *fake_writer_last_problem(const struct writer *writer)
+{
+	static const struct err full = { ERR_PENDING, ENOSPC, "the disk is full" };
+
+	(void)writer;
+	return &full;
+}
+
+FAKE(writer_generation);
+uint64_t fake_writer_generation(const struct writer *writer)
+{
+	(void)writer;
+	return disk.generation;
+}
+
+FAKE(writer_flush);
+bool fake_writer_flush(struct writer *writer, unsigned flags)
+{
+	(void)writer;
+	if (!disk.parts.owner)
+		return false;
+	if (has_queued_records())
+		write_queued_records(true);
+	if (!(flags & STORE_LAZY))
+		sync_records();
+	return true;
 }
 
 /* The kernel. */

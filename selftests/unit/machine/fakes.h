@@ -14,8 +14,8 @@ struct caller {
 	bool answered, ok;
 };
 
-/* Carries out the job or call that is waiting. False if there is none. Without `heard`, nssup never
- * learns the result. */
+/* Carries out the write, job or call that is waiting. False if there is none. Without `heard`,
+ * nssup never learns the result. */
 bool fakes_serve(bool heard);
 
 /* As kill -9: what was waiting is lost, and nothing is written until the store is opened again. */

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "nsutil/log.h"
 #include "nsutil/secret.h"
 #include "proto/grpc/events.h"
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
-#include "supervisor/state/checkpoint/store.h"
 #include "supervisor/volume/secrets/file.h"
 #include "supervisor/worker/json.h"
 
@@ -20,6 +20,7 @@ enum {
 struct control {
 	struct control_parts parts;
 	struct grpc_server *server;
+	char socket[PATH_MAX + sizeof CONTROL_SOCKET];
 	LIST_HEAD(, inquiry) awaiting_plugin;
 };
 
@@ -218,14 +219,19 @@ static void on_call(struct grpc_call *call, void *arg)
 		grpc_call_fail(call, GRPC_PERMISSION_DENIED, "only root may control nssup");
 }
 
-static int listen_in_state_dir(struct control *control, struct err *e)
+static int start_serving(struct control *control, struct err *e)
 {
-	const struct node *node = control->parts.node;
-	char path[PATH_MAX + sizeof CONTROL_SOCKET];
+	struct node *node = control->parts.node;
+	const char *dir = node->settings->state_dir;
 
-	snprintf(path, sizeof path, "%s/" CONTROL_SOCKET, node->settings->state_dir);
+	if (!node_state_dir_takes_sockets(node) &&
+	    endpoint_control_dir(node->control_dir, dir, true, e) == 0) {
+		dir = node->control_dir;
+		log_info("the control socket is in '%s' this time", dir);
+	}
+	snprintf(control->socket, sizeof control->socket, "%s/" CONTROL_SOCKET, dir);
 
-	int fd = grpc_socket_listen(path, 0600, e);
+	int fd = grpc_socket_listen(control->socket, 0600, e);
 	if (fd < 0)
 		return -1;
 	control->server = grpc_server_new(node->base, fd, on_call, control);
@@ -239,7 +245,7 @@ struct control *control_new(const struct control_parts *parts, struct err *e)
 	if (!control)
 		return NULL;
 	control->parts = *parts;
-	if (!parts->serving || listen_in_state_dir(control, e) == 0)
+	if (!parts->serving || start_serving(control, e) == 0)
 		return control;
 	free(control);
 	return NULL;
@@ -255,7 +261,9 @@ void control_shut(struct control *control)
 	while (!LIST_EMPTY(&control->awaiting_plugin))
 		inquiry_fail(LIST_FIRST(&control->awaiting_plugin), &e);
 	if (control->server)
-		unlinkat(store_dir_fd(control->parts.node->volumes.store), CONTROL_SOCKET, 0);
+		endpoint_remove(control->socket);
+	if (*control->parts.node->control_dir)
+		rmdir(control->parts.node->control_dir);
 	grpc_server_free(control->server);
 	control->server = NULL;
 }

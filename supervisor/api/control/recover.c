@@ -37,7 +37,7 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 	struct inquiry *inquiry = arg;
 	const struct node *node = inquiry->parts->node;
 	bool healthy = !failed && !rows_have(rows, ROW_PLANNED) && !rows_have(rows, ROW_WAITING) &&
-		       (node->volumes.store || !node->volumes.damaged);
+		       (node->volumes.writer || !node->volumes.damaged);
 	struct err e;
 	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
 
@@ -83,9 +83,10 @@ static int start(struct inquiry *inquiry, struct text_list *listed, struct err *
 	terms->plan.named = named;
 	terms->plan.forced = named && object_flag(inquiry->request, "force");
 	/* A plan made without the lock starts no plugin, but counts on it. */
-	terms->plan.with_plugin = node->volumes.store ? node_has_plugin(node)
-						      : object_flag(inquiry->request, "has_plugin");
-	terms->dry_run = object_flag(inquiry->request, "dry_run") || !node->volumes.store;
+	terms->plan.with_plugin = node->volumes.writer
+					  ? node_has_plugin(node)
+					  : object_flag(inquiry->request, "has_plugin");
+	terms->dry_run = object_flag(inquiry->request, "dry_run") || !node->volumes.writer;
 	terms->forget = named && object_flag(inquiry->request, "forget");
 	terms->skip_busy = true;
 	terms->heal_workloads = heal == HEAL_WORKLOADS;

@@ -3,6 +3,7 @@
 #include "supervisor/api/control/control.h"
 #include "supervisor/api/report.h"
 #include "supervisor/recovery/pass.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/namespace_identity.h"
 
 /* A running supervisor answers by then with what it knows, however many volumes hang. */
@@ -42,12 +43,14 @@ static void answer(struct inquiry *inquiry)
 		return;
 	}
 
+	const char *problem = checkpoint_problem(&node->volumes);
 	json_t *volumes = report_volumes(node, table, &healthy);
 	inquiry_answer(inquiry,
-		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o}", "healthy", healthy, "running",
-				 parts->serving, "orchestrator", node->roots.preset->name,
-				 "checkpoint_damaged", node->volumes.damaged, "plugin",
-				 report_plugin(parts), "volumes", volumes));
+		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o, s:o}", "healthy",
+				 healthy && !problem, "running", parts->serving, "orchestrator",
+				 node->roots.preset->name, "checkpoint_damaged",
+				 node->volumes.damaged, "checkpoint_error", report_text(problem),
+				 "plugin", report_plugin(parts), "volumes", volumes));
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)

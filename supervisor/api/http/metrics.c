@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "nsutil/text.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/walk.h"
 
 enum {
@@ -270,6 +271,9 @@ char *metrics_page(const struct monitor_parts *parts, const struct call_counts *
 	FILE *out = open_memstream(&page, &size);
 	if (out) {
 		write_plugin(out, parts);
+		write_gauge(out, "nssup_checkpoint_writable",
+			    !checkpoint_problem(&parts->node->volumes),
+			    "Whether the state disk takes the checkpoint's records.");
 		write_calls(calls, out);
 		write_volumes(out, parts->node, &totals);
 

@@ -9,6 +9,7 @@
 #include "proto/grpc/events.h"
 #include "supervisor/api/http/http.h"
 #include "supervisor/api/http/metrics.h"
+#include "supervisor/state/checkpoint/checkpoint.h"
 
 enum {
 	PROBE_TIMEOUT_MS = 3000,
@@ -47,25 +48,33 @@ static void answer_all(struct waiters *waiters, int status, const char *type, co
 		http_answer(waiters->requests[--waiters->count], status, type, text);
 }
 
+static void answer_line(struct waiters *waiters, int status, const char *text)
+{
+	char line[sizeof((struct err *)0)->msg + 1];
+	size_t length = strlen(text_escape(line, sizeof line - 1, text, strlen(text)));
+
+	memcpy(line + length, "\n", 2);
+	answer_all(waiters, status, NULL, line);
+}
+
 /* `problem` is NULL if there is none. */
 static void answer_health(struct waiters *waiters, const char *problem)
 {
-	char line[sizeof((struct err *)0)->msg + 1] = "ok\n";
-
-	if (problem) {
-		size_t length =
-			strlen(text_escape(line, sizeof line - 1, problem, strlen(problem)));
-
-		memcpy(line + length, "\n", 2);
-	}
-	answer_all(waiters, problem ? HTTP_SERVUNAVAIL : HTTP_OK, NULL, line);
+	answer_line(waiters, problem ? HTTP_SERVUNAVAIL : HTTP_OK, problem ? problem : "ok");
 }
 
 static void answer_probes(struct monitor *monitor, const char *problem)
 {
 	const struct registrar *registrar = *monitor->parts.registrar;
+	const char *disk_problem = checkpoint_problem(&monitor->parts.node->volumes);
 
-	answer_health(&monitor->waiters[PAGE_HEALTH], problem);
+	/* A restart would not repair the disk, and would lose what is unrecorded. */
+	if (disk_problem && !problem) {
+		answer_line(&monitor->waiters[PAGE_HEALTH], HTTP_OK, disk_problem);
+		problem = disk_problem;
+	} else {
+		answer_health(&monitor->waiters[PAGE_HEALTH], problem);
+	}
 	if (stop_has_begun(monitor->parts.node->stop))
 		problem = "nssup is stopping";
 	else if (!problem && registrar)

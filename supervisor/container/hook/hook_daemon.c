@@ -18,7 +18,7 @@
 #include "supervisor/container/hook/hook.h"
 #include "supervisor/daemon/logfile.h"
 #include "supervisor/daemon/supervisor.h"
-#include "supervisor/state/checkpoint/store.h"
+#include "supervisor/state/checkpoint/writer.h"
 #include "supervisor/worker/signals.h"
 
 enum {
@@ -101,21 +101,21 @@ static int open_log(int state_dir, struct err *e)
 }
 
 /* It shares its disk with the checkpoint. */
-static void limit_log(void *store)
+static void limit_log(void *writer)
 {
 	if (logfile_is_full(STDERR_FILENO))
-		open_log(store_dir_fd(store), &(struct err){ 0 });
+		open_log(writer_dir_fd(writer), &(struct err){ 0 });
 }
 
 /* Returns the descriptor that holds the container lock. */
 static int start_supervising(struct hook_daemon *d, struct err *e)
 {
 	struct supervisor *s = d->supervisor;
-	int state_dir = store_dir_fd(s->node->volumes.store);
+	int state_dir = writer_dir_fd(s->node->volumes.writer);
 
 	if (open_log(state_dir, e) < 0)
 		return -1;
-	log_observe(limit_log, s->node->volumes.store);
+	log_observe(limit_log, s->node->volumes.writer);
 	log_info("supervising the container '%s', process %d", d->hook->state.id, s->node->ns.pid);
 	if (cgroup_leave(e) < 0)
 		log_warn("staying in the runtime's cgroup, and so ending with it: %s", e->msg);

@@ -3,7 +3,12 @@
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/records.h"
 
-static int emit(struct store_snapshot *snapshot, struct wire_buffer *record, struct err *e)
+/* A volume with no more paths than this is always written whole. */
+enum {
+	FEW_PATHS = 8
+};
+
+static int emit(struct wire_buffer *snapshot, struct wire_buffer *record, struct err *e)
 {
 	int result =
 		record->failed ? err_nomem(e) : store_emit(snapshot, record->data, record->size, e);
@@ -12,7 +17,7 @@ static int emit(struct store_snapshot *snapshot, struct wire_buffer *record, str
 	return result;
 }
 
-static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct err *e)
+static int write_snapshot(void *owner, struct wire_buffer *snapshot, struct err *e)
 {
 	struct volume_table *volumes = owner;
 	AUTO_WIRE struct wire_buffer record = { 0 };
@@ -20,9 +25,6 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 	const struct owned_mount *owned_mount;
 	struct volume *volume;
 
-	/* The new file will not show that owned mounts may have been lost. */
-	if (store_is_salvaging(snapshot))
-		volumes->has_all_owned_mounts = false;
 	record_encode_node(&record, volumes);
 	if (emit(snapshot, &record, e) < 0)
 		return -1;
@@ -37,6 +39,9 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 			return -1;
 	}
 	TAILQ_FOREACH(volume, &volumes->list, entry) {
+		/* Later changes must be right whether or not this snapshot replaces the file. */
+		if (volume->saved_paths > FEW_PATHS && record_mark_unsaved_paths(volume) < 0)
+			return err_nomem(e);
 		if (!volume_is_known(volume))
 			continue;
 		volume->recorded = true;
@@ -47,32 +52,66 @@ static int write_snapshot(void *owner, struct store_snapshot *snapshot, struct e
 	return 0;
 }
 
-int checkpoint_lock(struct volume_table *volumes, const char *state_dir, struct err *e)
+static void take_report(struct volume_table *volumes, const char *state_dir,
+			const struct store_report *report)
 {
-	volumes->store = store_open(state_dir, write_snapshot, volumes, e);
-	return volumes->store ? 0 : -1;
-}
-
-int checkpoint_load(struct volume_table *volumes, const char *state_dir, struct err *e)
-{
-	struct store_report report = { 0 };
-
-	if ((volumes->store ? store_load(volumes->store, record_apply, &report, e)
-			    : store_read(state_dir, record_apply, volumes, &report, e)) < 0)
-		return -1;
-	volumes->damaged = report.damaged;
-	volumes->has_all_owned_mounts = volumes->has_all_owned_mounts && !report.damaged;
-	volumes->unsearched = report.damaged || !*volumes->driver;
-	if (report.damaged)
+	volumes->damaged = report->damaged;
+	volumes->has_all_owned_mounts = volumes->has_all_owned_mounts && !report->damaged;
+	volumes->unsearched = report->damaged || !*volumes->driver;
+	if (report->damaged)
 		log_warn(
 			"the checkpoint in '%s' is damaged: %zu bytes are lost and %zu records are "
 			"salvaged%s%s; the rest is taken from the kernel and from later calls",
-			state_dir, report.damaged_bytes, report.records,
-			*report.kept_as ? "; the file is kept as " : "", report.kept_as);
-	else if (report.torn_bytes > 0 && volumes->store)
+			state_dir, report->damaged_bytes, report->records,
+			*report->kept_as ? "; the file is kept as " : "", report->kept_as);
+}
+
+int checkpoint_read(struct volume_table *volumes, const char *state_dir, struct err *e)
+{
+	struct store_report report;
+
+	if (store_read(state_dir, record_apply, volumes, &report, e) < 0)
+		return -1;
+	take_report(volumes, state_dir, &report);
+	return 0;
+}
+
+int checkpoint_open(struct volume_table *volumes, const char *state_dir, struct event_base *base,
+		    int64_t patience_ms, struct err *e)
+{
+	struct store *store = store_open(state_dir, e);
+	struct store_report report;
+
+	if (!store || store_load(store, record_apply, volumes, &report, e) < 0) {
+		store_close(store);
+		return -1;
+	}
+	take_report(volumes, state_dir, &report);
+	if (!report.damaged && report.torn_bytes > 0)
 		log_info("dropped the checkpoint's torn tail, %zu bytes of an unfinished write",
 			 report.torn_bytes);
-	return 0;
+	volumes->writer = writer_new(
+		&(struct writer_parts){ base, store, write_snapshot, volumes, patience_ms }, e);
+	return volumes->writer ? 0 : -1;
+}
+
+void checkpoint_finish(struct volume_table *volumes)
+{
+	if (writer_flush(volumes->writer, 0) && volumes->has_change_records) {
+		writer_rewrite(volumes->writer);
+		writer_flush(volumes->writer, 0);
+	}
+}
+
+const char *checkpoint_problem(const struct volume_table *volumes)
+{
+	if (!volumes->writer)
+		return NULL;
+
+	const struct err *problem = writer_problem(volumes->writer);
+	if (!problem)
+		writer_check(volumes->writer);
+	return problem ? problem->msg : NULL;
 }
 
 static int append(struct volume_table *volumes, const struct wire_buffer *record, unsigned flags,
@@ -80,7 +119,7 @@ static int append(struct volume_table *volumes, const struct wire_buffer *record
 {
 	if (record->failed)
 		return err_nomem(e);
-	return store_append(volumes->store, record->data, record->size, flags, e);
+	return writer_append(volumes->writer, record->data, record->size, flags, e);
 }
 
 int checkpoint_save_node(struct volume_table *volumes, unsigned flags, struct err *e)
@@ -91,19 +130,52 @@ int checkpoint_save_node(struct volume_table *volumes, unsigned flags, struct er
 	return append(volumes, &record, flags, e);
 }
 
+/* Whether the file has the volume as it was last saved, and it is worth saving only its changes. */
+static bool may_save_changes(const struct volume_table *volumes, const struct volume *volume)
+{
+	const struct volume_path *vpath;
+	size_t saved = 0;
+
+	if (!volume->id || volume->saved_paths <= FEW_PATHS ||
+	    volume->saved_generation != writer_generation(volumes->writer))
+		return false;
+	/* A change could not name a path that has been freed. */
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		saved += vpath->saved_hash != 0;
+	return saved == volume->saved_paths && volume_is_known(volume);
+}
+
+static int append_volume(struct volume_table *volumes, struct volume *volume, unsigned flags,
+			 struct err *e)
+{
+	AUTO_WIRE struct wire_buffer record = { 0 };
+	AUTO_WIRE struct wire_buffer notice = { 0 };
+	bool only_changes = may_save_changes(volumes, volume);
+
+	volume->saved_generation = writer_generation(volumes->writer);
+	record_encode_save(&record, volume, only_changes);
+	if (only_changes) {
+		volumes->has_change_records = true;
+		record_encode_change_notice(&notice, volume);
+		if (append(volumes, &notice, STORE_TEARDOWN | STORE_LAZY, e) < 0)
+			return -1;
+	}
+	return append(volumes, &record, flags, e);
+}
+
 int checkpoint_save_volume(struct volume_table *volumes, struct volume *volume, unsigned flags,
 			   struct err *e)
 {
-	AUTO_WIRE struct wire_buffer record = { 0 };
 	bool known = volume_is_known(volume);
 
 	if (!known && !volume->recorded) {
 		volume->unsaved = false;
 		return 0;
 	}
-	record_encode_volume(&record, volume);
-	volume->unsaved = append(volumes, &record, flags, e) < 0;
+	volume->unsaved = append_volume(volumes, volume, flags, e) < 0;
 	volume->recorded = known || volume->unsaved;
+	if (volume->unsaved)
+		volume->saved_paths = 0;
 	return volume->unsaved ? -1 : 0;
 }
 
@@ -111,7 +183,7 @@ void checkpoint_note_volume(struct volume_table *volumes, struct volume *volume,
 {
 	struct err e;
 
-	if (checkpoint_save_volume(volumes, volume, flags, &e) < 0)
+	if (checkpoint_save_volume(volumes, volume, flags | STORE_OPTIONAL, &e) < 0)
 		log_warn("going on without recording volume '%s': %s", volume_label(volume), e.msg);
 }
 

@@ -191,6 +191,53 @@ static int take_volume(struct volume_table *volumes, const Nssup__Checkpoint__Vo
 	return 0;
 }
 
+/* A path keeps its place among the volume's others. */
+static int take_changed_vpath(struct volume_table *volumes, struct volume *volume,
+			      const Nssup__Checkpoint__VolumePath *message)
+{
+	char path[PATH_MAX];
+	struct volume_path *old = vpath_find(volumes, as_text(path, message->path));
+	struct volume_path *next = old && old->volume == volume ? TAILQ_NEXT(old, entry) : NULL;
+
+	if (take_vpath(volumes, volume, message) < 0)
+		return -1;
+
+	struct volume_path *vpath = vpath_find(volumes, path);
+	if (!vpath_is_known(vpath)) {
+		vpath_free(volumes, vpath);
+	} else if (next) {
+		TAILQ_REMOVE(&volume->paths, vpath, entry);
+		TAILQ_INSERT_BEFORE(next, vpath, entry);
+	}
+	return 0;
+}
+
+static int take_volume_change(struct volume_table *volumes,
+			      const Nssup__Checkpoint__Volume *message)
+{
+	char id[PATH_MAX], name_text[PATH_MAX];
+	const char *name = as_text(name_text, message->name);
+	struct volume *volume = volume_by_id(volumes, as_text(id, message->id));
+
+	volumes->has_change_records = true;
+	/* The record that it changes may have been lost. */
+	if (!volume && !volume_by_name(volumes, name)) {
+		if (!(volume = volume_new(volumes, id, name)))
+			return -1;
+		volume->recorded = true;
+	}
+	if (!volume || (name && volume_by_name(volumes, name) != volume))
+		return STORE_BAD_RECORD;
+	volume_unmanage(volume);
+	if (message->managed && take_managed(volume, message->managed) < 0)
+		return -1;
+	volume_set_error(volume, *message->last_error ? message->last_error : NULL);
+	for (size_t i = 0; i < message->n_paths; i++)
+		if (take_changed_vpath(volumes, volume, message->paths[i]) < 0)
+			return -1;
+	return 0;
+}
+
 static int take_node(struct volume_table *volumes, const Nssup__Checkpoint__Node *node)
 {
 	snprintf(volumes->boot_id, sizeof volumes->boot_id, "%s", node->boot_id);
@@ -249,7 +296,13 @@ static int take(struct volume_table *volumes, const Nssup__Checkpoint__Record *r
 	switch (record->kind_case) {
 	case NSSUP__CHECKPOINT__RECORD__KIND_NODE:
 		return take_node(volumes, record->node);
+	case NSSUP__CHECKPOINT__RECORD__KIND_VOLUME_CHANGE:
+		return volume_is_valid(record->volume_change) && record->volume_change->id.len > 0
+			       ? take_volume_change(volumes, record->volume_change)
+			       : STORE_BAD_RECORD;
 	case NSSUP__CHECKPOINT__RECORD__KIND_VOLUME:
+		if (record->volume->is_change_notice)
+			return 0;
 		return volume_is_valid(record->volume) ? take_volume(volumes, record->volume)
 						       : STORE_BAD_RECORD;
 	case NSSUP__CHECKPOINT__RECORD__KIND_DIRECTORY:

@@ -1,5 +1,6 @@
 #include "supervisor/state/checkpoint/records.h"
 
+#include "nsutil/hash.h"
 #include "proto/checkpoint.pb-c.h"
 #include "proto/csi.h"
 
@@ -137,7 +138,12 @@ static void fill_managed(Nssup__Checkpoint__Managed *message,
 		message->node_id = managed->node_id;
 }
 
-void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
+static bool is_listed(const struct volume_path *vpath, bool as_change)
+{
+	return as_change ? vpath->changed : vpath_is_known(vpath);
+}
+
+static void encode_volume(struct wire_buffer *out, const struct volume *volume, bool as_change)
 {
 	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
 	Nssup__Checkpoint__Volume message = NSSUP__CHECKPOINT__VOLUME__INIT;
@@ -147,7 +153,7 @@ void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
 	size_t count = 1;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		count++;
+		count += is_listed(vpath, as_change);
 
 	AUTO_FREE struct vpath_message *parts = calloc(count, sizeof *parts);
 	AUTO_FREE Nssup__Checkpoint__VolumePath **list = calloc(count, sizeof(void *));
@@ -161,7 +167,7 @@ void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
 		message.last_error = volume->last_error;
 	message.paths = list;
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		if (vpath_is_known(vpath)) {
+		if (is_listed(vpath, as_change)) {
 			fill_vpath(&parts[message.n_paths], vpath);
 			list[message.n_paths] = &parts[message.n_paths].vpath;
 			message.n_paths++;
@@ -170,6 +176,72 @@ void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
 		fill_managed(&managed, &digest, volume->managed);
 		message.managed = &managed;
 	}
+	if (as_change) {
+		record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_VOLUME_CHANGE;
+		record.volume_change = &message;
+	} else {
+		record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_VOLUME;
+		record.volume = &message;
+	}
+	wire_append_message(out, &record.base);
+}
+
+void record_encode_volume(struct wire_buffer *out, const struct volume *volume)
+{
+	encode_volume(out, volume, false);
+}
+
+/* Of all that the checkpoint keeps of a path, and 0 if that is nothing. */
+static uint64_t hash_vpath(struct wire_buffer *scratch, const struct volume_path *vpath)
+{
+	struct vpath_message parts;
+
+	if (!vpath_is_known(vpath))
+		return 0;
+	fill_vpath(&parts, vpath);
+	scratch->size = 0;
+	wire_append_message(scratch, &parts.vpath.base);
+	return hash_bytes(HASH_START, scratch->data, scratch->size) ?: 1;
+}
+
+void record_encode_save(struct wire_buffer *out, struct volume *volume, bool only_changes)
+{
+	AUTO_WIRE struct wire_buffer scratch = { 0 };
+	struct volume_path *vpath;
+
+	volume->saved_paths = 0;
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		uint64_t hash = hash_vpath(&scratch, vpath);
+
+		vpath->changed = hash != vpath->saved_hash;
+		vpath->saved_hash = hash;
+		volume->saved_paths += hash != 0;
+	}
+	encode_volume(out, volume, only_changes);
+	out->failed = out->failed || scratch.failed;
+}
+
+int record_mark_unsaved_paths(struct volume *volume)
+{
+	AUTO_WIRE struct wire_buffer scratch = { 0 };
+	struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (hash_vpath(&scratch, vpath) != vpath->saved_hash) {
+			volume->saved_paths += vpath->saved_hash == 0;
+			vpath->saved_hash = UINT64_MAX;
+		}
+	return scratch.failed ? -1 : 0;
+}
+
+void record_encode_change_notice(struct wire_buffer *out, const struct volume *volume)
+{
+	Nssup__Checkpoint__Record record = NSSUP__CHECKPOINT__RECORD__INIT;
+	Nssup__Checkpoint__Volume message = NSSUP__CHECKPOINT__VOLUME__INIT;
+
+	message.id = csi_bytes(volume->id);
+	message.name = csi_bytes(volume->name);
+	message.is_change_notice = true;
 	record.kind_case = NSSUP__CHECKPOINT__RECORD__KIND_VOLUME;
 	record.volume = &message;
 	wire_append_message(out, &record.base);

@@ -1,14 +1,13 @@
 #include "supervisor/state/checkpoint/store.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "nsutil/fd.h"
-#include "nsutil/log.h"
 #include "supervisor/state/checkpoint/store_format.h"
 #include "supervisor/state/checkpoint/store_private.h"
 
-struct store *store_open(const char *state_dir, store_snapshot_fn *snapshot, void *owner,
-			 struct err *e)
+struct store *store_open(const char *state_dir, struct err *e)
 {
 	struct store *store = malloc(sizeof *store);
 	char *dir = strdup(state_dir);
@@ -19,7 +18,7 @@ struct store *store_open(const char *state_dir, store_snapshot_fn *snapshot, voi
 		(void)err_nomem(e);
 		return NULL;
 	}
-	*store = (struct store){ .dir = dir, .file.fd = -1, .snapshot = snapshot, .owner = owner };
+	*store = (struct store){ .dir = dir, .file.fd = -1 };
 	if (store_lock_take(&store->lock, state_dir, e) < 0) {
 		store_close(store);
 		return NULL;
@@ -37,6 +36,11 @@ void store_close(struct store *store)
 	free(store);
 }
 
+const char *store_dir(const struct store *store)
+{
+	return store->dir;
+}
+
 int store_dir_fd(const struct store *store)
 {
 	return store->lock.dir_fd;
@@ -51,12 +55,86 @@ int store_fail(const struct store *store, const char *verb, struct err *e)
 	return full ? err_hint(e, "free some space on that disk") : -1;
 }
 
-int store_check_size(size_t size, struct err *e)
+static int check_size(size_t size, struct err *e)
 {
 	if (size > STORE_MAX_RECORD)
 		return err_set(e, ERR_INVALID, 0,
 			       "a checkpoint record of %zu bytes is above the limit of %d", size,
 			       STORE_MAX_RECORD);
+	return 0;
+}
+
+struct store_record *store_record_new(const void *bytes, size_t size, unsigned flags, struct err *e)
+{
+	if (check_size(size, e) < 0)
+		return NULL;
+
+	struct store_record *record = err_calloc(sizeof *record + STORE_FRAME_ROOM(size), e);
+	if (record) {
+		record->flags = flags;
+		record->size = store_format_frame(record->frame, bytes, size);
+	}
+	return record;
+}
+
+int store_emit(struct wire_buffer *snapshot, const void *bytes, size_t size, struct err *e)
+{
+	AUTO_FREE struct store_record *record = store_record_new(bytes, size, 0, e);
+
+	if (!record)
+		return -1;
+	wire_append(snapshot, record->frame, record->size);
+	return snapshot->failed ? err_nomem(e) : 0;
+}
+
+static bool reclaim_is_due(const struct store *store)
+{
+	return store->short_of_space && store->file.end >= store->reclaim_at;
+}
+
+bool store_wants_snapshot(const struct store *store)
+{
+	return store->prepared &&
+	       (store->unsound || store->file.end >= store->compact_at || reclaim_is_due(store));
+}
+
+/* Returns 1 if the snapshot has replaced the file, 0 if that does not pay, or -1. */
+static int use_snapshot(struct store *store, struct wire_span snapshot, struct err *e)
+{
+	off_t end = store->file.end;
+	bool reclaims = reclaim_is_due(store);
+
+	if (end >= store->compact_at)
+		store->compact_at = end + end / 2;
+	if (reclaims)
+		store->reclaim_at = end + end / 8;
+	/* On a full disk, the reserve is spent on compaction if half of the file is dead. */
+	if (store->unsound || (reclaims && (off_t)snapshot.size <= end / 2))
+		return store_rewrite_anyhow(store, snapshot, e) < 0 ? -1 : 1;
+	if (reclaims)
+		return 0;
+	return store_rewrite(store, snapshot, e) < 0 ? -1 : 1;
+}
+
+static int hold_reserve(struct store *store, size_t more, struct err *e)
+{
+	if (store_file_hold(&store->file, more + store_reserve_size(store)) == 0)
+		return 0;
+	store->short_of_space = true;
+	return store_fail(store, "record new work in", e);
+}
+
+static int append(struct store *store, const struct store_record *record, struct err *e)
+{
+	if (!(record->flags & STORE_TEARDOWN) && hold_reserve(store, record->size, e) < 0)
+		return -1;
+	if (store_file_write(&store->file, record->frame, record->size) < 0) {
+		store_fail(store, "write", e);
+		store->unsound = store_file_cut(&store->file) < 0;
+		store_file_hold(&store->file, store_reserve_size(store));
+		return -1;
+	}
+	store->data_unsynced = true;
 	return 0;
 }
 
@@ -72,95 +150,74 @@ static int sync_file(struct store *store, struct err *e)
 	return 0;
 }
 
-int store_sync(struct store *store, struct err *e)
+static void fail_all(struct store_batch *batch)
 {
-	if (!store->unsound && sync_file(store, e) == 0)
-		return 0;
-	return store_rewrite_anyhow(store, e);
+	struct store_record *record;
+
+	STAILQ_FOREACH(record, &batch->records, entry)
+	record->outcome = RECORD_FAILED;
+	batch->failed = true;
 }
 
-static void compact_if_due(struct store *store)
+static void append_all(struct store *store, struct store_batch *batch)
 {
-	struct err e;
+	struct store_record *record;
+	bool sync = batch->sync;
 
-	if (store->unsound || store->file.end < store->compact_at)
-		return;
-	store->compact_at = store->file.end + store->file.end / 2;
-	if (store_compact(store, &e) < 0)
-		log_warn("the checkpoint was not compacted: %s", e.msg);
-}
+	STAILQ_FOREACH(record, &batch->records, entry)
+	{
+		if (record->outcome != RECORD_QUEUED || store->unsound)
+			continue;
 
-/* On a full disk: makes space by compacting, if at least half of the file is dead. */
-static void reclaim(struct store *store)
-{
-	off_t end = store->file.end;
-	struct err e;
-
-	if (end < store->reclaim_at)
-		return;
-	store->reclaim_at = end + end / 8;
-
-	off_t live = store_measure(store, &e);
-	if (live < 0 || (live <= end / 2 && store_rewrite_anyhow(store, &e) < 0))
-		log_warn("the checkpoint was not compacted: %s", e.msg);
-}
-
-static int make_room(struct store *store, size_t size, unsigned flags, struct err *e)
-{
-	struct store_file *file = &store->file;
-
-	if (flags & STORE_TEARDOWN) {
-		/* Reclaim while what is left of the reserve can still hold the new file. */
-		if (store_file_hold(file, size + file->end / 2) < 0)
-			reclaim(store);
-		return 0;
+		bool written = append(store, record, &batch->err) == 0;
+		record->outcome = written ? RECORD_WRITTEN : RECORD_FAILED;
+		batch->failed = batch->failed || !written;
+		sync = sync || (written && !(record->flags & STORE_LAZY));
 	}
-	if (store_file_hold(file, size + store_reserve_size(store)) == 0)
-		return 0;
-	reclaim(store);
-	if (store_file_hold(file, size + store_reserve_size(store)) == 0)
-		return 0;
-	return store_fail(store, "record new work in", e);
+	if (store->unsound && !batch->failed)
+		err_fill(&batch->err, ERR_INTERNAL, 0,
+			 "'%s/" STORE_NAME "' has yet to be written anew", store->dir);
+	if (store->unsound || (sync && sync_file(store, &batch->err) < 0))
+		fail_all(batch);
 }
 
-static int append_frame(struct store *store, const void *frame, size_t size, unsigned flags,
-			struct err *e)
+/* The snapshot holds new work too, which must still not begin unless the reserve is whole. */
+static void settle_by_snapshot(struct store *store, struct store_batch *batch)
 {
-	if ((store->unsound && store_rewrite_anyhow(store, e) < 0) ||
-	    make_room(store, size, flags, e) < 0)
-		return -1;
-	if (store->unsound)
-		return err_set(e, ERR_INTERNAL, 0, "cannot sync the state directory '%s'",
-			       store->dir);
-	if (store_file_write(&store->file, frame, size) < 0) {
-		store_fail(store, "write", e);
-		store->unsound = store_file_cut(&store->file) < 0;
-		store_file_hold(&store->file, store_reserve_size(store));
-		return -1;
+	struct store_record *record;
+
+	batch->rewritten = true;
+	batch->failed = hold_reserve(store, 0, &batch->err) < 0;
+	STAILQ_FOREACH(record, &batch->records, entry)
+	record->outcome =
+		batch->failed && !(record->flags & STORE_TEARDOWN) ? RECORD_FAILED : RECORD_WRITTEN;
+}
+
+void store_commit(struct store *store, struct store_batch *batch)
+{
+	struct err *e = &batch->err;
+
+	store->unsound = store->unsound || batch->must_rewrite;
+	if (!store->prepared && store_prepare(store, e) < 0) {
+		fail_all(batch);
+		return;
 	}
-	store->data_unsynced = true;
-	return flags & STORE_LAZY ? 0 : sync_file(store, e);
-}
 
-int store_append(struct store *store, const void *record, size_t size, unsigned flags,
-		 struct err *e)
-{
-	if (!store->loaded)
-		return err_set(e, ERR_INTERNAL, 0, "the checkpoint has not been loaded");
-	if (store_check_size(size, e) < 0)
-		return -1;
-
-	AUTO_FREE unsigned char *frame = malloc(STORE_FRAME_ROOM(size));
-	if (!frame)
-		return err_nomem(e);
-	size_t frame_size = store_format_frame(frame, record, size);
-
-	compact_if_due(store);
-	bool was_sound = !store->unsound;
-	if (append_frame(store, frame, frame_size, flags, e) == 0)
-		return 0;
-	if (!was_sound || !store->unsound)
-		return -1;
-	log_warn("%s; writing the checkpoint anew", e->msg);
-	return append_frame(store, frame, frame_size, flags, e);
+	int replaced = batch->has_snapshot
+			       ? use_snapshot(store, wire_buffer_span(&batch->snapshot), e)
+			       : 0;
+	store->short_of_space = false;
+	if (replaced > 0) {
+		settle_by_snapshot(store, batch);
+		return;
+	}
+	batch->failed = replaced < 0;
+	append_all(store, batch);
+	if (batch->failed)
+		return;
+	/* An empty write changes nothing, but it too waits for a frozen filesystem. */
+	if (batch->check && write(store->file.fd, "", 0) < 0)
+		batch->failed = store_fail(store, "write", e) < 0;
+	else if (batch->check || !STAILQ_EMPTY(&batch->records))
+		batch->failed = hold_reserve(store, 0, e) < 0;
 }

@@ -32,12 +32,12 @@ static int open_checkpoint(int dir_fd, int flags, struct err *e)
 }
 
 /* Leaves file->fd at -1 if there is no checkpoint. */
-static int read_records(int dir_fd, int flags, struct store_file *file, store_record_fn *take,
-			void *owner, struct store_report *report, struct err *e)
+static int read_records(int dir_fd, struct store_file *file, store_record_fn *take, void *owner,
+			struct store_report *report, struct err *e)
 {
 	size_t size;
 
-	file->fd = open_checkpoint(dir_fd, flags, e);
+	file->fd = open_checkpoint(dir_fd, O_RDONLY, e);
 	if (file->fd < 0)
 		return e->sys == ENOENT ? 0 : -1;
 	report->found = true;
@@ -66,7 +66,7 @@ int store_read(const char *state_dir, store_record_fn *take, void *owner,
 	if (dir_fd < 0)
 		return err_sys(e, "cannot open the state directory '%s'", state_dir);
 
-	int result = read_records(dir_fd, O_RDONLY, &file, take, owner, report, e);
+	int result = read_records(dir_fd, &file, take, owner, report, e);
 	fd_close(&file.fd);
 	return result < 0 ? cannot_load(state_dir, e) : 0;
 }
@@ -79,56 +79,76 @@ static bool names_file(int dir_fd, const char *name, int fd)
 	       named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
-/* A second name, not a rename: at no moment is there no checkpoint. */
-static int keep_aside(struct store *store, struct store_report *report, struct err *e)
+/* The first that is free, or that an interrupted start has given to this very file. */
+static void choose_kept_name(struct store *store)
 {
 	int dir_fd = store->lock.dir_fd;
+	unsigned number = 0;
 
-	for (unsigned number = 1;; number++) {
-		snprintf(report->kept_as, sizeof report->kept_as, STORE_NAME ".damaged.%u", number);
-		if (names_file(dir_fd, report->kept_as, store->file.fd) ||
-		    store_dir_link(dir_fd, STORE_NAME, report->kept_as) == 0)
-			break;
-		if (errno != EEXIST)
-			return store_fail(store, "keep aside the damaged", e);
-	}
-	if (store_dir_sync(dir_fd) < 0)
+	do
+		snprintf(store->found.kept_as, sizeof store->found.kept_as,
+			 STORE_NAME ".damaged.%u", ++number);
+	while (faccessat(dir_fd, store->found.kept_as, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       !names_file(dir_fd, store->found.kept_as, store->file.fd));
+}
+
+int store_load(struct store *store, store_record_fn *take, void *owner, struct store_report *report,
+	       struct err *e)
+{
+	if (read_records(store->lock.dir_fd, &store->file, take, owner, &store->found, e) < 0)
+		return cannot_load(store->dir, e);
+	if (store->found.damaged)
+		choose_kept_name(store);
+	store->unsound = !store->found.found || store->found.damaged;
+	/* The last writer may have died before either sync; and how much is live is not known. */
+	store->data_unsynced = store->name_unsynced = true;
+	store->compact_at = STORE_SLACK;
+	*report = store->found;
+	return 0;
+}
+
+/* A second name, not a rename: at no moment is there no checkpoint. */
+static int keep_aside(struct store *store, struct err *e)
+{
+	int dir_fd = store->lock.dir_fd;
+	const char *name = store->found.kept_as;
+
+	if ((!names_file(dir_fd, name, store->file.fd) &&
+	     store_dir_link(dir_fd, STORE_NAME, name) < 0) ||
+	    store_dir_sync(dir_fd) < 0)
 		return store_fail(store, "keep aside the damaged", e);
 	return 0;
 }
 
-int store_load(struct store *store, store_record_fn *take, struct store_report *report,
-	       struct err *e)
+static int reopen_for_writing(struct store *store, struct err *e)
 {
+	int fd = open_checkpoint(store->lock.dir_fd, O_RDWR | O_APPEND, e);
+
+	if (fd < 0)
+		return err_wrap(e, "cannot write '%s/" STORE_NAME "'", store->dir);
+	fd_close(&store->file.fd);
+	store->file.fd = fd;
+	/* A copy restored by hand may be open to all. */
+	fchmod(fd, 0600);
+	return 0;
+}
+
+int store_prepare(struct store *store, struct err *e)
+{
+	const struct store_report *found = &store->found;
 	struct store_file *file = &store->file;
 
-	*report = (struct store_report){ 0 };
-	if (read_records(store->lock.dir_fd, O_RDWR | O_APPEND, file, take, store->owner, report,
-			 e) < 0)
-		return cannot_load(store->dir, e);
-	/* A copy restored by hand may be open to all. */
-	if (report->found)
-		fchmod(file->fd, 0600);
-	if (report->damaged && keep_aside(store, report, e) < 0)
+	if ((found->found && reopen_for_writing(store, e) < 0) ||
+	    (found->damaged && keep_aside(store, e) < 0))
 		return -1;
+	store_lock_leave_note(&store->lock);
 	unlinkat(store->lock.dir_fd, STORE_TEMP_NAME, 0);
-
-	store->loaded = true;
-	store->unsound = !report->found || report->damaged;
-	/* The last writer may have died before either sync; and how much is live is not known. */
-	store->data_unsynced = store->name_unsynced = true;
-	store->compact_at = STORE_SLACK;
-	if (!store->unsound && report->torn_bytes) {
-		file->end -= report->torn_bytes;
+	if (!store->unsound && found->torn_bytes) {
+		file->end -= found->torn_bytes;
 		store->unsound = store_file_cut(file) < 0;
 	}
-	if (store->unsound) {
-		store->salvaging = report->damaged;
-
-		int result = store_rewrite_anyhow(store, e);
-		store->salvaging = false;
-		return result < 0 && e->kind != ERR_NO_SPACE ? -1 : 0;
-	}
-	store_file_hold(file, store_reserve_size(store));
+	if (!store->unsound)
+		store_file_hold(file, store_reserve_size(store));
+	store->prepared = true;
 	return 0;
 }

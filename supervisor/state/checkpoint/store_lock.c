@@ -81,18 +81,46 @@ static int refuse_second_holder(int fd, const char *state_dir, struct err *e)
 }
 
 /* The lock holds without the note, so a full disk is no error. */
-static void leave_note(int fd)
+void store_lock_leave_note(const struct store_lock *lock)
 {
-	char host[HOST_NAME_MAX + 1] = "";
+	char host[HOST_NAME_MAX + 1] = "", note[128];
 
 	gethostname(host, sizeof host - 1);
-	if (ftruncate(fd, 0) == 0)
-		dprintf(fd, "pid %d on host %s\n", getpid(), host);
+
+	int length = snprintf(note, sizeof note, "pid %d on host %s\n", lock->holder, host);
+	if (ftruncate(lock->fd, 0) == 0)
+		fd_write_all(lock->fd, note, length);
+}
+
+/* On a frozen filesystem O_CREAT waits even if the file exists, and O_RDWR does unless the name has
+ * just been looked up. */
+static int open_lock(int dir_fd)
+{
+	struct stat status;
+	bool exists = fstatat(dir_fd, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0;
+	int fd = openat(dir_fd, LOCK_NAME, O_RDWR | (exists ? 0 : O_CREAT) | LOCK_OPEN_FLAGS, 0600);
+
+	if (fd < 0 && errno == EROFS && exists)
+		return openat(dir_fd, LOCK_NAME, O_RDONLY | LOCK_OPEN_FLAGS);
+	return fd;
+}
+
+/* A read-only file takes only a shared lock. That excludes others just as well, provided that each
+ * looks for others after it has taken its own. Returns -1 with errno set. */
+static int lock_alone(int fd)
+{
+	bool writable = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
+	struct flock whole = { .l_type = writable ? F_WRLCK : F_RDLCK };
+	struct flock other = { .l_type = F_WRLCK };
+
+	if (fcntl(fd, F_SETLK, &whole) < 0 || fcntl(fd, F_GETLK, &other) < 0)
+		return -1;
+	errno = EAGAIN;
+	return other.l_type == F_UNLCK ? 0 : -1;
 }
 
 int store_lock_take(struct store_lock *lock, const char *state_dir, struct err *e)
 {
-	struct flock whole = { .l_type = F_WRLCK };
 	struct stat status;
 
 	*lock = (struct store_lock){ .dir_fd = open_or_create(state_dir), .fd = -1 };
@@ -100,13 +128,13 @@ int store_lock_take(struct store_lock *lock, const char *state_dir, struct err *
 		return err_sys(e, "cannot create or open the state directory '%s'", state_dir);
 	if (held_by_this_process(lock->dir_fd))
 		return refuse_second_holder(-1, state_dir, e);
-	lock->fd = openat(lock->dir_fd, LOCK_NAME, O_RDWR | O_CREAT | LOCK_OPEN_FLAGS, 0600);
+	lock->fd = open_lock(lock->dir_fd);
 	if (lock->fd < 0 || fstat(lock->fd, &status) < 0)
 		return err_sys(e, "cannot open '%s/" LOCK_NAME "'", state_dir);
 	if (!S_ISREG(status.st_mode))
 		return err_set(e, ERR_STATE, 0,
 			       "'%s/" LOCK_NAME "' is not a regular file; remove it", state_dir);
-	if (fcntl(lock->fd, F_SETLK, &whole) < 0) {
+	if (lock_alone(lock->fd) < 0) {
 		if (errno == EAGAIN || errno == EACCES)
 			return refuse_second_holder(lock->fd, state_dir, e);
 		return err_sys(e, "cannot lock '%s/" LOCK_NAME "'", state_dir);
@@ -115,7 +143,6 @@ int store_lock_take(struct store_lock *lock, const char *state_dir, struct err *
 	lock->device = status.st_dev;
 	lock->inode = status.st_ino;
 	LIST_INSERT_HEAD(&taken, lock, link);
-	leave_note(lock->fd);
 	return 0;
 }
 

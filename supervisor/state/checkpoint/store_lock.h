@@ -16,4 +16,6 @@ struct store_lock {
 
 /* *lock must not move until store_lock_release(), which is due even after a failure. */
 int store_lock_take(struct store_lock *lock, const char *state_dir, struct err *e);
+/* Names the holder in the file, for a second nssup in another container. */
+void store_lock_leave_note(const struct store_lock *lock);
 void store_lock_release(struct store_lock *lock);

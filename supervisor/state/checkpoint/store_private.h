@@ -16,9 +16,9 @@ struct store {
 	char *dir;
 	struct store_lock lock;
 	struct store_file file;
-	store_snapshot_fn *snapshot;
-	void *owner;
-	bool loaded, salvaging;
+	struct store_report found; /* by the load */
+	bool prepared;             /* for writing, by store_prepare() */
+	bool short_of_space;       /* in the last commit */
 	bool unsound; /* missing, damaged or in doubt: to be rewritten before any append */
 	bool data_unsynced, name_unsynced;
 	off_t compact_at, reclaim_at; /* the sizes at which each is next worth trying */
@@ -33,11 +33,10 @@ static inline off_t store_reserve_size(const struct store *store)
 /* Fails with errno, as ERR_NO_SPACE if that says so: "cannot VERB 'DIR/checkpoint'". */
 int store_fail(const struct store *store, const char *verb, struct err *e);
 
-/* Fails for a record above STORE_MAX_RECORD. */
-int store_check_size(size_t size, struct err *e);
+/* Opens the file for writing, and does what the load found necessary, short of a rewrite. */
+int store_prepare(struct store *store, struct err *e);
 
-/* store_compact(), but on a full disk it spends the reserve on the new file. */
-int store_rewrite_anyhow(struct store *store, struct err *e);
-
-/* The size that a rewrite would leave, or -1. */
-off_t store_measure(struct store *store, struct err *e);
+/* Replaces the file with a snapshot. */
+int store_rewrite(struct store *store, struct wire_span snapshot, struct err *e);
+/* The same, but on a full disk it spends the reserve on the new file. */
+int store_rewrite_anyhow(struct store *store, struct wire_span snapshot, struct err *e);

@@ -94,7 +94,7 @@ static int doctor_find_roots(struct doctor_context *context, struct err *e)
 
 	volume_table_init(&volumes);
 	/* check_plugin() reports a checkpoint that cannot be read. */
-	checkpoint_load(&volumes, settings->state_dir, e);
+	checkpoint_read(&volumes, settings->state_dir, e);
 	if (settings_is_set(settings, "orchestrator") || settings->staging_roots.count > 0 ||
 	    settings->target_roots.count > 0)
 		result = roots_resolve(&context->roots, &context->ns,

@@ -4,6 +4,7 @@
 
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/record.h"
 #include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/secrets/digests.h"
 #include "supervisor/volume/secrets/keep.h"
@@ -189,6 +190,8 @@ static void ended(struct op *op)
 {
 	struct volume_command *command = ((struct command_op *)op)->command;
 
+	if (!op->failed && !is_setup(command))
+		op->failed = record_check(op) < 0;
 	if (op->failed)
 		err_prepend(&op->err, "cannot %s volume '%s'", volume_verb_name(command->verb),
 			    op->volume->name);

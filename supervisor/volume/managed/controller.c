@@ -245,13 +245,17 @@ int controller_attach(struct op *op)
 	return op_push(op, &attach, NULL, 0);
 }
 
+static int record_detaching(struct op *op)
+{
+	return controller_note_attachment(op, EVENT_TEARDOWN_BEGUN);
+}
+
 static int send_detach(struct op *op)
 {
 	Csi__V1__ControllerUnpublishVolumeRequest request =
 		CSI__V1__CONTROLLER_UNPUBLISH_VOLUME_REQUEST__INIT;
 	AUTO_MANAGED_FIELDS struct managed_fields fields = { 0 };
 
-	controller_note_attachment(op, EVENT_TEARDOWN_BEGUN);
 	if (managed_fields_decode(op, &fields) < 0)
 		return -1;
 	request.volume_id = csi_bytes(op->volume->id);
@@ -269,7 +273,9 @@ static int record_detached(struct op *op)
 
 int controller_detach(struct op *op)
 {
-	static const struct sequence detach = { .steps = { send_detach, record_detached } };
+	static const struct sequence detach = {
+		.steps = { record_detaching, send_detach, record_detached },
+	};
 
 	if (!op->volume->managed->node_id)
 		return controller_note_attachment(op, EVENT_DOWN);

@@ -14,7 +14,7 @@ static int name_file(struct stored_secret *file, const struct node *node,
 		     const struct volume *volume, const struct volume_path *vpath, struct err *e)
 {
 	static const uint8_t no_salt[SECRETS_SALT_SIZE];
-	const char *const parts[] = { node->boot_id, vpath ? volume->id : volume->name,
+	const char *const parts[] = { node->volumes.boot_id, vpath ? volume->id : volume->name,
 				      vpath ? vpath->path : "" };
 	AUTO_WIRE struct wire_buffer key = { 0 };
 	struct secrets_fingerprint hash;
