@@ -22,7 +22,14 @@ struct entry {
 	const struct entry *under; /* the next layer down at the same point */
 };
 
+struct amendment {
+	struct amendment *next;
+	struct mount_view view;
+	char path[];
+};
+
 struct mount_table {
+	struct amendment *amendments;
 	struct libmnt_table *parsed;
 	struct entry *entries; /* sorted by parent, then point */
 	size_t count;
@@ -118,7 +125,7 @@ static int index_entries(struct mount_table *table, struct err *e)
 	return 0;
 }
 
-static int parse(struct mount_table *table, int mountinfo_fd, struct err *e)
+int mount_table_load(struct mount_table *table, int mountinfo_fd, struct err *e)
 {
 	AUTO_FD int copy = fcntl(mountinfo_fd, F_DUPFD_CLOEXEC, 0);
 	FILE *stream = copy >= 0 && lseek(copy, 0, SEEK_SET) == 0 ? fdopen(copy, "r") : NULL;
@@ -136,11 +143,16 @@ static int parse(struct mount_table *table, int mountinfo_fd, struct err *e)
 	return index_entries(table, e);
 }
 
+struct mount_table *mount_table_new(void)
+{
+	return calloc(1, sizeof(struct mount_table));
+}
+
 struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
 {
-	struct mount_table *table = calloc(1, sizeof *table);
+	struct mount_table *table = mount_table_new();
 
-	if (table ? parse(table, mountinfo_fd, e) < 0 : err_nomem(e)) {
+	if (table ? mount_table_load(table, mountinfo_fd, e) < 0 : err_nomem(e)) {
 		mount_table_free(table);
 		return NULL;
 	}
@@ -183,6 +195,10 @@ void mount_table_free(struct mount_table *table)
 {
 	if (!table)
 		return;
+	for (struct amendment *amendment; (amendment = table->amendments);) {
+		table->amendments = amendment->next;
+		free(amendment);
+	}
 	mnt_unref_table(table->parsed);
 	free(table->entries);
 	free(table);
@@ -288,10 +304,42 @@ static void collect(const char *point, const struct mount_stack *found, void *da
 	}
 }
 
+static struct amendment *find_amendment(const struct mount_table *table, const char *path)
+{
+	struct amendment *amendment = table->amendments;
+
+	while (amendment && strcmp(amendment->path, path) != 0)
+		amendment = amendment->next;
+	return amendment;
+}
+
+void mount_table_amend(struct mount_table *table, const char *path, const struct mount_view *view)
+{
+	struct amendment *amendment = find_amendment(table, path);
+	size_t size = strlen(path) + 1;
+
+	if (!amendment) {
+		amendment = malloc(sizeof *amendment + size);
+		if (!amendment)
+			return;
+		memcpy(amendment->path, path, size);
+		amendment->next = table->amendments;
+		table->amendments = amendment;
+	}
+	amendment->view = *view;
+	if (view->kind != PATH_MOUNT_POINT)
+		amendment->view.kind = PATH_UNKNOWN;
+}
+
 void mount_table_view(const struct mount_table *table, const char *path, struct mount_view *view)
 {
+	const struct amendment *amendment = find_amendment(table, path);
 	const struct entry *top = resolve(table, path);
 
+	if (amendment) {
+		*view = amendment->view;
+		return;
+	}
 	view->count = 0;
 	view->existing = 0;
 	view->kind = PATH_UNKNOWN;

@@ -17,6 +17,13 @@ struct mount_table *mount_table_read(const struct mntns *ns, struct err *e);
 struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e);
 void mount_table_free(struct mount_table *table);
 
+/* mount_table_parse() in two steps. The first gives NULL if memory has run out. */
+struct mount_table *mount_table_new(void);
+int mount_table_load(struct mount_table *table, int mountinfo_fd, struct err *e);
+/* From now on mount_table_view() gives this for the path, unless memory has run out. Another
+ * thread may be loading the table. */
+void mount_table_amend(struct mount_table *table, const char *path, const struct mount_view *view);
+
 DEFINE_CLEANUP(struct mount_table *, mount_table_free)
 #define AUTO_MOUNT_TABLE __attribute__((cleanup(mount_table_free_indirect)))
 

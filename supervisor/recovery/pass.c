@@ -1,6 +1,5 @@
 #include "supervisor/recovery/pass.h"
 
-#include <malloc.h>
 #include <string.h>
 
 #include "supervisor/recovery/unknown_mounts.h"
@@ -22,6 +21,8 @@ struct pass {
 	struct node *node;
 	struct recovery_terms terms;
 	struct wire_buffer secrets;
+	enum pass_scope scope;
+	struct table_request table_request;
 	bool prune, removes_dirs;
 	pass_done_fn *done;
 	void *arg;
@@ -175,51 +176,91 @@ static bool is_suspect(const struct volume_table *volumes, const struct volume_p
 	return !vpath_is_settled(vpath, view) || vpath_health(vpath, view) != MOUNT_OK;
 }
 
-static bool is_in_scope(const struct volume_table *volumes, const struct volume *volume,
-			const struct mount_table *table, const struct pass_options *options)
+static bool needs_recovery(const struct volume_table *volumes, const struct volume *volume,
+			   const struct mount_table *table)
 {
-	bool suspect = volume_pending_call(volume), fuse = false, hung = false;
+	const struct volume_path *vpath;
+	struct mount_view view;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		mount_table_view(table, vpath->path, &view);
+		if (view_has_fuse(&view) || is_suspect(volumes, vpath, &view))
+			return true;
+	}
+	return volume_pending_call(volume);
+}
+
+static bool may_adopt(const struct pass *pass)
+{
+	const struct node *node = pass->node;
+
+	return !pass->terms.dry_run && (node->roots.preset->labels_mounts || node->volumes.damaged);
+}
+
+static int select_from_table(struct pass *pass, const struct mount_table *table, struct err *e)
+{
+	struct node *node = pass->node;
+	const struct volume *volume;
+
+	if (may_adopt(pass))
+		unknown_mounts_adopt(node, table);
+	TAILQ_FOREACH(volume, &node->volumes.list, entry)
+		if (volume_is_known(volume) &&
+		    (pass->scope == PASS_ALL || needs_recovery(&node->volumes, volume, table)) &&
+		    select_volume(pass, volume) < 0)
+			return err_nomem(e);
+	return 0;
+}
+
+static void begin(struct pass *pass)
+{
+	start_more(pass);
+	if (pass->unfinished == 0)
+		remove_dirs(pass);
+}
+
+static void on_table(void *arg, const struct mount_table *table, const struct err *failure)
+{
+	struct pass *pass = arg;
+	struct node *node = pass->node;
+	struct err e;
+
+	node->recoveries_unqueued -= pass->scope == PASS_SUSPECTS;
+	if (!table || select_from_table(pass, table, &e) < 0) {
+		log_error("cannot recover: %s", table ? e.msg : failure->msg);
+		pass->failed = true;
+	}
+	begin(pass);
+	node_notify(node, NODE_PASS_BEGUN, NULL);
+}
+
+static bool is_due_for_probe(const struct volume *volume, const struct pass_options *options)
+{
+	bool fuse = false, hung = false;
 	const struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		struct mount_view view;
-
-		mount_table_view(table, vpath->path, &view);
-		fuse = fuse || view_has_fuse(&view);
+		for (unsigned i = 0; i < vpath->record.mount_count; i++)
+			fuse = fuse || strncmp(vpath->record.mounts[i].fs_type, "fuse", 4) == 0;
 		hung = hung || vpath->observed.probe_result == MOUNT_HUNG;
-		suspect = suspect || is_suspect(volumes, vpath, &view);
 	}
-	if (options->scope < PASS_RESPONSIVE)
-		return options->scope == PASS_ALL || suspect || fuse;
 	if (options->queue_behind ? op_inspection_is_queued(volume) : !TAILQ_EMPTY(&volume->queue))
 		return false;
-	return options->scope == PASS_HUNG ? hung : !hung && (fuse || options->probe_all);
+	return options->scope == PASS_HUNG
+		       ? hung
+		       : !hung && (fuse || options->probe_all ||
+				   (options->queue_behind && volume_is_busy(volume)));
 }
 
-static int select_from_table(struct pass *pass, const struct pass_options *options, struct err *e)
+static int select_for_probe(struct pass *pass, const struct pass_options *options, struct err *e)
 {
-	struct node *node = pass->node;
-	bool may_adopt = !pass->terms.dry_run &&
-			 (node->roots.preset->labels_mounts || node->volumes.damaged);
 	const struct volume *volume;
-	int result = 0;
 
-	if (TAILQ_EMPTY(&node->volumes.list) && !may_adopt)
-		return 0;
-
-	struct mount_table *table = mount_table_read(&node->ns, e);
-	if (!table)
-		return -1;
-	if (may_adopt)
-		unknown_mounts_adopt(node, table);
-	TAILQ_FOREACH(volume, &node->volumes.list, entry)
-		if (result == 0 && volume_is_known(volume) &&
-		    is_in_scope(&node->volumes, volume, table, options) &&
+	TAILQ_FOREACH(volume, &pass->node->volumes.list, entry)
+		if (volume_is_known(volume) && is_due_for_probe(volume, options) &&
 		    select_volume(pass, volume) < 0)
-			result = err_nomem(e);
-	mount_table_free(table);
-	malloc_trim(0);
-	return result;
+			return err_nomem(e);
+	return 0;
 }
 
 static int select_refused(struct pass *pass, struct err *e)
@@ -265,6 +306,7 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 		return err_nomem(e);
 	*pass = (struct pass){ .node = node,
 			       .terms = options->terms,
+			       .scope = options->scope,
 			       .prune = options->prune,
 			       .done = done,
 			       .arg = arg };
@@ -279,21 +321,24 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	pass->removes_dirs =
 		!options->terms.dry_run && (options->scope != PASS_LISTED || options->prune);
 
-	int result;
+	int result = 0;
 	if (pass->secrets.failed)
 		result = err_nomem(e);
 	else if (options->scope == PASS_LISTED)
 		result = select_listed(pass, options->listed, e);
 	else if (options->scope == PASS_REFUSED)
 		result = select_refused(pass, e);
-	else
-		result = select_from_table(pass, options, e);
+	else if (options->scope >= PASS_RESPONSIVE)
+		result = select_for_probe(pass, options, e);
 	if (result < 0) {
 		pass_free(pass);
 		return -1;
 	}
-	start_more(pass);
-	if (pass->unfinished == 0)
-		remove_dirs(pass);
+	if (pass->scope <= PASS_ALL && (!TAILQ_EMPTY(&node->volumes.list) || may_adopt(pass))) {
+		node->recoveries_unqueued += pass->scope == PASS_SUSPECTS;
+		table_reader_ask(node->reader, &pass->table_request, on_table, pass);
+	} else {
+		begin(pass);
+	}
 	return 0;
 }

@@ -34,7 +34,12 @@ static void visit(const char *point, const struct mount_stack *stack, void *data
 {
 	struct mount_search *search = data;
 	const struct roots *roots = &search->node->roots;
+	struct mount_view view;
 
+	/* A call may have taken it down while the table was being read. */
+	mount_table_view(search->table, point, &view);
+	if (view.count == 0)
+		return;
 	/* What is in the persistent directory shows in the staging root too. */
 	if (vpath_around(&search->node->volumes, point) || persistent_dir_holds(roots, point))
 		return;

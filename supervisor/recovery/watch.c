@@ -1,6 +1,5 @@
 #include "supervisor/recovery/watch.h"
 
-#include <malloc.h>
 #include <netlink/socket.h>
 #include <string.h>
 
@@ -27,6 +26,7 @@ struct mount_watch {
 	struct node_listener operations;
 	struct child_watch orphans;
 	struct event *compare_timer, *probe_timer, *exit_timer, *hung_timer;
+	struct table_request table_request;
 	bool compare_owed; /* a volume was busy when the table was last compared */
 	int64_t last_exit_probe_ms;
 
@@ -66,21 +66,15 @@ static void start_unless_pending(struct event *timer, int64_t ms)
 		timer_start(timer, ms);
 }
 
-static void on_compare(evutil_socket_t fd, short what, void *arg)
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
 {
-	(void)fd, (void)what;
 	struct mount_watch *watch = arg;
 	struct volume *volume;
 	struct volume_path *vpath;
-	struct err e;
 
-	watch->compare_owed = false;
-	mount_changes_drain(&watch->changes);
-	event_add(watch->changed, NULL);
-
-	struct mount_table *table = mount_table_read(&watch->node->ns, &e);
+	watch->compare_owed = !table;
 	if (!table) {
-		log_warn("%s", e.msg);
+		log_warn("%s", e->msg);
 		return;
 	}
 	TAILQ_FOREACH(volume, &watch->node->volumes.list, entry) {
@@ -91,8 +85,16 @@ static void on_compare(evutil_socket_t fd, short what, void *arg)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			health_note_table(vpath, table);
 	}
-	mount_table_free(table);
-	malloc_trim(0);
+}
+
+static void on_compare(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct mount_watch *watch = arg;
+
+	mount_changes_drain(&watch->changes);
+	event_add(watch->changed, NULL);
+	table_reader_ask(watch->node->reader, &watch->table_request, on_table, watch);
 }
 
 static void on_mounts_changed(evutil_socket_t fd, short what, void *arg)

@@ -40,27 +40,63 @@ static int start_job(struct op *op)
 	return op_job(op, &probe, s->vpath->path, stack->below);
 }
 
-static int take_view(struct op *op, struct volume_path *vpath)
+static int take_view(struct op *op, struct volume_path *vpath, const struct observation *seen)
 {
-	struct observation seen = { .from_table = op->result->status != JOB_DONE };
-
-	if (seen.from_table) {
-		AUTO_MOUNT_TABLE struct mount_table *table =
-			mount_table_read(&op->node->ns, &op->err);
-
-		if (!table)
-			return -1;
-		mount_table_view(table, vpath->path, &seen.view);
-		seen.why = op->result->err;
-	} else {
-		seen.view = op->result->view;
-	}
-	vpath->work.seen = malloc(sizeof seen);
+	vpath->work.seen = malloc(sizeof *seen);
 	if (!vpath->work.seen)
 		return err_nomem(&op->err);
-	*vpath->work.seen = seen;
-	health_note_view(vpath, &seen.view);
+	*vpath->work.seen = *seen;
+	health_note_view(vpath, &seen->view);
 	return 0;
+}
+
+/* For a path that no worker could reach. */
+struct table_lookup {
+	struct op *op;
+	struct volume_path *vpath;
+	struct table_request request;
+	struct err why;
+	int result;
+};
+
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
+{
+	struct table_lookup *s = arg;
+	struct observation seen = { .from_table = true, .why = s->why };
+
+	if (table) {
+		mount_table_view(table, s->vpath->path, &seen.view);
+		s->result = take_view(s->op, s->vpath, &seen);
+	} else {
+		s->op->err = *e;
+		s->result = -1;
+	}
+	op_resume(s->op);
+}
+
+static int ask_for_table(struct op *op)
+{
+	struct table_lookup *s = op_state(op);
+
+	table_reader_ask(op->node->reader, &s->request, on_table, s);
+	return op_suspend(op);
+}
+
+static int check_lookup(struct op *op)
+{
+	return then(((struct table_lookup *)op_state(op))->result, STEP_DONE);
+}
+
+static const struct sequence table_lookup = { .steps = { ask_for_table, check_lookup } };
+
+static int take_inspection(struct op *op, struct volume_path *vpath)
+{
+	if (op->result->status != JOB_DONE)
+		return op_run(op, &table_lookup,
+			      (struct table_lookup){ op, vpath, .why = op->result->err });
+	if (!op->only_inspects)
+		table_reader_note_view(op->node->reader, vpath->path, &op->result->view);
+	return take_view(op, vpath, &(struct observation){ .view = op->result->view });
 }
 
 static int take_result(struct op *op)
@@ -68,7 +104,7 @@ static int take_result(struct op *op)
 	struct inspection *s = op_state(op);
 
 	if (!s->vpath->work.seen)
-		return then(take_view(op, s->vpath), STEP_RESTART);
+		return then(take_inspection(op, s->vpath), STEP_RESTART);
 	health_note_probe(s->vpath, op->result);
 	return STEP_RESTART;
 }

@@ -174,6 +174,9 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 		return -1;
 	if (secrets_open(node, mode == NODE_LOOKING, e) < 0)
 		return -1;
+	node->reader = table_reader_new(node->base, &node->ns, node->stop, e);
+	if (!node->reader)
+		return -1;
 	node->pool = pool_new(node->base, parts->children, &node->ns, limits);
 	return node->pool ? 0 : err_nomem(e);
 }
@@ -228,6 +231,7 @@ void node_halt(struct node *node)
 	LIST_INIT(&node->listeners);
 	pool_free(node->pool);
 	node->pool = NULL;
+	table_reader_halt(node->reader);
 	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
 		walk_discard(volume);
 		op_discard_all(volume);
@@ -246,6 +250,7 @@ void node_close(struct node *node)
 	volume_table_clear(&node->volumes);
 	secret_store_free(node->secret_store);
 	roots_clear(&node->roots);
+	table_reader_free(node->reader);
 	mntns_close(&node->ns);
 	wire_buffer_free(&node->secrets);
 	free(node);

@@ -7,6 +7,7 @@
 #include "supervisor/plugin/stop.h"
 #include "supervisor/state/volume_table.h"
 #include "supervisor/volume/roots/roots.h"
+#include "supervisor/volume/table_reader.h"
 #include "supervisor/worker/pool.h"
 
 enum {
@@ -31,7 +32,8 @@ struct node_parts {
 /* All that the layers above this one are told of. */
 enum node_event {
 	NODE_OPERATION_ENDED, /* before a volume that is no longer known is freed */
-	NODE_CALL_FAILED      /* the plugin has answered a call of an operation with an error */
+	NODE_PASS_BEGUN, /* recovery has adopted and queued what the mount table shows; no volume */
+	NODE_CALL_FAILED /* the plugin has answered a call of an operation with an error */
 };
 
 /* Lives in its owner until the node has been halted. */
@@ -53,6 +55,7 @@ struct node {
 			*/
 	struct roots roots;
 	struct volume_table volumes;
+	struct table_reader *reader;          /* of the mount table, for all who run on the loop */
 	char control_dir[ENDPOINT_PATH_SIZE]; /* if not the state directory; else "" */
 	struct pool *pool;                    /* NULL once the node is closing */
 
@@ -70,6 +73,7 @@ struct node {
 	struct timespec started;  /* by the clock that stamps files */
 	bool scratch_has_worked;  /* the plugin has taken a scratch mount */
 
+	unsigned recoveries_unqueued; /* passes that wait for the mount table, ahead of any call */
 	uint64_t recoveries_done, recoveries_failed; /* of one volume each */
 };
 

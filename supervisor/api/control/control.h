@@ -50,6 +50,7 @@ struct inquiry {
 	void *arg;
 	bool needs_controller;
 	struct event *timer;
+	struct table_request table_request;
 	struct link_listener listener;
 	struct plugin_link *link; /* while it waits for the plugin */
 };

@@ -32,26 +32,46 @@ static void add_orphan(void *orphans, bool is_mount, const char *path, const cha
 					"path", report_text(path), "volume", report_text(volume)));
 }
 
+/* What the pass has done, while the answer waits for the mount table. */
+struct recover_outcome {
+	struct inquiry *inquiry;
+	json_t *steps;
+	bool healthy;
+};
+
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
+{
+	AUTO_FREE struct recover_outcome *outcome = arg;
+	json_auto_t *steps = outcome->steps;
+	struct inquiry *inquiry = outcome->inquiry;
+	const struct node *node = inquiry->parts->node;
+
+	if (!table) {
+		inquiry_fail(inquiry, e);
+		return;
+	}
+
+	json_t *volumes = report_volumes(node, table, &outcome->healthy), *orphans = json_array();
+	unknown_mounts_list(node, table, add_orphan, orphans);
+	inquiry_answer(inquiry, json_pack("{s:b, s:b, s:O, s:o, s:o}", "healthy", outcome->healthy,
+					  "dry_run", object_flag(inquiry->request, "dry_run"),
+					  "steps", steps, "orphans", orphans, "volumes", volumes));
+}
+
 static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 {
 	struct inquiry *inquiry = arg;
 	const struct node *node = inquiry->parts->node;
 	bool healthy = !failed && !rows_have(rows, ROW_PLANNED) && !rows_have(rows, ROW_WAITING) &&
 		       (node->volumes.writer || !node->volumes.damaged);
-	struct err e;
-	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
+	struct recover_outcome *outcome = malloc(sizeof *outcome);
 
-	if (!table) {
-		inquiry_fail(inquiry, &e);
+	if (!outcome) {
+		inquiry_answer(inquiry, NULL);
 		return;
 	}
-
-	json_t *volumes = report_volumes(node, table, &healthy), *orphans = json_array();
-	unknown_mounts_list(node, table, add_orphan, orphans);
-	inquiry_answer(inquiry,
-		       json_pack("{s:b, s:b, s:o, s:o, s:o}", "healthy", healthy, "dry_run",
-				 object_flag(inquiry->request, "dry_run"), "steps",
-				 report_rows(rows), "orphans", orphans, "volumes", volumes));
+	*outcome = (struct recover_outcome){ inquiry, report_rows(rows), healthy };
+	table_reader_ask(node->reader, &inquiry->table_request, on_table, outcome);
 }
 
 static enum heal_mode heal_mode_of(const struct inquiry *inquiry)

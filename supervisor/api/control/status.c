@@ -30,16 +30,15 @@ static json_t *report_plugin(const struct control_parts *parts)
 			 parts->process ? (int)process_restarts(parts->process) : 0);
 }
 
-static void answer(struct inquiry *inquiry)
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
 {
+	struct inquiry *inquiry = arg;
 	const struct control_parts *parts = inquiry->parts;
 	const struct node *node = parts->node;
 	bool healthy = parts->serving ? node_has_plugin(node) : !node->volumes.damaged;
-	struct err e;
-	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, &e);
 
 	if (!table) {
-		inquiry_fail(inquiry, &e);
+		inquiry_fail(inquiry, e);
 		return;
 	}
 
@@ -51,6 +50,11 @@ static void answer(struct inquiry *inquiry)
 				 node->roots.preset->name, "checkpoint_damaged",
 				 node->volumes.damaged, "checkpoint_error", report_text(problem),
 				 "plugin", report_plugin(parts), "volumes", volumes));
+}
+
+static void answer(struct inquiry *inquiry)
+{
+	table_reader_ask(inquiry->parts->node->reader, &inquiry->table_request, on_table, inquiry);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *arg)

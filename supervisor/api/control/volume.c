@@ -19,22 +19,35 @@ static void volume_inquiry_free(struct volume_inquiry *v)
 	free(v);
 }
 
+/* Another command may have deleted the volume meanwhile. */
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
+{
+	struct inquiry *inquiry = arg;
+	const struct node *node = inquiry->parts->node;
+	const struct volume *volume =
+		volume_by_name(&node->volumes, object_string(inquiry->request, "name"));
+
+	if (!table)
+		inquiry_fail(inquiry, e);
+	else if (volume && volume->managed)
+		inquiry_answer(inquiry,
+			       json_pack("{s:o}", "volume", report_volume(node, volume, table)));
+	else
+		inquiry_answer(inquiry, json_pack("{s:n}", "volume"));
+}
+
 static void on_done(struct volume_command *command, const struct volume *volume,
 		    const struct err *failure)
 {
+	(void)volume;
 	struct volume_inquiry *v = (struct volume_inquiry *)command;
-	const struct node *node = v->inquiry->parts->node;
-	struct err e;
-	AUTO_MOUNT_TABLE struct mount_table *table =
-		failure ? NULL : mount_table_read(&node->ns, &e);
+	struct inquiry *inquiry = v->inquiry;
 
-	if (!table)
-		inquiry_fail(v->inquiry, failure ? failure : &e);
+	if (failure)
+		inquiry_fail(inquiry, failure);
 	else
-		inquiry_answer(v->inquiry,
-			       json_pack("{s:o}", "volume",
-					 volume->managed ? report_volume(node, volume, table)
-							 : json_null()));
+		table_reader_ask(inquiry->parts->node->reader, &inquiry->table_request, on_table,
+				 inquiry);
 	volume_inquiry_free(v);
 }
 

@@ -25,6 +25,7 @@ static const struct call_kind kinds[] = {
 struct calls {
 	struct call_route routes[ARRAY_SIZE(kinds)];
 	struct route probe;
+	struct node_listener passes;
 };
 
 static void read_request(struct grpc_call *call, void *arg)
@@ -32,6 +33,21 @@ static void read_request(struct grpc_call *call, void *arg)
 	struct call_route *route = arg;
 
 	grpc_call_read(call, route->kind->handle, route);
+}
+
+/* A volume's recovery comes before the calls that waited for the plugin. */
+static bool awaits_recovery(void *arg)
+{
+	const struct call_route *route = arg;
+
+	return route->node->recoveries_unqueued > 0 && (route->kind->handle == handle_volume_call ||
+							route->kind->handle == handle_volume_stats);
+}
+
+static void on_pass_begun(void *router, struct volume *volume)
+{
+	(void)volume;
+	router_resume(router);
 }
 
 struct calls *calls_new(struct node *node, struct recovery *recovery, struct router *router)
@@ -44,6 +60,7 @@ struct calls *calls_new(struct node *node, struct recovery *recovery, struct rou
 		*route = (struct call_route){
 			.route = { .method = kinds[i].method,
 				   .handle = read_request,
+				   .must_wait = awaits_recovery,
 				   .arg = route },
 			.node = node,
 			.recovery = recovery,
@@ -51,7 +68,10 @@ struct calls *calls_new(struct node *node, struct recovery *recovery, struct rou
 		};
 		router_add(router, &route->route);
 	}
-	if (calls)
-		quirks_route_probe(&calls->probe, node, router);
+	if (!calls)
+		return NULL;
+	quirks_route_probe(&calls->probe, node, router);
+	calls->passes = (struct node_listener){ NODE_PASS_BEGUN, on_pass_begun, .arg = router };
+	node_listen(node, &calls->passes);
 	return calls;
 }

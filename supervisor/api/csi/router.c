@@ -33,17 +33,31 @@ struct router {
 	struct stat socket_identity;
 };
 
+static const struct route *find_route(const struct router *router, struct grpc_call *call)
+{
+	const struct route *route = router->routes;
+
+	while (route && strcmp(route->method, grpc_call_method(call)) != 0)
+		route = route->next;
+	return route;
+}
+
+static bool must_wait(const struct router *router, struct grpc_call *call)
+{
+	const struct route *route = find_route(router, call);
+
+	return !link_is_up(router->link) ||
+	       (route && route->must_wait && route->must_wait(route->arg));
+}
+
 static void dispatch(struct router *router, struct grpc_call *call)
 {
-	const char *method = grpc_call_method(call);
+	const struct route *route = find_route(router, call);
 
-	for (const struct route *route = router->routes; route; route = route->next) {
-		if (strcmp(route->method, method) == 0) {
-			route->handle(call, route->arg);
-			return;
-		}
-	}
-	grpc_call_relay(call, link_channel(router->link));
+	if (route)
+		route->handle(call, route->arg);
+	else
+		grpc_call_relay(call, link_channel(router->link));
 }
 
 static void forget(struct grpc_call *call, void *arg)
@@ -68,7 +82,9 @@ static struct grpc_call *release(struct held_call *held)
 static void on_expiry(int fd, short what, void *arg)
 {
 	struct held_call *held = arg;
-	const char *obstacle = link_obstacle(held->router->link);
+	const struct plugin_link *link = held->router->link;
+	const char *obstacle =
+		link_is_up(link) ? "nssup is reading the mount table" : link_obstacle(link);
 
 	(void)fd;
 	(void)what;
@@ -101,19 +117,33 @@ static void on_call(struct grpc_call *call, void *arg)
 {
 	struct router *router = arg;
 
-	if (link_is_up(router->link))
-		dispatch(router, call);
-	else
+	if (must_wait(router, call))
 		hold(router, call);
+	else
+		dispatch(router, call);
+}
+
+/* A call that is dispatched may end others, so each search starts over. */
+static struct held_call *first_to_go_on(const struct router *router)
+{
+	struct held_call *held;
+
+	TAILQ_FOREACH(held, &router->held, entry)
+		if (!must_wait(router, held->call))
+			return held;
+	return NULL;
+}
+
+void router_resume(struct router *router)
+{
+	for (struct held_call *held; (held = first_to_go_on(router));)
+		dispatch(router, release(held));
 }
 
 static void on_link_event(void *arg, enum link_event event)
 {
-	struct router *router = arg;
-
 	(void)event;
-	while (link_is_up(router->link) && !TAILQ_EMPTY(&router->held))
-		dispatch(router, release(TAILQ_FIRST(&router->held)));
+	router_resume(arg);
 }
 
 /* Leaves alone a socket that somebody else has put in the place of ours. */

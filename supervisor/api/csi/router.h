@@ -15,7 +15,8 @@ struct route {
 	const char *method;   /* such as CSI_NODE_STAGE_VOLUME */
 	grpc_call_fn *handle; /* owns the call, as a server's on_call does; it may still relay it */
 	void *arg;
-	struct route *next; /* private */
+	bool (*must_wait)(void *arg); /* may be NULL; while it is true, the call is held */
+	struct route *next;           /* private */
 };
 
 /* Listens on `socket`, which is borrowed. A call with no deadline is held for `hold_limit_ms`. */
@@ -26,6 +27,9 @@ void router_free(struct router *router);
 
 /* A later route for the same method hides an earlier one. */
 void router_add(struct router *router, struct route *route);
+
+/* Call it when a route's `must_wait` may have turned false. */
+void router_resume(struct router *router);
 
 /* For grpc_server_observe(). */
 struct grpc_server *router_server(const struct router *router);

@@ -190,13 +190,11 @@ static void count_ownership(struct volume_counts *totals, const struct volume *v
 	}
 }
 
-static int count_volumes(struct volume_counts *totals, const struct node *node, struct err *e)
+static void count_volumes(struct volume_counts *totals, const struct node *node,
+			  const struct mount_table *table)
 {
-	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&node->ns, e);
 	const struct volume *volume;
 
-	if (!table)
-		return -1;
 	TAILQ_FOREACH(volume, &node->volumes.list, entry) {
 		if (!volume_is_known(volume))
 			continue;
@@ -207,7 +205,6 @@ static int count_volumes(struct volume_counts *totals, const struct node *node, 
 		totals->needing_attention += health.needs_attention;
 		count_ownership(totals, volume);
 	}
-	return 0;
 }
 
 static void write_gauge(FILE *out, const char *name, uint64_t value, const char *help)
@@ -259,14 +256,13 @@ static void write_volumes(FILE *out, const struct node *node, const struct volum
 }
 
 char *metrics_page(const struct monitor_parts *parts, const struct call_counts *calls,
-		   struct err *e)
+		   const struct mount_table *table, struct err *e)
 {
 	struct volume_counts totals = { 0 };
 	char *page = NULL;
 	size_t size;
 
-	if (count_volumes(&totals, parts->node, e) < 0)
-		return NULL;
+	count_volumes(&totals, parts->node, table);
 
 	FILE *out = open_memstream(&page, &size);
 	if (out) {

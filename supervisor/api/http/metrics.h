@@ -18,4 +18,4 @@ grpc_observer_fn call_counts_add;
 
 /* Returns the page, which the caller frees. */
 char *metrics_page(const struct monitor_parts *parts, const struct call_counts *calls,
-		   struct err *e);
+		   const struct mount_table *table, struct err *e);

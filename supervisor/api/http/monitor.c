@@ -39,6 +39,7 @@ struct monitor {
 	struct waiters waiters[PAGE_COUNT];
 	struct grpc_invocation *probe;
 	struct event *scrape;
+	struct table_request table_request;
 	int64_t next_scrape_ms;
 };
 
@@ -117,25 +118,35 @@ static void probe(struct monitor *monitor)
 		answer_probes(monitor, "out of memory");
 }
 
-static void on_scrape(evutil_socket_t fd, short what, void *arg)
+static void on_table(void *arg, const struct mount_table *table, const struct err *failure)
 {
-	(void)fd, (void)what;
 	struct monitor *monitor = arg;
 	struct err e;
-	AUTO_FREE char *page = metrics_page(&monitor->parts, monitor->calls, &e);
+	AUTO_FREE char *page =
+		table ? metrics_page(&monitor->parts, monitor->calls, table, &e) : NULL;
 
 	if (page)
 		answer_all(&monitor->waiters[PAGE_METRICS], HTTP_OK, METRICS_TYPE, page);
 	else
-		answer_health(&monitor->waiters[PAGE_METRICS], e.msg);
+		answer_health(&monitor->waiters[PAGE_METRICS], table ? e.msg : failure->msg);
 	monitor->next_scrape_ms = clock_now_ms() + SCRAPE_PAUSE_MS;
+}
+
+static void on_scrape(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct monitor *monitor = arg;
+
+	table_reader_ask(monitor->parts.node->reader, &monitor->table_request, on_table, monitor);
 }
 
 static void scrape(struct monitor *monitor)
 {
 	int64_t wait_ms = monitor->next_scrape_ms - clock_now_ms();
 
-	if (!evtimer_pending(monitor->scrape, NULL) && timer_start(monitor->scrape, wait_ms) < 0)
+	if (evtimer_pending(monitor->scrape, NULL) || table_request_waits(&monitor->table_request))
+		return;
+	if (timer_start(monitor->scrape, wait_ms) < 0)
 		answer_health(&monitor->waiters[PAGE_METRICS], "out of memory");
 }
 
@@ -200,6 +211,7 @@ void monitor_free(struct monitor *monitor)
 		return;
 	grpc_server_observe(monitor->parts.server, NULL, NULL);
 	grpc_invocation_cancel(monitor->probe);
+	table_request_cancel(&monitor->table_request);
 	for (size_t page = 0; page < PAGE_COUNT; page++)
 		answer_health(&monitor->waiters[page], "nssup is stopping");
 	http_server_free(monitor->http);
