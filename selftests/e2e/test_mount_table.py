@@ -81,7 +81,7 @@ def test_those_who_ask_together_share_a_read(rig):
     rig.plugin.wait_call("CreateVolume", count=len(names))
     rig.plugin.fail("NodeStageVolume", times=None)
     for name in names:  # each takes its turn after the create, and fails with no read
-        rig.nssup("volume", "publish", name, rig.target_root / name, status=1)
+        rig.nssup("volume", "publish", name, "--target", rig.target_root / name, status=1)
     hold.release()
     for answer in first, *others:
         answer.result()
