@@ -3,117 +3,47 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <search.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/fault.h"
 #include "nsutil/fd.h"
-#include "nsutil/log.h"
+#include "nsutil/mount/inspect.h"
 #include "nsutil/mount/overmount.h"
 #include "nsutil/mount/probe.h"
+#include "nsutil/mount/statmount.h"
 #include "nsutil/mount/table.h"
+#include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
 
-enum {
-	RESTRICTIONS = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC
-};
-
-struct holder_scan {
-	const struct holder_search *search;
-	const char *live;
-	struct mount_place live_place;
-	const struct mount_table *ours;
-	struct holders *found;
-
-	/* The current process. */
-	pid_t pid;
-	int process_fd;
-	struct mntns ns;
-	const struct mount_table *theirs;
-};
-
-/* What is done inside the container. */
-struct held_mount {
-	const char *point;
-	int tree;            /* to mount over it, or -1 */
-	unsigned attributes; /* to restrict it with */
-};
-
-static bool is_dead_device(const struct holder_scan *scan, const struct mount_layer *layer)
+static size_t bit_of(dev_t device)
 {
-	for (size_t i = 0; i < HOLDERS_DEVICES; i++)
-		if (layer->device == scan->search->dead[i])
-			return mount_layer_is_fuse(layer) &&
-			       layer->device != scan->live_place.layer.device;
-	return false;
+	return (major(device) * 1021UL + minor(device)) % (sizeof(struct device_filter) * CHAR_BIT);
 }
 
-/* Returns 1 if it is dead. */
-static int probe_inside(const struct mntns *inside, void *data, struct err *e)
+void device_filter_add(struct device_filter *filter, dev_t device)
 {
-	(void)inside, (void)e;
-	return mount_probe(((struct held_mount *)data)->point).dead;
+	filter->bits[bit_of(device) / CHAR_BIT] |= 1U << bit_of(device) % CHAR_BIT;
 }
 
-static int overmount_inside(const struct mntns *inside, void *data, struct err *e)
+static bool device_filter_has(const struct device_filter *filter, dev_t device)
 {
-	const struct held_mount *held = data;
-	int mounted = mount_overmount(inside, held->point, held->tree, e);
-
-	return mounted ? mounted : err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
+	return filter->bits[bit_of(device) / CHAR_BIT] & 1U << bit_of(device) % CHAR_BIT;
 }
 
-/* Returns 1 if a file was already open for writing, so that the layer had to be detached. */
-static int restrict_inside(const struct mntns *inside, void *data, struct err *e)
+static int open_process(int proc_fd, pid_t pid)
 {
-	(void)inside;
-	const struct held_mount *held = data;
-	const char *name = path_last_name(held->point);
-	struct mount_attr attr = { .attr_set = held->attributes };
+	char name[16];
 
-	AUTO_FD int parent = path_open_parent(held->point, e);
-	if (parent < 0)
-		return -1;
-	if (mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) == 0)
-		return 0;
-	if (errno == EBUSY && fchdir(parent) == 0 &&
-	    umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0)
-		return 1;
-	return err_sys(e, "it has lost its restrictions");
-}
-
-static bool has_user_namespace(const struct holder_scan *scan)
-{
-	return !path_same_file(scan->process_fd, "ns/user", scan->ns.proc_fd, "self/ns/user");
-}
-
-static int repair(struct holder_scan *scan, const char *point, const struct mount_stack *stack,
-		  const char *root, struct err *e)
-{
-	const char *sub_path = path_below(scan->live_place.root, root);
-	unsigned attributes = stack->top.attributes | stack->bottom.attributes;
-	char joined[2 * PATH_MAX], source[PATH_MAX];
-
-	if (attributes & MOUNT_ATTR_IDMAP)
-		return err_set(e, ERR_STATE, 0, "a new mount would lack its id mapping");
-	/* Only the kernel can lock a flag against the root of a user namespace. */
-	if ((attributes & MOUNT_ATTR_RDONLY) && has_user_namespace(scan))
-		return err_set(e, ERR_STATE, 0, "a new mount could be made writable from inside");
-	if (mount_table_each_beneath(scan->theirs, point, NULL, NULL) > 0)
-		return err_set(e, ERR_STATE, 0, "a new mount would hide those inside it");
-	if (!sub_path)
-		return err_set(e, ERR_STATE, 0, "it shows a directory outside the target");
-	snprintf(joined, sizeof joined, "%s%s", scan->live, sub_path);
-	if (path_clean(source, joined, strlen(joined), e) < 0)
-		return -1;
-
-	/* The workload controls what the sub-path is by now, but no symlink in it is followed. */
-	AUTO_FD int tree = mount_clone(source, attributes, e);
-	struct held_mount held = { .point = point, .tree = tree };
-	return tree < 0 ? -1 : mntns_run(&scan->ns, overmount_inside, &held, sizeof held, e);
+	snprintf(name, sizeof name, "%d", pid);
+	return openat(proc_fd, pid ? name : "self", O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
 /* 0 if it cannot be told. */
@@ -126,30 +56,53 @@ static uint64_t namespace_of(int process_fd)
 
 bool holder_remains(const struct holder *holder, int proc_fd)
 {
-	char name[16];
+	AUTO_FD int process = open_process(proc_fd, holder->pid);
 
-	snprintf(name, sizeof name, "%d", holder->pid);
-
-	AUTO_FD int process = openat(proc_fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	return process >= 0 && namespace_of(process) == holder->namespace;
 }
 
-static void list(struct holder_scan *scan, const char *point, const struct mount_stack *stack)
+struct holder_scan {
+	const struct mntns *ns;
+	const struct device_filter *devices;
+	FILE *out;
+	void *namespaces;  /* that have been searched */
+	void *peer_groups; /* of which one of our own mounts is a member or a slave */
+
+	/* The current process. */
+	struct holder holder;
+	const struct mount_table *table;
+};
+
+static int compare_numbers(const void *a, const void *b)
 {
-	const dev_t *dead = scan->search->dead;
+	return (*(const uint64_t *)a > *(const uint64_t *)b) -
+	       (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static bool set_has(void *const *set, uint64_t number)
+{
+	return tfind(&number, set, compare_numbers);
+}
+
+static int set_add(void **set, uint64_t number, struct err *e)
+{
+	if (number == 0 || set_has(set, number))
+		return 0;
+
+	uint64_t *key = malloc(sizeof *key);
+	if (key)
+		*key = number;
+	if (key && tsearch(key, set, compare_numbers))
+		return 0;
+	free(key);
+	return err_nomem(e);
+}
+
+static void name_container(struct holder *holder, int process_fd)
+{
 	struct err e;
+	AUTO_FREE char *cgroups = file_read(process_fd, "cgroup", 1 << 16, NULL, &e);
 
-	for (size_t i = 0; i < HOLDERS_DEVICES; i++)
-		if (dead[i] == stack->top.device || dead[i] == stack->bottom.device)
-			scan->found->held[i] = dead[i];
-	if (scan->found->stranded++ >= HOLDERS_LISTED)
-		return;
-
-	struct holder *holder = &scan->found->list[scan->found->stranded - 1];
-	AUTO_FREE char *cgroups = file_read(scan->process_fd, "cgroup", 1 << 16, NULL, &e);
-	holder->pid = scan->pid;
-	holder->namespace = namespace_of(scan->process_fd);
-	snprintf(holder->path, sizeof holder->path, "%s", point);
 	for (char *rest = cgroups, *line; (line = strsep(&rest, "\n"));)
 		if (strrchr(line, '/') && strlen(path_last_name(line)) > strlen(holder->container))
 			snprintf(holder->container, sizeof holder->container, "%s",
@@ -158,134 +111,258 @@ static void list(struct holder_scan *scan, const char *point, const struct mount
 
 static void visit_mount(const char *point, const struct mount_stack *stack, void *data)
 {
+	static const char padding[alignof(struct held_mount)];
 	struct holder_scan *scan = data;
-	struct held_mount held = { .point = point,
-				   .attributes = stack->bottom.attributes & ~stack->top.attributes &
-						 RESTRICTIONS };
-	bool top_is_dead = is_dead_device(scan, &stack->top);
-	struct mount_place place;
-	struct err e = { .msg = "" };
-	int result = -1;
+	size_t inside = mount_table_each_beneath(scan->table, point, visit_mount, scan);
+	struct mount_place top, bottom;
 
-	mount_table_each_beneath(scan->theirs, point, visit_mount, scan);
-	/* A peer of one of our own mounts is the host's view of a target, and no workload's. */
-	if ((!top_is_dead && !is_dead_device(scan, &stack->bottom)) ||
-	    !mount_table_place(scan->theirs, point, &place) ||
-	    mount_table_has_group(scan->ours, place.peer_group))
+	if ((!device_filter_has(scan->devices, stack->top.device) &&
+	     !device_filter_has(scan->devices, stack->bottom.device)) ||
+	    !mount_table_place(scan->table, point, &top) ||
+	    !mount_table_bottom(scan->table, point, &bottom) ||
+	    set_has(&scan->peer_groups, top.peer_group))
 		return;
-	if (!top_is_dead) {
-		if (stack->top.device != scan->live_place.layer.device || !held.attributes)
-			return;
-		result = mntns_run(&scan->ns, restrict_inside, &held, sizeof held, &e);
-		if (result == 1)
-			result = repair(scan, point, stack, place.root, &e);
-	} else if (mntns_run(&scan->ns, probe_inside, &held, sizeof held, &e) == 0) {
-		return;
-	} else if (scan->search->repair) {
-		result = repair(scan, point, stack, place.root, &e);
-		scan->found->healed += result > 0;
-	}
-	if (result < 0 && *e.msg)
-		log_warn("cannot heal '%s' in process %d: %s", point, scan->pid, e.msg);
-	if (result < 0)
-		list(scan, point, stack);
+
+	struct mount_directory upper = mount_directory(top.layer.fs_type, top.source, top.root);
+	struct mount_directory lower =
+		mount_directory(bottom.layer.fs_type, bottom.source, bottom.root);
+	struct held_mount held = { .holder = scan->holder,
+				   .top = top.layer,
+				   .bottom = bottom.layer,
+				   .holds_mounts = inside > 0,
+				   .top_directory = strlen(point) + 1 };
+	held.bottom_directory = held.top_directory + upper.length + 1;
+
+	size_t used = sizeof held + held.bottom_directory + lower.length;
+	held.size = roundup(used + 1, sizeof padding);
+	snprintf(held.holder.path, sizeof held.holder.path, "%s", point);
+	fwrite(&held, sizeof held, 1, scan->out);
+	fprintf(scan->out, "%s%c%.*s%c%.*s", point, 0, upper.length, upper.text, 0, lower.length,
+		lower.text);
+	fwrite(padding, held.size - used, 1, scan->out);
 }
 
-/* Far cheaper than a table, and most namespaces have nothing to do with the volume. */
-static bool mentions_dead_device(const struct holder_scan *scan)
+/* Far cheaper than parsing a table, and most namespaces have nothing to do with the devices. */
+static bool mentions_device(const char *mountinfo, const struct device_filter *devices)
 {
-	struct err e;
-	AUTO_FREE char *text = file_read(scan->process_fd, "mountinfo", INT_MAX, NULL, &e);
+	for (const char *colon = mountinfo; (colon = strchr(colon, ':'));) {
+		const char *start = colon;
 
-	for (size_t i = 0; text && i < ARRAY_SIZE(scan->search->dead); i++) {
-		char number[32];
-
-		snprintf(number, sizeof number, " %u:%u ", major(scan->search->dead[i]),
-			 minor(scan->search->dead[i]));
-		if (scan->search->dead[i] && strstr(text, number))
+		while (start > mountinfo && start[-1] != ' ')
+			start--;
+		if (device_filter_has(devices, makedev(strtoul(start, NULL, 10),
+						       strtoul(colon + 1, NULL, 10))))
 			return true;
+		colon = strchrnul(colon, '\n');
 	}
 	return false;
 }
 
 /* All is opened through the process's directory, so a recycled id leads nowhere. */
-static void visit_process(struct holder_scan *scan, const struct mntns *ns)
+static int visit_process(struct holder_scan *scan, pid_t pid, struct err *e)
 {
-	struct err e;
+	AUTO_FD int process = open_process(scan->ns->proc_fd, pid);
+	if (process < 0)
+		return errno == ENOENT || errno == ESRCH ? 0 : err_sys(e, "cannot open a process");
 
-	if (!mentions_dead_device(scan))
-		return;
+	scan->holder = (struct holder){ .pid = pid, .namespace = namespace_of(process) };
+	if (!scan->holder.namespace || set_has(&scan->namespaces, scan->holder.namespace))
+		return 0;
 
-	AUTO_FD int ns_fd = openat(scan->process_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
-	AUTO_FD int root_fd = openat(scan->process_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	scan->ns = MNTNS_CLOSED;
-	scan->ns.ns_fd = ns_fd;
-	scan->ns.root_fd = root_fd;
-	scan->ns.proc_fd = ns->proc_fd;
-	scan->ns.entered = ns->entered;
+	AUTO_FREE char *text = file_read(process, "mountinfo", INT_MAX, NULL, e);
+	if (!text)
+		return holder_remains(&scan->holder, scan->ns->proc_fd) ? -1 : 0;
+	if (set_add(&scan->namespaces, scan->holder.namespace, e) < 0)
+		return -1;
+	if (!mentions_device(text, scan->devices))
+		return 0;
 
-	AUTO_MOUNT_TABLE struct mount_table *table =
-		ns_fd >= 0 && root_fd >= 0 ? mount_table_read(&scan->ns, &e) : NULL;
-	scan->theirs = table;
-	if (table)
-		mount_table_each_beneath(table, "/", visit_mount, scan);
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_from_text(text, e);
+	struct mount_place place;
+	if (!table)
+		return -1;
+	name_container(&scan->holder, process);
+	scan->table = table;
+	mount_table_each_beneath(table, "/", visit_mount, scan);
+	for (size_t i = 0; pid == 0 && mount_table_entry(table, i, &place); i++)
+		if (set_add(&scan->peer_groups, place.peer_group, e) < 0 ||
+		    set_add(&scan->peer_groups, place.master, e) < 0)
+			return -1;
+	return 0;
 }
 
-static int compare_numbers(const void *a, const void *b)
+static int visit_all(struct holder_scan *scan, struct err *e)
 {
-	return (*(const ino_t *)a > *(const ino_t *)b) - (*(const ino_t *)a < *(const ino_t *)b);
-}
-
-/* True the first time that it is asked about a process's mount namespace. */
-static bool is_new_namespace(void **seen, int dir, const char *link)
-{
-	struct stat status;
-
-	if (fstatat(dir, link, &status, 0) < 0 || tfind(&status.st_ino, seen, compare_numbers))
-		return false;
-
-	ino_t *number = malloc(sizeof *number);
-	if (number)
-		*number = status.st_ino;
-	if (number && !tsearch(number, seen, compare_numbers))
-		free(number);
-	return true;
-}
-
-static int visit_all(struct holder_scan *scan, const struct mntns *ns, struct err *e)
-{
-	AUTO_FD int fd = openat(ns->proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int fd = openat(scan->ns->proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	DIR *processes = fd < 0 ? NULL : fdopendir(fd);
-	void *seen = NULL;
 
 	if (!processes)
 		return err_sys(e, "cannot list the processes");
 	fd_take(&fd);
-	is_new_namespace(&seen, ns->proc_fd, "self/ns/mnt");
-	for (struct dirent *entry; (entry = readdir(processes));) {
-		scan->pid = (pid_t)strtol(entry->d_name, NULL, 10);
-		scan->process_fd =
-			scan->pid > 0 ? openat(ns->proc_fd, entry->d_name, O_PATH | O_CLOEXEC) : -1;
-		if (scan->process_fd >= 0 && is_new_namespace(&seen, scan->process_fd, "ns/mnt"))
-			visit_process(scan, ns);
-		fd_close(&scan->process_fd);
+
+	int result = visit_process(scan, 0, e);
+	for (struct dirent *entry; result == 0 && (entry = readdir(processes));) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 0)
+			result = visit_process(scan, pid, e);
 	}
-	tdestroy(seen, free);
 	closedir(processes);
+	return result;
+}
+
+int holders_find(const struct mntns *ns, const struct device_filter *devices, struct err *e)
+{
+	struct holder_scan scan = { .ns = ns, .devices = devices };
+	AUTO_FREE char *found = NULL;
+	size_t size = 0;
+
+	CRASH_POINT("holders.before");
+	scan.out = open_memstream(&found, &size);
+	if (!scan.out)
+		return err_nomem(e);
+
+	int result = visit_all(&scan, e);
+	bool complete = !ferror(scan.out);
+	tdestroy(scan.namespaces, free);
+	tdestroy(scan.peer_groups, free);
+	if (fclose(scan.out) != 0 || !complete)
+		return err_nomem(e);
+	if (result < 0)
+		return -1;
+
+	AUTO_FD int file = memfd_create("holders", MFD_CLOEXEC);
+	if (file < 0 || fd_write_all(file, found, size) < 0 || lseek(file, 0, SEEK_SET) < 0)
+		return err_sys(e, "cannot list the mounts");
+	return fd_take(&file);
+}
+
+unsigned held_mount_lost_restrictions(const struct held_mount *held)
+{
+	return held->bottom.attributes & ~held->top.attributes &
+	       (MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+}
+
+/* What is done inside the container. */
+struct holder_work {
+	const struct holder_repair *repair;
+	int tree;
+	bool detached; /* its top layer, which could not be restricted */
+	uint64_t id;   /* of its top layer */
+};
+
+/* Returns a holder_state. */
+static int examine_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	struct holder_work *work = data;
+	const struct held_mount *held = &work->repair->held;
+	const char *point = work->repair->point, *name = path_last_name(point);
+	struct mount_attr attr = { .attr_set = held_mount_lost_restrictions(held) };
+	struct mount_view view;
+
+	if (mount_inspect(inside, point, &view, e) < 0)
+		return -1;
+
+	const struct mount_stack *stack = mount_view_find(&view, "");
+	if (!stack || stack->top.device != held->top.device ||
+	    stack->top.directory_hash != held->top.directory_hash)
+		return HOLDER_ALIVE;
+
+	AUTO_FD int parent = path_open_parent(point, e);
+	if (parent < 0)
+		return -1;
+	work->id = statmount_unique_id(parent, name);
+	if (mount_probe(point).dead)
+		return HOLDER_DEAD;
+	if (!attr.attr_set ||
+	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) == 0)
+		return HOLDER_ALIVE;
+	/* A file is already open for writing. */
+	work->detached = errno == EBUSY && fchdir(parent) == 0 &&
+			 umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0;
+	return work->detached ? HOLDER_DEAD : err_sys(e, "it has lost its restrictions");
+}
+
+static int overmount_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	const struct holder_work *work = data;
+	int mounted = mount_overmount(inside, work->repair->point, work->tree, e);
+
+	return mounted ? mounted : err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
+}
+
+/* A mount on top would propagate into the target that it was bound from. If its directory has gone,
+ * which `tree` being -1 and *e tell, whoever made the bind makes both again. */
+static int replace_bind(const struct mntns *ns, const char *point, int tree, struct err *e)
+{
+	int result = -1;
+
+	if (tree >= 0)
+		result = mount_replace(point, tree, e);
+	else if (e->sys == ENOENT)
+		result = mount_unstack(ns, point, REMOVE_ALL, 0, e);
+	return result < 0 ? -1 : HOLDER_HEALED;
+}
+
+static int check_replaceable(const struct mntns *theirs, const struct holder_work *work,
+			     unsigned attributes, struct err *e)
+{
+	uint64_t limit = work->repair->id_limit;
+
+	if (attributes & MOUNT_ATTR_IDMAP)
+		return err_set(e, ERR_STATE, 0, "a new mount would lack its id mapping");
+	/* Only the kernel can lock a flag against the root of a user namespace. */
+	if ((attributes & MOUNT_ATTR_RDONLY) &&
+	    !path_same_file(theirs->process_fd, "ns/user", theirs->proc_fd, "self/ns/user"))
+		return err_set(e, ERR_STATE, 0, "a new mount could be made writable from inside");
+	if (work->repair->held.holds_mounts)
+		return err_set(e, ERR_STATE, 0, "a new mount would hide those inside it");
+	if (limit && !work->detached && (work->id == 0 || work->id >= limit))
+		return err_set(e, ERR_STATE, 0, "it may be another volume's");
 	return 0;
 }
 
-int holders_find(const struct mntns *ns, const char *live, const struct holder_search *search,
-		 struct holders *found, struct err *e)
+static int open_holder(struct mntns *theirs, const struct mntns *ns, const struct holder *holder,
+		       struct err *e)
 {
-	AUTO_MOUNT_TABLE struct mount_table *ours = mount_table_read(ns, e);
-	struct holder_scan scan = { .search = search, .live = live, .ours = ours, .found = found };
+	theirs->entered = ns->entered;
+	theirs->proc_fd = fcntl(ns->proc_fd, F_DUPFD_CLOEXEC, 0);
+	theirs->process_fd = open_process(ns->proc_fd, holder->pid);
+	if (theirs->proc_fd < 0 || theirs->process_fd < 0 || FAULT_INJECTED("holder.open"))
+		return err_sys(e, "cannot open the process");
+	if (holder->pid == 0)
+		return 0;
+	theirs->ns_fd = openat(theirs->process_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+	theirs->root_fd = openat(theirs->process_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (theirs->ns_fd < 0 || theirs->root_fd < 0)
+		return err_sys(e, "cannot open its mount namespace");
+	if (namespace_of(theirs->process_fd) != holder->namespace)
+		return err_set(e, ERR_PENDING, 0, "the process has ended");
+	return 0;
+}
 
-	*found = (struct holders){ .healed = 0 };
-	if (!ours)
+int holder_heal(const struct mntns *ns, const struct holder_repair *repair, const char *source,
+		struct err *e)
+{
+	const struct held_mount *held = &repair->held;
+	unsigned attributes = held->top.attributes | held->bottom.attributes;
+	struct holder_work work = { .repair = repair };
+	AUTO_MNTNS struct mntns theirs = MNTNS_CLOSED;
+
+	if (open_holder(&theirs, ns, &held->holder, e) < 0)
 		return -1;
-	if (!mount_table_place(ours, live, &scan.live_place) ||
-	    strcmp(scan.live_place.point, live) != 0)
-		return err_set(e, ERR_PENDING, 0, "'%s' is no longer mounted", live);
-	return visit_all(&scan, ns, e);
+
+	int state = mntns_run(&theirs, examine_inside, &work, sizeof work, e);
+	if (state != HOLDER_DEAD || (!repair->replace && !work.detached))
+		return state;
+	if (check_replaceable(&theirs, &work, attributes, e) < 0)
+		return -1;
+
+	/* The workload controls what the sub-path is by now, but no symlink in it is followed. */
+	AUTO_FD int tree = work.tree = mount_clone(source, attributes, e);
+	if (held->holder.pid == 0)
+		return replace_bind(ns, repair->point, tree, e);
+	if (tree < 0 || mntns_run(&theirs, overmount_inside, &work, sizeof work, e) < 0)
+		return -1;
+	return HOLDER_HEALED;
 }

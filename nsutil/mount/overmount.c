@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "nsutil/fault.h"
@@ -10,6 +11,10 @@
 #include "nsutil/mount/probe.h"
 #include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
+
+#ifndef MOVE_MOUNT_BENEATH
+#define MOVE_MOUNT_BENEATH 0x200
+#endif
 
 static int clone_with(int parent, const char *path, struct mount_attr *attr, struct err *e)
 {
@@ -57,7 +62,30 @@ int mount_clone(const char *source, unsigned attributes, struct err *e)
 		attr.attr_clr = MOUNT_ATTR__ATIME;
 
 	AUTO_FD int parent = path_open_parent(source, e);
-	return parent < 0 ? -1 : clone_with(parent, source, &attr, e);
+	AUTO_FD int tree = parent < 0 ? -1 : clone_with(parent, source, &attr, e);
+	struct statx status;
+
+	/* Mounted on a file, a symlink would lead whoever binds that file anywhere. */
+	if (tree >= 0 &&
+	    statx(tree, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
+	    S_ISLNK(status.stx_mode))
+		return err_set(e, ERR_INVALID, 0, "'%s' is a symbolic link", source);
+	return fd_take(&tree);
+}
+
+int mount_replace(const char *path, int tree, struct err *e)
+{
+	const char *name = path_last_name(path);
+
+	AUTO_FD int parent = path_open_parent(path, e);
+	if (parent < 0)
+		return -1;
+
+	bool beneath = move_mount(tree, "", parent, name,
+				  MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_BENEATH) == 0;
+	if (fchdir(parent) < 0 || umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) < 0)
+		return err_sys(e, "cannot unmount '%s'", path);
+	return beneath ? 0 : attach(tree, parent, path, e);
 }
 
 int mount_overmount(const struct mntns *ns, const char *path, int tree, struct err *e)
@@ -68,5 +96,10 @@ int mount_overmount(const struct mntns *ns, const char *path, int tree, struct e
 		return 0;
 
 	AUTO_FD int parent = path_open_parent(path, e);
-	return parent < 0 || attach(tree, parent, path, e) < 0 ? -1 : 1;
+	if (parent < 0)
+		return -1;
+	if (attach(tree, parent, path, e) == 0)
+		return 1;
+	/* Nothing can be mounted on a directory that has been removed. */
+	return (e->sys == ENOENT || e->sys == ESTALE) && mount_replace(path, tree, e) == 0 ? 1 : -1;
 }

@@ -1,9 +1,11 @@
 #include "nsutil/mount/statmount.h"
 
+#include <fcntl.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -57,6 +59,16 @@ static int ask(uint64_t id, struct statmount_reply *reply)
 	return (reply->mask & NEEDED) == NEEDED ? 0 : -1;
 }
 
+uint64_t statmount_unique_id(int dir, const char *name)
+{
+	struct statx status;
+
+	if (statx(dir, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC,
+		  STATX_UNIQUE_MOUNT_ID, &status) < 0)
+		return 0;
+	return status.stx_mask & STATX_UNIQUE_MOUNT_ID ? status.stx_mnt_id : 0;
+}
+
 int statmount_point(uint64_t id, char point[PATH_MAX], dev_t *device)
 {
 	struct statmount_reply reply;
@@ -78,6 +90,9 @@ int statmount_stack(uint64_t top, struct mount_stack *stack)
 					     .attributes = upper->attributes,
 					     .read_only = upper->attributes & MOUNT_ATTR_RDONLY };
 
+		if (!(upper->mask & WANT_SOURCE) &&
+		    mount_directory_is_in_source(upper->strings + upper->fs_type))
+			return -1;
 		mount_layer_describe(&layer, upper->strings + upper->fs_type,
 				     upper->mask & WANT_SOURCE ? upper->strings + upper->source
 							       : "",

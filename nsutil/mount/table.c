@@ -161,14 +161,10 @@ struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e)
 
 /* libmount takes the source "/dev/root" as its cue to ask libblkid for a better name, which reads
  * and writes files. In a container those are the image's, so it is shown "/dev/ROOT". */
-static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *e)
+struct mount_table *mount_table_from_text(char *text, struct err *e)
 {
 	static const char real[] = " /dev/root ", masked[] = " /dev/ROOT ";
-	size_t size;
 
-	AUTO_FREE char *text = fd_read_all(mountinfo_fd, INT_MAX, &size, e);
-	if (!text)
-		return NULL;
 	for (char *line = text; (line = strstr(line, " - "));) {
 		line += strlen(" - ");
 		line += strcspn(line, " ");
@@ -177,7 +173,7 @@ static struct mount_table *parse_without_guessing(int mountinfo_fd, struct err *
 	}
 
 	AUTO_FD int copy = memfd_create("mountinfo", MFD_CLOEXEC);
-	if (copy >= 0 && fd_write_all(copy, text, size) == 0)
+	if (copy >= 0 && fd_write_all(copy, text, strlen(text)) == 0)
 		return mount_table_parse(copy, e);
 	return err_set_null(e, ERR_INTERNAL, errno, "cannot copy the mount table");
 }
@@ -186,9 +182,11 @@ struct mount_table *mount_table_read(const struct mntns *ns, struct err *e)
 {
 	AUTO_FD int fd = mntns_open_mountinfo(ns, e);
 
-	if (fd >= 0 && ns->entered)
-		return parse_without_guessing(fd, e);
-	return fd < 0 ? NULL : mount_table_parse(fd, e);
+	if (fd < 0 || !ns->entered)
+		return fd < 0 ? NULL : mount_table_parse(fd, e);
+
+	AUTO_FREE char *text = fd_read_all(fd, INT_MAX, NULL, e);
+	return text ? mount_table_from_text(text, e) : NULL;
 }
 
 void mount_table_free(struct mount_table *table)
@@ -257,6 +255,13 @@ static void count_layers(const struct entry *top, struct mount_stack *stack)
 	}
 }
 
+static const struct entry *bottom_of(const struct mount_table *table, const struct entry *entry)
+{
+	for (size_t left = table->count; left > 0 && entry && entry->under; left--)
+		entry = entry->under;
+	return entry;
+}
+
 size_t mount_table_each_beneath(const struct mount_table *table, const char *dir,
 				mount_visitor *visit, void *data)
 {
@@ -267,11 +272,9 @@ size_t mount_table_each_beneath(const struct mount_table *table, const char *dir
 
 	for (const struct entry *child = first_child(table, parent, prefix, length);
 	     child && child < end && compare_key(child, parent, prefix, length) == 0; child++) {
-		const struct entry *top = resolve(table, child->point), *bottom = top;
+		const struct entry *top = resolve(table, child->point);
 
-		for (size_t left = table->count; left > 0 && bottom && bottom->under; left--)
-			bottom = bottom->under;
-		if (bottom != child || !child->point[length])
+		if (bottom_of(table, top) != child || !child->point[length])
 			continue;
 		count++;
 		if (visit) {
@@ -369,6 +372,7 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 	place->id = entry->id;
 	place->point = entry->point;
 	place->root = mnt_fs_get_root(entry->fs);
+	place->source = mnt_fs_get_source(entry->fs) ?: "";
 	place->peer_group = tagged_number(tags, "shared:");
 	place->master = tagged_number(tags, "master:");
 	describe(entry, &place->layer);
@@ -410,6 +414,12 @@ bool mount_table_find_same(const struct mount_table *table, const char *path,
 bool mount_table_place(const struct mount_table *table, const char *path, struct mount_place *place)
 {
 	return fill_place(resolve(table, path), place);
+}
+
+bool mount_table_bottom(const struct mount_table *table, const char *path,
+			struct mount_place *place)
+{
+	return fill_place(bottom_of(table, resolve(table, path)), place);
 }
 
 bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place)

@@ -15,6 +15,8 @@ struct mount_table;
 struct mount_table *mount_table_read(const struct mntns *ns, struct err *e);
 /* From text like mountinfo's, in a file that is borrowed and is read from its start. */
 struct mount_table *mount_table_parse(int mountinfo_fd, struct err *e);
+/* From the text of any process's mountinfo, which it may change. Opens no other file. */
+struct mount_table *mount_table_from_text(char *text, struct err *e);
 void mount_table_free(struct mount_table *table);
 
 /* mount_table_parse() in two steps. The first gives NULL if memory has run out. */
@@ -35,6 +37,7 @@ struct mount_place {
 	int id; /* as STATX_MNT_ID has it */
 	const char *point;
 	const char *root; /* the directory of the filesystem that is shown at `point` */
+	const char *source;
 	struct mount_layer layer;
 	unsigned peer_group; /* 0 unless it is shared */
 	unsigned master;     /* 0 unless it is a slave */
@@ -43,6 +46,10 @@ struct mount_place {
 /* False in a chroot whose own mount the table does not list. */
 bool mount_table_place(const struct mount_table *table, const char *path,
 		       struct mount_place *place);
+
+/* Likewise for the lowest layer at that mount's point. */
+bool mount_table_bottom(const struct mount_table *table, const char *path,
+			struct mount_place *place);
 
 /* Every mount by number, hidden ones too, in no order. False past the last. */
 bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place);

@@ -14,10 +14,28 @@ static bool starts_with(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+bool mount_directory_is_in_source(const char *fs_type)
+{
+	return strcmp(fs_type, "nfs") == 0 || strcmp(fs_type, "nfs4") == 0;
+}
+
+struct mount_directory mount_directory(const char *fs_type, const char *source, const char *root)
+{
+	const char *text = mount_directory_is_in_source(fs_type) ? source : root;
+	const char *end = strstr(text, "//deleted") ?: text + strlen(text);
+
+	while (end > text && end[-1] == '/')
+		end--;
+	return (struct mount_directory){ text, (int)(end - text) };
+}
+
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
 			  const char *root)
 {
+	struct mount_directory directory = mount_directory(fs_type, source, root);
+
 	layer->root_hash = hash_text(HASH_START, root);
+	layer->directory_hash = hash_bytes(HASH_START, directory.text, directory.length);
 	snprintf(layer->fs_type, sizeof layer->fs_type, "%.*s", (int)strcspn(fs_type, "."),
 		 fs_type);
 	/* A raw block volume is a bind of its device node. */

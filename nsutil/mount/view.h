@@ -15,7 +15,8 @@ enum {
 /* One mount, without its place. */
 struct mount_layer {
 	dev_t device;
-	uint64_t root_hash; /* of the directory of the filesystem that it shows */
+	uint64_t root_hash;      /* of the directory of the filesystem that it shows */
+	uint64_t directory_hash; /* of mount_directory() */
 	bool read_only;
 	unsigned attributes; /* MOUNT_ATTR_* */
 	char fs_type[32];    /* without a subtype: "fuse", not "fuse.rclone" */
@@ -49,6 +50,17 @@ struct mount_view {
 	unsigned count;
 	struct mount_stack stacks[MOUNT_VIEW_MAX];
 };
+
+/* Which directory of its filesystem a mount shows, even once that has been removed. It has no
+ * trailing slash, so a bind of a sub-path shows the same text followed by that path. */
+struct mount_directory {
+	const char *text;
+	int length;
+};
+
+struct mount_directory mount_directory(const char *fs_type, const char *source, const char *root);
+/* NFS gives "/" as every mount's root, and names the directory in the source. */
+bool mount_directory_is_in_source(const char *fs_type);
 
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
 			  const char *root);

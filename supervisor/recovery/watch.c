@@ -11,6 +11,7 @@
 #include "proto/grpc/events.h"
 #include "supervisor/recovery/healer.h"
 #include "supervisor/recovery/pass.h"
+#include "supervisor/recovery/workloads.h"
 
 /* Each kind of work costs time for every volume, so with many it is done less often. */
 enum {
@@ -235,6 +236,7 @@ static void on_operation_ended(void *arg, struct volume *volume)
 						     watch->node->settings->probe_interval_ms);
 		}
 		healer_consider(&watch->healer, volume);
+		workloads_consider(watch->node, volume);
 	} else if (TAILQ_FIRST(&volumes->list) == volume && !TAILQ_NEXT(volume, entry)) {
 		event_del(watch->compare_timer);
 		event_del(watch->probe_timer);

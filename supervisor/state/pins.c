@@ -1,40 +1,34 @@
 #include "supervisor/state/pins.h"
 
-#include <stdbool.h>
-
 #include "nsutil/fd.h"
 
-static bool is_among(dev_t device, const dev_t *devices, size_t count)
+void pins_remove(struct pins *pins, unsigned index)
 {
-	while (count > 0 && devices[count - 1] != device)
-		count--;
-	return count > 0;
+	fd_close(&pins->list[index].fd);
+	for (pins->count--; index < pins->count; index++)
+		pins->list[index] = pins->list[index + 1];
 }
 
-static void release(struct pins *pins, unsigned index)
+void pins_add(struct pins *pins, struct pin pin)
 {
-	fd_close(&pins->fds[index]);
-	for (pins->count--; index < pins->count; index++) {
-		pins->devices[index] = pins->devices[index + 1];
-		pins->fds[index] = pins->fds[index + 1];
-	}
-}
+	for (unsigned i = 0; i < pins->count; i++) {
+		struct pin *same = &pins->list[i];
 
-void pins_add(struct pins *pins, dev_t device, int fd)
-{
-	if (is_among(device, pins->devices, pins->count)) {
-		fd_close(&fd);
-		return;
+		if (same->device != pin.device || same->directory_hash != pin.directory_hash)
+			continue;
+		same->settled = false;
+		if (pin.fd < 0)
+			return;
+		pins_remove(pins, i);
+		break;
 	}
 	if (pins->count == PINS_MAX)
-		release(pins, 0);
-	pins->devices[pins->count] = device;
-	pins->fds[pins->count++] = fd;
+		pins_remove(pins, 0);
+	pins->list[pins->count++] = pin;
 }
 
-void pins_keep(struct pins *pins, const dev_t *devices, size_t count)
+void pins_clear(struct pins *pins)
 {
-	for (unsigned i = pins->count; i-- > 0;)
-		if (!is_among(pins->devices[i], devices, count))
-			release(pins, i);
+	while (pins->count > 0)
+		pins_remove(pins, pins->count - 1);
 }

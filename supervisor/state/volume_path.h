@@ -72,11 +72,10 @@ struct observation {
 	struct err why;  /* ...for this reason */
 };
 
-/* What operations need. The first three hold for one turn on the volume. */
+/* What operations need. The first two hold for one turn on the volume. */
 struct path_work {
 	struct observation *seen; /* NULL unless it is current, and between operations */
 	enum recovery_action planned;
-	bool workloads_searched;
 	const struct op *calling; /* whose call for this path is with the plugin (volume/call.h) */
 	unsigned pins;            /* frames that point to it, which may outlast a turn */
 };

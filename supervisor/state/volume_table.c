@@ -201,6 +201,22 @@ int volume_start_timer(struct volume *volume, enum volume_timer_kind kind, struc
 	return timer->event ? timer_start(timer->event, delay_ms) : -1;
 }
 
+bool volume_has_unfinished_heal(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		const struct pins *pins = &vpath->observed.dead_filesystems;
+
+		if (vpath->state.phase != PHASE_UP || vpath->observed.probe_result != MOUNT_OK)
+			continue;
+		for (unsigned i = 0; i < pins->count; i++)
+			if (!pins->list[i].settled)
+				return true;
+	}
+	return false;
+}
+
 void volume_set_error(struct volume *volume, const char *text)
 {
 	char line[sizeof((struct err *)0)->msg];
@@ -321,7 +337,7 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	TAILQ_REMOVE(&vpath->volume->paths, vpath, entry);
 	index_remove(&volumes->paths_by_path, &vpath->path);
 	vpath_forget_mounts(vpath);
-	pins_keep(&vpath->observed.dead_filesystems, NULL, 0);
+	pins_clear(&vpath->observed.dead_filesystems);
 	wire_buffer_free(&vpath->record.request);
 	wire_buffer_free(&vpath->secret_request);
 	secrets_record_clear(&vpath->record.secrets);

@@ -30,6 +30,7 @@ struct managed {
 enum volume_timer_kind {
 	VOLUME_TIMER_HEAL,
 	VOLUME_TIMER_RECHECK, /* after a call that timed out */
+	VOLUME_TIMER_WORKLOADS,
 	VOLUME_TIMER_COUNT
 };
 
@@ -70,7 +71,8 @@ struct volume {
 	unsigned heal_attempts, dead_paths;
 	int64_t heal_turn_ms;
 	struct holder *stranded; /* workloads that the last heal could not reach */
-	unsigned stranded_count;
+	unsigned stranded_count, workload_attempts;
+	bool repairs_workloads;  /* the last search was to */
 	bool caller_starts_over; /* see api/csi/quirks.h */
 };
 
@@ -156,6 +158,8 @@ enum volume_state volume_state(const struct volume *volume);
 /* The call that a managed volume's existence or attachment still needs, such as "create", or NULL.
  */
 const char *volume_pending_call(const struct volume *volume);
+/* Whether a target works again, but its workloads have yet to be seen to. */
+bool volume_has_unfinished_heal(const struct volume *volume);
 /* Starts the timer, or starts it anew. It ends with the volume. */
 int volume_start_timer(struct volume *volume, enum volume_timer_kind kind, struct event_base *base,
 		       int64_t delay_ms, volume_timer_fn *due, void *arg);

@@ -39,9 +39,16 @@ static int keep_pin(struct op *op)
 {
 	struct heal *s = op_state(op);
 
-	if (op->result && op->result->status == JOB_DONE && op->result->fd >= 0)
-		pins_add(&s->vpath->observed.dead_filesystems,
-			 vpath_view(s->vpath)->stacks[0].top.device, op->result->fd);
+	if (!op->result)
+		return STEP_NEXT;
+
+	const struct mount_layer *dead = &vpath_view(s->vpath)->stacks[0].top;
+	struct pin pin = { dead->device, dead->directory_hash, .fd = -1 };
+	if (op->result->status == JOB_DONE) {
+		pin.fd = op->result->fd;
+		pin.mount_id = op->result->mount_id;
+	}
+	pins_add(&s->vpath->observed.dead_filesystems, pin);
 	return STEP_NEXT;
 }
 
@@ -234,11 +241,6 @@ static int report(struct op *op)
 		return STEP_NEXT;
 	}
 	log_info("volume '%s': healed at '%s'", volume_label(op->volume), target->path);
-	if (!target->record.traits.read_only && !mntns_sees_all_processes(&op->node->ns))
-		log_warn("volume '%s': a read-only workload with slave propagation now has it "
-			 "writable, unless nssup can see its process; give nssup the host's "
-			 "process namespace",
-			 volume_label(op->volume));
 	op->recovered = true;
 	return STEP_NEXT;
 }

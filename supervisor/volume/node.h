@@ -74,6 +74,9 @@ struct node {
 	bool scratch_has_worked;  /* the plugin has taken a scratch mount */
 
 	unsigned recoveries_unqueued; /* passes that wait for the mount table, ahead of any call */
+	LIST_HEAD(, holder_search) holder_searches; /* see recovery/holder_search.h */
+	bool searching_holders, warned_of_unseen_workloads;
+
 	uint64_t recoveries_done, recoveries_failed; /* of one volume each */
 };
 

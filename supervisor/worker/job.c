@@ -16,6 +16,7 @@
 #include "nsutil/log.h"
 #include "nsutil/mount/inspect.h"
 #include "nsutil/mount/overmount.h"
+#include "nsutil/mount/statmount.h"
 #include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
 #include "supervisor/worker/bundle.h"
@@ -123,11 +124,15 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_ISOLATE:
 		return mount_isolate(job->path, e);
 	case JOB_PIN:
-		return result->fd = mount_clone(job->path, 0, e);
+		result->fd = mount_clone(job->path, 0, e);
+		result->mount_id = statmount_unique_id(result->fd, "");
+		return result->fd;
 	case JOB_OVERMOUNT:
 		return overmount(ns, job, e);
 	case JOB_HOLDERS:
-		return holders_find(ns, job->path, &job->holders, &result->holders, e);
+		return result->fd = holders_find(ns, &job->devices, e);
+	case JOB_HEAL_HOLDER:
+		return result->holder = holder_heal(ns, &job->holder, job->path, e);
 	case JOB_DETACH_ALL:
 		return mount_unstack(ns, job->path, job->abort ? ABORT_ALL : REMOVE_ALL, 0, e);
 	case JOB_OWN:

@@ -31,7 +31,8 @@ enum job_kind {
 	JOB_ISOLATE,
 	JOB_PIN, /* gives a descriptor that keeps the filesystem at the path in being */
 	JOB_OVERMOUNT,
-	JOB_HOLDERS,
+	JOB_HOLDERS, /* gives a descriptor too */
+	JOB_HEAL_HOLDER,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
 	JOB_OWN,
@@ -46,8 +47,9 @@ struct job {
 			mode_t mode;
 		} make;
 		unsigned keep;
-		char source[PATH_MAX]; /* JOB_OVERMOUNT */
-		struct holder_search holders;
+		char source[PATH_MAX];        /* JOB_OVERMOUNT */
+		struct device_filter devices; /* JOB_HOLDERS */
+		struct holder_repair holder;
 		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
 		bool probes_fuse; /* JOB_PROBE */
 		struct {
@@ -70,12 +72,13 @@ enum job_status {
 struct job_result {
 	enum job_status status;
 	struct err err; /* for JOB_FAILED and JOB_HUNG */
-	int fd;         /* of a JOB_PIN that is done; the receiver's to close */
+	int fd;         /* of a job that gives one and is done; the receiver's to close */
 	union {
 		struct mount_view view;
 		struct mount_probe probe;
 		char resolved[PATH_MAX];
-		struct holders holders;
+		uint64_t mount_id; /* JOB_PIN: the unique one of the descriptor */
+		int holder;        /* a holder_state */
 		struct own_result own;
 		struct broker_question question;
 		struct broker_outcome broker;

@@ -263,7 +263,7 @@ static bool blocks(const struct task *stuck, const struct task *task)
 		return false;
 	return stuck->job.kind != JOB_PROBE || !stuck->job.probes_fuse || kind == JOB_PROBE ||
 	       kind == JOB_OWN || kind == JOB_DETACH_DEAD || kind == JOB_OVERMOUNT ||
-	       kind == JOB_HOLDERS;
+	       kind == JOB_HEAL_HOLDER;
 }
 
 /* Returns whether the task now belongs to a worker. */

@@ -1,5 +1,7 @@
 #include "selftests/unit/machine/model.h"
 
+#include <fcntl.h>
+
 #include "selftests/unit/support.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/request/request.h"
@@ -93,9 +95,14 @@ static bool is_scratch(const struct place *place)
 
 void model_run_job(const struct job *job, struct job_result *result)
 {
-	struct place *place = model_place(job->path);
-
 	*result = (struct job_result){ .status = JOB_DONE, .fd = -1 };
+	/* The model has no containers. */
+	if (job->kind == JOB_HOLDERS) {
+		result->fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+		return;
+	}
+
+	struct place *place = model_place(job->path);
 	switch (job->kind) {
 	case JOB_INSPECT:
 		model_view(job->path, &result->view);
@@ -132,7 +139,6 @@ void model_run_job(const struct job *job, struct job_result *result)
 		break;
 	case JOB_ISOLATE:
 	case JOB_PIN:
-	case JOB_HOLDERS:
 		break;
 	default:
 		fail_msg("the model has no job of kind %d", job->kind);
