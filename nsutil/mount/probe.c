@@ -15,11 +15,11 @@
 
 #define FUSE_CONNECTIONS "/sys/fs/fuse/connections"
 
-static bool means_failure(int error)
-{
-	return error == ENOTCONN || error == ECONNABORTED || error == EIO || error == ESTALE ||
-	       error == EHOSTDOWN || error == ENODEV || error == ESHUTDOWN;
-}
+enum fuse_connection {
+	CONNECTION_NONE, /* it is no FUSE mount, or that cannot be told */
+	CONNECTION_OPEN,
+	CONNECTION_ENDED
+};
 
 /* A shut-down ext4 answers all else from memory. */
 static bool reads_attributes(int fd, const struct statfs *usage)
@@ -32,7 +32,7 @@ static bool reads_attributes(int fd, const struct statfs *usage)
 }
 
 /* When the kernel ends a connection it sets this limit to UINT_MAX. A daemon's has 16 bits. */
-static bool has_ended(int connections, unsigned number)
+static enum fuse_connection read_connection(int connections, unsigned number)
 {
 	char name[48];
 	struct err e;
@@ -40,7 +40,9 @@ static bool has_ended(int connections, unsigned number)
 	snprintf(name, sizeof name, "%u/max_background", number);
 
 	AUTO_FREE char *limit = file_read(connections, name, 32, NULL, &e);
-	return limit && strtoul(limit, NULL, 10) == UINT_MAX;
+	if (!limit)
+		return CONNECTION_NONE;
+	return strtoul(limit, NULL, 10) == UINT_MAX ? CONNECTION_ENDED : CONNECTION_OPEN;
 }
 
 /* For a child, without the mount API of Linux 5.2. If the mount fails, one may be there already. */
@@ -50,10 +52,11 @@ static int check_in_own_namespace(const void *number)
 		mount("fusectl", FUSE_CONNECTIONS, "fusectl", 0, NULL);
 
 	AUTO_FD int connections = open(FUSE_CONNECTIONS, O_PATH | O_CLOEXEC);
-	return !has_ended(connections, *(const unsigned *)number);
+	return read_connection(connections, *(const unsigned *)number);
 }
 
-static bool daemon_is_gone(int fd)
+/* No errno tells that it has ended: a daemon that has lost its servers may answer ENOTCONN too. */
+static enum fuse_connection connection_of(int fd)
 {
 	/* Kept, since to unmount even a detached mount takes milliseconds. */
 	static int connections = -1;
@@ -61,35 +64,96 @@ static bool daemon_is_gone(int fd)
 
 	/* With no field asked for, it sends no request. */
 	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
-		return false;
+		return CONNECTION_NONE;
 
 	unsigned number = status.stx_dev_major << 20 | status.stx_dev_minor;
 	AUTO_FD int context = connections < 0 ? fsopen("fusectl", FSOPEN_CLOEXEC) : -1;
 	if (context >= 0 && fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
 		connections = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
-	return connections >= 0 ? has_ended(connections, number)
-				: child_run(check_in_own_namespace, &number) == 0;
+	if (connections >= 0)
+		return read_connection(connections, number);
+
+	int ended = child_run(check_in_own_namespace, &number);
+	return ended >= 0 && WIFEXITED(ended) ? WEXITSTATUS(ended) : CONNECTION_NONE;
+}
+
+/* These keep a removed directory's inode for as long as it is mounted, and count its links. */
+static bool is_removed(const struct statfs *usage, const struct stat *status)
+{
+	return status->st_nlink == 0 &&
+	       (usage->f_type == EXT4_SUPER_MAGIC || usage->f_type == XFS_SUPER_MAGIC ||
+		usage->f_type == BTRFS_SUPER_MAGIC || usage->f_type == TMPFS_MAGIC);
+}
+
+static enum probe_finding interpret(int error, enum fuse_connection connection)
+{
+	if (connection == CONNECTION_ENDED)
+		return PROBE_DAEMON_GONE;
+	switch (error) {
+	case ESTALE:
+		return PROBE_STALE;
+	case ENOENT: /* SMB's word for it */
+		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_STALE;
+	case EIO:
+	case ENODEV:
+	case ENXIO:
+	case ESHUTDOWN:
+	case EUCLEAN:
+		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_IO_ERROR;
+	case ENOTCONN:
+	case ECONNABORTED:
+	case ECONNREFUSED:
+	case ECONNRESET:
+	case EHOSTDOWN:
+	case EHOSTUNREACH:
+	case ENETDOWN:
+	case ENETUNREACH:
+	case ETIMEDOUT:
+	case EAGAIN:
+	case EKEYEXPIRED:
+	case ENOKEY:
+		return PROBE_UNREACHABLE;
+	case ENOMEM:
+	case EMFILE:
+	case ENFILE:
+	case EINTR:
+		return PROBE_INCONCLUSIVE;
+	default: /* It has answered, if only that it does not serve root, or this request. */
+		return PROBE_WORKS;
+	}
+}
+
+static struct mount_probe found(enum probe_finding finding, int error)
+{
+	return (struct mount_probe){ finding, finding == PROBE_WORKS ? 0 : error,
+				     finding >= PROBE_IO_ERROR };
 }
 
 struct mount_probe mount_probe(const char *path)
 {
-	struct statfs usage;
+	struct statfs usage = { 0 };
 	struct stat status;
 	struct err e;
 
 	AUTO_FD int parent = path_open_parent(path, &e);
 	if (parent < 0)
-		return (struct mount_probe){ 0 };
+		return found(PROBE_INCONCLUSIVE, e.sys);
 
-	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
 	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if ((fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0 &&
-	     reads_attributes(fd, &usage)) ||
-	    !means_failure(errno))
-		return (struct mount_probe){ 0 };
+	if (fd < 0 && errno == ENOENT)
+		return found(PROBE_INCONCLUSIVE, errno);
+	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
+	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0) {
+		if (is_removed(&usage, &status))
+			return found(PROBE_STALE, ESTALE);
+		if (reads_attributes(fd, &usage) || errno != EIO)
+			return found(PROBE_WORKS, 0);
+	}
 
-	/* A request that was under way when the daemon died gets the other of the two. */
+	/* A request that was under way when a daemon died gets the other of the two. */
 	int error = errno == ECONNABORTED ? ENOTCONN : errno;
-	bool gone = error == ENOTCONN && daemon_is_gone(fd);
-	return (struct mount_probe){ error, gone, gone };
+	/* So Ceph answers a client that it has evicted. */
+	if (error == EACCES && usage.f_type == CEPH_SUPER_MAGIC)
+		return found(PROBE_IO_ERROR, error);
+	return found(interpret(error, connection_of(fd)), error);
 }

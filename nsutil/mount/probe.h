@@ -3,12 +3,21 @@
 
 #include <stdbool.h>
 
+enum probe_finding {
+	PROBE_WORKS,
+	PROBE_INCONCLUSIVE, /* the request could not be made */
+	PROBE_UNREACHABLE,  /* it has lost its server, and may find it again */
+	PROBE_FAILING,      /* a FUSE daemon answers with errors, and may get over them */
+	/* The rest last until it is mounted anew. */
+	PROBE_IO_ERROR,
+	PROBE_STALE,      /* the directory that it shows has been removed */
+	PROBE_DAEMON_GONE /* the kernel has ended its FUSE connection */
+};
+
 struct mount_probe {
-	int error; /* 0, or the errno by which it shows that it has failed */
-	/* The kernel has ended its FUSE connection. No errno tells that: a daemon that has lost its
-	 * servers may answer ENOTCONN too. */
-	bool daemon_gone;
-	bool dead; /* that, or any other failure that only a new mount can end */
+	enum probe_finding finding;
+	int error;
+	bool dead; /* it is one of those that last */
 };
 
 struct mount_probe mount_probe(const char *path);

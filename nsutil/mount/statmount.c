@@ -21,6 +21,7 @@ enum {
 	WANT_ROOT = 0x8,
 	WANT_POINT = 0x10,
 	WANT_FS_TYPE = 0x20,
+	WANT_OPTIONS = 0x80, /* Linux 6.11 */
 	WANT_SOURCE = 0x200, /* Linux 6.13 */
 	NEEDED = WANT_SUPERBLOCK | WANT_MOUNT | WANT_ROOT | WANT_POINT | WANT_FS_TYPE
 };
@@ -52,7 +53,7 @@ static int ask(uint64_t id, struct statmount_reply *reply)
 {
 	struct statmount_request request = { .size = sizeof request,
 					     .id = id,
-					     .mask = NEEDED | WANT_SOURCE };
+					     .mask = NEEDED | WANT_SOURCE | WANT_OPTIONS };
 
 	if (syscall(SYS_statmount, &request, reply, sizeof *reply, 0) < 0)
 		return -1;
@@ -88,15 +89,17 @@ int statmount_stack(uint64_t top, struct mount_stack *stack)
 	for (;;) {
 		struct mount_layer layer = { .device = makedev(upper->major, upper->minor),
 					     .attributes = upper->attributes,
+					     .fs_read_only = upper->superblock_flags & MS_RDONLY,
 					     .read_only = upper->attributes & MOUNT_ATTR_RDONLY };
 
 		if (!(upper->mask & WANT_SOURCE) &&
 		    mount_directory_is_in_source(upper->strings + upper->fs_type))
 			return -1;
-		mount_layer_describe(&layer, upper->strings + upper->fs_type,
-				     upper->mask & WANT_SOURCE ? upper->strings + upper->source
-							       : "",
-				     upper->strings + upper->root);
+		mount_layer_describe(
+			&layer, upper->strings + upper->fs_type,
+			upper->mask & WANT_SOURCE ? upper->strings + upper->source : "",
+			upper->strings + upper->root,
+			upper->mask & WANT_OPTIONS ? upper->strings + upper->options : "");
 		if (!mount_stack_add(stack, &layer) || upper->parent_id == upper->id)
 			return 0;
 		if (ask(upper->parent_id, lower) < 0)

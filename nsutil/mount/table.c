@@ -234,14 +234,16 @@ static const struct libmnt_optmap attribute_names[] = {
 static void describe(const struct entry *entry, struct mount_layer *layer)
 {
 	const char *source = mnt_fs_get_source(entry->fs);
+	const char *options = mnt_fs_get_fs_options(entry->fs) ?: "";
 	unsigned long attributes = 0;
 
 	mnt_optstr_get_flags(mnt_fs_get_vfs_options(entry->fs), &attributes, attribute_names);
 	layer->device = mnt_fs_get_devno(entry->fs);
 	layer->attributes = attributes;
 	layer->read_only = layer->attributes & MOUNT_ATTR_RDONLY;
+	layer->fs_read_only = strncmp(options, "ro", 2) == 0 && (!options[2] || options[2] == ',');
 	mount_layer_describe(layer, mnt_fs_get_fstype(entry->fs), source ? source : "",
-			     mnt_fs_get_root(entry->fs));
+			     mnt_fs_get_root(entry->fs), options);
 }
 
 static void count_layers(const struct entry *top, struct mount_stack *stack)
@@ -303,7 +305,6 @@ static void collect(const char *point, const struct mount_stack *found, void *da
 		stack->bottom = found->bottom;
 		stack->layers = found->layers;
 		stack->copies = found->copies;
-		stack->fuse_layers = found->fuse_layers;
 	}
 }
 

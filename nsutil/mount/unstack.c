@@ -95,8 +95,10 @@ static enum unmount_mode choose_mode(const struct mntns *ns, enum unstack_goal g
 		if (stack->layers <= (keep ?: 1))
 			return LEAVE;
 		return stack->copies > 0 ? UNMOUNT_OR_DETACH : UNMOUNT;
+	case REMOVE_UNUSED:
+		return UNMOUNT;
 	case REMOVE_DEAD:
-		if (stack->fuse_layers <= keep)
+		if (stack->layers <= keep)
 			return LEAVE;
 		return mount_probe(path).dead ? DETACH : LEAVE;
 	case REMOVE_ALL:
@@ -124,6 +126,35 @@ int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal go
 			return -1;
 	}
 	return err_set(e, ERR_STATE, 0, "something keeps mounting on '%s'", path);
+}
+
+struct removal {
+	const struct mntns *ns;
+	const struct mount_table *table;
+	struct err *e;
+	int result;
+};
+
+static void remove_tree(const char *point, const struct mount_stack *stack, void *data)
+{
+	(void)stack;
+	struct removal *removal = data;
+
+	mount_table_each_beneath(removal->table, point, remove_tree, removal);
+	if (removal->result == 0)
+		removal->result = mount_unstack(removal->ns, point, REMOVE_UNUSED, 0, removal->e);
+}
+
+int mount_remove_inside(const struct mntns *ns, const char *path, struct err *e)
+{
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(ns, e);
+	struct removal removal = { ns, table, e, 0 };
+
+	if (!table)
+		return -1;
+	if (mount_table_each_beneath(table, path, remove_tree, &removal) == 0)
+		return err_set(e, ERR_STATE, 0, "nothing is mounted inside '%s'", path);
+	return removal.result;
 }
 
 /* Runs in a child, in the parent directory; returns an errno.

@@ -11,13 +11,17 @@
 enum unstack_goal {
 	REMOVE_COPIES,     /* the top one, for as long as it shows the same as the one beneath */
 	REMOVE_ABOVE_KEEP, /* until `keep` (at least one) are left */
-	REMOVE_DEAD,       /* FUSE mounts at the top whose daemon has gone, of which `keep` stay */
+	REMOVE_UNUSED,     /* all, as long as nothing uses them */
+	REMOVE_DEAD,       /* dead ones (probe.h) at the top, of which `keep` stay */
 	REMOVE_ALL,
 	ABORT_ALL /* also ends a FUSE connection, unless other directories of it are mounted too */
 };
 
 int mount_unstack(const struct mntns *ns, const char *path, enum unstack_goal goal, unsigned keep,
 		  struct err *e);
+
+/* Unmounts what is mounted inside `path`, as long as nothing uses it. */
+int mount_remove_inside(const struct mntns *ns, const char *path, struct err *e);
 
 /* Leaves the top layer as the only one, and changes no other mount point. For a stack of different
  * filesystems whose peers have the same stack, where an unmount would expose the old one in each.

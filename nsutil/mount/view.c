@@ -30,10 +30,12 @@ struct mount_directory mount_directory(const char *fs_type, const char *source, 
 }
 
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
-			  const char *root)
+			  const char *root, const char *options)
 {
 	struct mount_directory directory = mount_directory(fs_type, source, root);
 
+	/* Since Linux 6.15, ext4 stops writing without saying "ro". */
+	layer->fs_read_only = layer->fs_read_only || strstr(options, "emergency_ro");
 	layer->root_hash = hash_text(HASH_START, root);
 	layer->directory_hash = hash_bytes(HASH_START, directory.text, directory.length);
 	snprintf(layer->fs_type, sizeof layer->fs_type, "%.*s", (int)strcspn(fs_type, "."),
@@ -92,8 +94,6 @@ bool mount_layer_is_local(const struct mount_layer *layer)
 bool mount_stack_add(struct mount_stack *stack, const struct mount_layer *layer)
 {
 	stack->bottom = *layer;
-	if (stack->fuse_layers == stack->layers && mount_layer_is_fuse(layer))
-		stack->fuse_layers++;
 	if (stack->layers == 0)
 		stack->top = *layer;
 	else if (stack->copies + 1 == stack->layers && mount_layer_same(&stack->top, layer))
@@ -107,7 +107,7 @@ struct mount_stack *mount_view_add(struct mount_view *view, const char *below)
 		return NULL;
 
 	struct mount_stack *stack = &view->stacks[view->count++];
-	stack->layers = stack->copies = stack->fuse_layers = 0;
+	stack->layers = stack->copies = 0;
 	memcpy(stack->below, below, strlen(below) + 1);
 	return stack;
 }

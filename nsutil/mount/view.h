@@ -18,6 +18,7 @@ struct mount_layer {
 	uint64_t root_hash;      /* of the directory of the filesystem that it shows */
 	uint64_t directory_hash; /* of mount_directory() */
 	bool read_only;
+	bool fs_read_only;   /* the filesystem itself, as it becomes after errors */
 	unsigned attributes; /* MOUNT_ATTR_* */
 	char fs_type[32];    /* without a subtype: "fuse", not "fuse.rclone" */
 	char source[96];     /* cut to fit; empty where the kernel does not tell */
@@ -28,8 +29,7 @@ struct mount_stack {
 	char below[MOUNT_VIEW_DEPTH * 256 + 1]; /* "" for the path itself, else "/name" */
 	struct mount_layer top, bottom;
 	unsigned layers;
-	unsigned fuse_layers; /* from the top, in a row */
-	unsigned copies;      /* layers, from the top, that show the same as the one beneath */
+	unsigned copies; /* layers, from the top, that show the same as the one beneath */
 };
 
 enum path_kind {
@@ -62,8 +62,9 @@ struct mount_directory mount_directory(const char *fs_type, const char *source, 
 /* NFS gives "/" as every mount's root, and names the directory in the source. */
 bool mount_directory_is_in_source(const char *fs_type);
 
+/* `options` are the filesystem's own. */
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
-			  const char *root);
+			  const char *root, const char *options);
 bool mount_layer_is_fuse(const struct mount_layer *layer);
 /* Whether it can be mounted without a network. False when that cannot be told. */
 bool mount_layer_is_local(const struct mount_layer *layer);

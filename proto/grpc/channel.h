@@ -46,3 +46,5 @@ struct grpc_invocation *grpc_invoke(struct grpc_channel *channel, const char *me
 
 /* Tells the peer, and frees the invocation without calling back. Takes NULL. */
 void grpc_invocation_cancel(struct grpc_invocation *invocation);
+/* Cancels it too, but its callback still comes, with CANCELLED and this text. */
+void grpc_invocation_abort(struct grpc_invocation *invocation, const char *why);

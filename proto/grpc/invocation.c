@@ -41,6 +41,12 @@ void grpc_invocation_cancel(struct grpc_invocation *invocation)
 	free(invocation);
 }
 
+void grpc_invocation_abort(struct grpc_invocation *invocation, const char *why)
+{
+	exchange_fail(invocation->exchange, GRPC_CANCELLED, "%s", why);
+	wake_up(invocation->wake);
+}
+
 static void refuse_response(struct exchange *exchange, enum grpc_code code, const struct err *e)
 {
 	exchange_fail(exchange, code == GRPC_RESOURCE_EXHAUSTED ? code : GRPC_UNAVAILABLE,

@@ -46,6 +46,11 @@ def kill_daemons(rig, volume):
     wait_for(lambda: not any(map(process.is_alive, daemons)), "the daemons to end")
 
 
+def shut_down(path):
+    """Has ext4 or XFS fail every request from now on, as after an error of its disk."""
+    process.run("xfs_io", "-x", "-c", "shutdown", path)
+
+
 def wait_idle(rig):
     """Waits until the supervisor, whose plugin is ready, has no work on any volume."""
     return wait_for(lambda: (status := rig.status())["plugin"]["ready"]

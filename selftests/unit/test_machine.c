@@ -372,7 +372,7 @@ static void test_any_history_keeps_the_rules_and_converges(void **state)
 
 	for (int i = 0; i < VOLUME_STATE_COUNT; i++)
 		assert_true(states_seen[i] > 0);
-	for (int i = 0; i < ACTION_REFUSE_FOREIGN; i++)
+	for (int i = 0; i < ACTION_REFUSE_STAGING; i++)
 		assert_true(actions_seen[i] > 0);
 	assert_true(model_jobs_seen[JOB_OVERMOUNT] > 0 && model_jobs_seen[JOB_DETACH_DEAD] > 0);
 }

@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/walk.h"
 
@@ -43,6 +44,40 @@ static json_t *report_ownership(const struct volume_path *vpath)
 			 (json_int_t)(counts ? counts->changed : 0));
 }
 
+/* Takes `report`. */
+static json_t *with_diagnosis(json_t *report, struct diagnosis found)
+{
+	json_auto_t *more =
+		json_pack("{s:s, s:s?, s:s?, s:s?}", "health", health_name(found.health), "cause",
+			  found.cause, "description", found.description, "remedy", found.remedy);
+
+	if (json_object_update(report, more) == 0)
+		return report;
+	json_decref(report);
+	return NULL;
+}
+
+static json_t *report_users(const struct mount_users *users)
+{
+	json_t *list = json_array();
+
+	for (unsigned i = 0; users && i < users->count; i++) {
+		const struct mount_user *user = &users->list[i];
+
+		json_array_append_new(list, json_pack("{s:i, s:o, s:o}", "pid", user->pid,
+						      "command", report_text(user->command),
+						      "container", report_text(user->container)));
+	}
+	return list;
+}
+
+static void add_call(void *list, const struct pending_call *call)
+{
+	json_array_append_new(list, json_pack("{s:s, s:o, s:I, s:b}", "method", call->method,
+					      "path", report_text(call->path), "seconds",
+					      (json_int_t)call->seconds, "hung", call->hung));
+}
+
 static void add_vpath(struct paths_report *summary, const struct node *node,
 		      const struct volume_path *vpath, const struct mount_table *table)
 {
@@ -50,7 +85,7 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 
 	mount_table_view(table, vpath->path, &view);
 
-	enum health health = health_of_path(&node->volumes, vpath, &view);
+	struct diagnosis found = health_of_path(&node->volumes, vpath, &view);
 	summary->needs_secrets =
 		summary->needs_secrets || (!vpath->volume->managed && vpath->state.wanted &&
 					   !vpath_has_secrets(node, NULL, vpath));
@@ -59,13 +94,14 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 	json_array_append_new(vpath->kind == VPATH_STAGING ? summary->staging_paths
 							   : summary->target_paths,
 			      report_text(vpath->path));
-	json_array_append_new(summary->paths,
-			      json_pack("{s:o, s:s, s:s, s:s, s:o, s:o}", "path",
-					report_text(vpath->path), "kind",
-					vpath->kind == VPATH_STAGING ? "staging" : "target",
-					"state", machine_state_name(vpath_state(vpath)), "health",
-					health_name(health), "mounts", report_mounts(vpath, &view),
-					"pending_ownership", report_ownership(vpath)));
+
+	json_t *report =
+		json_pack("{s:o, s:s, s:s, s:o, s:o, s:o}", "path", report_text(vpath->path),
+			  "kind", vpath->kind == VPATH_STAGING ? "staging" : "target", "state",
+			  machine_state_name(vpath_state(vpath)), "mounts",
+			  report_mounts(vpath, &view), "pending_ownership", report_ownership(vpath),
+			  "held_by", report_users(vpath->observed.users));
+	json_array_append_new(summary->paths, with_diagnosis(report, found));
 }
 
 static json_t *report_stranded(const struct node *node, const struct volume *volume)
@@ -100,15 +136,20 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 
 	struct volume_health health =
 		health_of_volume(&node->volumes, volume, table, node->ns.proc_fd);
-	return json_pack("{s:o, s:o, s:s, s:s, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o}",
-			 "id", report_text(volume->id), "name", report_text(volume->name), "state",
-			 machine_state_name(volume_state(volume)), "health",
-			 health_name(health.health), "needs_attention", health.needs_attention,
-			 "busy", health.busy, "needs_secrets", summary.needs_secrets, "ephemeral",
-			 summary.ephemeral, "block", summary.block, "last_error",
-			 report_text(volume->last_error), "staging_paths", summary.staging_paths,
-			 "target_paths", summary.target_paths, "paths", summary.paths,
-			 "needs_restart", report_stranded(node, volume));
+	json_t *calls = json_array();
+
+	calls_list(volume, add_call, calls);
+
+	json_t *report = json_pack(
+		"{s:o, s:o, s:s, s:o, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o}", "id",
+		report_text(volume->id), "name", report_text(volume->name), "state",
+		machine_state_name(volume_state(volume)), "calls", calls, "needs_attention",
+		health.needs_attention, "busy", health.busy, "needs_secrets", summary.needs_secrets,
+		"ephemeral", summary.ephemeral, "block", summary.block, "last_error",
+		report_text(volume->last_error), "staging_paths", summary.staging_paths,
+		"target_paths", summary.target_paths, "paths", summary.paths, "needs_restart",
+		report_stranded(node, volume));
+	return with_diagnosis(report, health.worst);
 }
 
 json_t *report_volumes(const struct node *node, const struct mount_table *table, bool *healthy)

@@ -1,5 +1,6 @@
 #include "supervisor/cli/show.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -92,6 +93,39 @@ static void show_stranded(json_t *volume)
 	}
 }
 
+static void show_trouble(json_t *volume, json_t *path)
+{
+	char line[PATH_MAX + 400];
+	json_t *user;
+	size_t i;
+
+	snprintf(line, sizeof line, "the mount at '%s' %s; %s", text_of(path, "path", ""),
+		 text_of(path, "description", ""), text_of(path, "remedy", ""));
+	if (text_of(path, "cause", NULL))
+		table_note(label_of(volume), line);
+	json_array_foreach(json_object_get(path, "held_by"), i, user) {
+		snprintf(line, sizeof line, "'%s' is held by process %lld (%s, container '%s')",
+			 text_of(path, "path", ""), number_of(user, "pid"),
+			 text_of(user, "command", ""), text_of(user, "container", ""));
+		table_note(label_of(volume), line);
+	}
+}
+
+static void show_calls(json_t *volume)
+{
+	char line[PATH_MAX + 400];
+	json_t *call;
+	size_t i;
+
+	json_array_foreach(json_object_get(volume, "calls"), i, call) {
+		snprintf(line, sizeof line, "%s at '%s' %s for %lld s", text_of(call, "method", ""),
+			 text_of(call, "path", "-"),
+			 object_flag(call, "hung") ? "has hung" : "has been running",
+			 number_of(call, "seconds"));
+		table_note(label_of(volume), line);
+	}
+}
+
 static void show_notes(json_t *volume)
 {
 	char line[1200];
@@ -110,7 +144,9 @@ static void show_notes(json_t *volume)
 			 number_of(walk, "seen"), number_of(walk, "changed"));
 		if (json_is_object(walk))
 			table_note(label_of(volume), line);
+		show_trouble(volume, path);
 	}
+	show_calls(volume);
 	show_stranded(volume);
 	snprintf(line, sizeof line, "last error: %s", text_of(volume, "last_error", ""));
 	if (text_of(volume, "last_error", NULL))

@@ -111,7 +111,7 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.state = vpath->state,
 			.health = mount_health_of(vpath),
 			.mounted = view->count > 0,
-			.has_copies = view_has_copies(view),
+			.has_copies = vpath_has_copies(vpath, view),
 			.ownership_pending = vpath->record.ownership != OWNERSHIP_SETTLED,
 			.undoable = is_undoable(&node->volumes, vpath),
 			.abandoned = is_abandoned(&node->volumes, vpath),
@@ -132,7 +132,7 @@ void plan_volume(struct op *op, struct plan_terms terms)
 		vpath->work.planned = vpath->kind == VPATH_SCRATCH
 					      ? action_for_scratch(&node->volumes, vpath)
 					      : recovery_action_for(&f);
-		if (vpath_is_busy(op, vpath))
+		if (vpath_is_busy(op, vpath) && !terms.forced)
 			vpath->work.planned = RECOVERY_AWAIT_CALL;
 		if (terms.only_dead &&
 		    (!f.daemon_died || !f.state.wanted || vpath->observed.heal_unmounted))

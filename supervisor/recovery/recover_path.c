@@ -12,6 +12,7 @@ struct path_recovery {
 	enum recovery_action action;
 	bool forcing; /* nssup detaches the mounts itself */
 	unsigned unmounts;
+	bool probed_again; /* a new FUSE mount is not probed by the call that makes it */
 };
 
 static int inspect_path(struct op *op)
@@ -78,6 +79,24 @@ static int record(struct op *op)
 	return STEP_NEXT;
 }
 
+/* A repair counts only when a probe has seen it work. */
+static int probe_repair(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if ((s->action != RECOVERY_SETUP && s->action != RECOVERY_REPLACE) || op->volume->managed ||
+	    !s->vpath->state.wanted)
+		return STEP_DONE;
+	if (!is_inspected(s->vpath, INSPECT_PROBE_ALL))
+		return then(inspect(op, s->vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
+	if (health_as_inspected(s->vpath).health == HEALTH_UNKNOWN && !s->probed_again) {
+		s->probed_again = true;
+		invalidate_observation(s->vpath);
+		return STEP_AGAIN;
+	}
+	return inspect_require_working(op, s->vpath);
+}
+
 static int force_if_asked(struct op *op)
 {
 	struct path_recovery *s = op_state(op);
@@ -91,7 +110,7 @@ static int force_if_asked(struct op *op)
 }
 
 static const struct sequence path_recovery = {
-	.steps = { inspect_path, unmount_if_needed, take_action, record },
+	.steps = { inspect_path, unmount_if_needed, take_action, record, probe_repair },
 	.on_failure = force_if_asked,
 };
 
@@ -99,8 +118,9 @@ int recover_path(struct op *op, struct volume_path *vpath)
 {
 	enum recovery_action action = vpath->work.planned;
 	/* A plugin is not asked to unmount what hangs. */
-	bool forcing = action == RECOVERY_REPLACE || (action == RECOVERY_TEARDOWN && op->forced &&
-						      vpath->observed.probe_result != MOUNT_OK);
+	bool forcing = action == RECOVERY_REPLACE ||
+		       (action == RECOVERY_TEARDOWN && op->forced &&
+			(vpath->observed.probe_result != MOUNT_OK || op->call.follows_abort));
 
 	vpath->observed.overdue = false;
 	vpath->work.planned = RECOVERY_NONE;

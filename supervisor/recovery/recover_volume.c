@@ -4,6 +4,7 @@
 #include "proto/grpc/events.h"
 #include "supervisor/recovery/recover_path.h"
 #include "supervisor/recovery/workloads.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/secrets/choose.h"
@@ -41,6 +42,15 @@ static int forget_if_asked(struct op *op)
 		return STEP_NEXT;
 	rows_add(&r->rows, op->volume, NULL, "forget", ROW_PLANNED, NULL);
 	return r->terms.dry_run ? STEP_DONE : then(forget_volume(op), STEP_DONE);
+}
+
+static int abort_calls_if_forced(struct op *op)
+{
+	if (!op->forced || op->only_inspects || op->volume->calls == 0)
+		return STEP_NEXT;
+	calls_abort(op->volume);
+	op->call.follows_abort = true;
+	return then(op_park(op), STEP_AGAIN);
 }
 
 static int inspect_paths(struct op *op)
@@ -129,6 +139,25 @@ static int converge_if_managed(struct op *op)
 	return managed_converge(op, "");
 }
 
+/* As recover_path() does for the paths of other volumes. */
+static int check_repairs(struct op *op)
+{
+	struct volume_recovery *r = (struct volume_recovery *)op;
+	struct volume_path *vpath;
+
+	r->converging = true;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry) {
+		if (!r->acted || op->failed || vpath->kind == VPATH_SCRATCH ||
+		    !op->volume->managed || !rows_plan_for(&r->rows, vpath) || !vpath->state.wanted)
+			continue;
+		if (!is_inspected(vpath, INSPECT_PROBE_ALL))
+			return then(inspect(op, vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
+		if (inspect_require_working(op, vpath) < 0)
+			return -1;
+	}
+	return STEP_NEXT;
+}
+
 static int heal_workloads(struct op *op)
 {
 	struct volume_recovery *r = (struct volume_recovery *)op;
@@ -180,13 +209,15 @@ static const struct sequence recovery_steps = {
 	.steps = {
 		forget_if_asked,
 		secrets_compare_file,
-		inspect_paths,
+abort_calls_if_forced,
+inspect_paths,
 		plan,
 		recover_paths,
 		converge_if_managed,
-		heal_workloads,
+check_repairs,
+heal_workloads,
 		finish_ownership,
-	},
+},
 	.on_failure = note_failure,
 };
 

@@ -41,6 +41,8 @@ static const char *reason_to_wait(const struct volume_path *vpath)
 		       "with --force, which loses unwritten data";
 	case RECOVERY_AWAIT_TARGETS:
 		return "it is still published";
+	case RECOVERY_AWAIT_PROBE:
+		return "it could not be probed; see the log";
 	case RECOVERY_AWAIT_CALL:
 		return "a call for it is still in progress";
 	default:
@@ -50,11 +52,11 @@ static const char *reason_to_wait(const struct volume_path *vpath)
 
 static const char *kernel_word(const struct volume_path *vpath)
 {
-	static const char *const words[MOUNT_HEALTH_COUNT] = { [MOUNT_MISSING] = "missing",
-							       [MOUNT_FOREIGN] = "replaced",
-							       [MOUNT_DEAD] = "dead",
-							       [MOUNT_BROKEN] = "failing",
-							       [MOUNT_HUNG] = "hung" };
+	static const char *const words[MOUNT_HEALTH_COUNT] = {
+		[MOUNT_MISSING] = "missing", [MOUNT_FOREIGN] = "replaced", [MOUNT_DEAD] = "dead",
+		[MOUNT_BROKEN] = "failing",  [MOUNT_FAILING] = "failing",  [MOUNT_HUNG] = "hung",
+		[MOUNT_UNKNOWN] = "unknown",
+	};
 	const struct mount_view *view = vpath_view(vpath);
 	enum mount_health health = vpath_health(vpath, view);
 
@@ -62,7 +64,7 @@ static const char *kernel_word(const struct volume_path *vpath)
 		return words[health];
 	if (view->count == 0)
 		return "unmounted";
-	return view_has_copies(view) ? "stacked" : "mounted";
+	return vpath_has_copies(vpath, view) ? "stacked" : "mounted";
 }
 
 void rows_add(struct recovery_rows *rows, const struct volume *volume,

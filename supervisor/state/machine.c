@@ -147,8 +147,9 @@ static enum action guard_setup(const struct path_chain *chain, enum level level)
 
 	if (state->plain)
 		return ACTION_MARK_UP;
-	if (level == LEVEL_PUBLISH && staging->in_chain && staging->health == MOUNT_FOREIGN)
-		return ACTION_REFUSE_FOREIGN;
+	if (level == LEVEL_PUBLISH && staging->in_chain &&
+	    (staging->health == MOUNT_FOREIGN || staging->health == MOUNT_BROKEN))
+		return ACTION_REFUSE_STAGING;
 	return state->health == MOUNT_DEAD ? ACTION_CLEAR_DEAD : ACTION_SETUP;
 }
 

@@ -74,9 +74,12 @@ enum mount_health {
 	MOUNT_OK,
 	MOUNT_MISSING,
 	MOUNT_FOREIGN, /* another kind of filesystem is in its place */
-	MOUNT_DEAD,    /* its FUSE daemon has gone */
-	MOUNT_BROKEN,  /* it gives I/O errors, as on a node that has been fenced */
+	MOUNT_DEAD,   /* its FUSE daemon has gone, or it is a failed share that may be mounted twice
+		       */
+	MOUNT_BROKEN, /* it has failed for good, as on a node that has been fenced */
+	MOUNT_FAILING, /* it gives errors that may pass */
 	MOUNT_HUNG,
+	MOUNT_UNKNOWN, /* its last probe could not be made */
 	MOUNT_HEALTH_COUNT
 };
 
@@ -103,7 +106,7 @@ enum action {
 	ACTION_UNSTACK,
 	ACTION_CLEAR_DEAD,
 	ACTION_WAIT_FOR_TARGETS,
-	ACTION_REFUSE_FOREIGN,
+	ACTION_REFUSE_STAGING, /* what is mounted there is not the volume, or has failed */
 	ACTION_COUNT
 };
 

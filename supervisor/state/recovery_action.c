@@ -84,8 +84,11 @@ enum recovery_action recovery_action_for(const struct path_facts *f)
 	switch (f->health) {
 	case MOUNT_FOREIGN:
 	case MOUNT_BROKEN:
+	case MOUNT_FAILING:
 	case MOUNT_HUNG:
 		return f->forced ? if_callable(f, RECOVERY_REPLACE) : RECOVERY_AWAIT_FORCE;
+	case MOUNT_UNKNOWN:
+		return RECOVERY_AWAIT_PROBE;
 	case MOUNT_MISSING:
 	case MOUNT_DEAD:
 		return for_lost(f);

@@ -1,4 +1,5 @@
 #include "supervisor/state/volume_path.h"
+#include "supervisor/state/volume_table.h"
 
 #include <string.h>
 
@@ -60,12 +61,18 @@ bool view_has_fuse(const struct mount_view *view)
 	return false;
 }
 
-bool view_has_copies(const struct mount_view *view)
+bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *view)
 {
+	/* A new NFS mount cannot be told from the stale one that it lies on. */
 	for (unsigned i = 0; i < view->count; i++)
 		if (view->stacks[i].copies > 0)
-			return true;
+			return view->stacks[i].layers > 2 || !vpath_scratch(vpath);
 	return false;
+}
+
+bool traits_allow_remount(const struct traits *traits)
+{
+	return traits->shareable && !traits->block;
 }
 
 bool vpath_shows(const struct volume_path *vpath, dev_t device, uint64_t root_hash)
@@ -125,7 +132,8 @@ int vpath_record_mounts(struct volume_path *vpath, const struct mount_view *view
 		const struct mount_stack *stack = &view->stacks[i];
 		struct recorded_mount mount = { .below = (char *)stack->below,
 						.device = stack->top.device,
-						.root_hash = stack->top.root_hash };
+						.root_hash = stack->top.root_hash,
+						.fs_writable = !stack->top.fs_read_only };
 
 		memcpy(mount.fs_type, stack->top.fs_type, sizeof mount.fs_type);
 		if (vpath_add_mount(vpath, &mount) < 0)

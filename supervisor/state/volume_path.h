@@ -3,6 +3,8 @@
 
 #include <sys/queue.h>
 
+#include "nsutil/mount/probe.h"
+#include "nsutil/mount/users.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/spec.h"
 #include "proto/wire.h"
@@ -26,6 +28,7 @@ struct recorded_mount {
 	char *below;
 	dev_t device;
 	uint64_t root_hash;
+	bool fs_writable;
 	char fs_type[sizeof((struct mount_layer *)0)->fs_type];
 };
 
@@ -55,13 +58,16 @@ struct path_record {
 /* What was observed since nssup started. health.h draws the conclusions. */
 struct path_observed {
 	enum mount_health probe_result; /* of the last probe of the present mount */
+	struct mount_probe probe;
+	bool seen_working;
 	dev_t probed_device;
-	bool device_removed; /* which no probe can refute */
-	bool vanished;       /* when the mount table last changed */
-	bool heal_unmounted; /* somebody has unmounted the layer that healed it */
-	bool overdue;        /* a call going up timed out, and the plugin may still be at it */
-	bool unconfirmed;    /* its first setup has succeeded, but that is not recorded */
+	bool device_removed;        /* which no probe can refute */
+	enum mount_health by_table; /* when the mount table last changed */
+	bool heal_unmounted;        /* somebody has unmounted the layer that healed it */
+	bool overdue;     /* a call going up timed out, and the plugin may still be at it */
+	bool unconfirmed; /* its first setup has succeeded, but that is not recorded */
 	struct pins dead_filesystems;
+	struct mount_users *users; /* that kept its last teardown from succeeding; or NULL */
 };
 
 /* The result of one inspection. */
@@ -123,7 +129,10 @@ bool vpath_is_live(const struct volume_path *vpath, const struct mount_view *vie
 const struct mount_stack *vpath_excess(const struct volume_path *vpath,
 				       const struct mount_view *view);
 bool view_has_fuse(const struct mount_view *view);
-bool view_has_copies(const struct mount_view *view);
+/* Whether a layer shows the same as the one beneath, and is not the one that healed it. */
+bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *view);
+/* Whether a mount of it that has failed may be replaced unasked, though no daemon has died. */
+bool traits_allow_remount(const struct traits *traits);
 
 /* Whether one of its recorded mounts shows this directory of this filesystem. */
 bool vpath_shows(const struct volume_path *vpath, dev_t device, uint64_t root_hash);

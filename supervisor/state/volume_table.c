@@ -344,6 +344,7 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	free(vpath->record.staging_path);
 	free(vpath->record.healed_target);
 	free(vpath->work.seen);
+	free(vpath->observed.users);
 	free(vpath);
 }
 

@@ -61,6 +61,7 @@ struct volume {
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
 	unsigned calls; /* that the plugin has not answered yet */
+	unsigned hung_calls;
 	struct ownership_walk *walk;
 	bool has_worker; /* which may have taken a mount off, to put it back */
 

@@ -1,3 +1,5 @@
+#include <sys/sysmacros.h>
+
 #include "nsutil/log.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
@@ -22,7 +24,8 @@ static int skip_if_symlink(struct op *op)
 	return STEP_DONE;
 }
 
-/* A new FUSE target gets a peer group of its own, so that a heal can overmount it by itself. */
+/* A new target that can be healed gets a peer group of its own, so that a heal can overmount it by
+ * itself. */
 static int isolate(struct op *op)
 {
 	struct published *s = op_state(op);
@@ -32,7 +35,8 @@ static int isolate(struct op *op)
 		return STEP_NEXT;
 	s->vpath->record.isolated = false;
 	if (s->vpath->kind != VPATH_TARGET || !stack || stack->layers > 1 ||
-	    !mount_layer_is_fuse(&stack->top))
+	    !(mount_layer_is_fuse(&stack->top) ||
+	      (traits_allow_remount(&s->traits) && major(stack->top.device) == 0)))
 		return STEP_NEXT;
 	return op_job(op, &(struct job){ .kind = JOB_ISOLATE }, s->vpath->path, "");
 }
@@ -60,7 +64,6 @@ static int check_not_lost(struct op *op)
 
 	if (!s->isolation_failed)
 		return STEP_NEXT;
-	s->vpath->work.seen->probed = MOUNT_VIEW_MAX;
 	if (vpath_view(s->vpath)->count > 0)
 		return STEP_NEXT;
 	return err_set(&op->err, ERR_PENDING, 0, "its new mount at '%s' was lost", s->vpath->path);

@@ -1,6 +1,7 @@
 #include "supervisor/volume/call.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/log.h"
@@ -12,7 +13,8 @@
 #include "supervisor/volume/request/redact.h"
 
 enum {
-	QUICK_MS = 1000
+	QUICK_MS = 1000,
+	HUNG_MS = 120000 /* when kubelet gives up */
 };
 
 struct plugin_call {
@@ -24,6 +26,8 @@ struct plugin_call {
 	bool overlaps; /* it was sent while another was unanswered */
 	struct grpc_invocation *invocation;
 	struct event *slow;
+	int64_t sent_ms;
+	bool hung;
 };
 
 bool vpath_is_busy(const struct op *op, const struct volume_path *vpath)
@@ -31,16 +35,33 @@ bool vpath_is_busy(const struct op *op, const struct volume_path *vpath)
 	return vpath && vpath->work.calling && vpath->work.calling != op;
 }
 
+/* Runs twice: when the call is no longer quick, and when it counts as hung. */
 static void on_slow(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
-	op_park(arg);
+	struct plugin_call *s = arg;
+	struct op *op = s->op;
+	int64_t left =
+		s->sent_ms + MIN(HUNG_MS, op->node->settings->call_timeout_ms / 2) - clock_now_ms();
+
+	if (s->may_park && op->place == OP_RUNNING)
+		op_park(op);
+	if (left > 0) {
+		timer_start(s->slow, left);
+		return;
+	}
+	s->hung = true;
+	op->volume->hung_calls++;
+	log_warn(
+		"volume '%s': %s hangs; 'nssup recover --force' with the volume's name gives it up",
+		volume_label(op->volume), path_last_name(op->call.method));
 }
 
 static void end_invocation(struct plugin_call *s)
 {
 	s->invocation = NULL;
-	s->op->call.unanswered = false;
+	s->op->call.unanswered = NULL;
+	s->op->volume->hung_calls -= s->hung;
 	s->op->volume->calls--;
 	stop_work_end(s->op->node->stop);
 	event_release(&s->slow);
@@ -58,6 +79,15 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 	op_continue(op);
 }
 
+/* A plugin whose call has been cancelled may still hold its lock, and keep the next one waiting. */
+static int64_t timeout_ms(const struct op *op)
+{
+	const struct settings *settings = op->node->settings;
+
+	return op->call.follows_abort ? MIN(settings->worker_timeout_ms, settings->call_timeout_ms)
+				      : settings->call_timeout_ms;
+}
+
 static int send_call(struct op *op)
 {
 	struct plugin_call *s = op_state(op);
@@ -73,17 +103,18 @@ static int send_call(struct op *op)
 	log_debug("volume '%s': calling %s", volume_label(op->volume),
 		  path_last_name(op->call.method));
 	CRASH_POINT("call.before");
-	if (op->call.message.failed || !(s->slow = evtimer_new(node->base, on_slow, op)) ||
+	if (op->call.message.failed || !(s->slow = evtimer_new(node->base, on_slow, s)) ||
 	    !(s->invocation = grpc_invoke(link_channel(node->link), op->call.method, s->metadata,
-					  wire_buffer_span(&op->call.message),
-					  node->settings->call_timeout_ms, on_reply, s)))
+					  wire_buffer_span(&op->call.message), timeout_ms(op),
+					  on_reply, s)))
 		return err_nomem(&op->err);
 	s->overlaps = op->volume->calls++ > 0;
-	op->call.unanswered = true;
+	op->call.unanswered = s;
+	s->sent_ms = clock_now_ms();
+	s->hung = false;
 	stop_work_begin(node->stop);
 	/* Where one call hangs, many may: they must not each take their time. */
-	if (s->may_park)
-		timer_start(s->slow, s->overlaps ? 0 : QUICK_MS);
+	timer_start(s->slow, s->overlaps ? 0 : QUICK_MS);
 	return op_suspend(op);
 }
 
@@ -140,6 +171,35 @@ int call_plugin(struct op *op, const char *method, const struct grpc_metadata *m
 int call_controller(struct op *op, const char *method)
 {
 	return start(op, method, (struct plugin_call){ .may_park = false });
+}
+
+void calls_list(const struct volume *volume,
+		void (*tell)(void *arg, const struct pending_call *call), void *arg)
+{
+	const struct op_queue *queues[] = { &volume->queue, &volume->parked };
+	const struct op *op;
+
+	for (size_t i = 0; i < ARRAY_SIZE(queues); i++)
+		TAILQ_FOREACH(op, queues[i], entry) {
+			const struct plugin_call *s = op->call.unanswered;
+			int64_t age_ms = s ? clock_now_ms() - s->sent_ms : 0;
+
+			if (s && (age_ms >= QUICK_MS || s->hung))
+				tell(arg,
+				     &(struct pending_call){ path_last_name(op->call.method),
+							     s->busy[0] ? s->busy[0]->path : NULL,
+							     age_ms / 1000, s->hung });
+		}
+}
+
+void calls_abort(const struct volume *volume)
+{
+	const struct op *op;
+
+	TAILQ_FOREACH(op, &volume->parked, entry)
+		if (op->call.unanswered)
+			grpc_invocation_abort(op->call.unanswered->invocation,
+					      "it was cancelled by 'nssup recover --force'");
 }
 
 bool reply_is_uncertain(const struct grpc_reply *reply)

@@ -18,6 +18,19 @@ int call_controller(struct op *op, const char *method);
 /* Whether another operation's call is at work on the path. To wait for that, park. Takes NULL. */
 bool vpath_is_busy(const struct op *op, const struct volume_path *vpath);
 
+struct pending_call {
+	const char *method; /* its last name */
+	const char *path;   /* may be NULL */
+	int64_t seconds;
+	bool hung;
+};
+
+/* Tells of each of the volume's calls that has turned out to be slow. */
+void calls_list(const struct volume *volume,
+		void (*tell)(void *arg, const struct pending_call *call), void *arg);
+/* Cancels them, for an operator who will wait no longer. */
+void calls_abort(const struct volume *volume);
+
 /* Whether the plugin may still be at work on the call, or never heard of it. */
 bool reply_is_uncertain(const struct grpc_reply *reply);
 /* Whether the plugin has certainly done nothing. */

@@ -32,14 +32,14 @@ static int inspect_staging(struct op *op)
 	s->step.action = ACTION_DONE;
 	if (s->halted)
 		return STEP_DONE;
-	return inspect(op, s->staging, s->goal >= VOL_READY ? INSPECT_PROBE_FUSE : INSPECT_MOUNTS);
+	return inspect(op, s->staging, s->goal >= VOL_READY ? INSPECT_PROBE_ALL : INSPECT_MOUNTS);
 }
 
 static int inspect_target(struct op *op)
 {
 	struct drive *s = op_state(op);
 
-	return inspect(op, s->target, s->goal == PUBLISHED ? INSPECT_PROBE_FUSE : INSPECT_MOUNTS);
+	return inspect(op, s->target, s->goal == PUBLISHED ? INSPECT_PROBE_ALL : INSPECT_MOUNTS);
 }
 
 static int inspect_other_targets(struct op *op)
@@ -100,10 +100,13 @@ static int start_action(struct op *op, struct drive *s, struct volume_path *vpat
 		s->ignore_targets = true;
 		break;
 	default:
-		err_fill(
-			&op->err, ERR_STATE, 0,
-			"another filesystem has taken the place of its mount at '%s'; unmount that",
-			s->staging->path);
+		if (vpath_health(s->staging, vpath_view(s->staging)) != MOUNT_FOREIGN)
+			inspect_require_working(op, s->staging);
+		else
+			err_fill(&op->err, ERR_STATE, 0,
+				 "another filesystem has taken the place of its mount at '%s'; "
+				 "unmount that",
+				 s->staging->path);
 		s->staging = NULL;
 		break;
 	}

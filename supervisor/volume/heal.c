@@ -83,7 +83,10 @@ static struct volume_path *find_scratch(struct op *op, const struct volume_path 
 int adopt_scratch(struct op *op)
 {
 	const struct volume_path *target = op->caller.vpath;
-	bool may_be_healed = view_has_fuse(vpath_view(target)) && !target->record.isolated;
+	const struct mount_view *view = vpath_view(target);
+	bool may_be_healed = view->count > 0 &&
+			     (view_has_fuse(view) || view->stacks[0].layers > 1) &&
+			     !target->record.isolated;
 	struct volume_path *scratch = may_be_healed ? find_scratch(op, target) : NULL;
 
 	if (!scratch || vpath_is_known(scratch))
@@ -227,7 +230,7 @@ static int record_and_probe(struct op *op)
 	if (vpath_record_mounts(s->vpath, vpath_view(s->vpath), &op->err) < 0)
 		return -1;
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN | STORE_LAZY);
-	return inspect(op, s->vpath, INSPECT_PROBE_FUSE);
+	return inspect(op, s->vpath, INSPECT_PROBE_ALL);
 }
 
 static int report(struct op *op)
@@ -310,7 +313,7 @@ static int detach(struct op *op)
 	}
 	log_info("volume '%s': detaching the dead mount at '%s'", volume_label(op->volume),
 		 vpath->path);
-	health_note_view(vpath, &(struct mount_view){ .count = 0 });
+	health_forget_probe(vpath);
 	return unmount_stack(op, vpath, &(struct job){ .kind = JOB_DETACH_DEAD },
 			     turn % vpath_view(vpath)->count);
 }

@@ -122,6 +122,16 @@ int inspect_many(struct op *op, const struct volume_path *staging, enum inspect_
 		      (struct inspection){ TAILQ_FIRST(&op->volume->paths), depth, true, staging });
 }
 
+int inspect_require_working(struct op *op, const struct volume_path *vpath)
+{
+	struct diagnosis found = health_as_inspected(vpath);
+
+	if (found.health == HEALTH_OK)
+		return 0;
+	return err_set(&op->err, ERR_PENDING, 0, "the mount at '%s' %s; %s", vpath->path,
+		       found.description, found.remedy);
+}
+
 void invalidate_observation(struct volume_path *vpath)
 {
 	free(vpath->work.seen);

@@ -19,6 +19,9 @@ int inspect(struct op *op, struct volume_path *vpath, enum inspect_depth depth);
 /* The paths that are published from `staging`, or with NULL all the volume's paths. */
 int inspect_many(struct op *op, const struct volume_path *staging, enum inspect_depth depth);
 
+/* Fails, with the cause and the remedy, unless the path has been inspected and seen to work. */
+int inspect_require_working(struct op *op, const struct volume_path *vpath);
+
 /* After something may have changed it. */
 void invalidate_observation(struct volume_path *vpath);
 /* After an unmount, which may have propagated. */

@@ -48,6 +48,7 @@ struct op_caller {
 	const struct grpc_metadata *metadata; /* set for an orchestrator's call */
 	bool adopted_staging;                 /* only because this request names it */
 	bool delivered;
+	char note[400];            /* what nssup adds to the plugin's error */
 	struct grpc_reply *answer; /* the plugin's */
 	bool relay;                /* a failure is told by that answer, not by op->err */
 };
@@ -57,7 +58,8 @@ struct op_call {
 	const char *method;
 	struct wire_buffer message;
 	struct grpc_reply *reply;
-	bool unanswered;
+	bool follows_abort;             /* the operation has cancelled another's call */
+	struct plugin_call *unanswered; /* NULL once it has ended */
 };
 
 /* Owners embed it as their first member, and set what comes before the outcome. */

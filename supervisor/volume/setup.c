@@ -122,7 +122,7 @@ static bool find_excess(const struct setup *s, const struct mount_stack *stack, 
 
 	if (before && stack->layers > before->layers && was_healthy)
 		*job = (struct job){ .kind = JOB_UNSTACK_TO, .keep = before->layers };
-	else if (stack->copies > 0)
+	else if (stack->copies > 0 && vpath_has_copies(s->vpath, vpath_view(s->vpath)))
 		*job = (struct job){ .kind = JOB_UNSTACK_COPIES };
 	else
 		return false;
@@ -145,8 +145,6 @@ static int inspect_and_unstack(struct op *op)
 				 volume_label(op->volume), vpath->path);
 			return then(unmount_stack(op, vpath, &job, s->next_stack - 1), STEP_AGAIN);
 		}
-	/* Some FUSE mounts get their daemon only after the publish has been answered. */
-	vpath->work.seen->probed = MOUNT_VIEW_MAX;
 	return STEP_NEXT;
 }
 
@@ -158,7 +156,8 @@ static void record_refusal(struct op *op, const struct setup *s)
 			   vpath_view(vpath)->count == 0;
 
 	/* The cancellation need not have stopped the plugin. */
-	if (reply->code == GRPC_DEADLINE_EXCEEDED)
+	if (reply->code == GRPC_DEADLINE_EXCEEDED ||
+	    (reply->code == GRPC_CANCELLED && !reply->from_peer))
 		vpath->observed.overdue = op->unsettled = true;
 	if (vpath->state.established)
 		return;
@@ -200,6 +199,34 @@ static int prepare_mount(struct op *op)
 	struct traits traits = s->requested ? op->caller.request->traits : s->vpath->record.traits;
 
 	return after_publish(op, s->vpath, traits, is_fresh(s));
+}
+
+/* Some FUSE mounts get their daemon only after the publish has been answered, so a new one is not
+ * probed. */
+static int probe_mount(struct op *op)
+{
+	struct setup *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
+	bool was_faulty = s->before.view.count > 0 && s->health_before != MOUNT_OK;
+
+	if (view_has_fuse(vpath_view(vpath)) && !was_faulty) {
+		health_note_bind(vpath, vpath == s->drive->staging ? NULL : s->drive->staging);
+		return STEP_NEXT;
+	}
+	return inspect(op, vpath, INSPECT_PROBE_ALL);
+}
+
+/* A mount that is dead is the machine's to replace, once it is recorded. One that hangs or is
+ * failing may get over that. */
+static int check_alive(struct op *op)
+{
+	const struct volume_path *vpath = ((struct setup *)op_state(op))->vpath;
+
+	if (vpath_view(vpath)->count == 0 || vpath_health(vpath, vpath_view(vpath)) != MOUNT_BROKEN)
+		return STEP_NEXT;
+	inspect_require_working(op, vpath);
+	err_prepend(&op->err, "the plugin answered OK");
+	return op_guard_waived(op) ? STEP_NEXT : -1;
 }
 
 /* Plugins have answered OK and left a workload on the node's own disk. */
@@ -259,7 +286,8 @@ static int record_result(struct op *op)
 		changed = 1;
 	}
 	changed = changed || !vpath->state.wanted;
-	vpath->observed.overdue = vpath->observed.vanished = false;
+	vpath->observed.overdue = false;
+	vpath->observed.by_table = MOUNT_OK;
 	return record_setup_done(op, vpath, changed);
 }
 
@@ -275,8 +303,10 @@ static const struct sequence setup = {
 		inspect_and_unstack,
 		check_reply,
 		prepare_mount,
-		keep_request,
-		record_result, /* before the caller hears of it */
+		probe_mount,
+check_alive,
+keep_request,
+record_result, /* before the caller hears of it */
 	},
 };
 

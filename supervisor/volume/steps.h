@@ -13,7 +13,8 @@ struct drive {
 	struct step step; /* the one in hand */
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 	struct volume_path *pinned[2];
-	bool was_wanted; /* its highest path, when it began */
+	bool was_wanted;           /* its highest path, when it began */
+	bool cleared[LEVEL_COUNT]; /* nssup has tried to clear an obstacle to the teardown */
 	bool ignore_targets;
 	bool scratch_failed; /* so the plugin has been given the dead target itself */
 	bool halted; /* a call that timed out must be waited out first, which is no failure */
@@ -35,8 +36,26 @@ int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpa
 /* Detaches a scratch mount that the plugin will not unpublish. */
 int discard_scratch(struct op *op, struct volume_path *scratch);
 
+/* What keeps a plugin from unmounting a path (obstacles.c). */
+enum obstacle {
+	OBSTACLE_NONE,
+	OBSTACLE_DEAD_MOUNT,
+	OBSTACLE_MOUNT,        /* it hangs or is failing, or the plugin keeps leaving it there */
+	OBSTACLE_MOUNTS_INSIDE /* if there are any */
+};
+
+/* For a path that has been probed: before the plugin's call, and after one that left it mounted. */
+enum obstacle obstacle_before_call(const struct volume_path *vpath);
+enum obstacle obstacle_after_call(const struct volume_path *vpath, bool said_ok, bool repeated);
+/* Starts the job that clears it. Nothing that is alive and in use is unmounted. */
+int obstacle_clear(struct op *op, struct volume_path *vpath, enum obstacle obstacle);
+/* After a failed teardown: finds who holds the path, and adds that to the operation's error. */
+int obstacle_name_users(struct op *op, struct volume_path *vpath);
+
 /* Takes extra layers off, before the plugin sees a call going down (unmount.c). */
 int unstack(struct op *op, const struct drive *drive, struct volume_path *vpath);
+/* Whether an unmount on or in this target could propagate to another. */
+bool target_has_peers(const struct volume_path *target);
 /* Starts a job that unmounts on the path's stack `index`. */
 int unmount_stack(struct op *op, struct volume_path *vpath, struct job *job, unsigned index);
 /* op_check_job() for such a job, whose failure is never final. */

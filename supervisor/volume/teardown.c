@@ -11,6 +11,7 @@ struct teardown {
 	bool requested;  /* the request is the caller's own */
 	bool stays_down; /* it is not only finished on the way up again */
 	enum phase phase_before;
+	enum obstacle obstacle; /* that nssup is clearing */
 };
 
 static int record_intent(struct op *op)
@@ -28,14 +29,9 @@ static int record_intent(struct op *op)
 	return STEP_NEXT;
 }
 
-static int send_request(struct op *op)
+static bool *has_cleared(const struct teardown *s)
 {
-	struct teardown *s = op_state(op);
-
-	compose_teardown(op, s->vpath);
-	invalidate_observation(s->vpath);
-	return call_plugin(op, request_layouts[vpath_level(s->vpath)].teardown_method,
-			   s->requested ? op->caller.metadata : NULL, s->vpath);
+	return &s->drive->cleared[vpath_level(s->vpath)];
 }
 
 /* Its caller named a path that the volume table did not know. */
@@ -45,22 +41,69 @@ static bool was_unknown(const struct op *op, const struct teardown *s)
 	       !op->volume->managed;
 }
 
-/* Plugins that test a path with stat() cannot get past a dead mount. It holds no data. After it has
- * been cleared, the machine repeats the call. */
-static int clear_if_dead(struct op *op)
+static int clear_before_call(struct op *op)
 {
 	struct teardown *s = op_state(op);
-	unsigned char *attempts = &s->drive->attempts[ACTION_CLEAR_DEAD][vpath_level(s->vpath)];
-	bool may_clear = op->call.reply->from_peer && *attempts == 0 &&
-			 !(was_unknown(op, s) && reply_is_rejection(op->call.reply));
-	enum inspect_depth depth = may_clear ? INSPECT_PROBE_FUSE : INSPECT_MOUNTS;
+	const struct mount_view *view = vpath_view(s->vpath);
+
+	if (view->count == 0 || view_has_fuse(view) || mount_layer_is_local(&view->stacks[0].top) ||
+	    *has_cleared(s))
+		return STEP_NEXT;
+	if (!is_inspected(s->vpath, INSPECT_PROBE_ALL))
+		return then(inspect(op, s->vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
+	s->obstacle = obstacle_before_call(s->vpath);
+	*has_cleared(s) = s->obstacle != OBSTACLE_NONE;
+	return *has_cleared(s) ? obstacle_clear(op, s->vpath, s->obstacle) : STEP_NEXT;
+}
+
+static int send_request(struct op *op)
+{
+	struct teardown *s = op_state(op);
+
+	free(s->vpath->observed.users);
+	s->vpath->observed.users = NULL;
+	*op->caller.note = '\0';
+
+	compose_teardown(op, s->vpath);
+	invalidate_observation(s->vpath);
+	return call_plugin(op, request_layouts[vpath_level(s->vpath)].teardown_method,
+			   s->requested ? op->caller.metadata : NULL, s->vpath);
+}
+
+/* Plugins that test a path with stat() cannot get past a mount that has failed. */
+static int clear_after_call(struct op *op)
+{
+	struct teardown *s = op_state(op);
+	const struct grpc_reply *reply = op->call.reply;
+	bool heard = reply->from_peer || reply->code == GRPC_DEADLINE_EXCEEDED;
+	bool may_clear =
+		heard && !*has_cleared(s) && !(was_unknown(op, s) && reply_is_rejection(reply));
+	enum inspect_depth depth = may_clear ? INSPECT_PROBE_ALL : INSPECT_MOUNTS;
 
 	if (!is_inspected(s->vpath, depth))
 		return then(inspect(op, s->vpath, depth), STEP_AGAIN);
-	if (!may_clear || vpath_health(s->vpath, vpath_view(s->vpath)) != MOUNT_DEAD)
+	s->obstacle = may_clear ? obstacle_after_call(s->vpath, reply->code == GRPC_OK,
+						      s->phase_before == PHASE_TEARDOWN)
+				: OBSTACLE_NONE;
+	if (s->obstacle == OBSTACLE_NONE)
 		return STEP_NEXT;
-	++*attempts;
-	return then(clear_dead_mount(op, s->drive, s->vpath), STEP_DONE);
+	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
+	if (s->vpath->state.wanted && s->vpath->observed.probe_result == MOUNT_DEAD)
+		state_change(&s->vpath->state, EVENT_DAEMON_DIED);
+	return obstacle_clear(op, s->vpath, s->obstacle);
+}
+
+/* If it is cleared, the machine repeats the call. */
+static int check_cleared(struct op *op)
+{
+	struct teardown *s = op_state(op);
+
+	if (s->obstacle == OBSTACLE_NONE)
+		return STEP_NEXT;
+	if (op->result->status != JOB_DONE)
+		return inspect(op, s->vpath, INSPECT_MOUNTS);
+	*has_cleared(s) = true;
+	return STEP_DONE;
 }
 
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
@@ -70,6 +113,12 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 	bool is_staging = s->vpath->kind == VPATH_STAGING;
 
 	if (op->node->settings->unmounted_ok || op->forced)
+		return true;
+	/* nssup has unmounted the target itself, or the plugin cannot remove its directory for the
+	 * files that are in it. Those are left. */
+	if (!is_staging && (*has_cleared(s) || (s->phase_before == PHASE_TEARDOWN &&
+						s->vpath->record.mount_count > 0 &&
+						vpath_view(s->vpath)->kind == PATH_DIR)))
 		return true;
 	/* The plugin would have taken the caller's call, had nssup's own not come first. */
 	if (s->requested)
@@ -86,7 +135,11 @@ static bool has_succeeded(struct op *op, const struct teardown *s)
 	const struct mount_view *view = vpath_view(vpath);
 
 	if (reply_check(op) < 0) {
-		if (view->count > 0 || reply_is_uncertain(op->call.reply) ||
+		/* After its call has been cancelled, a plugin keeps its lock for as long as it
+		 * hangs. */
+		bool locked = op->call.follows_abort && vpath->kind != VPATH_STAGING;
+
+		if (view->count > 0 || (reply_is_uncertain(op->call.reply) && !locked) ||
 		    !may_overlook_failure(op, s))
 			return false;
 		log_warn("volume '%s': nothing is mounted at '%s', so going on though %s",
@@ -110,7 +163,8 @@ static void record_down(struct op *op, const struct teardown *s)
 	bool wanted = vpath->state.wanted;
 
 	node_note_unstaged(op->node, vpath);
-	if (!s->requested && op->call.reply->code == GRPC_OK)
+	if (!s->requested &&
+	    (op->call.reply->code == GRPC_OK || (op->forced && vpath->kind != VPATH_STAGING)))
 		node_note_taken_down(op->node, vpath);
 	state_change(&vpath->state, EVENT_DOWN);
 	if (wanted)
@@ -132,16 +186,25 @@ static int record_result(struct op *op)
 		record_down(op, s);
 	if (s->requested)
 		reply_keep_for_caller(op, !success);
-	return success ? STEP_NEXT : -1;
+	return success ? STEP_DONE : obstacle_name_users(op, s->vpath);
+}
+
+static int fail(struct op *op)
+{
+	(void)op;
+	return -1;
 }
 
 /* NodeUnstageVolume and NodeUnpublishVolume alike. */
 static const struct sequence teardown = {
 	.steps = {
 		record_intent,
-		send_request,
-		clear_if_dead,
-		record_result,
+clear_before_call,
+send_request,
+clear_after_call,
+check_cleared,
+record_result,
+fail, /* once those who hold the path have been named */
 	},
 };
 

@@ -18,8 +18,7 @@ int unmount_check(struct op *op)
 	return -1;
 }
 
-/* Whether taking a layer off this target could propagate to another. */
-static bool has_peers(const struct volume_path *target)
+bool target_has_peers(const struct volume_path *target)
 {
 	const struct volume_path *vpath;
 
@@ -43,7 +42,7 @@ static int start_unstacking(struct op *op)
 			   .keep = vpath->record.height };
 
 	s->flatten = s->flatten && stack->copies == 0 && vpath->record.height <= 1 &&
-		     !vpath->record.isolated && has_peers(vpath);
+		     !vpath->record.isolated && target_has_peers(vpath);
 	if (s->flatten)
 		job.kind = JOB_FLATTEN;
 	log_warn("volume '%s': unstacking extra layers from '%s%s', which has %u",

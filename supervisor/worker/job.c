@@ -119,6 +119,12 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_flatten(ns, job->path, e);
 	case JOB_MAKE_READ_ONLY:
 		return mount_make_read_only(ns, job->path, e);
+	case JOB_USERS:
+		return mount_users_find(ns, job->path, job->users, &result->users, e);
+	case JOB_UNMOUNT:
+		return mount_unstack(ns, job->path, REMOVE_UNUSED, 0, e);
+	case JOB_UNMOUNT_INSIDE:
+		return mount_remove_inside(ns, job->path, e);
 	case JOB_DETACH_DEAD:
 		return mount_unstack(ns, job->path, REMOVE_DEAD, 0, e);
 	case JOB_ISOLATE:

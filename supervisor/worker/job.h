@@ -5,6 +5,7 @@
 
 #include "nsutil/mount/holders.h"
 #include "nsutil/mount/probe.h"
+#include "nsutil/mount/users.h"
 #include "nsutil/mount/view.h"
 #include "nsutil/own/own.h"
 #include "policy/broker/call.h"
@@ -33,6 +34,9 @@ enum job_kind {
 	JOB_OVERMOUNT,
 	JOB_HOLDERS, /* gives a descriptor too */
 	JOB_HEAL_HOLDER,
+	JOB_USERS,
+	JOB_UNMOUNT, /* every layer, if it is unused */
+	JOB_UNMOUNT_INSIDE,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
 	JOB_OWN,
@@ -50,6 +54,7 @@ struct job {
 		char source[PATH_MAX];        /* JOB_OVERMOUNT */
 		struct device_filter devices; /* JOB_HOLDERS */
 		struct holder_repair holder;
+		struct user_search users;
 		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
 		bool probes_fuse; /* JOB_PROBE */
 		struct {
@@ -79,6 +84,7 @@ struct job_result {
 		char resolved[PATH_MAX];
 		uint64_t mount_id; /* JOB_PIN: the unique one of the descriptor */
 		int holder;        /* a holder_state */
+		struct mount_users users;
 		struct own_result own;
 		struct broker_question question;
 		struct broker_outcome broker;

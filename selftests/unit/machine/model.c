@@ -83,7 +83,7 @@ void model_view(const char *path, struct mount_view *view)
 	for (unsigned i = place->layers; i-- > 0;) {
 		struct mount_layer layer = { .device = place->devices[i] };
 
-		mount_layer_describe(&layer, model.fuse ? "fuse" : "nfs", "server:/", "/");
+		mount_layer_describe(&layer, model.fuse ? "fuse" : "nfs", "server:/", "/", "");
 		mount_stack_add(stack, &layer);
 	}
 }
@@ -109,7 +109,7 @@ void model_run_job(const struct job *job, struct job_result *result)
 		break;
 	case JOB_PROBE:
 		if (place_is_dead(place))
-			result->probe = (struct mount_probe){ ENOTCONN, true, true };
+			result->probe = (struct mount_probe){ PROBE_DAEMON_GONE, ENOTCONN, true };
 		break;
 	case JOB_UNSTACK_COPIES:
 		while (place->layers > 1 && place->devices[place->layers - 2] == top_of(place))
@@ -137,6 +137,13 @@ void model_run_job(const struct job *job, struct job_result *result)
 		place->layers = 0;
 		place->owes_inverse = false;
 		break;
+	case JOB_UNMOUNT:
+		place->layers = 0;
+		break;
+	case JOB_UNMOUNT_INSIDE:
+		result->status = JOB_FAILED;
+		break;
+	case JOB_USERS:
 	case JOB_ISOLATE:
 	case JOB_PIN:
 		break;

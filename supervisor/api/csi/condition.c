@@ -41,14 +41,14 @@ void handle_volume_stats(struct grpc_call *call, struct wire_span message, void 
 {
 	struct node *node = ((struct call_route *)arg)->node;
 	const struct volume_path *vpath = find_vpath(node, message);
-	enum health health = vpath ? health_last_observed(vpath) : HEALTH_OK;
+	enum health health = vpath ? health_last_observed(vpath).health : HEALTH_OK;
 	AUTO_WIRE struct wire_buffer condition = { 0 };
 	char text[64];
 
 	snprintf(text, sizeof text, "nssup finds the mount %s", health_name(health));
-	put_condition(&condition, health != HEALTH_OK, text);
+	put_condition(&condition, health > HEALTH_UNKNOWN, text);
 	/* The plugin would hang on it, fail, or report the node's own disk. */
-	if (health != HEALTH_OK && !condition.failed)
+	if (health > HEALTH_UNKNOWN && !condition.failed)
 		grpc_call_respond(call, wire_buffer_span(&condition));
 	else if (node->settings->volume_condition && !link_facts(node->link)->condition)
 		pass_message(node, call, message, &condition);

@@ -33,8 +33,11 @@ static void answer(struct volume_call *vc)
 
 	CRASH_POINT("answer.before");
 	quirks_note_answer(vc, true);
-	if (op->caller.answer &&
-	    (op->failed ? op->caller.relay : op->caller.answer->code == GRPC_OK)) {
+	if (op->failed && op->caller.relay && *op->caller.note) {
+		grpc_call_fail(vc->call, op->caller.answer->code, "%s; nssup: %s",
+			       op->caller.answer->text, op->caller.note);
+	} else if (op->caller.answer &&
+		   (op->failed ? op->caller.relay : op->caller.answer->code == GRPC_OK)) {
 		grpc_call_reply(vc->call, op->caller.answer);
 	} else if (!op->failed) {
 		grpc_call_respond(vc->call, WIRE_SPAN(NULL, 0));

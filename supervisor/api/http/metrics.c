@@ -201,7 +201,7 @@ static void count_volumes(struct volume_counts *totals, const struct node *node,
 
 		struct volume_health health =
 			health_of_volume(&node->volumes, volume, table, node->ns.proc_fd);
-		totals->volumes[volume_state(volume)][health.health]++;
+		totals->volumes[volume_state(volume)][health.worst.health]++;
 		totals->needing_attention += health.needs_attention;
 		count_ownership(totals, volume);
 	}

@@ -88,7 +88,8 @@ static int take_mounts(struct volume_path *vpath, const Nssup__Checkpoint__Volum
 		char below[PATH_MAX];
 		struct recorded_mount mount = { .below = as_text(below, from->below) ? below : "",
 						.device = from->device,
-						.root_hash = from->root_hash };
+						.root_hash = from->root_hash,
+						.fs_writable = from->fs_writable };
 
 		snprintf(mount.fs_type, sizeof mount.fs_type, "%s", from->fs_type);
 		if (vpath_add_mount(vpath, &mount) < 0)

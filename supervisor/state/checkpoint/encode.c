@@ -116,6 +116,7 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 		mount->fs_type = vpath->record.mounts[i].fs_type;
 		mount->device = vpath->record.mounts[i].device;
 		mount->root_hash = vpath->record.mounts[i].root_hash;
+		mount->fs_writable = vpath->record.mounts[i].fs_writable;
 		message->mounts[message->n_mounts++] = mount;
 	}
 }

@@ -86,7 +86,8 @@ static void on_probed(void *arg, const struct job_result *result)
 
 	probe->status = result->status;
 	if (result->status == JOB_DONE)
-		probe->dead_errno = result->probe.error;
+		probe->dead_errno =
+			result->probe.finding > PROBE_INCONCLUSIVE ? result->probe.error : 0;
 	if (result->status == JOB_FAILED) {
 		*probing->failure = result->err;
 		probing->failed = true;

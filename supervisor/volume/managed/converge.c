@@ -220,8 +220,8 @@ static int set_up_if_needed(struct op *op, struct volume_path *staging, struct v
 		return then(op_park(op), STEP_RESTART);
 	if (dirs_are_changing(&op->node->volumes, vpath->path))
 		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_RESTART);
-	if (!is_inspected(vpath, INSPECT_PROBE_FUSE))
-		return then(inspect(op, vpath, INSPECT_PROBE_FUSE), STEP_RESTART);
+	if (!is_inspected(vpath, INSPECT_PROBE_ALL))
+		return then(inspect(op, vpath, INSPECT_PROBE_ALL), STEP_RESTART);
 
 	enum mount_health health = vpath_health(vpath, vpath_view(vpath));
 	if (vpath->state.phase == PHASE_UP && health != MOUNT_MISSING && health != MOUNT_DEAD)

@@ -1,0 +1,133 @@
+"""Health is what was seen, for every kind of mount; and a share that has failed is mounted anew."""
+
+import errno
+import json
+import os
+import shutil
+
+import pytest
+
+from selftests.rig import mounts, refused, run, wait_for
+from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, shut_down,
+                                   wait_idle, with_canary)
+
+MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
+
+
+def causes(rig, volume):
+    return [(path["health"], path["cause"]) for path in rig.volume_status(volume)["paths"]]
+
+
+def make_stale(rig, volume):
+    """As when a share's directory is removed and made again on its server."""
+    files = rig.plugin.files(volume)
+    shutil.rmtree(files)
+    files.mkdir()
+    (files / "canary").write_text("alive")
+
+
+def test_a_mount_that_could_not_be_probed_is_unknown_and_evidence_for_nothing(rig):
+    faults = rig.faults
+    rig.start("--probe", "none")
+    volume = with_canary(rig, kind="fuse")
+    wait_idle(rig)
+    rig.server.kill()
+    kill_daemons(rig, volume)
+    mounts.unmount(volume.staged, lazy=True)
+    faults.inject(errno.EAGAIN, "worker.spawn", times=None)
+    rig.server.start()
+
+    entry = wait_idle(rig)["volumes"][0]
+    assert [(path["health"], path["cause"]) for path in entry["paths"]] == [
+        ("missing", "unmounted"), ("unknown", "probe_failed")]
+    report = json.loads(rig.nssup("recover", "--dry-run", "--json", status=1).stdout)
+    assert [(step["kernel"], step["step"]) for step in report["steps"]] == [
+        ("missing", "wait"), ("unknown", "wait")]
+
+
+@pytest.mark.parametrize("fs_type", ["ext4", "xfs"])
+def test_a_disk_that_has_shut_down_is_reported_and_given_to_no_new_workload(rig, fs_type):
+    rig.start()
+    volume = with_canary(rig, fs_type=fs_type)
+    shut_down(volume.target)
+    with refused("UNAVAILABLE", "I/O errors", "recover --force"):
+        second_target(rig, volume)
+    assert not mounts.at(rig.target_root / "second")
+    wait_for(lambda: causes(rig, volume) == [("dead", "io_error")] * 2, "both to be reported")
+    assert "it gives I/O errors; make sure" in rig.nssup("status", status=1).stdout
+    assert len(mounts.at(volume.staged)) == 1
+
+
+def test_a_filesystem_that_the_kernel_has_made_read_only_is_a_fault(rig):
+    rig.start()
+    volume = with_canary(rig, fs_type="ext4")
+    run("mount", "-o", "remount,errors=remount-ro", volume.staged)
+    disk = os.path.basename(mounts.at(volume.staged)[0].source)
+    with open(f"/sys/fs/ext4/{disk}/trigger_fs_error", "w") as trigger:
+        trigger.write("test")
+    with pytest.raises(OSError, match="Read-only"):
+        (volume.target / "file").touch()
+    assert causes(rig, volume) == [("dead", "read_only")] * 2
+
+
+def test_a_stale_mount_that_one_node_may_have_is_refused_with_the_remedy(rig):
+    rig.start()
+    volume = with_canary(rig)
+    make_stale(rig, volume)
+    with refused("UNAVAILABLE", "stale", "recover --force"):
+        rig.csi.stage(volume)
+    with refused("UNAVAILABLE", "stale", "recover --force"):
+        second_target(rig, volume)
+    rig.nssup("recover", status=1)
+    assert causes(rig, volume) == [("dead", "stale")] * 2
+    rig.nssup("recover", "--force", volume.id)
+    assert canary_lives(volume.target) and causes(rig, volume) == [("ok", None)] * 2
+
+
+def test_a_publish_from_a_stale_share_stages_it_anew(rig):
+    rig.start("--probe", "none")
+    volume = with_canary(rig, mode=MULTI_WRITER)
+    make_stale(rig, volume)
+    assert canary_lives(second_target(rig, volume).target)
+    wait_for(lambda: canary_lives(volume.target), "the first target to follow")
+
+
+@pytest.mark.needs("alter")
+@pytest.mark.parametrize("plugin", [[], ["--node-caps", ""]], ids=["staged", "unstaged"])
+def test_a_stale_share_is_mounted_anew_unasked(rig, plugin):
+    rig.start("--probe", "all", "--probe-interval", "100ms", plugin=plugin)
+    volume = rig.csi.create(mode=MULTI_WRITER)
+    if not plugin:
+        rig.csi.stage(volume)
+    rig.csi.publish(volume)
+    for _ in range(2):
+        make_stale(rig, volume)
+        wait_for(lambda: canary_lives(volume.target), "the heal")
+        assert len(mounts.at(volume.target)) == 2
+        wait_for(lambda: wait_idle(rig)["healthy"], "the volume to be healthy")
+    rig.csi.unpublish(volume)
+    if not plugin:
+        rig.csi.unstage(volume)
+    rig.assert_no_leaks()
+
+
+def test_a_repair_that_leaves_the_mount_failing_does_not_count(rig):
+    rig.plugin.quirk("disconnecting_daemon")
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    with rig.plugin.outage(volume):
+        report = json.loads(rig.nssup("recover", "--force", "--json", volume.id, status=1).stdout)
+    assert {step["result"] for step in report["steps"]} == {"failed"}
+    assert "cannot reach its server" in report["steps"][0]["reason"]
+
+
+def test_a_call_that_has_hung_shows_in_status(rig):
+    rig.start("--call-timeout", "8s")
+    volume = with_canary(rig)
+    with rig.plugin.gate("NodePublishVolume"):
+        rig.csi.publish(volume, rig.target_root / "stuck", wait=False, timeout=None)
+        entry = wait_for(lambda: (entry := rig.volume_status(volume))["needs_attention"] and entry,
+                         "the call to count as hung")
+    [call] = entry["calls"]
+    assert (call["method"], call["path"], call["hung"]) == (
+        "NodePublishVolume", str(rig.target_root / "stuck"), True)
