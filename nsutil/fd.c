@@ -76,6 +76,14 @@ char *file_read(int dir_fd, const char *path, size_t limit, size_t *size, struct
 	return data;
 }
 
+size_t fd_share_size(enum fd_share share)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return (limit.rlim_cur / 16 ?: 1) * share;
+}
+
 static void close_span(unsigned first, unsigned last)
 {
 	struct rlimit limit;

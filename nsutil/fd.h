@@ -42,5 +42,14 @@ ssize_t fd_receive(int socket, void *data, size_t size, int *fd);
 /* Closes every descriptor above 2 that is not in `keep`. For a child process after fork(). */
 void fd_close_others(const int *keep, size_t count);
 
+/* What may pile up gets a share of the limit on open files, in sixteenths. The last four are kept
+ * for workers, the plugin and the checkpoint. */
+enum fd_share {
+	FD_SHARE_GRPC_CLIENTS = 7,
+	FD_SHARE_OTHER_CLIENTS = 1, /* for each of two sockets */
+	FD_SHARE_PINS = 3
+};
+size_t fd_share_size(enum fd_share share);
+
 /* The id of the mount that `fd` is on, or -1. Asks /proc, and never the filesystem. */
 int fd_mount_id(int proc_fd, int fd);

@@ -13,12 +13,22 @@ enum {
 /* evhttp replaces the argument of the callbacks with its own, so on_error() looks here. */
 static LIST_HEAD(, acceptor) acceptors;
 
+static void pause_for(struct acceptor *acceptor, int64_t pause_ms)
+{
+	if (timer_start(acceptor->retry, pause_ms) == 0)
+		evconnlistener_disable(acceptor->accepting);
+}
+
+void acceptor_yield(struct acceptor *acceptor)
+{
+	pause_for(acceptor, 0);
+}
+
 /* The socket stays readable, so watching it now would spin the loop. */
 static void retry_later(struct acceptor *acceptor, int cause)
 {
 	log_warn("cannot accept a connection: %s", strerror(cause));
-	if (timer_start(acceptor->retry, RETRY_MS) == 0)
-		evconnlistener_disable(acceptor->accepting);
+	pause_for(acceptor, RETRY_MS);
 }
 
 static bool make_room(struct acceptor *acceptor)

@@ -6,6 +6,11 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+/* A connection that has been quiet for less may be about to bring its first request. */
+enum {
+	ACCEPTOR_IDLE_MS = 1000
+};
+
 /* Lives in its owner, zeroed but for the first fields. Those are unused under evhttp. */
 struct acceptor {
 	/* Takes `fd`, which is non-blocking and close-on-exec. */
@@ -22,5 +27,7 @@ struct acceptor {
 
 /* Takes `fd`, even when it fails, which means that memory has run out. Stop it even then. */
 int acceptor_start(struct acceptor *acceptor, struct event_base *base, int fd);
+/* Accepts no more until the event loop has turned. */
+void acceptor_yield(struct acceptor *acceptor);
 /* Closes the socket. Harmless on an acceptor that has stopped or never started. */
 void acceptor_stop(struct acceptor *acceptor);

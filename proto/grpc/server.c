@@ -7,9 +7,12 @@
 #include "proto/grpc/serving.h"
 
 enum {
-	/* A connection that has been quiet for less may be about to bring its first call. */
-	EVICTABLE_AFTER_MS = 1000
+	/* A server may have so many, however many the others have. */
+	ASSURED_CONNECTIONS = 4
 };
+
+/* They share the process's descriptors. */
+static LIST_HEAD(, grpc_server) servers;
 
 void server_check_drained(struct grpc_server *server)
 {
@@ -79,22 +82,35 @@ static void on_accept(int fd, void *arg)
 		connection_close(connection);
 }
 
-static bool is_full(void *server)
+static bool is_full(void *arg)
 {
-	return ((struct grpc_server *)server)->connection_count >= GRPC_CONNECTIONS_PER_SERVER;
+	const struct grpc_server *server = arg, *each;
+	size_t total = 0;
+
+	LIST_FOREACH(each, &servers, entry)
+		total += each->connection_count;
+	return server->connection_count >= GRPC_CONNECTIONS_PER_SERVER ||
+	       (server->connection_count >= ASSURED_CONNECTIONS &&
+		total >= fd_share_size(FD_SHARE_GRPC_CLIENTS));
 }
 
-/* Closes the connection that has been idle for longest. Its client reconnects when it needs to. */
+/* Closes the connection that has been idle for longest, on any server if that makes room on this
+ * one. Its client reconnects when it needs to. */
 static bool evict_idle(void *arg)
 {
-	struct grpc_server *server = arg;
-	int64_t quiet_since = clock_now_ms() - EVICTABLE_AFTER_MS;
+	struct grpc_server *server = arg, *each;
+	bool only_own = server->connection_count >= GRPC_CONNECTIONS_PER_SERVER;
+	int64_t quiet_since = clock_now_ms() - ACCEPTOR_IDLE_MS;
 	struct connection *connection, *victim = NULL;
 
-	TAILQ_FOREACH(connection, &server->connections, link) {
-		if (!connection->stream_count && connection->last_read_ms < quiet_since) {
-			victim = connection;
-			quiet_since = connection->last_read_ms;
+	LIST_FOREACH(each, &servers, entry) {
+		if (only_own && each != server)
+			continue;
+		TAILQ_FOREACH(connection, &each->connections, link) {
+			if (!connection->stream_count && connection->last_read_ms < quiet_since) {
+				victim = connection;
+				quiet_since = connection->last_read_ms;
+			}
 		}
 	}
 	if (victim)
@@ -125,6 +141,7 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	};
 	TAILQ_INIT(&server->connections);
 	TAILQ_INIT(&server->calls);
+	LIST_INSERT_HEAD(&servers, server, entry);
 	if (acceptor_start(&server->acceptor, base, listen_fd) < 0 || !server->drained) {
 		grpc_server_free(server);
 		return NULL;
@@ -166,6 +183,7 @@ void grpc_server_free(struct grpc_server *server)
 	if (!server || server->freeing)
 		return;
 	server->freeing = true;
+	LIST_REMOVE(server, entry);
 	acceptor_stop(&server->acceptor);
 
 	/* A watcher may answer other calls, so none is freed before all have been told. */

@@ -13,6 +13,7 @@
 
 struct grpc_server {
 	struct event_base *base;
+	LIST_ENTRY(grpc_server) entry;
 	struct acceptor acceptor;
 	struct event *drained;
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "nsutil/clock.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
@@ -15,8 +16,9 @@ enum {
 };
 
 struct handover_client {
-	LIST_ENTRY(handover_client) entry;
-	struct broker *broker;
+	TAILQ_ENTRY(handover_client) entry;
+	struct handover *handover;
+	int64_t accepted_at;
 	int fd;
 	struct event *readable;
 };
@@ -25,7 +27,8 @@ struct handover {
 	struct broker *broker;
 	struct event_base *base;
 	struct acceptor acceptor;
-	LIST_HEAD(, handover_client) clients;
+	TAILQ_HEAD(, handover_client) clients;
+	size_t client_count;
 	char path[PATH_MAX];
 };
 
@@ -39,7 +42,8 @@ int handover_path(char out[PATH_MAX], const char *state_dir, struct err *e)
 
 static void client_free(struct handover_client *client)
 {
-	LIST_REMOVE(client, entry);
+	TAILQ_REMOVE(&client->handover->clients, client, entry);
+	client->handover->client_count--;
 	event_release(&client->readable);
 	fd_close(&client->fd);
 	free(client);
@@ -58,7 +62,7 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 		client_free(client);
 	} else if (listener >= 0) {
 		log_info("the runtime has handed the container's mounts to the broker");
-		broker_take_foreign_listener(client->broker, listener);
+		broker_take_foreign_listener(client->handover->broker, listener);
 	}
 }
 
@@ -70,14 +74,34 @@ static void on_accept(int fd, void *arg)
 
 	if (!client)
 		return;
-	LIST_INSERT_HEAD(&handover->clients, client, entry);
-	client->broker = handover->broker;
+	TAILQ_INSERT_TAIL(&handover->clients, client, entry);
+	handover->client_count++;
+	client->handover = handover;
+	client->accepted_at = clock_now_ms();
 	client->fd = fd_take(&connection);
 	client->readable =
 		event_new(handover->base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
 	if (!client->readable ||
 	    event_add(client->readable, &(struct timeval){ .tv_sec = CLIENT_TIMEOUT_S }) < 0)
 		client_free(client);
+}
+
+static bool is_full(void *arg)
+{
+	const struct handover *handover = arg;
+
+	return handover->client_count >= fd_share_size(FD_SHARE_OTHER_CLIENTS);
+}
+
+static bool close_oldest(void *arg)
+{
+	struct handover *handover = arg;
+	struct handover_client *oldest = TAILQ_FIRST(&handover->clients);
+
+	if (!oldest || clock_now_ms() - oldest->accepted_at < ACCEPTOR_IDLE_MS)
+		return false;
+	client_free(oldest);
+	return true;
 }
 
 struct handover *handover_new(struct event_base *base, struct broker *broker, const char *state_dir,
@@ -89,7 +113,11 @@ struct handover *handover_new(struct event_base *base, struct broker *broker, co
 		return NULL;
 	handover->broker = broker;
 	handover->base = base;
-	handover->acceptor = (struct acceptor){ .on_accept = on_accept, .arg = handover };
+	handover->acceptor = (struct acceptor){ .on_accept = on_accept,
+						.is_full = is_full,
+						.close_one = close_oldest,
+						.arg = handover };
+	TAILQ_INIT(&handover->clients);
 
 	int fd = handover_path(handover->path, state_dir, e) < 0
 			 ? -1
@@ -108,9 +136,9 @@ void handover_free(struct handover *handover)
 {
 	if (!handover)
 		return;
-	for (struct handover_client *client = LIST_FIRST(&handover->clients), *next; client;
+	for (struct handover_client *client = TAILQ_FIRST(&handover->clients), *next; client;
 	     client = next) {
-		next = LIST_NEXT(client, entry);
+		next = TAILQ_NEXT(client, entry);
 		client_free(client);
 	}
 	unlink(handover->path);

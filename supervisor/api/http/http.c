@@ -3,6 +3,7 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "nsutil/clock.h"
@@ -74,8 +75,11 @@ static struct bufferevent *on_connection(struct event_base *base, void *arg)
 	struct bufferevent *stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 	struct client *client = stream ? calloc(1, sizeof *client) : NULL;
 
-	if (server->client_count == HTTP_CONNECTIONS)
+	if (server->client_count >= MIN(HTTP_CONNECTIONS, fd_share_size(FD_SHARE_OTHER_CLIENTS))) {
 		drop(TAILQ_FIRST(&server->clients));
+		/* libevent closes its descriptor only then. */
+		acceptor_yield(&server->acceptor);
+	}
 	if (!client || !(client->end = evtimer_new(base, on_end, client))) {
 		free(client);
 		return stream;
