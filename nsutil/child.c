@@ -69,7 +69,7 @@ int child_run_within(int (*work)(const void *arg), const void *arg, int limit_ms
 }
 
 pid_t child_spawn(const char *program, const char *const *argv, const int *fds, int count,
-		  int first)
+		  int first, const struct child_extras *extras)
 {
 	posix_spawn_file_actions_t actions;
 	int copies[CHILD_MAX_FDS] = { -1, -1, -1, -1 };
@@ -83,8 +83,13 @@ pid_t child_spawn(const char *program, const char *const *argv, const int *fds, 
 				? errno
 				: posix_spawn_file_actions_adddup2(&actions, copies[i], first + i);
 	}
+	/* A dup2() onto itself clears close-on-exec here. */
+	for (int i = 0; extras && i < extras->kept_count && !error; i++)
+		error = posix_spawn_file_actions_adddup2(&actions, extras->kept_fds[i],
+							 extras->kept_fds[i]);
 	if (!error)
-		error = posix_spawnp(&pid, program, &actions, NULL, (char *const *)argv, environ);
+		error = posix_spawnp(&pid, program, &actions, NULL, (char *const *)argv,
+				     extras ? extras->environment : environ);
 	for (int i = 0; i < count; i++)
 		fd_close(&copies[i]);
 	posix_spawn_file_actions_destroy(&actions);

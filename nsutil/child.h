@@ -26,10 +26,16 @@ int child_run(int (*work)(const void *arg), const void *arg);
  * errno is ETIMEDOUT. */
 int child_run_within(int (*work)(const void *arg), const void *arg, int limit_ms);
 
+struct child_extras {
+	char **environment;
+	const int *kept_fds; /* these keep their numbers, which are above those of `fds` */
+	int kept_count;
+};
+
 /* Executes `program`, from PATH unless it has a slash, without copying our memory. `fds` become its
- * descriptors from number `first` on. */
+ * descriptors from number `first` on. `extras` may be NULL. */
 pid_t child_spawn(const char *program, const char *const *argv, const int *fds, int count,
-		  int first);
+		  int first, const struct child_extras *extras);
 
 /* Returns the status as from waitpid(). */
 int child_wait(pid_t pid);

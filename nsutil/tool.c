@@ -12,7 +12,7 @@ enum {
 
 static pid_t start(const char *const *argv, int in, int out, struct err *e)
 {
-	pid_t pid = child_spawn(argv[0], argv, (int[]){ in, out }, 2, STDIN_FILENO);
+	pid_t pid = child_spawn(argv[0], argv, (int[]){ in, out }, 2, STDIN_FILENO, NULL);
 
 	if (pid < 0 && errno == ENOENT)
 		return err_set(e, ERR_STATE, 0, "cannot run %s: it is not in PATH; install it",

@@ -54,6 +54,10 @@ def processes():
     return found
 
 
+def workers():
+    return [pid for pid, words in processes().items() if "--internal-worker" in words]
+
+
 def kill(pid, wait=True):
     """kill -9, and wait until it has ended."""
     with contextlib.suppress(ProcessLookupError):

@@ -126,6 +126,11 @@ static void take(struct broker *broker, struct seccomp_listener listener)
 	log_error("cannot watch the plugin's seccomp listener; its calls there get ENOSYS");
 }
 
+struct pool *broker_pool(const struct broker *broker)
+{
+	return broker->pending.pool;
+}
+
 void broker_take_listener(void *broker, int listener)
 {
 	take(broker, (struct seccomp_listener){ listener, false });

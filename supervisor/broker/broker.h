@@ -21,6 +21,8 @@ struct broker *broker_new(struct node *node, struct children *children,
 /* Calls that still wait get ENOSYS from the kernel. Takes NULL. */
 void broker_free(struct broker *broker);
 
+struct pool *broker_pool(const struct broker *broker);
+
 /* Takes the listener of a filter that nssup loaded. Fits spawn_options.take_listener. */
 void broker_take_listener(void *broker, int listener);
 /* Takes that of a runtime's filter, under which a signal can make a call begin again. */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/path.h"
 
 static const char *launcher;
 
@@ -28,6 +29,20 @@ void bundle_init(void)
 const char *bundle_self(void)
 {
 	return launcher ? launcher : "/proc/self/exe";
+}
+
+bool bundle_is_running(void)
+{
+	return launcher != NULL;
+}
+
+void bundle_program(char path[PATH_MAX])
+{
+	if (launcher)
+		snprintf(path, PATH_MAX, "%.*s/" BUNDLE_PROGRAM,
+			 (int)path_parent_length(launcher, strlen(launcher)), launcher);
+	else
+		snprintf(path, PATH_MAX, "%s", bundle_self());
 }
 
 int bundle_find(char dir[PATH_MAX], struct err *e)

@@ -35,6 +35,10 @@ void bundle_init(void);
 /* What to execute for another nssup. In a bundle /proc/self/exe is only the loader. */
 const char *bundle_self(void);
 
+bool bundle_is_running(void);
+/* The file that the program was loaded from, in a bundle or not. */
+void bundle_program(char path[PATH_MAX]);
+
 /* Finds the bundle that is running, or else the one that `make dist` put beside the program, or
  * the one in PREFIX/lib/nssup if the program is in PREFIX/bin. */
 int bundle_find(char dir[PATH_MAX], struct err *e);

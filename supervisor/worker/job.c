@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "nsutil/child.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
@@ -19,7 +18,7 @@
 #include "nsutil/mount/statmount.h"
 #include "nsutil/mount/unstack.h"
 #include "nsutil/path.h"
-#include "supervisor/worker/bundle.h"
+#include "supervisor/worker/program.h"
 
 static bool send_result(const struct job_result *result)
 {
@@ -176,9 +175,12 @@ int worker_main(const char *foreign)
 	}
 	/* Only now, since a change of ids clears it. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	CRASH_POINT("worker.start");
+	if (chdir("/") < 0)
+		return 1;
+	send(WORKER_SOCKET_FD, "", WORKER_GREETING_SIZE, MSG_NOSIGNAL);
 	/* Between jobs the working directory is "/", so that it keeps no mount busy. */
-	while (chdir("/") == 0 &&
-	       TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
+	while (TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
 		struct job_result result = { .status = JOB_RUNNING, .fd = -1 };
 		AUTO_FD int spent = -1;
 
@@ -195,7 +197,7 @@ int worker_spawn(const struct mntns *ns, pid_t *pid, struct err *e)
 {
 	bool foreign = mntns_is_foreign(ns);
 	char ids[32];
-	const char *argv[] = { "nssup", WORKER_ARGUMENT, foreign ? ids : NULL, NULL };
+	const char *arguments[] = { WORKER_ARGUMENT, foreign ? ids : NULL };
 	int pair[2];
 
 	snprintf(ids, sizeof ids, "%u:%u", ns->root_uid, ns->root_gid);
@@ -209,6 +211,6 @@ int worker_spawn(const struct mntns *ns, pid_t *pid, struct err *e)
 		return err_sys(e, "cannot start a worker");
 
 	const int fds[] = { theirs, ns->proc_fd, ns->ns_fd, ns->root_fd };
-	*pid = child_spawn(bundle_self(), argv, fds, foreign ? 4 : 2, WORKER_SOCKET_FD);
-	return *pid < 0 ? err_sys(e, "cannot start a worker") : fd_take(&ours);
+	*pid = program_spawn(arguments, fds, foreign ? 4 : 2, e);
+	return *pid < 0 ? err_wrap(e, "cannot start a worker") : fd_take(&ours);
 }

@@ -19,6 +19,11 @@ enum {
 	WORKER_ROOT_FD
 };
 
+/* Its first message says only that it has started. */
+enum {
+	WORKER_GREETING_SIZE = 1
+};
+
 enum job_kind {
 	JOB_INSPECT,
 	JOB_PROBE,

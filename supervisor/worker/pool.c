@@ -4,15 +4,18 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "nsutil/child.h"
 #include "nsutil/clock.h"
 #include "nsutil/fd.h"
+#include "nsutil/log.h"
 #include "proto/grpc/events.h"
 
 enum {
 	SLOTS = 4, /* for each class of job */
 	SLOW_MS = 100,
 	DYING_MS = 1000,
-	IDLE_MS = 3000
+	IDLE_MS = 3000,
+	RETRY_MS = 1000
 };
 
 enum job_class {
@@ -37,7 +40,7 @@ struct task {
 	void *arg;
 	bool interrupted, timed_out;
 	uint64_t entries_seen;
-	int64_t deadline;
+	int64_t submitted_at, deadline;
 	struct job job;
 	char volume[];
 };
@@ -48,6 +51,7 @@ struct worker {
 	enum worker_state state;
 	enum job_class slot; /* while it is busy */
 	pid_t pid;
+	bool greeted;
 	int socket;
 	struct event *readable, *timer;
 	struct child_watch watch;
@@ -59,7 +63,9 @@ struct pool {
 	struct children *children;
 	const struct mntns *ns;
 	struct pool_limits limits;
-	struct event *dispatch;
+	struct event *dispatch, *retry;
+	bool keeps_spare, cannot_start;
+	struct err obstacle;
 	TAILQ_HEAD(, task) waiting[CLASS_COUNT];
 	unsigned busy[CLASS_COUNT];
 	LIST_HEAD(, worker) workers;
@@ -70,12 +76,39 @@ static enum job_class class_of(const struct task *task)
 	return task->job.kind == JOB_PROBE ? CLASS_PROBE : CLASS_WORK;
 }
 
+static unsigned count_workers(const struct pool *pool, enum worker_state state)
+{
+	const struct worker *worker;
+	unsigned count = 0;
+
+	LIST_FOREACH(worker, &pool->workers, entry)
+		count += worker->state == state;
+	return count;
+}
+
+static void note_failed_start(struct pool *pool, const struct err *e)
+{
+	if (!pool->cannot_start)
+		log_error("%s", e->msg);
+	pool->cannot_start = true;
+	pool->obstacle = *e;
+	if (!evtimer_pending(pool->retry, NULL))
+		timer_start(pool->retry, RETRY_MS);
+}
+
+static void note_greeting(struct worker *worker)
+{
+	if (worker->pool->cannot_start)
+		log_info("workers can be started again");
+	worker->pool->cannot_start = false;
+	worker->greeted = true;
+}
+
 static void enter(struct worker *worker, enum worker_state state, int64_t timer_ms)
 {
-	if (worker->state == WORKER_BUSY) {
+	if (worker->state == WORKER_BUSY)
 		worker->pool->busy[worker->slot]--;
-		event_active(worker->pool->dispatch, 0, 0);
-	}
+	event_active(worker->pool->dispatch, 0, 0);
 	if (state == WORKER_BUSY)
 		worker->pool->busy[worker->slot]++;
 	worker->state = state;
@@ -155,6 +188,10 @@ static bool receive(struct worker *worker)
 
 	if (size < 0 && errno == EAGAIN)
 		return false;
+	if (size == WORKER_GREETING_SIZE) {
+		note_greeting(worker);
+		return true;
+	}
 	if (size != sizeof result || !task) {
 		stop_worker(worker);
 		return false;
@@ -183,14 +220,21 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
 
 static void on_exit_of_worker(void *arg, pid_t pid, int status)
 {
-	(void)pid, (void)status;
+	(void)pid;
 	struct worker *worker = arg;
+	struct err e;
 
 	/* An interrupted walk answers and exits at once. */
 	while (worker->task && worker->state < WORKER_DYING &&
 	       recv(worker->socket, &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) > 0 &&
 	       receive(worker))
 		;
+
+	if (!worker->greeted && status != 0 && !(worker->task && worker->task->timed_out)) {
+		err_fill(&e, ERR_PENDING, 0, "cannot start a worker: it ended with status %d",
+			 child_exit_status(status));
+		note_failed_start(worker->pool, &e);
+	}
 
 	bool owed = worker->task && worker->state != WORKER_STUCK;
 	enter(worker, WORKER_STUCK, 0);
@@ -206,7 +250,8 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 
 	switch (worker->state) {
 	case WORKER_IDLE:
-		stop_worker(worker);
+		if (!worker->pool->keeps_spare || count_workers(worker->pool, WORKER_IDLE) > 1)
+			stop_worker(worker);
 		break;
 	case WORKER_BUSY:
 		enter(worker, WORKER_SLOW, worker->task->deadline - clock_now_ms());
@@ -230,7 +275,7 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 	}
 }
 
-static struct worker *worker_new(struct pool *pool, struct err *e)
+static struct worker *spawn_worker(struct pool *pool, struct err *e)
 {
 	struct worker *worker = err_calloc(sizeof *worker, e);
 
@@ -254,6 +299,19 @@ static struct worker *worker_new(struct pool *pool, struct err *e)
 	return NULL;
 }
 
+/* An idle one. NULL with the reason in pool->obstacle. */
+static struct worker *worker_new(struct pool *pool)
+{
+	struct err e;
+	struct worker *worker = spawn_worker(pool, &e);
+
+	if (worker)
+		enter(worker, WORKER_IDLE, IDLE_MS);
+	else
+		note_failed_start(pool, &e);
+	return worker;
+}
+
 /* A path walk never waits for a FUSE daemon, so only a request to it would get stuck as well. */
 static bool blocks(const struct task *stuck, const struct task *task)
 {
@@ -266,36 +324,77 @@ static bool blocks(const struct task *stuck, const struct task *task)
 	       kind == JOB_HEAL_HOLDER;
 }
 
-/* Returns whether the task now belongs to a worker. */
-static bool start(struct pool *pool, struct task *task)
+static bool is_blocked(const struct pool *pool, const struct task *task)
 {
-	struct job_result failure = { .status = JOB_FAILED };
-	struct worker *worker, *idle = NULL;
+	const struct worker *worker;
 
-	LIST_FOREACH(worker, &pool->workers, entry) {
-		if (worker->state == WORKER_STUCK && worker->task && blocks(worker->task, task)) {
-			notify_failure(task, JOB_HUNG, "must wait for earlier work that hangs");
-			return false;
-		}
-		if (worker->state == WORKER_IDLE && !idle)
-			idle = worker;
-	}
-	if (task->interrupted) {
-		notify_failure(task, JOB_FAILED, "was stopped before it began");
-		return false;
-	}
-	worker = idle ? idle : worker_new(pool, &failure.err);
-	if (!worker) {
-		task->notify(task->arg, &failure);
-		return false;
-	}
+	LIST_FOREACH(worker, &pool->workers, entry)
+		if (worker->state == WORKER_STUCK && worker->task && blocks(worker->task, task))
+			return true;
+	return false;
+}
+
+/* A probe may hang and a walk ends its worker, so neither gets the spare one. */
+static bool may_take_spare(const struct task *task)
+{
+	return task->job.kind != JOB_PROBE && task->job.kind != JOB_OWN;
+}
+
+static struct worker *find_worker(struct pool *pool, const struct task *task)
+{
+	bool leaves_one = pool->keeps_spare && !may_take_spare(task);
+	struct worker *worker;
+
+	if (count_workers(pool, WORKER_IDLE) > (leaves_one ? 1U : 0U))
+		LIST_FOREACH(worker, &pool->workers, entry)
+			if (worker->state == WORKER_IDLE)
+				return worker;
+	return worker_new(pool);
+}
+
+/* A worker that is slow may hang, so nothing waits long for it. */
+static bool is_worth_waiting(const struct pool *pool, const struct task *task)
+{
+	return count_workers(pool, WORKER_BUSY) > 0 ||
+	       (may_take_spare(task) && count_workers(pool, WORKER_SLOW) > 0 &&
+		clock_now_ms() - task->submitted_at < RETRY_MS);
+}
+
+static void assign(struct worker *worker, struct task *task)
+{
+	const struct pool_limits *limits = &worker->pool->limits;
+
 	worker->task = task;
 	worker->slot = class_of(task);
 	task->worker = worker;
 	enter(worker, WORKER_BUSY, SLOW_MS);
-	set_deadline(task, task->job.kind == JOB_OWN ? pool->limits.stall_ms : pool->limits.job_ms);
+	set_deadline(task, task->job.kind == JOB_OWN ? limits->stall_ms : limits->job_ms);
 	if (send(worker->socket, &task->job, sizeof task->job, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
 		stop_worker(worker);
+}
+
+/* Starts a waiting task or ends it. False if it has to wait on. */
+static bool start(struct pool *pool, struct task *task)
+{
+	bool blocked = is_blocked(pool, task);
+	bool can_run = !blocked && !task->interrupted;
+	struct worker *worker = can_run ? find_worker(pool, task) : NULL;
+
+	if (can_run && !worker && is_worth_waiting(pool, task))
+		return false;
+	TAILQ_REMOVE(&pool->waiting[class_of(task)], task, entry);
+	if (worker) {
+		assign(worker, task);
+		return true;
+	}
+	if (blocked)
+		notify_failure(task, JOB_HUNG, "must wait for earlier work that hangs");
+	else if (task->interrupted)
+		notify_failure(task, JOB_FAILED, "was stopped before it began");
+	else
+		task->notify(task->arg,
+			     &(struct job_result){ .status = JOB_FAILED, .err = pool->obstacle });
+	free(task);
 	return true;
 }
 
@@ -303,14 +402,25 @@ static void on_dispatch(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
 	struct pool *pool = arg;
-	struct task *task;
 
 	for (int c = 0; c < CLASS_COUNT; c++)
-		while (pool->busy[c] < SLOTS && (task = TAILQ_FIRST(&pool->waiting[c]))) {
-			TAILQ_REMOVE(&pool->waiting[c], task, entry);
-			if (!start(pool, task))
-				free(task);
-		}
+		while (pool->busy[c] < SLOTS && !TAILQ_EMPTY(&pool->waiting[c]) &&
+		       start(pool, TAILQ_FIRST(&pool->waiting[c])))
+			;
+	/* A worker that is dying may turn out to have failed to start. */
+	if (pool->keeps_spare && !pool->cannot_start && pool->busy[CLASS_WORK] == 0 &&
+	    count_workers(pool, WORKER_IDLE) == 0 && count_workers(pool, WORKER_DYING) == 0)
+		worker_new(pool);
+}
+
+static void on_retry(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct pool *pool = arg;
+
+	if (pool->cannot_start)
+		worker_new(pool);
+	event_active(pool->dispatch, 0, 0);
 }
 
 struct task *pool_submit(struct pool *pool, const char *volume, const struct job *job,
@@ -322,6 +432,7 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 	if (!task)
 		return NULL;
 	*task = (struct task){ .pool = pool, .notify = notify, .arg = arg, .job = *job };
+	task->submitted_at = clock_now_ms();
 	memcpy(task->volume, volume, size);
 	TAILQ_INSERT_TAIL(&pool->waiting[class_of(task)], task, entry);
 	event_active(pool->dispatch, 0, 0);
@@ -356,10 +467,29 @@ struct pool *pool_new(struct event_base *base, struct children *children, const 
 	for (int c = 0; c < CLASS_COUNT; c++)
 		TAILQ_INIT(&pool->waiting[c]);
 	pool->dispatch = event_new(base, -1, 0, on_dispatch, pool);
-	if (pool->dispatch)
+	pool->retry = evtimer_new(base, on_retry, pool);
+	if (pool->dispatch && pool->retry)
 		return pool;
-	free(pool);
+	pool_free(pool);
 	return NULL;
+}
+
+void pool_keep_spare(struct pool *pool, bool keep)
+{
+	struct worker *worker;
+
+	if (keep == pool->keeps_spare)
+		return;
+	pool->keeps_spare = keep;
+	LIST_FOREACH(worker, &pool->workers, entry)
+		if (worker->state == WORKER_IDLE)
+			timer_start(worker->timer, IDLE_MS);
+	event_active(pool->dispatch, 0, 0);
+}
+
+const char *pool_obstacle(const struct pool *pool)
+{
+	return pool && pool->cannot_start ? pool->obstacle.msg : NULL;
 }
 
 void pool_free(struct pool *pool)
@@ -377,6 +507,7 @@ void pool_free(struct pool *pool)
 			TAILQ_REMOVE(&pool->waiting[c], task, entry);
 			free(task);
 		}
-	event_free(pool->dispatch);
+	event_release(&pool->dispatch);
+	event_release(&pool->retry);
 	free(pool);
 }

@@ -3,7 +3,10 @@
  * A worker whose job is slow leaves the pool, so hung volumes delay nobody for long, and probes
  * have slots of their own. At its deadline a worker is killed. If it does not die, its volume is
  * stuck: its jobs that could hang end at once as JOB_HUNG until it does. Idle workers exit, and an
- * empty pool has no timer. Callbacks come from the event loop. */
+ * empty pool has no timer. Callbacks come from the event loop.
+ *
+ * While no worker can be started, jobs take turns with those that there are, and the pool tries
+ * again each second. */
 #pragma once
 
 #include <event2/event.h>
@@ -30,6 +33,11 @@ struct pool *pool_new(struct event_base *base, struct children *children, const 
 		      struct pool_limits limits);
 /* Ends the workers and calls nothing back. Takes NULL. */
 void pool_free(struct pool *pool);
+
+/* Keeps one idle worker, so that work goes on when the node has no process or memory to give. */
+void pool_keep_spare(struct pool *pool, bool keep);
+/* Why the last worker could not be started. NULL if it could, or if `pool` is NULL. */
+const char *pool_obstacle(const struct pool *pool);
 
 /* Gets JOB_RUNNING for each report of a walk's progress, then one other status, which ends the
  * task. */

@@ -78,7 +78,9 @@ static void answer_probes(struct monitor *monitor, const char *problem)
 	}
 	if (stop_has_begun(monitor->parts.node->stop))
 		problem = "nssup is stopping";
-	else if (!problem && registrar)
+	if (!problem)
+		problem = pool_obstacle(monitor->parts.node->pool);
+	if (!problem && registrar)
 		problem = registrar_obstacle(registrar);
 	answer_health(&monitor->waiters[PAGE_READINESS], problem);
 }
