@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from selftests.rig import mounts, process, run_as
+from selftests.rig import mounts, proc, process, run_as
 from selftests.rig.deaf_fuse import mount_deaf_fuse
 from selftests.rig.volumes import (canary_lives, lose_mounts, second_target, signal_daemons,
                                    with_canary)
@@ -164,11 +164,9 @@ def test_a_worker_that_cannot_be_killed_is_the_volumes_only_one_and_force_frees_
     for _ in range(3):
         assert steps(recover(rig, status=1)) == [("hung", "wait", "waiting")]
 
-    def workers():
-        return [pid for pid, words in process.processes().items() if "--internal-worker" in words]
-
-    rig.server.wait_until(lambda: len(workers()) == 1, "idle workers to exit")
-    stuck = workers()
+    rig.server.wait_until(lambda: len(process.workers()) == 2, "all idle workers but one to exit")
+    stuck = [pid for pid in process.workers() if proc.state(pid) == "D"]
+    assert len(stuck) == 1
     assert steps(recover(rig, "--force", volume.id)) == [("hung", "replace", "done")]
     rig.server.wait_until(lambda: not process.is_alive(stuck[0]))
 

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "nsutil/heap.h"
 #include "nsutil/log.h"
 #include "nsutil/notify.h"
 #include "nsutil/path.h"
@@ -18,6 +19,7 @@
 #include "supervisor/daemon/docker_restart.h"
 #include "supervisor/recovery/watch.h"
 #include "supervisor/recovery/workloads.h"
+#include "supervisor/worker/program.h"
 #include "supervisor/worker/signals.h"
 
 static void on_drained(void *arg)
@@ -112,6 +114,14 @@ static void move_socket_if_needed(struct supervisor *s)
 		log_warn("cannot move the plugin's socket off the state disk: %s", e.msg);
 }
 
+static void report_ready(const struct supervisor *s)
+{
+	struct err e;
+
+	if (s->is_service && notify_ready(&e) < 0)
+		log_warn("%s", e.msg);
+}
+
 static void on_process_event(void *arg, enum process_event event)
 {
 	struct supervisor *s = arg;
@@ -119,6 +129,8 @@ static void on_process_event(void *arg, enum process_event event)
 	switch (event) {
 	case PROCESS_STARTED:
 		link_connect(s->link);
+		if (process_restarts(s->process) == 0)
+			report_ready(s);
 		break;
 	case PROCESS_EXITED:
 		link_disconnect(s->link);
@@ -187,6 +199,10 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 	s->process = process_new(s->base, s->children, &options, e);
 	if (!s->process)
 		return -1;
+	s->node->open_calls =
+		open_calls_new(s->process, s->node->ns.proc_fd, settings->call_timeout_ms);
+	if (!s->node->open_calls)
+		return err_nomem(e);
 	s->failed_calls = (struct node_listener){ NODE_CALL_FAILED, on_call_failed, .arg = s };
 	node_listen(s->node, &s->failed_calls);
 	return 0;
@@ -278,6 +294,24 @@ static int open_node(struct supervisor *s, const struct supervisor_options *opti
 	return s->node ? watch_container(s, e) : -1;
 }
 
+/* Any volume may have to be torn down. */
+static void keep_reserves(void *arg, struct volume *unused)
+{
+	(void)unused;
+	struct supervisor *s = arg;
+	const struct volume *volume = TAILQ_FIRST(&s->node->volumes.list);
+
+	if (!s->node->pool)
+		return;
+	while (volume && !volume_is_known(volume))
+		volume = TAILQ_NEXT(volume, entry);
+	if (volume)
+		heap_reserve();
+	pool_keep_spare(s->node->pool, volume != NULL);
+	if (s->node->brokered)
+		pool_keep_spare(broker_pool(s->broker), volume != NULL);
+}
+
 static int open_services(struct supervisor *s, bool serve, const char *plugin_socket, struct err *e)
 {
 	s->node->link = s->link;
@@ -293,6 +327,12 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 		return err_nomem(e);
 	if (serve && open_sidecars(s, e) < 0)
 		return -1;
+	if (serve) {
+		s->ended_operations =
+			(struct node_listener){ NODE_OPERATION_ENDED, keep_reserves, .arg = s };
+		node_listen(s->node, &s->ended_operations);
+		keep_reserves(s, NULL);
+	}
 	s->control =
 		control_new(&(struct control_parts){ s->node, s->recovery, s->process, serve }, e);
 	return s->control ? 0 : -1;
@@ -311,7 +351,7 @@ static int prepare_self(struct rlimit *open_files, struct err *e)
 		return err_sys(e, "cannot read the limit on open files");
 	/* If this is refused, the old limit serves a quieter node well enough. */
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ open_files->rlim_max, open_files->rlim_max });
-	return 0;
+	return program_open(e);
 }
 
 static int open_parts(struct supervisor *s, const struct supervisor_options *options, struct err *e)
@@ -363,16 +403,12 @@ struct supervisor *supervisor_open(const struct settings *settings,
 
 int supervisor_run(struct supervisor *s)
 {
-	struct err e;
-
-	if (s->process && process_start(s->process, &e) < 0) {
-		log_error("%s", e.msg);
-		return process_exit_status(s->process);
-	}
+	if (s->process)
+		process_start(s->process);
+	else
+		report_ready(s);
 	if (s->link && !s->process && !s->connect_later)
 		link_connect(s->link);
-	if (s->is_service && notify_ready(&e) < 0)
-		log_warn("%s", e.msg);
 	if (event_base_dispatch(s->base) < 0) {
 		log_error("the event loop failed: %s", strerror(errno));
 		return 1;
@@ -394,6 +430,8 @@ void supervisor_close(struct supervisor *s)
 	watch_free(s->watch);
 	recovery_free(s->recovery);
 	link_free(s->link);
+	if (s->node)
+		open_calls_free(s->node->open_calls);
 	process_free(s->process);
 	endpoint_close(&s->endpoint);
 	handover_free(s->handover);

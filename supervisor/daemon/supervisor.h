@@ -57,7 +57,7 @@ struct supervisor {
 	struct confinement *confinement;
 	struct broker *broker;
 	struct handover *handover;
-	struct node_listener failed_calls;
+	struct node_listener failed_calls, ended_operations;
 	struct endpoint endpoint;
 	struct event *container_ended;
 	char container_socket[PATH_MAX];

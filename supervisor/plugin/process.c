@@ -8,18 +8,24 @@
 
 #include "nsutil/child.h"
 #include "nsutil/clock.h"
+#include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "proto/grpc/events.h"
 #include "supervisor/plugin/endpoint.h"
+
+static const struct timeval sandbox_timeout = { .tv_sec = 20 };
 
 struct plugin_process {
 	struct process_options options;
 	struct children *children;
 	struct child_watch exit_watch, orphan_watch;
 	struct event *restart_timer;
-	struct spawned group; /* while stopping, it outlasts its leader */
-	pid_t server;         /* while stopping: the member that serves the socket, or 0 */
-	bool running, stopping;
+	struct event *progress; /* only while the start is under way */
+	struct spawned group;   /* while stopping, it outlasts its leader */
+	pid_t server;           /* while stopping: the member that serves the socket, or 0 */
+	bool running;           /* the child has not been reaped... */
+	bool executed;          /* ...and has become the plugin */
+	bool stopping;
 	int64_t started_at;
 	unsigned restarts, short_runs;
 	int exit_status;
@@ -92,11 +98,77 @@ static void kill_leftover_server(const char *socket, pid_t session)
 			 server);
 }
 
+static void log_failed_start(const struct plugin_process *process, const char *why)
+{
+	log_error("cannot start the plugin '%s': %s", process->options.spawn.argv[0], why);
+}
+
+static void end_failed_start(struct plugin_process *process, int exit_status)
+{
+	event_release(&process->progress);
+	children_unwatch(&process->exit_watch);
+	spawn_release(&process->group);
+	process->running = false;
+	process->exit_status = exit_status;
+	if (process->restarts == 0)
+		process->options.restart = RESTART_NEVER;
+	restart_or_finish(process);
+}
+
+/* A child that has not become the plugin may be unable to die yet. It is reaped like an orphan. */
+static void abandon_start(struct plugin_process *process, int exit_status)
+{
+	kill(process->group.pid, SIGKILL);
+	end_failed_start(process, exit_status);
+}
+
+static void take_progress(struct plugin_process *process)
+{
+	struct err e;
+
+	if (!process->progress)
+		return;
+
+	enum spawn_progress progress =
+		spawn_read_progress(&process->options.spawn, &process->group, &e);
+	if (progress == SPAWN_UNDER_WAY)
+		return;
+	event_release(&process->progress);
+	fd_close(&process->group.report_fd);
+	if (progress == SPAWN_FAILED) {
+		log_failed_start(process, e.msg);
+		return;
+	}
+	process->executed = true;
+	log_info("started the plugin '%s' as process %d", process->options.spawn.argv[0],
+		 process->group.pid);
+	notify(process, PROCESS_STARTED);
+}
+
+static void on_progress(int fd, short what, void *arg)
+{
+	(void)fd;
+	struct plugin_process *process = arg;
+
+	take_progress(process);
+	if (process->progress && what == EV_TIMEOUT) {
+		log_failed_start(process, "it was not confined in time; a disk or mount may hang");
+		abandon_start(process, SPAWN_CANNOT_RUN);
+	}
+}
+
 static void on_plugin_exit(void *arg, pid_t pid, int status)
 {
 	struct plugin_process *process = arg;
 
-	process->running = false;
+	take_progress(process);
+	if (!process->executed) {
+		bool not_found = child_exit_status(status) == SPAWN_NOT_FOUND;
+
+		end_failed_start(process, not_found ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN);
+		return;
+	}
+	process->running = process->executed = false;
 	process->exit_status = child_exit_status(status);
 	log_exit(process, status);
 	if (process->stopping) {
@@ -112,8 +184,24 @@ static void on_plugin_exit(void *arg, pid_t pid, int status)
 	restart_or_finish(process);
 }
 
-int process_start(struct plugin_process *process, struct err *e)
+static int watch_start(struct plugin_process *process)
 {
+	/* The sandbox opens disks, any of which may hang. */
+	const struct timeval *timeout = process->options.spawn.sandbox ? &sandbox_timeout : NULL;
+
+	process->running = true;
+	children_watch(process->children, &process->exit_watch, process->group.pid, on_plugin_exit,
+		       process);
+	process->progress =
+		event_new(event_get_base(process->restart_timer), process->group.report_fd,
+			  EV_READ | EV_PERSIST, on_progress, process);
+	return process->progress ? event_add(process->progress, timeout) : -1;
+}
+
+void process_start(struct plugin_process *process)
+{
+	struct err e;
+
 	/* Not refused: a killed plugin that is stuck in the kernel keeps its socket open. */
 	pid_t server = endpoint_server_pid(process->options.spawn.socket);
 	if (server > 0)
@@ -121,34 +209,24 @@ int process_start(struct plugin_process *process, struct err *e)
 			 process->options.spawn.socket);
 
 	process->started_at = clock_now_ms();
-	if (endpoint_remove_socket(process->options.spawn.socket, e) < 0)
-		process->exit_status = SPAWN_CANNOT_RUN;
-	else
-		process->exit_status = spawn_plugin(&process->options.spawn, &process->group, e);
-	if (process->exit_status != 0)
-		return -1;
-
-	process->running = true;
-	children_watch(process->children, &process->exit_watch, process->group.pid, on_plugin_exit,
-		       process);
-	log_info("started the plugin '%s' as process %d", process->options.spawn.argv[0],
-		 process->group.pid);
-	notify(process, PROCESS_STARTED);
-	return 0;
+	if (endpoint_remove_socket(process->options.spawn.socket, &e) < 0 ||
+	    spawn_plugin(&process->options.spawn, &process->group, &e) < 0) {
+		log_failed_start(process, e.msg);
+		end_failed_start(process, SPAWN_CANNOT_RUN);
+	} else if (watch_start(process) < 0) {
+		log_failed_start(process, "out of memory");
+		abandon_start(process, SPAWN_CANNOT_RUN);
+	}
 }
 
 static void on_restart_timer(int fd, short what, void *arg)
 {
 	struct plugin_process *process = arg;
-	struct err e;
 
 	(void)fd;
 	(void)what;
 	process->restarts++;
-	if (process_start(process, &e) < 0) {
-		log_error("%s", e.msg);
-		restart_or_finish(process);
-	}
+	process_start(process);
 }
 
 struct plugin_process *process_new(struct event_base *base, struct children *children,
@@ -165,7 +243,7 @@ struct plugin_process *process_new(struct event_base *base, struct children *chi
 		.options = *options,
 		.children = children,
 		.restart_timer = timer,
-		.group.kill_pipe = { -1, -1 },
+		.group = SPAWNED_NONE,
 	};
 	return process;
 }
@@ -176,8 +254,11 @@ void process_free(struct plugin_process *process)
 
 	if (!process)
 		return;
+	/* The child may have no group yet. */
+	process_signal(process, SIGKILL);
 	if (process->group.pid)
 		kill(-process->group.pid, SIGKILL);
+	event_release(&process->progress);
 	spawn_release(&process->group);
 	if (process->started_at)
 		endpoint_remove_socket(process->options.spawn.socket, &ignored);
@@ -218,14 +299,17 @@ static void signal_plugin(struct plugin_process *process, int number)
 void process_stop(struct plugin_process *process, int number)
 {
 	process->stopping = true;
-	if (process->group.pid)
-		signal_plugin(process, number);
 	process_end_restarts(process);
+	take_progress(process);
+	if (process->progress)
+		abandon_start(process, 128 + number);
+	else if (process->group.pid)
+		signal_plugin(process, number);
 }
 
 pid_t process_pid(const struct plugin_process *process)
 {
-	return process->running ? process->group.pid : 0;
+	return process->executed ? process->group.pid : 0;
 }
 
 unsigned process_restarts(const struct plugin_process *process)

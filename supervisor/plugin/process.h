@@ -37,9 +37,9 @@ struct plugin_process *process_new(struct event_base *base, struct children *chi
 /* Kills a plugin that still runs, and removes its socket. Accepts NULL. */
 void process_free(struct plugin_process *process);
 
-/* Starts the plugin for the first time. If that fails, nothing is retried, no event follows, and
- * process_exit_status() is 126 or 127. */
-int process_start(struct plugin_process *process, struct err *e);
+/* Begins the plugin's first start. If that fails, it is logged and not retried: PROCESS_FINISHED
+ * follows, perhaps from within, and process_exit_status() is 126 or 127. */
+void process_start(struct plugin_process *process);
 
 /* Sends a signal to the process that was started, if it runs. */
 void process_signal(struct plugin_process *process, int number);

@@ -5,16 +5,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "nsutil/child.h"
+#include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "supervisor/worker/signals.h"
-
-enum {
-	SANDBOX_TIMEOUT_S = 20
-};
 
 /* Has the kernel send SIGKILL to our process group when the pipe loses an end. Both ends ask for
  * it, since either may be closed first. Unlike PR_SET_PDEATHSIG, this reaches the children of a
@@ -35,6 +31,7 @@ void spawn_release(struct spawned *plugin)
 		fcntl(plugin->kill_pipe[end], F_SETFL, 0);
 	for (int end = 0; end < 2; end++)
 		fd_close(&plugin->kill_pipe[end]);
+	fd_close(&plugin->report_fd);
 	plugin->pid = 0;
 }
 
@@ -92,6 +89,7 @@ static int become_plugin(const struct spawn_options *options, const int kill_pip
 	fd_close_others(&report_fd, 1);
 	/* Only ever lowers the soft limit, which cannot fail. */
 	setrlimit(RLIMIT_NOFILE, &options->open_files);
+	CRASH_POINT("plugin.start");
 	if (options->sandbox && sandbox_enter(options->sandbox, e) < 0)
 		return SPAWN_CANNOT_RUN;
 	if (confine_apply(options->confinement, report_fd, e) < 0)
@@ -117,53 +115,37 @@ static int run_child(int report_fd, void *arg)
 	return status;
 }
 
-static int fork_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
-{
-	struct plugin_start start = { options, plugin->kill_pipe };
-	AUTO_FD int from_child = -1;
-
-	if (pipe2(plugin->kill_pipe, O_CLOEXEC) == 0)
-		from_child = child_start(run_child, &start, CHILD_SOCKET, &plugin->pid);
-	if (from_child < 0) {
-		err_fill(e, ERR_INTERNAL, errno, "cannot fork");
-		return SPAWN_CANNOT_RUN;
-	}
-
-	/* The sandbox opens disks, and the event loop must not hang with one of them. */
-	struct timeval timeout = { .tv_sec = options->sandbox ? SANDBOX_TIMEOUT_S : 0 };
-	setsockopt(from_child, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
-
-	/* First the listener, if there is one. Then a report, or the end that the exec brings. */
-	AUTO_FD int listener = -1;
-	ssize_t size = fd_receive(from_child, e, sizeof *e, &listener);
-	if (size == 1)
-		size = fd_receive(from_child, e, sizeof *e, &listener);
-	if (size < 0 && errno == EAGAIN) {
-		/* It may be unable to die yet, so it is reaped later, like an orphan. */
-		kill(plugin->pid, SIGKILL);
-		err_fill(e, ERR_STATE, 0,
-			 "it was not confined within %d s; a disk or mount may hang",
-			 SANDBOX_TIMEOUT_S);
-		return SPAWN_CANNOT_RUN;
-	}
-	if (size != sizeof *e) {
-		if (listener >= 0)
-			options->take_listener(options->arg, fd_take(&listener));
-		return 0;
-	}
-
-	int status = child_wait(plugin->pid);
-	return child_exit_status(status) == SPAWN_NOT_FOUND ? SPAWN_NOT_FOUND : SPAWN_CANNOT_RUN;
-}
-
 int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e)
 {
-	*plugin = (struct spawned){ .kill_pipe = { -1, -1 } };
+	struct plugin_start start = { options, plugin->kill_pipe };
 
-	int status = fork_plugin(options, plugin, e);
-	if (status != 0) {
+	*plugin = SPAWNED_NONE;
+	if (pipe2(plugin->kill_pipe, O_CLOEXEC) == 0)
+		plugin->report_fd = child_start(run_child, &start, CHILD_SOCKET, &plugin->pid);
+	if (plugin->report_fd < 0) {
+		err_fill(e, ERR_INTERNAL, errno, "cannot fork");
 		spawn_release(plugin);
-		err_prepend(e, "cannot start the plugin '%s'", options->argv[0]);
+		return -1;
 	}
-	return status;
+	/* On an open socket this cannot fail. */
+	fcntl(plugin->report_fd, F_SETFL, O_NONBLOCK);
+	return 0;
+}
+
+/* First comes the listener, if there is one. Then a report, or the end that the exec brings. */
+enum spawn_progress spawn_read_progress(const struct spawn_options *options,
+					const struct spawned *plugin, struct err *e)
+{
+	ssize_t size;
+
+	do {
+		int listener = -1;
+
+		size = fd_receive(plugin->report_fd, e, sizeof *e, &listener);
+		if (listener >= 0)
+			options->take_listener(options->arg, listener);
+	} while (size == 1);
+	if (size < 0 && errno == EAGAIN)
+		return SPAWN_UNDER_WAY;
+	return size == sizeof *e ? SPAWN_FAILED : SPAWN_EXECUTED;
 }

@@ -33,12 +33,22 @@ struct spawned {
 	/* When these close, however nssup ends, the kernel kills the plugin's process group. Any
 	 * other child of nssup must close its copies. */
 	int kill_pipe[2];
+	int report_fd; /* readable when the start has made progress */
 };
 
-/* Returns 0 once the command has been executed; the caller reaps it. Otherwise fills *e, leaves
- * no process but one that hangs and has been sent SIGKILL, and returns SPAWN_NOT_FOUND or
- * SPAWN_CANNOT_RUN. */
-int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e);
+#define SPAWNED_NONE ((struct spawned){ .kill_pipe = { -1, -1 }, .report_fd = -1 })
 
-/* Closes kill_pipe without killing what is left of the process group. Sets pid to 0. */
+enum spawn_progress {
+	SPAWN_UNDER_WAY,
+	SPAWN_EXECUTED,
+	SPAWN_FAILED /* the child exits with SPAWN_NOT_FOUND or SPAWN_CANNOT_RUN */
+};
+
+/* Forks the child that is to become the plugin, and does not wait for it. The caller reaps it. */
+int spawn_plugin(const struct spawn_options *options, struct spawned *plugin, struct err *e);
+/* Never blocks. Fills *e for SPAWN_FAILED. */
+enum spawn_progress spawn_read_progress(const struct spawn_options *options,
+					const struct spawned *plugin, struct err *e);
+
+/* Closes the descriptors without killing what is left of the process group. Sets pid to 0. */
 void spawn_release(struct spawned *plugin);

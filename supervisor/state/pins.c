@@ -1,9 +1,15 @@
 #include "supervisor/state/pins.h"
 
 #include "nsutil/fd.h"
+#include "nsutil/log.h"
+
+/* Descriptors, in all sets. */
+static size_t open_count;
 
 void pins_remove(struct pins *pins, unsigned index)
 {
+	if (pins->list[index].fd >= 0)
+		open_count--;
 	fd_close(&pins->list[index].fd);
 	for (pins->count--; index < pins->count; index++)
 		pins->list[index] = pins->list[index + 1];
@@ -24,6 +30,13 @@ void pins_add(struct pins *pins, struct pin pin)
 	}
 	if (pins->count == PINS_MAX)
 		pins_remove(pins, 0);
+	if (pin.fd >= 0 && open_count >= fd_share_size(FD_SHARE_PINS)) {
+		log_warn("some workloads of dead filesystems may not be found; raise nssup's limit "
+			 "on open files");
+		fd_close(&pin.fd);
+	}
+	if (pin.fd >= 0)
+		open_count++;
 	pins->list[pins->count++] = pin;
 }
 

@@ -27,7 +27,7 @@ struct pins {
 	unsigned count;
 };
 
-/* Takes the descriptor. A full set lets go of its oldest. */
+/* Takes the descriptor, and closes it beyond FD_SHARE_PINS. A full set lets go of its oldest. */
 void pins_add(struct pins *pins, struct pin pin);
 void pins_remove(struct pins *pins, unsigned index);
 void pins_clear(struct pins *pins);

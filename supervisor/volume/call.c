@@ -69,10 +69,13 @@ static void end_invocation(struct plugin_call *s)
 
 static void on_reply(struct grpc_reply *reply, void *arg)
 {
-	struct op *op = ((struct plugin_call *)arg)->op;
+	struct plugin_call *s = arg;
+	struct op *op = s->op;
 
-	end_invocation(arg);
+	end_invocation(s);
 	op->call.reply = reply;
+	if (s->busy[0] && !reply_is_uncertain(reply))
+		open_calls_remove(op->node->open_calls, s->busy[0]->path);
 	CRASH_POINT("call.after");
 	if (reply->from_peer && reply->code != GRPC_OK)
 		node_notify(op->node, NODE_CALL_FAILED, op->volume);
@@ -88,6 +91,16 @@ static int64_t timeout_ms(const struct op *op)
 				      : settings->call_timeout_ms;
 }
 
+/* A helper of a plugin that has died may still be at work there. */
+static int claim_path(struct op *op, const char *path)
+{
+	struct open_calls *calls = op->node->open_calls;
+
+	if (!op->forced && open_calls_check(calls, path, &op->err) < 0 && !op_guard_waived(op))
+		return -1;
+	return open_calls_add(calls, path, &op->err);
+}
+
 static int send_call(struct op *op)
 {
 	struct plugin_call *s = op_state(op);
@@ -100,6 +113,8 @@ static int send_call(struct op *op)
 	if (!node_has_plugin(node))
 		return err_set(&op->err, ERR_PLUGIN_DOWN, 0, "the plugin is not ready: %s",
 			       node->link ? link_obstacle(node->link) : "there is none");
+	if (s->busy[0] && claim_path(op, s->busy[0]->path) < 0)
+		return -1;
 	log_debug("volume '%s': calling %s", volume_label(op->volume),
 		  path_last_name(op->call.method));
 	CRASH_POINT("call.before");

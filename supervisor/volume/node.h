@@ -4,6 +4,7 @@
 
 #include "supervisor/plugin/endpoint.h"
 #include "supervisor/plugin/link.h"
+#include "supervisor/plugin/open_calls.h"
 #include "supervisor/plugin/stop.h"
 #include "supervisor/state/volume_table.h"
 #include "supervisor/volume/roots/roots.h"
@@ -48,7 +49,8 @@ struct node {
 	const struct settings *settings;
 	struct event_base *base;
 	struct stop *stop;
-	struct plugin_link *link; /* NULL if there is no plugin; its owner sets it */
+	struct plugin_link *link;      /* NULL if there is no plugin; its owner sets it */
+	struct open_calls *open_calls; /* likewise; NULL unless we run the plugin */
 
 	struct mntns ns;
 	bool brokered; /* the plugin may mount only at the volume table's paths, so it must add none

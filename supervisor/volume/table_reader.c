@@ -1,11 +1,11 @@
 #include "supervisor/volume/table_reader.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
+#include "nsutil/heap.h"
 #include "proto/grpc/events.h"
 
 enum reader_state {
@@ -113,7 +113,7 @@ static void advance(struct table_reader *reader)
 	}
 	reader->table = NULL;
 	reader->state = READER_IDLE;
-	malloc_trim(0);
+	heap_trim();
 	if (!TAILQ_EMPTY(&reader->requests))
 		begin_read(reader);
 	stop_work_end(reader->stop);
