@@ -57,6 +57,12 @@ void err_append(struct err *e, const char *fmt, ...)
 	join(e, e->msg, "; ", remedy);
 }
 
+bool err_is_temporary(const struct err *e)
+{
+	return e->kind == ERR_PENDING || e->sys == EAGAIN || e->sys == ENOMEM || e->sys == EMFILE ||
+	       e->sys == ENFILE || e->sys == EINTR;
+}
+
 int err_exit_status(const struct err *e)
 {
 	return e->kind == ERR_INVALID ? 2 : 1;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include "nsutil/util.h"
 
@@ -56,6 +57,9 @@ static inline void *err_calloc(size_t size, struct err *e)
 {
 	return calloc(1, size) ?: err_nomem_null(e);
 }
+
+/* Whether the same work may succeed later with nothing put right, as after a failed fork. */
+bool err_is_temporary(const struct err *e);
 
 /* The exit status of a command that failed with this error: 2 for ERR_INVALID, else 1. */
 int err_exit_status(const struct err *e);

@@ -53,6 +53,16 @@ static bool mount_layer_same(const struct mount_layer *a, const struct mount_lay
 	       a->read_only == b->read_only;
 }
 
+uint64_t mount_whole_root_hash(void)
+{
+	return hash_text(HASH_START, "/");
+}
+
+bool mount_layer_is_whole(const struct mount_layer *layer)
+{
+	return layer->root_hash == mount_whole_root_hash();
+}
+
 bool mount_layer_is_fuse(const struct mount_layer *layer)
 {
 	return starts_with(layer->fs_type, "fuse");

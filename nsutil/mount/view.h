@@ -65,6 +65,9 @@ bool mount_directory_is_in_source(const char *fs_type);
 /* `options` are the filesystem's own. */
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,
 			  const char *root, const char *options);
+/* The root_hash of a mount that shows a whole filesystem, and not a directory of one. */
+uint64_t mount_whole_root_hash(void);
+bool mount_layer_is_whole(const struct mount_layer *layer);
 bool mount_layer_is_fuse(const struct mount_layer *layer);
 /* Whether it can be mounted without a network. False when that cannot be told. */
 bool mount_layer_is_local(const struct mount_layer *layer);

@@ -149,6 +149,13 @@ struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc
 	return server;
 }
 
+int grpc_server_replace_socket(struct grpc_server *server, int listen_fd)
+{
+	acceptor_stop(&server->acceptor);
+	server->acceptor.accepting = NULL;
+	return acceptor_start(&server->acceptor, server->base, listen_fd);
+}
+
 void grpc_server_set_message_limit(struct grpc_server *server, size_t limit)
 {
 	server->message_limit = limit;

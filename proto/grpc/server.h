@@ -18,6 +18,10 @@ typedef void grpc_call_fn(struct grpc_call *call, void *arg);
 struct grpc_server *grpc_server_new(struct event_base *base, int listen_fd, grpc_call_fn *on_call,
 				    void *arg);
 
+/* Listens on `listen_fd` in place of its present socket, and keeps its connections. Takes it even
+ * when it fails, which means that memory has run out. */
+int grpc_server_replace_socket(struct grpc_server *server, int listen_fd);
+
 /* For grpc_call_read(), in place of GRPC_MESSAGE_LIMIT. */
 void grpc_server_set_message_limit(struct grpc_server *server, size_t limit);
 

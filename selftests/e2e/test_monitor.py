@@ -31,6 +31,26 @@ def read_to_end(client):
     return b""
 
 
+def test_a_socket_that_is_removed_is_made_anew(rig):
+    rig.move_socket_apart()
+    server = start(rig)
+    connected = rig.client(persistent=True)
+    connected.probe()
+    rig.socket.unlink()
+    server.wait_log("is made anew")
+    rig.csi.down(rig.csi.up(rig.csi.create()))
+    connected.probe()
+
+    # Where that cannot be done, a liveness probe must have the container restarted.
+    rig.socket.parent.rename(rig.dir / "moved")
+    wait_page("/healthz", 503, "cannot listen")
+    rig.socket.parent.mkdir()
+    wait_page("/healthz", 200)
+    assert process.accepts(rig.socket)
+    server.stop()
+    assert not rig.socket.exists()
+
+
 def test_health_follows_the_plugin(rig):
     late = rig.plugin.gate("start")
     server = start(rig, "--stop-timeout", "5m", wait=None)

@@ -32,6 +32,8 @@ QUIRKS = {
     "symlink_target": [PUBLISH],
     "leave_target": [UNPUBLISH],  # does not remove the directory
     "ignore_readonly": [PUBLISH],
+    "rotate_in_target": [PUBLISH],  # mounts a tmpfs, and writes its secrets there at each publish
+    "force_readonly": [PUBLISH],  # as with a write-protected device
     "stat_before_setup": SETUP,  # INTERNAL on a broken mount, which it never repairs
     "stat_before_teardown": TEARDOWN,  # INTERNAL on a broken mount, which it never unmounts
     "keep_broken_mount": SETUP,  # takes any mount for a good one

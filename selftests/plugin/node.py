@@ -6,7 +6,7 @@ import re
 import shutil
 
 from .errors import Refusal, require
-from .kernel import is_mounted
+from .kernel import is_mounted, mount
 from .volumes import home_of
 
 KUBELET_TARGET = re.compile(r"/pods/[^/]+/volumes/kubernetes\.io~csi/[^/]+/mount$")
@@ -157,6 +157,15 @@ def _publish_source(call, volume):
     raise Refusal("FAILED_PRECONDITION", f"volume {call.volume_id} is not staged at {path}")
 
 
+def _rotate_secrets(request):
+    if not is_mounted(request.target_path):
+        _make_mount_point(request.target_path, request.volume_capability)
+        mount("tmpfs", request.target_path, "tmpfs")
+    for name, value in request.secrets.items():
+        with open(os.path.join(request.target_path, name), "w") as file:
+            file.write(value)
+
+
 def NodePublishVolume(call):
     request = call.request
     require(request, "volume_id", "target_path", "volume_capability")
@@ -171,6 +180,9 @@ def NodePublishVolume(call):
                                         ephemeral=True)
     volume = _volume_to_mount(call)
     source = _publish_source(call, volume)
+    if "rotate_in_target" in call.quirks:
+        _rotate_secrets(request)
+        return
     if "symlink_target" in call.quirks:
         _remove_mount_point(target)
         os.symlink(source or volume.files, target)
@@ -182,7 +194,7 @@ def NodePublishVolume(call):
         else:
             _mount(call, target)
     group = capability.mount.volume_mount_group
-    if request.readonly and "ignore_readonly" not in call.quirks:
+    if "force_readonly" in call.quirks or request.readonly and "ignore_readonly" not in call.quirks:
         volume.make_readonly(target)
     elif group and "VOLUME_MOUNT_GROUP" in call.options.node_caps:
         os.chown(target, -1, int(group))

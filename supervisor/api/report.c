@@ -78,6 +78,16 @@ static void add_call(void *list, const struct pending_call *call)
 					      (json_int_t)call->seconds, "hung", call->hung));
 }
 
+static json_t *report_warnings(const struct volume_path *vpath)
+{
+	json_t *warnings = json_array();
+
+	for (int kind = 0; kind < WARNING_COUNT; kind++)
+		if (vpath->record.warnings[kind])
+			json_array_append_new(warnings, report_text(vpath->record.warnings[kind]));
+	return warnings;
+}
+
 static void add_vpath(struct paths_report *summary, const struct node *node,
 		      const struct volume_path *vpath, const struct mount_table *table)
 {
@@ -95,12 +105,12 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 							   : summary->target_paths,
 			      report_text(vpath->path));
 
-	json_t *report =
-		json_pack("{s:o, s:s, s:s, s:o, s:o, s:o}", "path", report_text(vpath->path),
-			  "kind", vpath->kind == VPATH_STAGING ? "staging" : "target", "state",
-			  machine_state_name(vpath_state(vpath)), "mounts",
-			  report_mounts(vpath, &view), "pending_ownership", report_ownership(vpath),
-			  "held_by", report_users(vpath->observed.users));
+	json_t *report = json_pack(
+		"{s:o, s:s, s:s, s:o, s:o, s:o, s:o}", "path", report_text(vpath->path), "kind",
+		vpath->kind == VPATH_STAGING ? "staging" : "target", "state",
+		machine_state_name(vpath_state(vpath)), "mounts", report_mounts(vpath, &view),
+		"pending_ownership", report_ownership(vpath), "held_by",
+		report_users(vpath->observed.users), "warnings", report_warnings(vpath));
 	json_array_append_new(summary->paths, with_diagnosis(report, found));
 }
 

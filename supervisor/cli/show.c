@@ -128,6 +128,19 @@ static void show_calls(json_t *volume)
 	}
 }
 
+static void show_warnings(json_t *volume, json_t *path)
+{
+	char line[8192];
+	json_t *warning;
+	size_t i;
+
+	json_array_foreach(json_object_get(path, "warnings"), i, warning) {
+		snprintf(line, sizeof line, "warning for '%s': %s", text_of(path, "path", "-"),
+			 json_string_value(warning) ?: "");
+		table_note(label_of(volume), line);
+	}
+}
+
 static void show_notes(json_t *volume)
 {
 	char line[1200];
@@ -147,6 +160,7 @@ static void show_notes(json_t *volume)
 		if (json_is_object(walk))
 			table_note(label_of(volume), line);
 		show_trouble(volume, path);
+		show_warnings(volume, path);
 	}
 	show_calls(volume);
 	show_stranded(volume);

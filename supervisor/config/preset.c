@@ -45,6 +45,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.must_propagate = true,
 		.propagation_remedy = kubernetes_remedy,
 		.labels_mounts = true,
+		.binds_read_only = true,
 	},
 	[ORCHESTRATOR_NOMAD] = {
 		.name = "nomad",
@@ -54,6 +55,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.propagation_remedy = nomad_remedy,
 		.deletes_socket_dir = true,
 		.roots_are_private = true,
+		.binds_read_only = true,
 		.one_set_of_secrets = true,
 	},
 	[ORCHESTRATOR_MESOS] = {

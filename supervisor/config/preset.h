@@ -61,6 +61,8 @@ struct preset {
 	bool roots_are_private;
 	/* It names the driver and the volume in a file beside each mount, as kubelet does. */
 	bool labels_mounts;
+	/* It binds a target read-only into each workload for which it has set `readonly`. */
+	bool binds_read_only;
 	/* It sends the same secrets with a publish as with its stage. */
 	bool one_set_of_secrets;
 

@@ -266,8 +266,7 @@ static int open_router(struct supervisor *s, const char *plugin_socket, struct e
 static int open_sidecars(struct supervisor *s, struct err *e)
 {
 	const struct settings *settings = s->settings;
-	struct monitor_parts parts = { s->node, router_server(s->router), s->process,
-				       &s->registrar };
+	struct monitor_parts parts = { s->node, s->router, s->process, &s->registrar };
 
 	if (settings->registration_path && !settings->registration_dir)
 		return err_set(e, ERR_INVALID, 0, "--registration-path needs --registration-dir");

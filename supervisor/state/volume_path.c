@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "supervisor/state/volume_table.h"
+
 bool vpath_is_known(const struct volume_path *vpath)
 {
 	return vpath->state.wanted || vpath->state.phase != PHASE_DOWN;
@@ -24,6 +26,19 @@ int vpath_set_staging(struct volume_path *vpath, const char *staging_path)
 	free(vpath->record.staging_path);
 	vpath->record.staging_path = copy;
 	return 0;
+}
+
+bool vpath_set_warning(struct volume_path *vpath, enum path_warning kind, const char *text)
+{
+	char **warning = &vpath->record.warnings[kind];
+	bool is_new = text && !*warning;
+
+	if (strcmp(*warning ?: "", text ?: "") == 0)
+		return false;
+	free(*warning);
+	*warning = text ? strdup(text) : NULL;
+	vpath->volume->unsaved = true;
+	return is_new;
 }
 
 bool vpath_is_target_of(const struct volume_path *vpath, const struct volume_path *staging)

@@ -38,6 +38,16 @@ enum ownership {
 	OWNERSHIP_STARTED
 };
 
+/* The checkpoint has these numbers. */
+enum path_warning {
+	WARNING_CONTEXT,
+	WARNING_FILESYSTEM,
+	WARNING_WRITABLE,
+	WARNING_READ_ONLY,
+	WARNING_OWNERSHIP,
+	WARNING_COUNT
+};
+
 /* What is durable, besides the state. */
 struct path_record {
 	struct wire_buffer request; /* without its secrets; empty if the mount was adopted */
@@ -53,6 +63,7 @@ struct path_record {
 	bool asked_read_only; /* by `nssup volume publish` */
 	enum ownership ownership;
 	struct ownership_spec ownership_spec;
+	char *warnings[WARNING_COUNT]; /* each NULL unless it holds (volume/check.h) */
 };
 
 /* What was observed since nssup started. health.h draws the conclusions. */
@@ -120,6 +131,8 @@ static inline const struct mount_view *vpath_view(const struct volume_path *vpat
 bool vpath_is_known(const struct volume_path *vpath);
 enum volume_state vpath_state(const struct volume_path *vpath);
 int vpath_set_staging(struct volume_path *vpath, const char *staging_path);
+/* NULL clears it. True if the path had no such warning before. */
+bool vpath_set_warning(struct volume_path *vpath, enum path_warning kind, const char *text);
 /* Whether a target or a scratch mount is published from `staging`. */
 bool vpath_is_target_of(const struct volume_path *vpath, const struct volume_path *staging);
 

@@ -343,6 +343,8 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	secrets_record_clear(&vpath->record.secrets);
 	free(vpath->record.staging_path);
 	free(vpath->record.healed_target);
+	for (int kind = 0; kind < WARNING_COUNT; kind++)
+		free(vpath->record.warnings[kind]);
 	free(vpath->work.seen);
 	free(vpath->observed.users);
 	free(vpath);

@@ -1,6 +1,7 @@
 #include <sys/sysmacros.h>
 
 #include "nsutil/log.h"
+#include "supervisor/volume/check.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
 
@@ -10,18 +11,30 @@ struct published {
 	bool fresh, isolation_failed;
 };
 
+static int compare_with_request(struct op *op)
+{
+	struct published *s = op_state(op);
+
+	check_context(op, s->vpath, s->fresh);
+	if (s->vpath->kind == VPATH_STAGING)
+		return STEP_DONE;
+	check_filesystem(op, s->vpath);
+	check_writable(op, s->vpath, s->traits);
+	if (s->fresh && ownership_spec_is_empty(&s->vpath->record.ownership_spec))
+		vpath_set_warning(s->vpath, WARNING_OWNERSHIP, NULL);
+	return STEP_NEXT;
+}
+
 /* What a symlink leads to is not known to be the volume. */
-static int skip_if_symlink(struct op *op)
+static int skip_ownership_of_symlink(struct op *op)
 {
 	struct volume_path *vpath = ((struct published *)op_state(op))->vpath;
 
-	if (vpath_view(vpath)->kind != PATH_SYMLINK)
+	if (vpath_view(vpath)->kind != PATH_SYMLINK || vpath->record.ownership == OWNERSHIP_SETTLED)
 		return STEP_NEXT;
-	if (vpath->record.ownership != OWNERSHIP_SETTLED)
-		log_warn("volume '%s': ownership is not applied at '%s': it is a symbolic link",
-			 volume_label(op->volume), vpath->path);
+	check_warn(vpath, WARNING_OWNERSHIP, "ownership is not applied: it is a symbolic link");
 	vpath->record.ownership = OWNERSHIP_SETTLED;
-	return STEP_DONE;
+	return STEP_NEXT;
 }
 
 /* A new target that can be healed gets a peer group of its own, so that a heal can overmount it by
@@ -69,46 +82,25 @@ static int check_not_lost(struct op *op)
 	return err_set(&op->err, ERR_PENDING, 0, "its new mount at '%s' was lost", s->vpath->path);
 }
 
-/* For the host too, under a preset whose orchestrator does not see to that. */
-static int make_read_only(struct op *op)
+static int enforce_read_only(struct op *op)
 {
 	struct published *s = op_state(op);
-	const struct volume_path *vpath = s->vpath;
-	const struct mount_stack *stack = mount_view_find(vpath_view(vpath), "");
-	/* The job exposes the directory beneath for a moment, in which a new task could bind that.
-	 */
-	bool done_before = vpath->state.phase == PHASE_UP && vpath->record.traits.read_only &&
-			   stack && stack->top.read_only;
 
-	/* A read-only mount does not keep anybody from writing to a device. */
-	if (!op->node->roots.preset->drops_read_only || !s->traits.read_only || s->traits.block ||
-	    !stack || done_before)
-		return STEP_NEXT;
-	return op_job(op, &(struct job){ .kind = JOB_MAKE_READ_ONLY }, vpath->path, "");
-}
-
-static int check_read_only(struct op *op)
-{
-	if (op_check_job(op) == 0)
-		return STEP_NEXT;
-	err_prepend(&op->err, "its access mode is read-only, which cannot be enforced");
-	return op_guard_waived(op) ? STEP_NEXT : -1;
+	return make_read_only(op, s->vpath, s->traits, s->fresh);
 }
 
 static const struct sequence published = {
 	.steps = {
-		skip_if_symlink,
-isolate,
-note_isolation,
+		compare_with_request, /* all that a staging path gets */
+		skip_ownership_of_symlink,
+		isolate,
+		note_isolation,
 		check_not_lost,
-		make_read_only,
-		check_read_only,
+		enforce_read_only,
 	},
 };
 
 int after_publish(struct op *op, struct volume_path *vpath, struct traits traits, bool fresh)
 {
-	if (vpath->kind == VPATH_STAGING)
-		return STEP_NEXT;
 	return op_run(op, &published, (struct published){ vpath, traits, .fresh = fresh });
 }

@@ -1,5 +1,6 @@
 #include "supervisor/volume/call.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -9,6 +10,7 @@
 #include "nsutil/secret.h"
 #include "proto/csi.h"
 #include "proto/grpc/events.h"
+#include "supervisor/volume/check.h"
 #include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/request/redact.h"
 
@@ -271,7 +273,12 @@ int reply_check(struct op *op)
 	else
 		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s", method,
 			 text ? text : "");
-	return -1;
+
+	const char *hint = check_explain_failure(op);
+	if (!hint)
+		return -1;
+	snprintf(op->caller.note, sizeof op->caller.note, "%s", hint);
+	return err_hint(&op->err, "%s", hint);
 }
 
 void reply_keep_for_caller(struct op *op, bool relay_failure)

@@ -30,6 +30,9 @@ int tear_down(struct op *op, struct drive *drive, struct volume_path *vpath);
  * (after_publish.c). `fresh` if nothing was mounted there before. */
 int after_publish(struct op *op, struct volume_path *vpath, struct traits traits, bool fresh);
 
+/* One of its steps (read_only.c). */
+int make_read_only(struct op *op, struct volume_path *vpath, struct traits traits, bool fresh);
+
 /* Heals a mount whose FUSE daemon has gone, or else detaches it (heal.c). */
 int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpath);
 

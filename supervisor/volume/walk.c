@@ -47,8 +47,9 @@ static int check_result(const struct ownership_walk *walk, const struct job_resu
 	}
 	*e = done ? own->error : result->err;
 
-	bool unfinished =
-		done ? own->outcome == OWN_CANCELLED : walk->interrupted || e->kind == ERR_PENDING;
+	bool unfinished = done ? own->outcome == OWN_CANCELLED : walk->interrupted;
+	if (!done || own_outcome_is_error(own->outcome))
+		unfinished = unfinished || err_is_temporary(e);
 	/* The daemon has died, and the mount that replaces this one can have its ownership. */
 	if (e->sys == ENOTCONN || e->sys == ECONNABORTED)
 		unfinished = true;
@@ -62,6 +63,19 @@ static int check_result(const struct ownership_walk *walk, const struct job_resu
 	/* The volume is mounted, so the caller must not be told of a final failure. */
 	e->kind = ERR_PENDING;
 	return err_wrap(e, "ownership is not applied");
+}
+
+/* The log has had it, but an operator must also find it later. */
+static void keep_warning(struct volume_path *vpath, const struct job_result *result)
+{
+	bool done = result->status == JOB_DONE;
+	struct err why = done ? result->own.error : result->err;
+	bool applied = done &&
+		       (result->own.outcome == OWN_DONE || result->own.outcome == OWN_ROOT_MATCHES);
+
+	if (!applied)
+		err_prepend(&why, "ownership is not applied");
+	vpath_set_warning(vpath, WARNING_OWNERSHIP, applied ? NULL : why.msg);
 }
 
 static void on_result(void *arg, const struct job_result *result)
@@ -79,6 +93,8 @@ static void on_result(void *arg, const struct job_result *result)
 
 	struct volume_path *vpath = volume_find_path(volumes, volume, VPATH_TARGET, walk->path);
 	int outcome = check_result(walk, result, &e);
+	if (vpath)
+		keep_warning(vpath, result);
 	if (outcome == 0 && vpath) {
 		vpath->record.ownership = OWNERSHIP_SETTLED;
 		checkpoint_note_volume(volumes, volume, STORE_LAZY);
@@ -184,6 +200,8 @@ static int await_ownership(struct op *op)
 	if (peer) {
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
 			 volume_label(op->volume), vpath->path, peer->path);
+		vpath_set_warning(vpath, WARNING_OWNERSHIP,
+				  peer->record.warnings[WARNING_OWNERSHIP]);
 		vpath->record.ownership = OWNERSHIP_SETTLED;
 	}
 	if (op->walk_failed)

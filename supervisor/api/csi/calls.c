@@ -1,5 +1,7 @@
 #include "supervisor/api/csi/calls.h"
 
+#include <string.h>
+
 #include "proto/csi.h"
 #include "proto/fields.h"
 #include "supervisor/api/csi/quirks.h"
@@ -27,6 +29,24 @@ struct calls {
 	struct route probe;
 	struct node_listener passes;
 };
+
+const struct volume_path *find_named_path(const struct node *node, struct wire_span id,
+					  struct wire_span given)
+{
+	char path[PATH_MAX];
+	struct err e;
+
+	if (roots_match(&node->roots, LEVEL_PUBLISH, given, path, &e) < 0 &&
+	    roots_match(&node->roots, LEVEL_STAGE, given, path, &e) < 0)
+		return NULL;
+
+	const struct volume_path *vpath = vpath_find(&node->volumes, path);
+	if (!vpath || !vpath->state.wanted || !vpath->volume->id ||
+	    strlen(vpath->volume->id) != id.size ||
+	    memcmp(vpath->volume->id, id.data, id.size) != 0)
+		return NULL;
+	return vpath;
+}
 
 static void read_request(struct grpc_call *call, void *arg)
 {

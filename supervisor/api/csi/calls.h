@@ -29,6 +29,10 @@ struct call_kind {
 	uint32_t maps[2];
 };
 
+/* The staging path or target that a request names, if that volume is to be mounted there. */
+const struct volume_path *find_named_path(const struct node *node, struct wire_span id,
+					  struct wire_span given);
+
 /* Stage, publish, their inverses and expand: one at a time per volume, and they outlive their
  * caller. */
 grpc_request_fn handle_volume_call;

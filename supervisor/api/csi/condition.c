@@ -6,25 +6,6 @@
 #include "supervisor/api/csi/calls.h"
 #include "supervisor/state/health.h"
 
-static const struct volume_path *find_vpath(const struct node *node, struct wire_span message)
-{
-	struct wire_span id = wire_find(message, REQUEST_ID),
-			 given = wire_find(message, STATS_PATH);
-	char path[PATH_MAX];
-	struct err e;
-
-	if (roots_match(&node->roots, LEVEL_PUBLISH, given, path, &e) < 0 &&
-	    roots_match(&node->roots, LEVEL_STAGE, given, path, &e) < 0)
-		return NULL;
-
-	const struct volume_path *vpath = vpath_find(&node->volumes, path);
-	if (!vpath || !vpath->state.wanted || !vpath->volume->id ||
-	    strlen(vpath->volume->id) != id.size ||
-	    memcmp(vpath->volume->id, id.data, id.size) != 0)
-		return NULL;
-	return vpath;
-}
-
 static void put_condition(struct wire_buffer *out, bool abnormal, char *text)
 {
 	Csi__V1__NodeGetVolumeStatsResponse response =
@@ -40,7 +21,8 @@ static void put_condition(struct wire_buffer *out, bool abnormal, char *text)
 void handle_volume_stats(struct grpc_call *call, struct wire_span message, void *arg)
 {
 	struct node *node = ((struct call_route *)arg)->node;
-	const struct volume_path *vpath = find_vpath(node, message);
+	const struct volume_path *vpath = find_named_path(node, wire_find(message, REQUEST_ID),
+							  wire_find(message, STATS_PATH));
 	enum health health = vpath ? health_last_observed(vpath).health : HEALTH_OK;
 	AUTO_WIRE struct wire_buffer condition = { 0 };
 	char text[64];

@@ -86,6 +86,30 @@ int quirks_complete_request(struct volume_call *vc, struct wire_span message, st
 	return op->caller.request ? 0 : -1;
 }
 
+/* Nomad has named a staging path without the volume's namespace, where nothing is mounted. */
+void quirks_complete_expand(struct op *op)
+{
+	struct wire_buffer *request = &op->call.message;
+	struct wire_span message = wire_buffer_span(request), id = wire_find(message, REQUEST_ID);
+	struct wire_span given = wire_find(message, EXPAND_STAGING_PATH);
+	const struct volume_path *vpath =
+		find_named_path(op->node, id, wire_find(message, EXPAND_PATH));
+
+	if (given.size == 0 || !vpath || find_named_path(op->node, id, given))
+		return;
+	if (vpath->kind != VPATH_STAGING && !(vpath = vpath_staging(&op->node->volumes, vpath)))
+		return;
+
+	/* The plugin may know the path only as its caller spelled it. */
+	struct wire_span recorded = wire_find(wire_buffer_span(&vpath->record.request),
+					      request_layouts[LEVEL_STAGE].path);
+	if (recorded.size == 0)
+		recorded = WIRE_SPAN(vpath->path, strlen(vpath->path));
+	log_info("volume '%s': expanding it at its staging path '%s', as the request names another",
+		 volume_label(vpath->volume), vpath->path);
+	wire_put_bytes(request, EXPAND_STAGING_PATH, recorded.data, recorded.size);
+}
+
 int quirks_supply_stage(struct op *op, struct volume_path *staging)
 {
 	const struct request *request = op->caller.request;

@@ -11,12 +11,15 @@ void quirks_route_probe(struct route *route, const struct node *node, struct rou
 /* Replaces the call's request, made from `message`, with one that has `readonly` for a reader
  * (drops_read_only), and a staging path if the plugin needs one (probes_once). */
 int quirks_complete_request(struct volume_call *vc, struct wire_span message, struct err *e);
+/* Puts the recorded staging path in place of a wrong one, in op->call.message. */
+void quirks_complete_expand(struct op *op);
 /* For such a staging path that is not known yet: gives it the request that its caller never sent.
  */
 int quirks_supply_stage(struct op *op, struct volume_path *staging);
 
-/* short_deadline: a caller that ran out of time starts over, with no more time than before. So until it
- * has heard the answer to a publish, what holds already is not asked of the plugin again. */
+/* short_deadline: a caller that ran out of time starts over, with no more time than before. So
+ * until it has heard the answer to a publish, what holds already is not asked of the plugin again.
+ */
 void quirks_note_answer(const struct volume_call *vc, bool heard);
 step_fn quirks_skip_repeat;
 

@@ -9,9 +9,11 @@
 #include "proto/grpc/events.h"
 #include "proto/grpc/socket.h"
 
-/* How long before its deadline a held call is answered, so that the caller hears the reason. */
 enum {
-	ANSWER_MARGIN_MS = 250
+	/* How long before its deadline a held call is answered, so that the caller hears why. */
+	ANSWER_MARGIN_MS = 250,
+	SOCKET_CHECK_MS = 1000,
+	SOCKET_MODE = 0660
 };
 
 struct held_call {
@@ -31,6 +33,8 @@ struct router {
 	int64_t hold_limit_ms;
 	const char *socket; /* NULL once it is removed */
 	struct stat socket_identity;
+	struct event *socket_check;
+	struct err obstacle; /* why the socket cannot be made anew; else its message is empty */
 };
 
 static const struct route *find_route(const struct router *router, struct grpc_call *call)
@@ -154,6 +158,37 @@ static void remove_socket(struct router *router)
 	router->socket = NULL;
 }
 
+static int listen_anew(struct router *router, struct err *e)
+{
+	int fd = grpc_socket_listen(router->socket, SOCKET_MODE, e);
+
+	if (fd < 0)
+		return -1;
+	if (grpc_server_replace_socket(router->server, fd) < 0)
+		return err_nomem(e);
+	if (lstat(router->socket, &router->socket_identity) < 0)
+		return err_sys(e, "cannot examine '%s'", router->socket);
+	return 0;
+}
+
+/* Registrars and cleaners of stale files have deleted the sockets of running plugins. */
+static void check_socket(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd, (void)what;
+	struct router *router = arg;
+	struct err e = { .msg = "" };
+
+	if (!router->socket || grpc_socket_is_at(router->socket, &router->socket_identity)) {
+		*router->obstacle.msg = '\0';
+		return;
+	}
+	if (listen_anew(router, &e) == 0)
+		log_warn("the socket '%s' had been removed, and is made anew", router->socket);
+	else if (!*router->obstacle.msg)
+		log_error("the socket has been removed: %s", e.msg);
+	router->obstacle = e;
+}
+
 struct router *router_new(struct event_base *base, struct plugin_link *link, const char *socket,
 			  int64_t hold_limit_ms, struct err *e)
 {
@@ -164,7 +199,7 @@ struct router *router_new(struct event_base *base, struct plugin_link *link, con
 	*router = (struct router){ .base = base, .link = link, .hold_limit_ms = hold_limit_ms };
 	TAILQ_INIT(&router->held);
 
-	int fd = grpc_socket_listen(socket, 0660, e);
+	int fd = grpc_socket_listen(socket, SOCKET_MODE, e);
 	if (fd >= 0) {
 		if (lstat(socket, &router->socket_identity) == 0)
 			router->socket = socket;
@@ -176,6 +211,11 @@ struct router *router_new(struct event_base *base, struct plugin_link *link, con
 		router_free(router);
 		return NULL;
 	}
+	router->socket_check = event_new(base, -1, EV_PERSIST, check_socket, router);
+	if (!router->socket_check || timer_start(router->socket_check, SOCKET_CHECK_MS) < 0) {
+		router_free(router);
+		return err_nomem_null(e);
+	}
 	link_listen(link, &router->listener, on_link_event, router);
 	return router;
 }
@@ -185,6 +225,7 @@ void router_free(struct router *router)
 	if (!router)
 		return;
 	remove_socket(router);
+	event_release(&router->socket_check);
 	link_unlisten(router->link, &router->listener);
 	grpc_server_free(router->server);
 	free(router);
@@ -194,6 +235,11 @@ void router_add(struct router *router, struct route *route)
 {
 	route->next = router->routes;
 	router->routes = route;
+}
+
+const char *router_obstacle(const struct router *router)
+{
+	return *router->obstacle.msg ? router->obstacle.msg : NULL;
 }
 
 struct grpc_server *router_server(const struct router *router)

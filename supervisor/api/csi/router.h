@@ -31,6 +31,9 @@ void router_add(struct router *router, struct route *route);
 /* Call it when a route's `must_wait` may have turned false. */
 void router_resume(struct router *router);
 
+/* Why no caller can connect, or NULL. A socket that is removed is made anew within a second. */
+const char *router_obstacle(const struct router *router);
+
 /* For grpc_server_observe(). */
 struct grpc_server *router_server(const struct router *router);
 

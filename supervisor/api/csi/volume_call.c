@@ -175,12 +175,14 @@ static int submit(struct volume_call *vc, struct wire_span message, struct err *
 	struct volume_table *volumes = &op->node->volumes;
 	struct wire_span id_bytes = wire_find(message, REQUEST_ID);
 
-	if (kind->level == LEVEL_ATTACH)
+	if (kind->level == LEVEL_ATTACH) {
 		wire_append(&op->call.message, message.data, message.size);
-	else if (!(op->caller.request =
-			   request_new(kind->level, kind->is_setup, message, op->node->settings,
-				       link_facts(op->node->link), e)))
+		quirks_complete_expand(op);
+	} else if (!(op->caller.request =
+			     request_new(kind->level, kind->is_setup, message, op->node->settings,
+					 link_facts(op->node->link), e))) {
 		return -1;
+	}
 	if (quirks_complete_request(vc, message, e) < 0)
 		return -1;
 	if (id_bytes.size == 0 || (op->caller.request && !op->caller.request->complete))

@@ -74,6 +74,7 @@ static void answer_probes(struct monitor *monitor, const char *problem)
 		answer_line(&monitor->waiters[PAGE_HEALTH], HTTP_OK, disk_problem);
 		problem = disk_problem;
 	} else {
+		problem = problem ?: router_obstacle(monitor->parts.router);
 		answer_health(&monitor->waiters[PAGE_HEALTH], problem);
 	}
 	if (stop_has_begun(monitor->parts.node->stop))
@@ -187,7 +188,7 @@ static int start(struct monitor *monitor, const char *endpoint, struct err *e)
 	monitor->http = http_server_new(base, &address, on_request, monitor, e);
 	if (!monitor->http)
 		return -1;
-	grpc_server_observe(monitor->parts.server, call_counts_add, monitor->calls);
+	grpc_server_observe(router_server(monitor->parts.router), call_counts_add, monitor->calls);
 	log_info("serving HTTP on port %u of %s", address.port,
 		 *address.host ? address.host : "every address");
 	return 0;
@@ -211,7 +212,7 @@ void monitor_free(struct monitor *monitor)
 {
 	if (!monitor)
 		return;
-	grpc_server_observe(monitor->parts.server, NULL, NULL);
+	grpc_server_observe(router_server(monitor->parts.router), NULL, NULL);
 	grpc_invocation_cancel(monitor->probe);
 	table_request_cancel(&monitor->table_request);
 	for (size_t page = 0; page < PAGE_COUNT; page++)

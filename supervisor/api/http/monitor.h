@@ -4,17 +4,17 @@
  * out a few times a second at most. Nothing here touches a volume. */
 #pragma once
 
+#include "supervisor/api/csi/router.h"
 #include "supervisor/api/registrar.h"
 #include "supervisor/plugin/process.h"
 #include "supervisor/volume/node.h"
 
-struct grpc_server;
 struct monitor;
 
 /* All of them must outlive the monitor. */
 struct monitor_parts {
 	struct node *node;                  /* with a link */
-	struct grpc_server *server;         /* whose calls are counted */
+	struct router *router;              /* whose calls are counted */
 	struct plugin_process *process;     /* may be NULL */
 	struct registrar *const *registrar; /* may point to NULL */
 };

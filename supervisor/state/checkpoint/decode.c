@@ -98,6 +98,18 @@ static int take_mounts(struct volume_path *vpath, const Nssup__Checkpoint__Volum
 	return 0;
 }
 
+static int take_warnings(struct volume_path *vpath, const Nssup__Checkpoint__VolumePath *message)
+{
+	for (size_t kind = 0; kind < message->n_warnings && kind < WARNING_COUNT; kind++) {
+		ProtobufCBinaryData text = message->warnings[kind];
+
+		if (text.len > 0 && text.data[0] &&
+		    !(vpath->record.warnings[kind] = strndup((char *)text.data, text.len)))
+			return -1;
+	}
+	return 0;
+}
+
 static int take_vpath(struct volume_table *volumes, struct volume *volume,
 		      const Nssup__Checkpoint__VolumePath *message)
 {
@@ -143,6 +155,8 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 	    keep(&vpath->record.request, message->request) < 0)
 		return -1;
 	if (as_text(path, message->healed_target) && !(vpath->record.healed_target = strdup(path)))
+		return -1;
+	if (take_warnings(vpath, message) < 0)
 		return -1;
 	return take_mounts(vpath, message);
 }

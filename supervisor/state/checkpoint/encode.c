@@ -9,6 +9,7 @@ struct vpath_message {
 	Nssup__Checkpoint__OwnershipSpec spec;
 	Nssup__Checkpoint__SecretsDigest digest;
 	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
+	ProtobufCBinaryData warnings[WARNING_COUNT];
 };
 
 static ProtobufCBinaryData borrow(const struct wire_buffer *buffer)
@@ -106,6 +107,12 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	if (!ownership_spec_is_empty(&vpath->record.ownership_spec)) {
 		fill_ownership_spec(&parts->spec, &vpath->record.ownership_spec);
 		message->spec = &parts->spec;
+	}
+	message->warnings = parts->warnings;
+	for (size_t kind = 0; kind < WARNING_COUNT; kind++) {
+		parts->warnings[kind] = csi_bytes(vpath->record.warnings[kind]);
+		if (vpath->record.warnings[kind])
+			message->n_warnings = kind + 1;
 	}
 	message->mounts = parts->mount_list;
 	for (unsigned i = 0; i < vpath->record.mount_count && i < MOUNT_VIEW_MAX; i++) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/request/ownership.h"
 
@@ -184,6 +185,64 @@ void request_free(struct request *request)
 	if (request)
 		wire_buffer_free(&request->message);
 	free(request);
+}
+
+bool request_sets_readonly(struct wire_span publish)
+{
+	struct wire_field field;
+	bool set = false;
+
+	while (wire_next(&publish, &field) > 0)
+		if (field.number == request_layouts[LEVEL_PUBLISH].read_only &&
+		    field.type == WIRE_VARINT)
+			set = field.varint != 0;
+	return set;
+}
+
+static void read_mount(struct wire_buffer *mount, enum level level, struct wire_span message)
+{
+	AUTO_WIRE struct wire_buffer capability = { 0 };
+
+	csi_merge(&capability, message, request_layouts[level].capability);
+	csi_merge(mount, wire_buffer_span(&capability), CAPABILITY_MOUNT);
+}
+
+void request_fs_type(char *out, size_t size, enum level level, struct wire_span message)
+{
+	AUTO_WIRE struct wire_buffer mount = { 0 };
+
+	read_mount(&mount, level, message);
+
+	struct wire_span type = wire_find(wire_buffer_span(&mount), MOUNT_FS_TYPE);
+	for (char *c = text_escape(out, size, (const char *)type.data, type.size); *c; c++)
+		*c = (char)tolower((unsigned char)*c);
+}
+
+/* One flag may hold several options, with commas between them. */
+static bool lists_option(struct wire_span list, const char *option)
+{
+	for (size_t start = 0, end = 0; end <= list.size; end++) {
+		if (end < list.size && list.data[end] != ',')
+			continue;
+		if (end - start == strlen(option) &&
+		    memcmp(list.data + start, option, end - start) == 0)
+			return true;
+		start = end + 1;
+	}
+	return false;
+}
+
+bool request_has_mount_flag(enum level level, struct wire_span message, const char *flag)
+{
+	AUTO_WIRE struct wire_buffer mount = { 0 };
+	struct wire_field field;
+
+	read_mount(&mount, level, message);
+	for (struct wire_span rest = wire_buffer_span(&mount); wire_next(&rest, &field) > 0;)
+		if (field.number == MOUNT_FLAGS && field.type == WIRE_BYTES &&
+		    lists_option(field.value, flag))
+			return true;
+	return false;
 }
 
 void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolumeRequest *publish)

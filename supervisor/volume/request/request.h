@@ -39,6 +39,12 @@ struct request *request_new(enum level level, bool is_setup, struct wire_span me
 			    struct err *e);
 void request_free(struct request *request);
 
+/* These read an encoded request that goes up, which may be empty. */
+bool request_sets_readonly(struct wire_span publish);
+/* In lower case; empty if it names none. */
+void request_fs_type(char *out, size_t size, enum level level, struct wire_span message);
+bool request_has_mount_flag(enum level level, struct wire_span message, const char *flag);
+
 /* Appends the NodeStageVolume request that belongs before `publish`. */
 void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolumeRequest *publish);
 
