@@ -22,6 +22,7 @@
 #define CSI_NODE_PUBLISH_VOLUME "/csi.v1.Node/NodePublishVolume"
 #define CSI_NODE_UNPUBLISH_VOLUME "/csi.v1.Node/NodeUnpublishVolume"
 #define CSI_NODE_GET_VOLUME_STATS "/csi.v1.Node/NodeGetVolumeStats"
+#define CSI_NODE_GET_VOLUME_HEALTH "/csi.v1.Node/NodeGetVolumeHealth"
 #define CSI_NODE_EXPAND_VOLUME "/csi.v1.Node/NodeExpandVolume"
 #define CSI_NODE_GET_CAPABILITIES "/csi.v1.Node/NodeGetCapabilities"
 #define CSI_NODE_GET_INFO "/csi.v1.Node/NodeGetInfo"

@@ -253,7 +253,7 @@ def test_a_heal_that_fails_is_tried_again_later(rig):
 def condition(rig, volume):
     reply = rig.csi.stats(volume, wait=False)
     found = None if reply.exception() else reply.result().volume_condition
-    return found and (found.abnormal, found.message.split()[-1:])
+    return found and (found.abnormal, found.message.split()[4:5])
 
 
 @pytest.mark.needs("alter")

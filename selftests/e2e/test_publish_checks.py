@@ -160,7 +160,7 @@ def test_another_context_for_one_id_is_warned_of_once_by_its_keys(rig):
     assert server.log.count(warning) == 1 and "//server" not in server.log
 
     restart_and_recover(rig)
-    assert warning in rig.nssup("status").stdout
+    assert warning in rig.nssup("status", status=None).stdout
     rig.csi.stage(other)
     assert warnings(rig, first, first.staging) == [warning]
     rig.csi.unpublish(other)

@@ -33,6 +33,7 @@ CAPABILITY_NEEDED = {
     "NodeStageVolume": "STAGE_UNSTAGE_VOLUME",
     "NodeUnstageVolume": "STAGE_UNSTAGE_VOLUME",
     "NodeGetVolumeStats": "GET_VOLUME_STATS",
+    "NodeGetVolumeHealth": "GET_VOLUME_HEALTH",
     "NodeExpandVolume": "EXPAND_VOLUME",
 }
 

@@ -238,6 +238,13 @@ def NodeGetVolumeStats(call):
     return {"usage": usage, "volume_condition": {"message": "fine"} if reports_condition else None}
 
 
+def NodeGetVolumeHealth(call):
+    """Always has a complaint, by which a test knows who has answered."""
+    call.existing_volume()
+    slow = {"status": "DEGRADED", "reason": "SlowServer"}
+    return {"volume_health": {"volume_id": call.volume_id, "health_statuses": [slow]}}
+
+
 def NodeExpandVolume(call):
     volume = _mounted_volume(call)
     volume.grow(call.request.capacity_range.required_bytes)

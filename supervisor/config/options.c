@@ -105,7 +105,7 @@ const struct option_spec options[] = {
 	{ "probe-interval", OPTION_DURATION, FIELD(probe_interval_ms), FOR_RUN, "TIME", "10s",
 	  .help = "how often, at most", .least = 1 },
 	{ "volume-condition", OPTION_FLAG, FIELD(volume_condition), FOR_RUN,
-	  .help = "advertise VOLUME_CONDITION for a plugin that lacks it" },
+	  .help = "report volume health to kubelet for a plugin that does not" },
 
 	{ "prune", OPTION_FLAG, FIELD(prune), FOR_RECOVER,
 	  .help = "remove this plugin's orphaned empty directories" },

@@ -75,6 +75,7 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 		facts->stats = NODE_HAS(types, GET_VOLUME_STATS);
 		facts->expand = NODE_HAS(types, EXPAND_VOLUME);
 		facts->condition = NODE_HAS(types, VOLUME_CONDITION);
+		facts->health = NODE_HAS(types, GET_VOLUME_HEALTH);
 		facts->mount_group = NODE_HAS(types, VOLUME_MOUNT_GROUP);
 	} else if (question == ASK_SERVICES) {
 		facts->controller_advertised =

@@ -23,7 +23,7 @@ struct plugin_facts {
 	char name[128], version[64];
 	/* ASK_NODE */
 	bool node_service;
-	bool stage, stats, expand, condition, mount_group;
+	bool stage, stats, expand, condition, health, mount_group;
 	/* ASK_SERVICES: it is advertised, though a node's instance may not serve it */
 	bool controller_advertised;
 	/* ASK_CONTROLLER; this and ASK_SERVICES only after link_need_controller() */

@@ -16,6 +16,7 @@ static const struct call_kind kinds[] = {
 	{ CSI_NODE_EXPAND_VOLUME, handle_volume_call, .level = LEVEL_ATTACH },
 	{ CSI_NODE_GET_CAPABILITIES, handle_node_capabilities, .maps = { 0 } },
 	{ CSI_NODE_GET_VOLUME_STATS, handle_volume_stats, .maps = { 0 } },
+	{ CSI_NODE_GET_VOLUME_HEALTH, handle_volume_health, .maps = { 0 } },
 	{ CSI_CREATE_VOLUME, handle_create_volume, .maps = { CREATE_PARAMETERS } },
 	{ CSI_CONTROLLER_PUBLISH_VOLUME, handle_without_keys, .maps = { ATTACH_CONTEXT } },
 	{ "/csi.v1.Controller/ValidateVolumeCapabilities", handle_without_keys,

@@ -39,7 +39,7 @@ grpc_request_fn handle_volume_call;
 
 /* These pass at once, with the caller's deadline and cancellation. */
 grpc_request_fn handle_without_keys, handle_create_volume, handle_node_capabilities,
-	handle_volume_stats;
+	handle_volume_stats, handle_volume_health;
 /* Passes the message on, and appends `fields`, unless NULL, to a successful answer. */
 void pass_message(struct node *node, struct grpc_call *call, struct wire_span message,
 		  const struct wire_buffer *fields);

@@ -151,6 +151,9 @@ void handle_node_capabilities(struct grpc_call *call, struct wire_span message, 
 	if (node->settings->volume_condition && facts->stats && !facts->condition)
 		put_capability(&added,
 			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__VOLUME_CONDITION);
+	if (node->settings->volume_condition && !facts->health)
+		put_capability(&added,
+			       CSI__V1__NODE_SERVICE_CAPABILITY__RPC__TYPE__GET_VOLUME_HEALTH);
 	if (added.size == 0 && !added.failed)
 		grpc_call_relay(call, link_channel(node->link));
 	else

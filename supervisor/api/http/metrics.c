@@ -62,6 +62,7 @@ static const char *const methods[] = {
 	"Node/NodePublishVolume",
 	"Node/NodeUnpublishVolume",
 	"Node/NodeGetVolumeStats",
+	"Node/NodeGetVolumeHealth",
 	"Node/NodeExpandVolume",
 	"Node/NodeGetCapabilities",
 	"Node/NodeGetInfo",
