@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, signal_daemons,
-                                   wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, kill_daemons, scratch_mounts, second_target,
+                                   signal_daemons, wait_idle, with_canary)
 
 MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
 UNSTAGED = ["--node-caps", ""]
@@ -178,16 +178,13 @@ def test_a_scratch_target_goes_with_its_target_after_the_checkpoint_is_lost(rig)
     wait_for(lambda: canary_lives(volume.target) and canary_lives(other.target), "the heal")
     wait_idle(rig)
 
-    def scratch_targets():
-        return mounts.below(rig.staging_root / ".nssup-heal")
-
-    assert len(scratch_targets()) == 2
+    assert len(scratch_mounts(rig)) == 2
     rig.server.kill()
     shutil.rmtree(rig.state_dir)
     rig.server.start()
 
     rig.csi.unpublish(volume)
-    assert len(scratch_targets()) <= 1 and canary_lives(other.target)
+    assert len(scratch_mounts(rig)) <= 1 and canary_lives(other.target)
     rig.csi.unpublish(other)
     # kubelet does not unstage while the filesystem is mounted anywhere else.
     assert [entry.path for entry in rig.mounts()] == [str(volume.staged)]
@@ -281,7 +278,7 @@ def test_an_unpublish_succeeds_though_the_plugin_fails_that_of_the_scratch_mount
     kill_daemons(rig, volume)
     wait_for(lambda: canary_lives(volume.target), "the heal")
     wait_idle(rig)
-    [scratch] = mounts.below(rig.staging_root / ".nssup-heal")
+    [scratch] = scratch_mounts(rig)
     rig.plugin.fail("NodeUnpublishVolume", "INTERNAL", path=scratch.path, times=None)
     rig.csi.down(volume)
     assert rig.mounts() == []

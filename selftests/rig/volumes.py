@@ -28,6 +28,10 @@ def second_target(rig, volume, name="second", **fields):
     return other
 
 
+def scratch_mounts(rig):
+    return [entry for entry in rig.mounts() if "/.nssup-heal" in entry.path]
+
+
 def lose_mounts(volume):
     """As when the plugin's container is replaced and nothing had propagated."""
     mounts.unmount(volume.target)

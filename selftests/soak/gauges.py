@@ -61,7 +61,7 @@ class Gauges:
         # A daemon keeps the seccomp filter of the plugin that started it, and so its listener.
         listeners = min(len(_listeners(nssup)), 1 + list(names.values()).count("bindfs"))
         everyone = list(pathlib.Path("/proc").glob("[0-9]*"))  # with the unreaped
-        places = [rig.staging_root, rig.staging_root / ".nssup-heal", rig.target_root]
+        places = [rig.staging_root, rig.target_root]
         return {
             "mounts": len(mounts.table()),
             "directories": sum(len(os.listdir(place)) for place in places if place.exists()),

@@ -88,7 +88,7 @@ class Soak:
             status = self.rig.status()
             assert not status["checkpoint_damaged"]
             known = {(entry["id"], path) for entry in status["volumes"]
-                     for path in entry["target_paths"] if "/.nssup-heal/" not in path}
+                     for path in entry["target_paths"] if "/.nssup-heal" not in path}
             odd[:] = [*(known ^ wanted), *(entry for entry in status["volumes"] if entry["busy"]
                                            or entry["needs_attention"] or entry["id"] not in ids)]
             return status["healthy"] and not odd

@@ -176,7 +176,7 @@ static void adopt_unknown(struct mount_search *search, const char *point,
 
 	struct volume_path *peer = sole_path_showing(&node->volumes, &stack->top);
 	if (peer && search->root->level == LEVEL_PUBLISH && !peer->volume->managed &&
-	    !strstr(point, "/" SCRATCH_NAME "/"))
+	    !strstr(point, "/" SCRATCH_NAME))
 		adopt(search, peer->volume, LEVEL_PUBLISH, point, peer->record.traits.ephemeral);
 }
 

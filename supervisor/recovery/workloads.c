@@ -286,10 +286,8 @@ static int heal_next_holder(struct op *op)
 }
 
 /* Lets go of the dead filesystems that no workload holds any longer. */
-static bool release_pins(const struct workload_search *s, struct pins *pins)
+static void release_pins(const struct workload_search *s, struct pins *pins)
 {
-	unsigned before = pins->count;
-
 	for (unsigned i = pins->count; i-- > 0;) {
 		struct pin *pin = &pins->list[i];
 		const struct dead_mount *dead =
@@ -299,7 +297,6 @@ static bool release_pins(const struct workload_search *s, struct pins *pins)
 		if (!dead->held)
 			pins_remove(pins, i);
 	}
-	return pins->count < before;
 }
 
 static void warn_of_unseen_workloads(struct op *op, const struct workload_search *s)
@@ -321,20 +318,20 @@ static int record_result(struct op *op)
 	struct workload_search *s = op_state(op);
 	struct volume *volume = op->volume;
 	struct volume_path *vpath;
-	bool released = false;
+	bool had_pins = false;
 
 	if (s->healed > 0)
 		log_info("volume '%s': healed %u mounts of its workloads", volume_label(volume),
 			 s->healed);
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		if (!is_source(vpath))
+		if (!is_source(vpath) || vpath->observed.dead_filesystems.count == 0)
 			continue;
-		if (vpath->observed.dead_filesystems.count > 0 && vpath->record.isolated &&
-		    !vpath->record.traits.read_only)
+		if (vpath->record.isolated && !vpath->record.traits.read_only)
 			warn_of_unseen_workloads(op, s);
-		released = release_pins(s, &vpath->observed.dead_filesystems) || released;
+		release_pins(s, &vpath->observed.dead_filesystems);
+		had_pins = true;
 	}
-	if (released)
+	if (had_pins)
 		checkpoint_note_volume(&op->node->volumes, volume, STORE_LAZY);
 	free(volume->stranded);
 	volume->stranded = s->stranded;

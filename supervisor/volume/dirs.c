@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "nsutil/log.h"
 #include "nsutil/path.h"
@@ -42,10 +43,15 @@ static size_t existing_length(const struct volume_path *vpath, const struct obse
 int dirs_plan(struct op *op, const struct volume_path *vpath, const struct observation *before)
 {
 	struct volume_table *volumes = &op->node->volumes;
+	size_t length = needed_length(op, vpath), existing = existing_length(vpath, before);
 	char path[PATH_MAX];
 
-	for (size_t length = needed_length(op, vpath); length > existing_length(vpath, before);
-	     length = path_parent_length(vpath->path, length)) {
+	/* Nobody else will remove a scratch mount's two directories, whoever has made them. */
+	if (vpath->kind == VPATH_SCRATCH) {
+		length = strlen(vpath->path);
+		existing = MIN(existing, path_parent_length(vpath->path, length) - 1);
+	}
+	for (; length > existing; length = path_parent_length(vpath->path, length)) {
 		snprintf(path, sizeof path, "%.*s", (int)length, vpath->path);
 		if (made_dir_find(volumes, path))
 			continue;

@@ -5,9 +5,11 @@
  * unpublished. Any other dead mount is detached, and the machine then has it mounted again. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "nsutil/hash.h"
 #include "nsutil/log.h"
+#include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/dirs.h"
@@ -29,10 +31,10 @@ static int pin_dead_filesystem(struct op *op)
 	struct heal *s = op_state(op);
 	const struct volume_path *vpath = s->vpath;
 
-	if (vpath->kind != VPATH_TARGET || !vpath->state.wanted || vpath->observed.heal_unmounted)
+	if (vpath->kind != VPATH_TARGET || !vpath->state.wanted || vpath->observed.heal_unmounted ||
+	    vpath_view(vpath)->kind != PATH_MOUNT_POINT)
 		return STEP_NEXT;
-	return op_job(op, &(struct job){ .kind = JOB_PIN }, vpath->path,
-		      vpath_view(vpath)->stacks[0].below);
+	return op_job(op, &(struct job){ .kind = JOB_PIN }, vpath->path, "");
 }
 
 static int keep_pin(struct op *op)
@@ -49,31 +51,43 @@ static int keep_pin(struct op *op)
 		pin.mount_id = op->result->mount_id;
 	}
 	pins_add(&s->vpath->observed.dead_filesystems, pin);
+	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_LAZY);
 	return STEP_NEXT;
 }
 
-/* Among staging paths if it can be, since kubelet deletes what it does not know among its pods. */
-static void name_scratch(const struct op *op, const struct volume_path *target, char path[PATH_MAX])
+/* Among staging paths if it can be, and else beside the target: kubelet deletes what it does not
+ * know among its pods, but not inside a volume's own directory. */
+static void name_scratch(const struct op *op, const struct volume_path *target, bool as_released,
+			 char path[PATH_MAX])
 {
 	const struct roots *roots = &op->node->roots;
-	const struct root *root = roots_first(roots, LEVEL_STAGE);
-	const char *base =
-		root ? root->path : (roots->count ? roots->list[0].path : SCRATCH_WITHOUT_ROOTS);
+	const struct root *root = roots_first(roots, LEVEL_STAGE) ?: roots->list;
+	const char *base = roots->count ? root->path : SCRATCH_WITHOUT_ROOTS;
+	size_t length = base[1] ? strlen(base) : 0;
+	unsigned long long hash = hash_text(hash_text(HASH_START, op->volume->id), target->path);
 
-	snprintf(
-		path, PATH_MAX, "%.4000s/" SCRATCH_NAME "/%016llx", base[1] ? base : "",
-		(unsigned long long)hash_text(hash_text(HASH_START, op->volume->id), target->path));
+	if (roots->count && root->read_only) {
+		base = target->path;
+		length = path_parent_length(base, strlen(base));
+	}
+	/* It shares no directory, which another nssup on this root could be removing. */
+	snprintf(path, PATH_MAX,
+		 as_released ? "%.*s/" SCRATCH_NAME "/%016llx"
+			     : "%.*s/" SCRATCH_NAME "-%016llx/mount",
+		 (int)MIN(length, 4000), base, hash);
 }
 
-/* Makes the path's entry if it has none. NULL if another has its place. */
-static struct volume_path *find_scratch(struct op *op, const struct volume_path *target)
+/* Makes the path's entry if it has none. NULL if another has its place. `as_released` gives the
+ * place that release 0.1.0 used. */
+static struct volume_path *find_scratch(struct op *op, const struct volume_path *target,
+					bool as_released)
 {
 	struct volume_path *vpath = vpath_scratch(target);
 	char path[PATH_MAX];
 
 	if (vpath)
 		return vpath;
-	name_scratch(op, target, path);
+	name_scratch(op, target, as_released, path);
 	if (vpath_find(&op->node->volumes, path))
 		return volume_find_path(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
 	vpath = vpath_new(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
@@ -87,14 +101,21 @@ int adopt_scratch(struct op *op)
 	bool may_be_healed = view->count > 0 &&
 			     (view_has_fuse(view) || view->stacks[0].layers > 1) &&
 			     !target->record.isolated;
-	struct volume_path *scratch = may_be_healed ? find_scratch(op, target) : NULL;
 
-	if (!scratch || vpath_is_known(scratch))
-		return STEP_NEXT;
-	if (!is_inspected(scratch, INSPECT_MOUNTS))
-		return then(inspect(op, scratch, INSPECT_MOUNTS), STEP_AGAIN);
-	return vpath_view(scratch)->count > 0 ? vpath_adopt(scratch, vpath_view(scratch), &op->err)
-					      : STEP_NEXT;
+	for (int as_released = 0; may_be_healed && as_released <= 1; as_released++) {
+		struct volume_path *scratch = find_scratch(op, target, as_released);
+
+		if (!scratch || vpath_is_known(scratch))
+			continue;
+		if (!is_inspected(scratch, INSPECT_MOUNTS))
+			return then(inspect(op, scratch, INSPECT_MOUNTS), STEP_AGAIN);
+		if (vpath_view(scratch)->count == 0)
+			continue;
+		if (dirs_plan(op, scratch, scratch->work.seen) < 0)
+			log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
+		return vpath_adopt(scratch, vpath_view(scratch), &op->err);
+	}
+	return STEP_NEXT;
 }
 
 static int detach_scratch(struct op *op)
@@ -162,7 +183,8 @@ static int publish_in_place(struct op *op, struct heal *s)
 static int publish_scratch(struct op *op)
 {
 	struct heal *s = op_state(op);
-	struct volume_path *target = s->vpath, *scratch = s->scratch = find_scratch(op, target);
+	struct volume_path *target = s->vpath,
+			   *scratch = s->scratch = find_scratch(op, target, false);
 
 	/* A heal that hangs holds up nobody else's call for the target. */
 	if (vpath_is_busy(op, scratch))

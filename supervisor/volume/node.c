@@ -38,6 +38,7 @@ static int forget_last_boot(struct node *node, struct err *e)
 		TAILQ_FOREACH(vpath, &volume->paths, entry) {
 			struct mount_view view;
 
+			pins_clear(&vpath->observed.dead_filesystems);
 			mount_table_view(table, vpath->path, &view);
 			if (view.count > 0 || !vpath->state.established || !vpath->state.wanted)
 				continue;

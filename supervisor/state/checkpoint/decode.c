@@ -95,6 +95,13 @@ static int take_mounts(struct volume_path *vpath, const Nssup__Checkpoint__Volum
 		if (vpath_add_mount(vpath, &mount) < 0)
 			return -1;
 	}
+	for (size_t i = 0; i < message->n_dead_mounts; i++) {
+		const Nssup__Checkpoint__DeadMount *dead = message->dead_mounts[i];
+
+		pins_add(&vpath->observed.dead_filesystems,
+			 (struct pin){ dead->device, dead->directory_hash, dead->mount_id, .fd = -1,
+				       .settled = dead->settled });
+	}
 	return 0;
 }
 

@@ -10,6 +10,7 @@ struct vpath_message {
 	Nssup__Checkpoint__SecretsDigest digest;
 	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
 	ProtobufCBinaryData warnings[WARNING_COUNT];
+	Nssup__Checkpoint__DeadMount dead_mounts[PINS_MAX], *dead_mount_list[PINS_MAX];
 };
 
 static ProtobufCBinaryData borrow(const struct wire_buffer *buffer)
@@ -77,6 +78,22 @@ static Nssup__Checkpoint__SecretsDigest *fill_digest(Nssup__Checkpoint__SecretsD
 	return message;
 }
 
+static void fill_dead_mounts(struct vpath_message *parts, const struct pins *pins)
+{
+	parts->vpath.dead_mounts = parts->dead_mount_list;
+	parts->vpath.n_dead_mounts = pins->count;
+	for (unsigned i = 0; i < pins->count; i++) {
+		Nssup__Checkpoint__DeadMount *dead = &parts->dead_mounts[i];
+
+		nssup__checkpoint__dead_mount__init(dead);
+		dead->device = pins->list[i].device;
+		dead->directory_hash = pins->list[i].directory_hash;
+		dead->mount_id = pins->list[i].mount_id;
+		dead->settled = pins->list[i].settled;
+		parts->dead_mount_list[i] = dead;
+	}
+}
+
 static void fill_vpath(struct vpath_message *parts, const struct volume_path *vpath)
 {
 	Nssup__Checkpoint__VolumePath *message = &parts->vpath;
@@ -114,6 +131,7 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 		if (vpath->record.warnings[kind])
 			message->n_warnings = kind + 1;
 	}
+	fill_dead_mounts(parts, &vpath->observed.dead_filesystems);
 	message->mounts = parts->mount_list;
 	for (unsigned i = 0; i < vpath->record.mount_count && i < MOUNT_VIEW_MAX; i++) {
 		Nssup__Checkpoint__Mount *mount = &parts->mounts[i];

@@ -74,7 +74,7 @@ int roots_check_layout(const struct roots *roots, const char *state_dir, const c
 struct preparation {
 	const struct roots *roots;
 	bool on_host, lenient;
-	bool dropped[ROOTS_MAX];
+	bool dropped[ROOTS_MAX], read_only[ROOTS_MAX];
 };
 
 static int check_all(struct preparation *work, const struct mount_table *table, struct err *e)
@@ -108,9 +108,13 @@ static int prepare_inside(const struct mntns *inside, void *data, struct err *e)
 
 	for (size_t i = 0; result >= 0 && i < work->roots->count; i++) {
 		const char *path = work->roots->list[i].path;
+		struct mount_place place;
 
-		if (work->roots->list[i].optional)
+		if (work->roots->list[i].optional) {
+			work->read_only[i] =
+				mount_table_place(table, path, &place) && place.layer.read_only;
 			continue;
+		}
 		if (result > 0) {
 			mount_table_free(table);
 			table = mount_table_read(inside, e);
@@ -137,6 +141,7 @@ int roots_prepare(struct roots *roots, const struct mntns *ns, bool lenient, str
 	if (mntns_run(ns, prepare_inside, &work, sizeof work, e) < 0)
 		return -1;
 	for (size_t i = 0; i < roots->count; i++) {
+		roots->list[i].read_only = work.read_only[i];
 		if (!work.dropped[i]) {
 			roots->list[kept++] = roots->list[i];
 			continue;

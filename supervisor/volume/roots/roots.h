@@ -20,6 +20,7 @@ struct root {
 	char *path; /* with symlinks resolved */
 	enum level level;
 	bool optional;
+	bool read_only; /* an optional one that the container was not given, and cannot make */
 };
 
 struct roots {
