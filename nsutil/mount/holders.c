@@ -272,15 +272,20 @@ static int examine_inside(const struct mntns *inside, void *data, struct err *e)
 	if (parent < 0)
 		return -1;
 	work->id = statmount_unique_id(parent, name);
-	if (mount_probe(point).dead)
+
+	struct mount_probe probe = mount_probe(point);
+	if (probe.dead)
 		return HOLDER_DEAD;
-	if (!attr.attr_set ||
-	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) == 0)
-		return HOLDER_ALIVE;
-	/* A file is already open for writing. */
-	work->detached = errno == EBUSY && fchdir(parent) == 0 &&
-			 umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0;
-	return work->detached ? HOLDER_DEAD : err_sys(e, "it has lost its restrictions");
+	if (attr.attr_set &&
+	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) < 0) {
+		/* A file is already open for writing. */
+		work->detached = errno == EBUSY && fchdir(parent) == 0 &&
+				 umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0;
+		return work->detached ? HOLDER_DEAD : err_sys(e, "it has lost its restrictions");
+	}
+	if (probe.finding != PROBE_WORKS)
+		return err_set(e, ERR_PENDING, probe.error, "cannot tell whether it is dead");
+	return HOLDER_ALIVE;
 }
 
 static int overmount_inside(const struct mntns *inside, void *data, struct err *e)

@@ -304,6 +304,7 @@ static void collect(const char *point, const struct mount_stack *found, void *da
 		stack->top = found->top;
 		stack->bottom = found->bottom;
 		stack->layers = found->layers;
+		stack->alike = found->alike;
 		stack->copies = found->copies;
 	}
 }

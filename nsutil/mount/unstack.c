@@ -98,7 +98,8 @@ static enum unmount_mode choose_mode(const struct mntns *ns, enum unstack_goal g
 	case REMOVE_UNUSED:
 		return UNMOUNT;
 	case REMOVE_DEAD:
-		if (stack->layers <= keep)
+		/* What is kept goes on covering another filesystem beneath it. */
+		if (stack->alike <= keep)
 			return LEAVE;
 		return mount_probe(path).dead ? DETACH : LEAVE;
 	case REMOVE_ALL:

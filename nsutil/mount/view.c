@@ -108,6 +108,8 @@ bool mount_stack_add(struct mount_stack *stack, const struct mount_layer *layer)
 		stack->top = *layer;
 	else if (stack->copies + 1 == stack->layers && mount_layer_same(&stack->top, layer))
 		stack->copies++;
+	if (stack->alike == stack->layers && strcmp(layer->fs_type, stack->top.fs_type) == 0)
+		stack->alike++;
 	return ++stack->layers < MOUNT_LAYERS_MAX;
 }
 
@@ -117,7 +119,7 @@ struct mount_stack *mount_view_add(struct mount_view *view, const char *below)
 		return NULL;
 
 	struct mount_stack *stack = &view->stacks[view->count++];
-	stack->layers = stack->copies = 0;
+	stack->layers = stack->alike = stack->copies = 0;
 	memcpy(stack->below, below, strlen(below) + 1);
 	return stack;
 }

@@ -29,6 +29,7 @@ struct mount_stack {
 	char below[MOUNT_VIEW_DEPTH * 256 + 1]; /* "" for the path itself, else "/name" */
 	struct mount_layer top, bottom;
 	unsigned layers;
+	unsigned alike;  /* layers, from the top and in a row, of its type of filesystem */
 	unsigned copies; /* layers, from the top, that show the same as the one beneath */
 };
 

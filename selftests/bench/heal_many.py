@@ -5,7 +5,7 @@ import signal
 import time
 
 from selftests.bench import figure, ratio, seconds
-from selftests.rig import Rig, isolation, process
+from selftests.rig import Rig, isolation, proc, process
 from selftests.rig.volumes import canary_lives, kill_daemons, second_target, wait_idle, with_canary
 from selftests.rig.wait import PATIENCE
 from selftests.rig.workload import Workload, observer
@@ -56,26 +56,25 @@ def many_volumes(rig):
 
 
 def own_cpu_seconds(pid):
-    """Of the supervisor and the workers that it has now."""
-    pids = [pid] + [worker for worker, words in process.processes().items()
-                    if "--internal-worker" in words]
-    tasks = [f"/proc/{one}/task/{task}/schedstat" for one in pids
-             for task in os.listdir(f"/proc/{one}/task")]
-    return sum(int(open(task).read().split()[0]) for task in tasks) / 1e9
+    """Of the supervisor and its workers, those that have ended too."""
+    return proc.cpu_seconds(pid) + sum(proc.cpu_seconds(worker)
+                                       for worker, words in process.processes().items()
+                                       if "--internal-worker" in words)
 
 
 def cost_for_each_target(rig, count):
+    """A smaller volume is healed more often, for the clock's sake."""
     rig.start()
     volume = with_canary(rig, kind="fuse")
     for number in range(1, count):
         last = second_target(rig, volume, f"target-{number}")
-    wait_until(lambda: all("--internal-worker" not in words
-                           for words in process.processes().values()))
+    rounds = 2 * TARGETS // count
     before = own_cpu_seconds(rig.server.pid)
-    kill_daemons(rig, volume)
-    wait_until(lambda: canary_lives(last.target))
-    assert wait_idle(rig)["healthy"]
-    cost = (own_cpu_seconds(rig.server.pid) - before) / count
+    for _ in range(rounds):
+        kill_daemons(rig, volume)
+        wait_until(lambda: canary_lives(last.target))
+        assert wait_idle(rig)["healthy"]
+    cost = (own_cpu_seconds(rig.server.pid) - before) / count / rounds
     figure(f"CPU for each of a healed volume's {count} targets", cost * 1000, "ms")
     return cost
 

@@ -51,7 +51,7 @@ static int keep_pin(struct op *op)
 		pin.mount_id = op->result->mount_id;
 	}
 	pins_add(&s->vpath->observed.dead_filesystems, pin);
-	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_LAZY);
+	checkpoint_note_path(&op->node->volumes, s->vpath, STORE_TEARDOWN | STORE_LAZY);
 	return STEP_NEXT;
 }
 
@@ -251,7 +251,7 @@ static int record_and_probe(struct op *op)
 
 	if (vpath_record_mounts(s->vpath, vpath_view(s->vpath), &op->err) < 0)
 		return -1;
-	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN | STORE_LAZY);
+	checkpoint_note_path(&op->node->volumes, s->vpath, STORE_TEARDOWN | STORE_LAZY);
 	return inspect(op, s->vpath, INSPECT_PROBE_ALL);
 }
 
@@ -330,7 +330,7 @@ static int detach(struct op *op)
 	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
 	if (vpath->state.wanted && !vpath->state.daemon_died) {
 		state_change(&vpath->state, EVENT_DAEMON_DIED);
-		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+		checkpoint_note_path(&op->node->volumes, vpath, STORE_TEARDOWN);
 		return STEP_AGAIN;
 	}
 	log_info("volume '%s': detaching the dead mount at '%s'", volume_label(op->volume),

@@ -17,9 +17,13 @@ struct saving {
 static int save(struct op *op)
 {
 	struct saving *s = op_state(op);
+	struct volume_table *volumes = &op->node->volumes;
+	unsigned flags = record_flags(s->vpath);
 
-	return checkpoint_save_volume(&op->node->volumes, op->volume, record_flags(s->vpath),
-				      &op->err);
+	/* A request may have brought other paths with it. */
+	if (op->caller.request || op->volume->managed)
+		return checkpoint_save_volume(volumes, op->volume, flags, &op->err);
+	return checkpoint_save_path(volumes, s->vpath, flags, &op->err);
 }
 
 static int take_intent_back(struct op *op)

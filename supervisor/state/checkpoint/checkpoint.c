@@ -145,15 +145,15 @@ static bool may_save_changes(const struct volume_table *volumes, const struct vo
 	return saved == volume->saved_paths && volume_is_known(volume);
 }
 
-static int append_volume(struct volume_table *volumes, struct volume *volume, unsigned flags,
-			 struct err *e)
+static int append_volume(struct volume_table *volumes, struct volume *volume,
+			 const struct volume_path *only, unsigned flags, struct err *e)
 {
 	AUTO_WIRE struct wire_buffer record = { 0 };
 	AUTO_WIRE struct wire_buffer notice = { 0 };
 	bool only_changes = may_save_changes(volumes, volume);
 
 	volume->saved_generation = writer_generation(volumes->writer);
-	record_encode_save(&record, volume, only_changes);
+	record_encode_save(&record, volume, only_changes, only);
 	if (only_changes) {
 		volumes->has_change_records = true;
 		record_encode_change_notice(&notice, volume);
@@ -163,8 +163,8 @@ static int append_volume(struct volume_table *volumes, struct volume *volume, un
 	return append(volumes, &record, flags, e);
 }
 
-int checkpoint_save_volume(struct volume_table *volumes, struct volume *volume, unsigned flags,
-			   struct err *e)
+static int save(struct volume_table *volumes, struct volume *volume, const struct volume_path *only,
+		unsigned flags, struct err *e)
 {
 	bool known = volume_is_known(volume);
 
@@ -172,19 +172,43 @@ int checkpoint_save_volume(struct volume_table *volumes, struct volume *volume, 
 		volume->unsaved = false;
 		return 0;
 	}
-	volume->unsaved = append_volume(volumes, volume, flags, e) < 0;
+	volume->unsaved =
+		append_volume(volumes, volume, volume->unsaved ? NULL : only, flags, e) < 0;
 	volume->recorded = known || volume->unsaved;
 	if (volume->unsaved)
 		volume->saved_paths = 0;
 	return volume->unsaved ? -1 : 0;
 }
 
-void checkpoint_note_volume(struct volume_table *volumes, struct volume *volume, unsigned flags)
+int checkpoint_save_volume(struct volume_table *volumes, struct volume *volume, unsigned flags,
+			   struct err *e)
+{
+	return save(volumes, volume, NULL, flags, e);
+}
+
+int checkpoint_save_path(struct volume_table *volumes, struct volume_path *vpath, unsigned flags,
+			 struct err *e)
+{
+	return save(volumes, vpath->volume, vpath, flags, e);
+}
+
+static void note(struct volume_table *volumes, struct volume *volume,
+		 const struct volume_path *only, unsigned flags)
 {
 	struct err e;
 
-	if (checkpoint_save_volume(volumes, volume, flags | STORE_OPTIONAL, &e) < 0)
+	if (save(volumes, volume, only, flags | STORE_OPTIONAL, &e) < 0)
 		log_warn("going on without recording volume '%s': %s", volume_label(volume), e.msg);
+}
+
+void checkpoint_note_volume(struct volume_table *volumes, struct volume *volume, unsigned flags)
+{
+	note(volumes, volume, NULL, flags);
+}
+
+void checkpoint_note_path(struct volume_table *volumes, struct volume_path *vpath, unsigned flags)
+{
+	note(volumes, vpath->volume, vpath, flags);
 }
 
 int checkpoint_save_dir(struct volume_table *volumes, const struct made_dir *dir, bool removed,

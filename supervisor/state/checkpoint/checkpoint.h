@@ -25,6 +25,10 @@ int checkpoint_save_volume(struct volume_table *volumes, struct volume *volume, 
 			   struct err *e);
 /* For teardown and bookkeeping, which go on whatever the disk says. */
 void checkpoint_note_volume(struct volume_table *volumes, struct volume *volume, unsigned flags);
+/* The same two when only one path has changed. They spare the search for changes in the others. */
+int checkpoint_save_path(struct volume_table *volumes, struct volume_path *vpath, unsigned flags,
+			 struct err *e);
+void checkpoint_note_path(struct volume_table *volumes, struct volume_path *vpath, unsigned flags);
 int checkpoint_save_dir(struct volume_table *volumes, const struct made_dir *dir, bool removed,
 			unsigned flags, struct err *e);
 int checkpoint_save_owned_mount(struct volume_table *volumes, const struct owned_mount *owned_mount,

@@ -230,14 +230,16 @@ static uint64_t hash_vpath(struct wire_buffer *scratch, const struct volume_path
 	return hash_bytes(HASH_START, scratch->data, scratch->size) ?: 1;
 }
 
-void record_encode_save(struct wire_buffer *out, struct volume *volume, bool only_changes)
+void record_encode_save(struct wire_buffer *out, struct volume *volume, bool only_changes,
+			const struct volume_path *only)
 {
 	AUTO_WIRE struct wire_buffer scratch = { 0 };
 	struct volume_path *vpath;
 
 	volume->saved_paths = 0;
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		uint64_t hash = hash_vpath(&scratch, vpath);
+		bool skipped = only_changes && only && vpath != only;
+		uint64_t hash = skipped ? vpath->saved_hash : hash_vpath(&scratch, vpath);
 
 		vpath->changed = hash != vpath->saved_hash;
 		vpath->saved_hash = hash;

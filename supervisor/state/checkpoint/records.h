@@ -7,8 +7,10 @@
 /* Each appends one record to `out`, or sets out->failed. */
 void record_encode_node(struct wire_buffer *out, const struct volume_table *volumes);
 void record_encode_volume(struct wire_buffer *out, const struct volume *volume);
-/* The same, or else a VolumeChange against the last save. Notes in the volume what it has saved. */
-void record_encode_save(struct wire_buffer *out, struct volume *volume, bool only_changes);
+/* The same, or else a VolumeChange against the last save. Notes in the volume what it has saved.
+ * Unless `only` is NULL, changes are looked for in that path alone. */
+void record_encode_save(struct wire_buffer *out, struct volume *volume, bool only_changes,
+			const struct volume_path *only);
 /* Has the next VolumeChange list each path that now differs from the last save, even if it changes
  * back. Returns 0 or -1. */
 int record_mark_unsaved_paths(struct volume *volume);
