@@ -85,13 +85,12 @@ static bool is_removed(const struct statfs *usage, const struct stat *status)
 		usage->f_type == BTRFS_SUPER_MAGIC || usage->f_type == TMPFS_MAGIC);
 }
 
-static enum probe_finding interpret(int error, enum fuse_connection connection)
+static enum probe_finding interpret(int error, enum fuse_connection connection, bool answered)
 {
 	if (connection == CONNECTION_ENDED)
 		return PROBE_DAEMON_GONE;
 	switch (error) {
 	case ESTALE:
-		return PROBE_STALE;
 	case ENOENT: /* SMB's word for it */
 		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_STALE;
 	case EIO:
@@ -99,6 +98,7 @@ static enum probe_finding interpret(int error, enum fuse_connection connection)
 	case ENXIO:
 	case ESHUTDOWN:
 	case EUCLEAN:
+	case EBADMSG:
 		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_IO_ERROR;
 	case ENOTCONN:
 	case ECONNABORTED:
@@ -118,8 +118,14 @@ static enum probe_finding interpret(int error, enum fuse_connection connection)
 	case ENFILE:
 	case EINTR:
 		return PROBE_INCONCLUSIVE;
-	default: /* It has answered, if only that it does not serve root, or this request. */
+	case ENOSYS:
+	case EOPNOTSUPP:
 		return PROBE_WORKS;
+	case EACCES:
+	case EPERM: /* It may serve its workloads, and not root. */
+		return answered || connection == CONNECTION_OPEN ? PROBE_WORKS : PROBE_FAILING;
+	default:
+		return PROBE_FAILING;
 	}
 }
 
@@ -155,5 +161,5 @@ struct mount_probe mount_probe(const char *path)
 	/* So Ceph answers a client that it has evicted. */
 	if (error == EACCES && usage.f_type == CEPH_SUPER_MAGIC)
 		return found(PROBE_IO_ERROR, error);
-	return found(interpret(error, connection_of(fd)), error);
+	return found(interpret(error, connection_of(fd), usage.f_type != 0), error);
 }

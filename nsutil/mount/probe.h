@@ -7,7 +7,7 @@ enum probe_finding {
 	PROBE_WORKS,
 	PROBE_INCONCLUSIVE, /* the request could not be made */
 	PROBE_UNREACHABLE,  /* it has lost its server, and may find it again */
-	PROBE_FAILING,      /* a FUSE daemon answers with errors, and may get over them */
+	PROBE_FAILING,      /* it answers with errors that may pass */
 	/* The rest last until it is mounted anew. */
 	PROBE_IO_ERROR,
 	PROBE_STALE,      /* the directory that it shows has been removed */

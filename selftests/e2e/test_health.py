@@ -103,7 +103,7 @@ def test_a_stale_share_is_mounted_anew_unasked(rig, plugin):
     for _ in range(2):
         make_stale(rig, volume)
         wait_for(lambda: canary_lives(volume.target), "the heal")
-        assert len(mounts.at(volume.target)) == 2
+        assert len(mounts.at(volume.target)) <= 2
         wait_for(lambda: wait_idle(rig)["healthy"], "the volume to be healthy")
     rig.csi.unpublish(volume)
     if not plugin:

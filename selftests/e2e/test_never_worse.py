@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -351,3 +352,33 @@ def test_unstacking_keeps_a_target_directory_that_nssup_did_not_make(rig):
     after = volume.target.stat()
     assert (after.st_ino, after.st_mtime) == (before.st_ino, 1)
     assert os.listdir(other.target) == ["newer"]
+
+
+def test_a_publish_behind_a_slow_unstage_does_not_stage_the_volume_again(rig):
+    rig.start()
+    volume = with_canary(rig)
+    rig.csi.unpublish(volume)
+    with rig.plugin.gate("NodeUnstageVolume") as gate:
+        unstage = rig.csi.unstage(volume, wait=False, timeout=None)
+        gate.wait()
+        publish = rig.csi.publish(volume, wait=False, timeout=None)
+        # This one comes later, and is answered while the publish waits.
+        rig.csi.unpublish(volume, rig.target_root / "unknown")
+    succeeds(unstage, "the unstage")
+    assert "stage it first" in publish.exception().details()
+    rig.assert_no_leaks()
+
+
+def test_a_commands_unpublish_behind_its_slow_publish_unpublishes(rig):
+    rig.start()
+    target = rig.target_root / "data"
+    rig.nssup("volume", "create", "data")
+    with ThreadPoolExecutor() as threads:
+        with rig.plugin.gate("NodePublishVolume") as gate:
+            threads.submit(rig.nssup, "volume", "publish", "data", "--target", target)
+            gate.wait()
+            unpublish = threads.submit(rig.nssup, "volume", "unpublish", "data")
+            wait_for(lambda: any(call["seconds"] >= 2 for entry in rig.status()["volumes"]
+                                 for call in entry["calls"]), "the publish to be slow")
+        unpublish.result()
+    assert rig.mounts() == []

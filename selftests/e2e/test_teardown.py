@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from selftests.rig import mounts, refused, wait_for
+from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.volumes import canary_lives, shut_down, signal_daemons, wait_idle, with_canary
 
 
@@ -122,3 +122,52 @@ def test_force_tears_a_target_down_in_the_middle_of_its_unpublish(rig, quirk):
         assert not mounts.at(volume.target)
         assert rig.volume_status(volume)["target_paths"] == []
     wait_idle(rig)
+
+
+def test_the_helper_that_a_call_waits_for_is_named_and_never_killed(rig):
+    rig.plugin.quirk("lock_volume")
+    rig.start("--call-timeout", "6s")
+    volume = rig.csi.create()
+    with rig.plugin.gate("NodeStageVolume", "helper") as gate:
+        hung = rig.csi.stage(volume, wait=False, timeout=None)
+        gate.wait()
+        [call] = wait_for(lambda: rig.volume_status(volume)["calls"], "the call to be listed")
+        helper = call["helper"]["pid"]
+        assert helper in gate.helpers
+        assert f"(process {helper})" in hung.exception().details()
+        with refused("ABORTED", f"(process {helper})", "else end it"):
+            rig.csi.stage(volume)
+        rig.nssup("recover", "--restart-plugin", status=None)
+        assert process.is_alive(helper)
+
+
+def test_a_restart_of_the_plugin_clears_a_lock_that_it_has_leaked(rig):
+    rig.plugin.quirk("lock_volume")
+    rig.plugin.quirk("leak_lock")
+    rig.start("--restart", "never")
+    volume = with_canary(rig, kind="fuse")
+    daemons = rig.plugin.daemons(volume)
+    rig.plugin.fail("NodeUnpublishVolume", "INTERNAL")
+    for code in "INTERNAL", "ABORTED":
+        with refused(code):
+            rig.csi.unpublish(volume)
+    with refused("ABORTED", "nssup recover --restart-plugin"):
+        rig.csi.unpublish(volume)
+    rig.nssup("recover", "--restart-plugin")
+    assert rig.status()["plugin"]["restarts"] == 1 and not mounts.at(volume.target)
+    assert rig.plugin.daemons(volume) == daemons
+
+
+def test_only_a_plugin_that_nssup_runs_can_be_restarted(rig):
+    failed = rig.nssup("recover", "--restart-plugin", status=1)
+    assert "restart the plugin where it was started" in failed.stderr
+
+
+def test_a_mount_that_nssup_does_not_know_is_not_unmounted_for_the_plugin(rig):
+    rig.start()
+    volume = rig.csi.create()
+    mounts.tmpfs(volume.target)
+    mounts.tmpfs(volume.target / "inner")
+    for _ in range(2):
+        assert rig.csi.unpublish(volume, wait=False).exception()
+    assert mounts.at(volume.target / "inner")

@@ -73,9 +73,14 @@ static json_t *report_users(const struct mount_users *users)
 
 static void add_call(void *list, const struct pending_call *call)
 {
-	json_array_append_new(list, json_pack("{s:s, s:o, s:I, s:b}", "method", call->method,
+	json_t *helper = call->helper ? json_pack("{s:i, s:o}", "pid", call->helper->pid, "command",
+						  report_text(call->helper->name))
+				      : json_null();
+
+	json_array_append_new(list, json_pack("{s:s, s:o, s:I, s:b, s:o}", "method", call->method,
 					      "path", report_text(call->path), "seconds",
-					      (json_int_t)call->seconds, "hung", call->hung));
+					      (json_int_t)call->seconds, "hung", call->hung,
+					      "helper", helper));
 }
 
 static json_t *report_warnings(const struct volume_path *vpath)

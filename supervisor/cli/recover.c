@@ -33,6 +33,16 @@ static json_t *ask_to(enum ask_mode mode, json_t *request, const struct settings
 	return ask(settings, arguments, mode, CONTROL_RECOVER, request, e);
 }
 
+static int restart_plugin(const struct settings *settings, const struct arguments *arguments,
+			  struct err *e)
+{
+	json_auto_t *request = json_object();
+	json_auto_t *answer =
+		ask(settings, arguments, ASK_TO_LOOK, CONTROL_RESTART_PLUGIN, request, e);
+
+	return answer ? 0 : err_wrap(e, "cannot restart the plugin");
+}
+
 int command_recover(const struct settings *settings, const struct arguments *arguments,
 		    struct err *e)
 {
@@ -44,6 +54,9 @@ int command_recover(const struct settings *settings, const struct arguments *arg
 	json_auto_t *outcome = NULL;
 
 	if (fill_request(request, settings, arguments, e) < 0)
+		return -1;
+	if (settings->restart_plugin && !settings->dry_run &&
+	    restart_plugin(settings, arguments, e) < 0)
 		return -1;
 	if (settings->dry_run || !settings->json) {
 		if (!(plan = ask_to(ASK_TO_LOOK, request, settings, arguments, e)))

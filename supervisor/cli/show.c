@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "supervisor/tools/table.h"
 #include "supervisor/worker/json.h"
 
@@ -120,10 +121,16 @@ static void show_calls(json_t *volume)
 	size_t i;
 
 	json_array_foreach(json_object_get(volume, "calls"), i, call) {
+		json_t *helper = json_object_get(call, "helper");
 		snprintf(line, sizeof line, "%s at '%s' %s for %lld s", text_of(call, "method", ""),
 			 text_of(call, "path", "-"),
 			 object_flag(call, "hung") ? "has hung" : "has been running",
 			 number_of(call, "seconds"));
+		if (json_is_object(helper))
+			text_append(line, sizeof line, "; ",
+				    "it waits for %s (process %lld): let that finish if it is "
+				    "checking or formatting a disk, and else end it",
+				    text_of(helper, "command", ""), number_of(helper, "pid"));
 		table_note(label_of(volume), line);
 	}
 }

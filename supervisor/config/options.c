@@ -109,6 +109,8 @@ const struct option_spec options[] = {
 
 	{ "prune", OPTION_FLAG, FIELD(prune), FOR_RECOVER,
 	  .help = "remove this plugin's orphaned empty directories" },
+	{ "restart-plugin", OPTION_FLAG, FIELD(restart_plugin), FOR_RECOVER,
+	  .help = "first kill the plugin and start it again", .command_line = true },
 	{ "forget", OPTION_FLAG, FIELD(forget), FOR_RECOVER,
 	  .help = "drop the named volumes from the checkpoint", .command_line = true },
 	{ "force", OPTION_FLAG, FIELD(force), FOR_RECOVER,

@@ -135,7 +135,7 @@ struct settings {
 	int64_t heal_delay_ms, probe_interval_ms;
 	bool volume_condition;
 
-	bool prune, forget, force;
+	bool prune, forget, force, restart_plugin;
 
 	bool fix, host;
 	char *dir;

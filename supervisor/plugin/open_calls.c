@@ -154,3 +154,33 @@ void open_calls_free(struct open_calls *calls)
 	}
 	free(calls);
 }
+
+static bool find_helper_of(const struct open_calls *calls, const struct open_call *call,
+			   struct helper *helper)
+{
+	struct helpers helpers;
+	const struct helper *newest = NULL;
+
+	if (helpers_find(calls->proc_fd, call->plugin, &helpers, &(struct err){ 0 }) < 0)
+		return false;
+	/* mount waits for mount.nfs, which is the one to name. */
+	for (const struct helper *each = helpers.list; each < helpers.list + helpers.count; each++)
+		if (belongs_to(calls, call, &helpers, each) &&
+		    (!newest || each->started >= newest->started))
+			newest = each;
+	if (newest)
+		*helper = *newest;
+	free(helpers.list);
+	return newest;
+}
+
+bool open_calls_find_helper(const struct open_calls *calls, const char *path, struct helper *helper)
+{
+	const struct open_call *call;
+
+	if (calls)
+		LIST_FOREACH(call, &calls->list, entry)
+			if (strcmp(call->path, path) == 0 && find_helper_of(calls, call, helper))
+				return true;
+	return false;
+}

@@ -9,6 +9,7 @@
  *     that the call itself was allowed. */
 #pragma once
 
+#include "supervisor/plugin/helpers.h"
 #include "supervisor/plugin/process.h"
 
 struct open_calls;
@@ -26,3 +27,7 @@ int open_calls_check(struct open_calls *calls, const char *path, struct err *e);
 int open_calls_add(struct open_calls *calls, const char *path, struct err *e);
 /* The running plugin has said that it does nothing more on `path`. */
 void open_calls_remove(struct open_calls *calls, const char *path);
+
+/* The helper that an open call on `path` is most likely waiting for. False if there is none. */
+bool open_calls_find_helper(const struct open_calls *calls, const char *path,
+			    struct helper *helper);

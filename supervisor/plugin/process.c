@@ -25,7 +25,7 @@ struct plugin_process {
 	pid_t server;           /* while stopping: the member that serves the socket, or 0 */
 	bool running;           /* the child has not been reaped... */
 	bool executed;          /* ...and has become the plugin */
-	bool stopping;
+	bool stopping, restart_asked;
 	int64_t started_at;
 	unsigned restarts, short_runs;
 	int exit_status;
@@ -57,7 +57,7 @@ static void finish_if_gone(void *arg, pid_t pid, int status)
 
 static bool wants_restart(const struct plugin_process *process)
 {
-	return process->options.restart == RESTART_ALWAYS ||
+	return process->restart_asked || process->options.restart == RESTART_ALWAYS ||
 	       (process->options.restart == RESTART_ON_FAILURE && process->exit_status != 0);
 }
 
@@ -226,6 +226,7 @@ static void on_restart_timer(int fd, short what, void *arg)
 	(void)fd;
 	(void)what;
 	process->restarts++;
+	process->restart_asked = false;
 	process_start(process);
 }
 
@@ -274,8 +275,20 @@ void process_signal(struct plugin_process *process, int number)
 		kill(process->group.pid, number);
 }
 
+bool process_restart(struct plugin_process *process)
+{
+	if (!process->executed || process->stopping)
+		return false;
+	log_info("restarting the plugin, as asked");
+	process->restart_asked = true;
+	process->short_runs = 0;
+	process_signal(process, SIGKILL);
+	return true;
+}
+
 void process_end_restarts(struct plugin_process *process)
 {
+	process->restart_asked = false;
 	process->options.restart = RESTART_NEVER;
 	if (evtimer_pending(process->restart_timer, NULL)) {
 		evtimer_del(process->restart_timer);

@@ -43,6 +43,9 @@ void process_start(struct plugin_process *process);
 
 /* Sends a signal to the process that was started, if it runs. */
 void process_signal(struct plugin_process *process, int number);
+/* Kills the plugin, but neither its helpers nor its daemons, and starts it again whatever the
+ * policy. False if it is not running. */
+bool process_restart(struct plugin_process *process);
 /* From now on, a plugin that exits is finished. So is one that waits for its restart. */
 void process_end_restarts(struct plugin_process *process);
 /* Sends a signal to the process that was started and to the one that serves the socket, and is

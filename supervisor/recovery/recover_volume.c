@@ -209,15 +209,15 @@ static const struct sequence recovery_steps = {
 	.steps = {
 		forget_if_asked,
 		secrets_compare_file,
-abort_calls_if_forced,
-inspect_paths,
+		abort_calls_if_forced,
+		inspect_paths,
 		plan,
 		recover_paths,
 		converge_if_managed,
-check_repairs,
-heal_workloads,
+		check_repairs,
+		heal_workloads,
 		finish_ownership,
-},
+	},
 	.on_failure = note_failure,
 };
 
@@ -283,6 +283,12 @@ int recover_volume(struct node *node, struct volume *volume, const struct recove
 			     .only_inspects = terms->dry_run,
 			     .forced = terms->plan.forced };
 	r->terms = *terms;
+	/* A controller's call keeps its volume, so it would never come to abort_calls_if_forced().
+	 */
+	if (terms->plan.forced && !terms->dry_run && volume->calls > 0) {
+		calls_abort(volume);
+		r->op.call.follows_abort = true;
+	}
 	TAILQ_INIT(&r->rows);
 	if (terms->skip_busy && !TAILQ_EMPTY(&volume->queue) &&
 	    (r->busy_timer = evtimer_new(node->base, on_still_busy, r)))

@@ -21,7 +21,7 @@ enum cause {
 	CAUSE_REPLACED,
 	CAUSE_NO_ANSWER,
 	CAUSE_UNREACHABLE,
-	CAUSE_DAEMON_FAILING,
+	CAUSE_FAILING,
 	CAUSE_DAEMON_DIED,
 	CAUSE_STALE,
 	CAUSE_IO_ERROR,
@@ -46,8 +46,7 @@ static const struct diagnosis diagnoses[] = {
 		"has been replaced by another filesystem", "unmount that" },
 	[CAUSE_NO_ANSWER] = { HEALTH_HUNG, "no_answer", "does not answer", STORAGE },
 	[CAUSE_UNREACHABLE] = { HEALTH_DEAD, "unreachable", "cannot reach its server", STORAGE },
-	[CAUSE_DAEMON_FAILING] = { HEALTH_DEAD, "daemon_failing",
-		"gets errors from its FUSE daemon", STORAGE },
+	[CAUSE_FAILING] = { HEALTH_DEAD, "failing", "answers with errors", STORAGE },
 	[CAUSE_DAEMON_DIED] = { HEALTH_DEAD, "daemon_died",
 		"is dead: its FUSE daemon has ended", HEAL },
 	[CAUSE_STALE] = { HEALTH_DEAD, "stale",
@@ -128,7 +127,7 @@ static enum cause cause_of_failure(const struct path_observed *observed)
 {
 	static const enum cause causes[] = {
 		[PROBE_WORKS] = CAUSE_READ_ONLY,         [PROBE_INCONCLUSIVE] = CAUSE_READ_ONLY,
-		[PROBE_UNREACHABLE] = CAUSE_UNREACHABLE, [PROBE_FAILING] = CAUSE_DAEMON_FAILING,
+		[PROBE_UNREACHABLE] = CAUSE_UNREACHABLE, [PROBE_FAILING] = CAUSE_FAILING,
 		[PROBE_IO_ERROR] = CAUSE_IO_ERROR,       [PROBE_STALE] = CAUSE_STALE,
 		[PROBE_DAEMON_GONE] = CAUSE_DAEMON_DIED,
 	};
@@ -260,6 +259,17 @@ void health_note_table(struct volume_path *vpath, const struct mount_table *tabl
 	vpath->observed.by_table = found;
 }
 
+/* An errno means less from some filesystems. A soft NFS mount gives EIO while its server is away.
+ */
+static struct mount_probe qualify(struct mount_probe probe, const struct mount_layer *layer)
+{
+	if (probe.dead && probe.finding != PROBE_DAEMON_GONE && mount_layer_is_fuse(layer))
+		return (struct mount_probe){ PROBE_FAILING, probe.error, false };
+	if (probe.finding == PROBE_IO_ERROR && strncmp(layer->fs_type, "nfs", 3) == 0)
+		return (struct mount_probe){ PROBE_UNREACHABLE, probe.error, false };
+	return probe;
+}
+
 /* A share may be mounted a second time. A disk that has failed must first be unstaged. */
 static bool may_be_replaced(const struct volume_path *vpath, struct mount_probe probe,
 			    const struct mount_layer *layer)
@@ -281,9 +291,11 @@ static enum mount_health interpret_probe(const struct volume_path *vpath,
 	/* A probe that could not be made does not undo what an earlier one has found. */
 	if (result->status != JOB_DONE || result->probe.finding == PROBE_INCONCLUSIVE)
 		return probe_found_fault(vpath) ? vpath->observed.probe_result : MOUNT_UNKNOWN;
-	if (result->probe.dead)
-		return may_be_replaced(vpath, result->probe, layer) ? MOUNT_DEAD : MOUNT_BROKEN;
-	return result->probe.finding == PROBE_WORKS ? MOUNT_OK : MOUNT_FAILING;
+
+	struct mount_probe probe = qualify(result->probe, layer);
+	if (probe.dead)
+		return may_be_replaced(vpath, probe, layer) ? MOUNT_DEAD : MOUNT_BROKEN;
+	return probe.finding == PROBE_WORKS ? MOUNT_OK : MOUNT_FAILING;
 }
 
 /* The target shows its bottom layer, though its scratch mount is up and no heal is under way. */
@@ -307,7 +319,7 @@ void health_note_probe(struct volume_path *vpath, const struct job_result *resul
 		interpret_probe(vpath, result, &seen->view.stacks[seen->probed].top);
 
 	if (result->status == JOB_DONE && result->probe.finding != PROBE_INCONCLUSIVE)
-		observed->probe = result->probe;
+		observed->probe = qualify(result->probe, &seen->view.stacks[seen->probed].top);
 	observed->probe_result = found;
 	observed->seen_working = found == MOUNT_OK;
 	observed->heal_unmounted = found == MOUNT_DEAD && heal_was_unmounted(vpath);

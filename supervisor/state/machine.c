@@ -148,7 +148,8 @@ static enum action guard_setup(const struct path_chain *chain, enum level level)
 	if (state->plain)
 		return ACTION_MARK_UP;
 	if (level == LEVEL_PUBLISH && staging->in_chain &&
-	    (staging->health == MOUNT_FOREIGN || staging->health == MOUNT_BROKEN))
+	    (staging->health == MOUNT_FOREIGN || staging->health == MOUNT_BROKEN ||
+	     (staging->health == MOUNT_FAILING && state->phase != PHASE_UP)))
 		return ACTION_REFUSE_STAGING;
 	return state->health == MOUNT_DEAD ? ACTION_CLEAR_DEAD : ACTION_SETUP;
 }

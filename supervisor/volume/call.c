@@ -88,9 +88,12 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 static int64_t timeout_ms(const struct op *op)
 {
 	const struct settings *settings = op->node->settings;
+	bool is_teardown = strcmp(op->call.method, CSI_NODE_UNPUBLISH_VOLUME) == 0 ||
+			   strcmp(op->call.method, CSI_NODE_UNSTAGE_VOLUME) == 0;
 
-	return op->call.follows_abort ? MIN(settings->worker_timeout_ms, settings->call_timeout_ms)
-				      : settings->call_timeout_ms;
+	return op->call.follows_abort && is_teardown
+		       ? MIN(settings->worker_timeout_ms, settings->call_timeout_ms)
+		       : settings->call_timeout_ms;
 }
 
 /* A helper of a plugin that has died may still be at work there. */
@@ -178,7 +181,9 @@ int call_plugin(struct op *op, const char *method, const struct grpc_metadata *m
 		struct volume_path *vpath)
 {
 	struct volume_path *named =
-		vpath && !vpath_is_busy(op, op->caller.vpath) ? op->caller.vpath : NULL;
+		vpath && vpath->kind != VPATH_SCRATCH && !vpath_is_busy(op, op->caller.vpath)
+			? op->caller.vpath
+			: NULL;
 
 	return start(op, method,
 		     (struct plugin_call){
@@ -190,33 +195,68 @@ int call_controller(struct op *op, const char *method)
 	return start(op, method, (struct plugin_call){ .may_park = false });
 }
 
+/* The volume's unanswered calls: with NULL the first, else the one after `last`. */
+static const struct plugin_call *next_call(const struct volume *volume,
+					   const struct plugin_call *last)
+{
+	const struct op *op = TAILQ_FIRST(&volume->queue);
+
+	/* Of those in the queue, only the one that is running can have any. */
+	if (!last && op && op->call.unanswered)
+		return op->call.unanswered;
+	op = last && last->op->place == OP_PARKED ? TAILQ_NEXT(last->op, entry)
+						  : TAILQ_FIRST(&volume->parked);
+	while (op && !op->call.unanswered)
+		op = TAILQ_NEXT(op, entry);
+	return op ? op->call.unanswered : NULL;
+}
+
 void calls_list(const struct volume *volume,
 		void (*tell)(void *arg, const struct pending_call *call), void *arg)
 {
-	const struct op_queue *queues[] = { &volume->queue, &volume->parked };
-	const struct op *op;
+	for (const struct plugin_call *s = NULL; (s = next_call(volume, s));) {
+		const char *path = s->busy[0] ? s->busy[0]->path : NULL;
+		int64_t age_ms = clock_now_ms() - s->sent_ms;
+		struct helper helper;
 
-	for (size_t i = 0; i < ARRAY_SIZE(queues); i++)
-		TAILQ_FOREACH(op, queues[i], entry) {
-			const struct plugin_call *s = op->call.unanswered;
-			int64_t age_ms = s ? clock_now_ms() - s->sent_ms : 0;
+		if (age_ms < QUICK_MS && !s->hung)
+			continue;
 
-			if (s && (age_ms >= QUICK_MS || s->hung))
-				tell(arg,
-				     &(struct pending_call){ path_last_name(op->call.method),
-							     s->busy[0] ? s->busy[0]->path : NULL,
-							     age_ms / 1000, s->hung });
-		}
+		bool waits = path && open_calls_find_helper(s->op->node->open_calls, path, &helper);
+		tell(arg, &(struct pending_call){ path_last_name(s->op->call.method), path,
+						  waits ? &helper : NULL, age_ms / 1000, s->hung });
+	}
 }
 
 void calls_abort(const struct volume *volume)
 {
-	const struct op *op;
+	for (const struct plugin_call *s = NULL; (s = next_call(volume, s));)
+		grpc_invocation_abort(s->invocation, "it was cancelled by 'nssup recover --force'");
+}
 
-	TAILQ_FOREACH(op, &volume->parked, entry)
-		if (op->call.unanswered)
-			grpc_invocation_abort(op->call.unanswered->invocation,
-					      "it was cancelled by 'nssup recover --force'");
+/* For a call that has timed out, or met the plugin's lock: who has that, and what to do. */
+static const char *explain_wait(const struct op *op, char *text, size_t size)
+{
+	const struct grpc_reply *reply = op->call.reply;
+	const struct volume_path *vpath;
+	struct helper helper;
+
+	if (reply->code != GRPC_ABORTED && reply->code != GRPC_DEADLINE_EXCEEDED)
+		return NULL;
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (open_calls_find_helper(op->node->open_calls, vpath->path, &helper)) {
+			snprintf(text, size,
+				 "the plugin is waiting for its helper %s (process %d); let that "
+				 "finish if it is checking or formatting a disk, and else end it",
+				 helper.name, helper.pid);
+			return text;
+		}
+	/* One such answer may be chance, or a lock that the plugin's controller holds. */
+	if (reply->code != GRPC_ABORTED || !op->node->open_calls || !op->volume->last_error ||
+	    !strstr(op->volume->last_error, grpc_code_name(GRPC_ABORTED)))
+		return NULL;
+	return "if this goes on, the plugin has leaked a lock, which 'nssup recover "
+	       "--restart-plugin' clears";
 }
 
 bool reply_is_uncertain(const struct grpc_reply *reply)
@@ -274,7 +314,8 @@ int reply_check(struct op *op)
 		err_fill(&op->err, ERR_PLUGIN_DOWN, 0, "%s got no answer: %s", method,
 			 text ? text : "");
 
-	const char *hint = check_explain_failure(op);
+	char wait[sizeof op->caller.note];
+	const char *hint = check_explain_failure(op) ?: explain_wait(op, wait, sizeof wait);
 	if (!hint)
 		return -1;
 	snprintf(op->caller.note, sizeof op->caller.note, "%s", hint);

@@ -6,6 +6,7 @@
  * afterwards. */
 #pragma once
 
+#include "supervisor/plugin/helpers.h"
 #include "supervisor/volume/op.h"
 
 /* Sends op->call.message, within --call-timeout. `vpath` is what the call is for, or NULL.
@@ -19,8 +20,9 @@ int call_controller(struct op *op, const char *method);
 bool vpath_is_busy(const struct op *op, const struct volume_path *vpath);
 
 struct pending_call {
-	const char *method; /* its last name */
-	const char *path;   /* may be NULL */
+	const char *method;          /* its last name */
+	const char *path;            /* may be NULL */
+	const struct helper *helper; /* that the plugin waits for; may be NULL */
 	int64_t seconds;
 	bool hung;
 };

@@ -113,18 +113,24 @@ static int start_action(struct op *op, struct drive *s, struct volume_path *vpat
 	return op_guard_waived(op) ? 0 : -1;
 }
 
-/* Calls on one path never overlap, nor does an unstage with a call on one of its targets. */
+/* Calls on one path never overlap, nor does an unstage with a call on one of its targets. Nor is a
+ * staging mount detached while the plugin may be about to bind it. */
 static bool must_wait(const struct op *op, const struct drive *s, struct step step)
 {
-	const struct volume_path *vpath;
+	const struct volume_path *own = path_at(s, step.level), *vpath;
 
-	if (step.level == LEVEL_ATTACH)
+	if (!own)
 		return op->volume->calls > 0;
-	if (vpath_is_busy(op, path_at(s, step.level)))
+	if (vpath_is_busy(op, own))
 		return true;
+	if (own->kind != VPATH_STAGING) {
+		vpath = vpath_staging(&op->node->volumes, own);
+		return vpath_is_busy(op, vpath) && vpath->state.phase == PHASE_TEARDOWN;
+	}
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (step.level == LEVEL_STAGE && must_unstage(s) && vpath_is_busy(op, vpath) &&
-		    vpath_is_target_of(vpath, s->staging))
+		if (vpath_is_busy(op, vpath) && vpath_is_target_of(vpath, own) &&
+		    (must_unstage(s) ||
+		     (step.action == ACTION_CLEAR_DEAD && vpath->state.phase == PHASE_SETUP)))
 			return true;
 	return false;
 }
@@ -134,8 +140,8 @@ static bool is_overtaken(const struct op *op, const struct drive *s)
 {
 	const struct volume_path *vpath = s->target ? s->target : s->staging;
 
-	if (!vpath || vpath->state.wanted == s->was_wanted ||
-	    (op->caller.metadata && vpath == op->caller.vpath))
+	if (!vpath || op->parks == s->parks_before || vpath->state.wanted == s->was_wanted ||
+	    is_requested(op, vpath, false))
 		return false;
 	return vpath->state.wanted != ((int)s->goal > (int)vpath_level(vpath));
 }
@@ -150,8 +156,15 @@ static int take_machine_step(struct op *op)
 
 	if (step.action == ACTION_DONE)
 		return STEP_NEXT;
+	if (is_overtaken(op, s) && op->caller.metadata && s->goal == PUBLISHED &&
+	    s->target == op->caller.vpath)
+		return err_set(&op->err, ERR_PENDING, 0, "it has been unpublished meanwhile");
 	if (is_overtaken(op, s))
 		return STEP_DONE;
+	if (s->target && s->was_staged && s->staging && !vpath_is_known(s->staging) &&
+	    s->attempts[ACTION_TEARDOWN][LEVEL_STAGE] == 0)
+		return err_set(&op->err, ERR_STATE, 0,
+			       "it has been unstaged from '%s'; stage it first", s->staging->path);
 	if (must_wait(op, s, step))
 		return then(op_park(op), STEP_RESTART);
 	if (unmounts && vpath && walk_is_on(op->volume, vpath->path))
@@ -252,6 +265,8 @@ int drive_start(struct op *op, const struct drive *drive)
 	const struct volume_path *vpath = s->target ? s->target : s->staging;
 
 	s->was_wanted = vpath && vpath->state.wanted;
+	s->was_staged = s->staging && vpath_is_known(s->staging);
+	s->parks_before = op->parks;
 	s->pinned[0] = s->staging;
 	s->pinned[1] = s->target;
 	for (size_t i = 0; i < ARRAY_SIZE(s->pinned); i++)
@@ -278,6 +293,7 @@ int drive_up_alone(struct op *op, struct volume_path *vpath)
 struct unstaging {
 	struct volume_path *staging;
 	struct volume_path *target; /* that is being driven down */
+	bool was_wanted;
 };
 
 static int inspect_its_targets(struct op *op)
@@ -321,6 +337,9 @@ static int drive_staging_down(struct op *op)
 {
 	struct unstaging *s = op_state(op);
 
+	/* It has been staged again while nssup's own unstage was parked. */
+	if (s->staging->state.wanted && !s->was_wanted && !is_requested(op, s->staging, false))
+		return STEP_DONE;
 	return drive_to(op, s->staging, NULL, NODE_READY);
 }
 
@@ -356,7 +375,8 @@ int drive_down(struct op *op, struct volume_path *vpath)
 {
 	if (vpath->kind != VPATH_STAGING)
 		return drive_to(op, NULL, vpath, VOL_READY);
-	if (op_run(op, &unstaging, (struct unstaging){ .staging = vpath }) < 0)
+	if (op_run(op, &unstaging, (struct unstaging){ vpath, .was_wanted = vpath->state.wanted }) <
+	    0)
 		return -1;
 	vpath->work.pins++;
 	return STEP_NEXT;

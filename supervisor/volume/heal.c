@@ -285,10 +285,20 @@ static int on_heal_failure(struct op *op)
 {
 	struct heal *s = op_state(op);
 	const struct grpc_reply *reply = scratch_failure(&op->call);
+	const struct volume_path *staging = s->drive->staging;
 
-	if (!reply || s->drive->scratch_failed)
+	if (op->err.kind == ERR_PLUGIN_DOWN || s->drive->scratch_failed)
 		return -1;
-	if (reply->from_peer &&
+	if (!s->vpath->state.wanted) {
+		struct volume_path *scratch = vpath_scratch(s->vpath);
+
+		s->drive->scratch_failed = true;
+		return scratch ? then(drive_down(op, scratch), STEP_DONE) : STEP_DONE;
+	}
+	/* The plugin would bind a bare directory. */
+	if (staging && (staging->state.phase != PHASE_UP || staging->state.daemon_died))
+		return -1;
+	if (reply && reply->from_peer &&
 	    (op->forced || reply->code == GRPC_FAILED_PRECONDITION ||
 	     reply->code == GRPC_ALREADY_EXISTS || reply->code == GRPC_INVALID_ARGUMENT)) {
 		log_warn("volume '%s': '%s' is published anew, which reaches no running workload, "
@@ -299,7 +309,8 @@ static int on_heal_failure(struct op *op)
 	}
 	/* If it is the storage that fails, the plugin might unmount the target and mount nothing.
 	 */
-	if (!op->caller.request && (op->node->scratch_has_worked || reply_is_uncertain(reply)))
+	if (!op->caller.request &&
+	    (!reply || op->node->scratch_has_worked || reply_is_uncertain(reply)))
 		return -1;
 	log_warn("volume '%s': giving the plugin the dead target '%s' itself: %s",
 		 volume_label(op->volume), s->vpath->path, op->err.msg);
@@ -311,8 +322,8 @@ static const struct sequence heal = {
 		pin_dead_filesystem,
 		keep_pin,
 		publish_scratch,
-check_still_wanted,
-overmount,
+		check_still_wanted,
+		overmount,
 		inspect_target,
 		prepare_mount, /* as after any publish */
 		record_and_probe,

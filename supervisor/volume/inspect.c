@@ -5,6 +5,7 @@ struct inspection {
 	enum inspect_depth depth;
 	bool many;
 	const struct volume_path *staging;
+	dev_t hung_device; /* so that many targets do not each take their second */
 };
 
 bool is_inspected(const struct volume_path *vpath, enum inspect_depth depth)
@@ -36,6 +37,11 @@ static int start_job(struct op *op)
 		return op_job(op, &(struct job){ .kind = JOB_INSPECT }, s->vpath->path, "");
 
 	const struct mount_stack *stack = &seen->view.stacks[seen->probed];
+	if (stack->top.device == s->hung_device) {
+		health_note_probe(s->vpath, &(struct job_result){ .status = JOB_HUNG });
+		return STEP_AGAIN;
+	}
+
 	struct job probe = { .kind = JOB_PROBE, .probes_fuse = mount_layer_is_fuse(&stack->top) };
 	return op_job(op, &probe, s->vpath->path, stack->below);
 }
@@ -105,6 +111,9 @@ static int take_result(struct op *op)
 
 	if (!s->vpath->work.seen)
 		return then(take_inspection(op, s->vpath), STEP_RESTART);
+	if (op->result->status == JOB_HUNG)
+		s->hung_device =
+			vpath_view(s->vpath)->stacks[s->vpath->work.seen->probed].top.device;
 	health_note_probe(s->vpath, op->result);
 	return STEP_RESTART;
 }
@@ -119,7 +128,8 @@ int inspect(struct op *op, struct volume_path *vpath, enum inspect_depth depth)
 int inspect_many(struct op *op, const struct volume_path *staging, enum inspect_depth depth)
 {
 	return op_run(op, &inspection,
-		      (struct inspection){ TAILQ_FIRST(&op->volume->paths), depth, true, staging });
+		      (struct inspection){ TAILQ_FIRST(&op->volume->paths), depth, true,
+					   .staging = staging });
 }
 
 int inspect_require_working(struct op *op, const struct volume_path *vpath)

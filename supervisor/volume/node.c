@@ -329,6 +329,15 @@ void node_note_taken_down(struct node *node, const struct volume_path *vpath)
 	remember(&node->taken_down, vpath);
 }
 
+void node_forget_taken_down(struct node *node, const struct volume_path *vpath)
+{
+	uint64_t key = path_key(vpath->volume->id, vpath->path);
+
+	for (size_t i = 0; i < RECENT_PATHS_MAX; i++)
+		if (node->taken_down.keys[i] == key)
+			node->taken_down.keys[i] = 0;
+}
+
 bool node_took_down(const struct node *node, const struct volume_path *vpath)
 {
 	return !vpath->state.established &&

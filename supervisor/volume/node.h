@@ -124,6 +124,7 @@ bool symlink_may_be_plugins(const struct node *node, const struct volume_path *v
 /* For a path that the plugin has taken down at nssup's own call, which its caller has yet to learn.
  */
 void node_note_taken_down(struct node *node, const struct volume_path *vpath);
+void node_forget_taken_down(struct node *node, const struct volume_path *vpath);
 bool node_took_down(const struct node *node, const struct volume_path *vpath);
 
 /* A publish that comes after its unstage finds a path that the volume table no longer knows. These

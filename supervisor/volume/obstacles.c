@@ -37,16 +37,35 @@ enum obstacle obstacle_after_call(const struct volume_path *vpath, bool said_ok,
 	return OBSTACLE_MOUNTS_INSIDE;
 }
 
+/* A detach leaves the filesystem in being for as long as anything uses it. For a disk that is about
+ * to go to another node, only an unmount will do. */
+static enum job_kind choose_job(const struct op *op, const struct volume_path *vpath,
+				enum obstacle obstacle)
+{
+	bool may_detach =
+		vpath->record.staging_path || major(vpath_view(vpath)->stacks[0].top.device) == 0;
+
+	if (obstacle == OBSTACLE_MOUNTS_INSIDE)
+		return JOB_UNMOUNT_INSIDE;
+	if (vpath->observed.device_removed)
+		return JOB_DETACH_ALL;
+	if (obstacle == OBSTACLE_DEAD_MOUNT)
+		return may_detach || view_has_fuse(vpath_view(vpath)) ? JOB_DETACH_DEAD
+								      : JOB_UNMOUNT;
+	/* nssup's own probe is what keeps it busy. */
+	return may_detach && pool_is_stuck(op->node->pool, volume_label(op->volume), JOB_PROBE)
+		       ? JOB_DETACH_ALL
+		       : JOB_UNMOUNT;
+}
+
 int obstacle_clear(struct op *op, struct volume_path *vpath, enum obstacle obstacle)
 {
-	struct job job = { .kind = obstacle == OBSTACLE_MOUNT ? JOB_UNMOUNT : JOB_UNMOUNT_INSIDE };
+	struct job job = { .kind = choose_job(op, vpath, obstacle) };
 
-	if (obstacle == OBSTACLE_DEAD_MOUNT)
-		job.kind = vpath->observed.device_removed ? JOB_DETACH_ALL : JOB_DETACH_DEAD;
 	if (obstacle != OBSTACLE_MOUNTS_INSIDE)
 		log_info("volume '%s': %s at '%s', so that the plugin can go on",
 			 volume_label(op->volume),
-			 obstacle == OBSTACLE_MOUNT ? "unmounting the mount"
+			 obstacle == OBSTACLE_MOUNT ? "unmounting what is"
 						    : "detaching the dead mount",
 			 vpath->path);
 	return unmount_stack(op, vpath, &job, 0);

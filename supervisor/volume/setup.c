@@ -110,6 +110,7 @@ static int send_request(struct op *op)
 
 	if (op_check_job(op) < 0)
 		return -1;
+	node_forget_taken_down(op->node, s->vpath);
 	return call_plugin(op, request_layouts[vpath_level(s->vpath)].setup_method,
 			   s->requested ? op->caller.metadata : NULL, s->vpath);
 }
@@ -216,13 +217,14 @@ static int probe_mount(struct op *op)
 	return inspect(op, vpath, INSPECT_PROBE_ALL);
 }
 
-/* A mount that is dead is the machine's to replace, once it is recorded. One that hangs or is
- * failing may get over that. */
+/* A mount that is dead is the machine's to replace, once it is recorded. One that hangs may only be
+ * slow, and one that is failing is refused only to a new workload. */
 static int check_alive(struct op *op)
 {
 	const struct volume_path *vpath = ((struct setup *)op_state(op))->vpath;
+	enum mount_health health = vpath_health(vpath, vpath_view(vpath));
 
-	if (vpath_view(vpath)->count == 0 || vpath_health(vpath, vpath_view(vpath)) != MOUNT_BROKEN)
+	if (health != MOUNT_BROKEN && (health != MOUNT_FAILING || vpath->state.established))
 		return STEP_NEXT;
 	inspect_require_working(op, vpath);
 	err_prepend(&op->err, "the plugin answered OK");
@@ -304,9 +306,9 @@ static const struct sequence setup = {
 		check_reply,
 		prepare_mount,
 		probe_mount,
-check_alive,
-keep_request,
-record_result, /* before the caller hears of it */
+		check_alive,
+		keep_request,
+		record_result, /* before the caller hears of it */
 	},
 };
 

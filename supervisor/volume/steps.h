@@ -13,6 +13,8 @@ struct drive {
 	struct step step; /* the one in hand */
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 	struct volume_path *pinned[2];
+	unsigned parks_before;
+	bool was_staged;           /* its staging path was known when it began */
 	bool was_wanted;           /* its highest path, when it began */
 	bool cleared[LEVEL_COUNT]; /* nssup has tried to clear an obstacle to the teardown */
 	bool ignore_targets;

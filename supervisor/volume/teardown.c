@@ -4,6 +4,8 @@
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
+#include <string.h>
+#include <sys/sysmacros.h>
 
 struct teardown {
 	struct drive *drive;
@@ -41,13 +43,25 @@ static bool was_unknown(const struct op *op, const struct teardown *s)
 	       !op->volume->managed;
 }
 
+/* Roots are shared with other drivers, and a call can name any path beneath them. */
+static bool is_recorded_mount(const struct op *op, const struct teardown *s)
+{
+	const struct path_record *record = &s->vpath->record;
+	const struct mount_view *view = vpath_view(s->vpath);
+
+	if (was_unknown(op, s) || s->vpath->state.inherited || view->count == 0)
+		return false;
+	return record->mount_count == 0 ||
+	       strcmp(record->mounts[0].fs_type, view->stacks[0].top.fs_type) == 0;
+}
+
 static int clear_before_call(struct op *op)
 {
 	struct teardown *s = op_state(op);
 	const struct mount_view *view = vpath_view(s->vpath);
 
-	if (view->count == 0 || view_has_fuse(view) || mount_layer_is_local(&view->stacks[0].top) ||
-	    *has_cleared(s))
+	if (!is_recorded_mount(op, s) || view_has_fuse(view) ||
+	    mount_layer_is_local(&view->stacks[0].top) || *has_cleared(s))
 		return STEP_NEXT;
 	if (!is_inspected(s->vpath, INSPECT_PROBE_ALL))
 		return then(inspect(op, s->vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
@@ -85,11 +99,18 @@ static int clear_after_call(struct op *op)
 	s->obstacle = may_clear ? obstacle_after_call(s->vpath, reply->code == GRPC_OK,
 						      s->phase_before == PHASE_TEARDOWN)
 				: OBSTACLE_NONE;
+	if ((s->obstacle != OBSTACLE_DEAD_MOUNT && !(is_recorded_mount(op, s) && s->stays_down)) ||
+	    (s->obstacle == OBSTACLE_MOUNTS_INSIDE && reply_is_uncertain(reply)))
+		s->obstacle = OBSTACLE_NONE;
 	if (s->obstacle == OBSTACLE_NONE)
 		return STEP_NEXT;
 	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
-	if (s->vpath->state.wanted && s->vpath->observed.probe_result == MOUNT_DEAD)
+	if (s->vpath->state.wanted && s->vpath->observed.probe_result == MOUNT_DEAD &&
+	    !s->vpath->state.daemon_died) {
 		state_change(&s->vpath->state, EVENT_DAEMON_DIED);
+		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
+		return STEP_AGAIN;
+	}
 	return obstacle_clear(op, s->vpath, s->obstacle);
 }
 
@@ -128,12 +149,25 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 	       s->phase_before == PHASE_DOWN || op->call.reply->code == GRPC_NOT_FOUND;
 }
 
+/* An unmount takes its mount out of the table first, and only then waits for the disk. */
+static bool is_still_unmounting(const struct op *op, const struct volume_path *vpath)
+{
+	return !op->forced && !vpath->record.staging_path && vpath->record.mount_count > 0 &&
+	       major(vpath->record.mounts[0].device) != 0 &&
+	       pool_is_stuck(op->node->pool, volume_label(op->volume), JOB_UNMOUNT);
+}
+
 /* Holds the plugin's word against the kernel's. Fills op->err unless both say that it is down. */
 static bool has_succeeded(struct op *op, const struct teardown *s)
 {
 	const struct volume_path *vpath = s->vpath;
 	const struct mount_view *view = vpath_view(vpath);
 
+	if (is_still_unmounting(op, vpath)) {
+		err_fill(&op->err, ERR_PENDING, 0,
+			 "its filesystem is still being unmounted; check its storage");
+		return false;
+	}
 	if (reply_check(op) < 0) {
 		/* After its call has been cancelled, a plugin keeps its lock for as long as it
 		 * hangs. */
@@ -177,7 +211,8 @@ static int record_result(struct op *op)
 {
 	struct teardown *s = op_state(op);
 	bool success = has_succeeded(op, s);
-	bool gone = op->call.reply->code == GRPC_NOT_FOUND && vpath_view(s->vpath)->count == 0;
+	bool gone = op->call.reply->code == GRPC_NOT_FOUND && !is_still_unmounting(op, s->vpath) &&
+		    vpath_view(s->vpath)->count == 0;
 
 	/* The call that timed out may yet mount, so recovery is to repeat this one. */
 	if (success && s->vpath->observed.overdue && s->stays_down)
@@ -199,12 +234,12 @@ static int fail(struct op *op)
 static const struct sequence teardown = {
 	.steps = {
 		record_intent,
-clear_before_call,
-send_request,
-clear_after_call,
-check_cleared,
-record_result,
-fail, /* once those who hold the path have been named */
+		clear_before_call,
+		send_request,
+		clear_after_call,
+		check_cleared,
+		record_result,
+		fail, /* once those who hold the path have been named */
 	},
 };
 

@@ -319,6 +319,9 @@ static bool blocks(const struct task *stuck, const struct task *task)
 
 	if (strcmp(stuck->volume, task->volume) != 0)
 		return false;
+	/* Else nothing could free the volume. A detach waits for no request. */
+	if (kind == JOB_DETACH_ALL && stuck->job.kind != JOB_DETACH_ALL)
+		return false;
 	return stuck->job.kind != JOB_PROBE || !stuck->job.probes_fuse || kind == JOB_PROBE ||
 	       kind == JOB_OWN || kind == JOB_DETACH_DEAD || kind == JOB_OVERMOUNT ||
 	       kind == JOB_HEAL_HOLDER;
@@ -437,6 +440,17 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 	TAILQ_INSERT_TAIL(&pool->waiting[class_of(task)], task, entry);
 	event_active(pool->dispatch, 0, 0);
 	return task;
+}
+
+bool pool_is_stuck(const struct pool *pool, const char *volume, enum job_kind kind)
+{
+	const struct worker *worker;
+
+	LIST_FOREACH(worker, &pool->workers, entry)
+		if (worker->state == WORKER_STUCK && worker->task &&
+		    worker->task->job.kind == kind && strcmp(worker->task->volume, volume) == 0)
+			return true;
+	return false;
 }
 
 void task_answer(struct task *task, struct broker_answer answer)

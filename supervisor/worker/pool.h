@@ -39,6 +39,9 @@ void pool_keep_spare(struct pool *pool, bool keep);
 /* Why the last worker could not be started. NULL if it could, or if `pool` is NULL. */
 const char *pool_obstacle(const struct pool *pool);
 
+/* Whether a worker that cannot be killed is still at a job of this kind for the volume. */
+bool pool_is_stuck(const struct pool *pool, const char *volume, enum job_kind kind);
+
 /* Gets JOB_RUNNING for each report of a walk's progress, then one other status, which ends the
  * task. */
 typedef void task_fn(void *arg, const struct job_result *result);

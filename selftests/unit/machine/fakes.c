@@ -24,6 +24,13 @@ static struct {
 	struct wire_buffer request;
 } waiting;
 
+FAKE(pool_is_stuck);
+bool fake_pool_is_stuck(const struct pool *pool, const char *volume, enum job_kind kind)
+{
+	(void)pool, (void)volume, (void)kind;
+	return false;
+}
+
 FAKE(pool_submit);
 struct task *fake_pool_submit(struct pool *pool, const char *volume, const struct job *job,
 			      task_fn *notify, void *arg)

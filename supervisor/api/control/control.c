@@ -24,6 +24,26 @@ struct control {
 	LIST_HEAD(, inquiry) awaiting_plugin;
 };
 
+/* Comes when the new plugin is ready, or has had its time. */
+static void handle_restart(struct inquiry *inquiry)
+{
+	const struct node *node = inquiry->parts->node;
+	struct err e;
+
+	if (inquiry->restarts_plugin && node_has_plugin(node)) {
+		inquiry_answer(inquiry, json_object());
+		return;
+	}
+	if (inquiry->restarts_plugin)
+		err_fill(&e, ERR_PLUGIN_DOWN, 0, "the plugin has not come back: %s",
+			 link_obstacle(node->link));
+	else
+		err_fill(&e, ERR_STATE, 0,
+			 "no supervisor is running a plugin of its own; restart the plugin where "
+			 "it was started");
+	inquiry_fail(inquiry, &e);
+}
+
 static const struct control_method {
 	const char *name;
 	void (*handle)(struct inquiry *inquiry);
@@ -32,6 +52,7 @@ static const struct control_method {
 	{ CONTROL_STATUS, handle_status, false },
 	{ CONTROL_RECOVER, handle_recover, true },
 	{ CONTROL_VOLUME, handle_volume, true },
+	{ CONTROL_RESTART_PLUGIN, handle_restart, true },
 	{ CONTROL_RECOVER CONTROL_WITH_SETS, handle_recover, true },
 	{ CONTROL_VOLUME CONTROL_WITH_SETS, handle_volume, true },
 };
@@ -128,8 +149,13 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 {
 	const struct control_parts *parts = &control->parts;
 	struct node *node = parts->node;
-	bool starting = parts->process && !parts->serving;
 
+	inquiry->restarts_plugin = inquiry->handle == handle_restart && parts->serving &&
+				   parts->process && process_restart(parts->process);
+	if (inquiry->restarts_plugin)
+		link_disconnect(node->link);
+
+	bool starting = inquiry->restarts_plugin || (parts->process && !parts->serving);
 	if (node->link && inquiry->needs_controller)
 		link_need_controller(node->link);
 	if (!node->link || plugin_is_known(inquiry, node->link) ||

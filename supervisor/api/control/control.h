@@ -13,6 +13,7 @@
 #define CONTROL_SOCKET "control"
 #define CONTROL_STATUS "/nssup.Control/Status"
 #define CONTROL_RECOVER "/nssup.Control/Recover"
+#define CONTROL_RESTART_PLUGIN "/nssup.Control/RestartPlugin"
 #define CONTROL_VOLUME "/nssup.Control/Volume"
 /* Ends the method of a request with declared sets of secrets, so that a supervisor that would
  * overlook them refuses it. */
@@ -48,7 +49,7 @@ struct inquiry {
 	void (*handle)(struct inquiry *inquiry);
 	control_answer_fn *answered;
 	void *arg;
-	bool needs_controller;
+	bool needs_controller, restarts_plugin;
 	struct event *timer;
 	struct table_request table_request;
 	struct link_listener listener;

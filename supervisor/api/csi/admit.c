@@ -115,7 +115,11 @@ int claim_path(struct op *op)
 int claim_staging(struct op *op)
 {
 	struct volume_call *vc = (struct volume_call *)op;
+	const struct volume_path *known =
+		volume_find_path(&op->node->volumes, op->volume, VPATH_STAGING, vc->staging_path);
 
+	if (vpath_is_busy(op, known) && known->state.phase == PHASE_TEARDOWN)
+		return then(op_park(op), STEP_RESTART);
 	return vc->staging_path ? claim(op, LEVEL_STAGE, vc->staging_path, &vc->staging)
 				: STEP_NEXT;
 }

@@ -231,7 +231,8 @@ int quirks_unstage(struct op *op)
 	struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (goes_with_target(op, vpath) && !(op->unsettled && vpath->observed.overdue))
+		if (goes_with_target(op, vpath) && !vpath->state.wanted &&
+		    !(op->unsettled && vpath->observed.overdue))
 			return then(drive_down(op, vpath), STEP_AGAIN);
 	return STEP_NEXT;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/record.h"
 #include "supervisor/volume/secrets/choose.h"
@@ -111,6 +112,11 @@ static int set_goal(struct op *op)
 	bool all_targets = verb != VERB_UNPUBLISH || !*c->target;
 	struct volume_path *vpath;
 
+	/* The end of a call would undo what is wanted now. */
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (!is_setup(c->command) && vpath_is_busy(op, vpath) &&
+		    (all_targets || strcmp(vpath->path, c->target) == 0))
+			return then(op_park(op), STEP_RESTART);
 	if (verb == VERB_PUBLISH && want_target(c) < 0)
 		return -1;
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
@@ -181,7 +187,7 @@ static const struct sequence any_verb = {
 		set_goal,
 		record_goal,
 		converge,
-await_ownership,
+		await_ownership,
 	},
 	.on_failure = take_goal_back,
 };
