@@ -32,8 +32,9 @@ def test_whatever_succeeds_alone_succeeds_behind_nssup(seed):
 
 
 def test_every_quirk_is_played():
-    # This one is a fault of single calls.
-    assert {name for driver in DRIVERS for name in driver.quirks} == set(QUIRKS) - {"leak_lock"}
+    # The first is a fault of single calls. The others give no data that a search could write.
+    unplayed = {"leak_lock", "force_readonly", "rotate_in_target"}
+    assert {name for driver in DRIVERS for name in driver.quirks} == set(QUIRKS) - unplayed
 
 
 def test_a_seed_fixes_the_steps_and_what_the_plugin_alone_answers():

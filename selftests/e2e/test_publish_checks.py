@@ -224,19 +224,21 @@ def test_ownership_is_retried_after_a_worker_could_not_start(rig):
     volume = rig.csi.create()
     rig.csi.stage(volume)
 
-    def fail_the_next_fork(point):
-        for pid, words in process.processes().items():
-            if "--internal-worker" in words:
-                process.kill(pid)
-        faults.inject(errno.EAGAIN, "worker.spawn")
-
-    # The first record after the plugin's answer is the last thing before the walk.
+    # The record of the plugin's answer is the last thing before the walk.
     with rig.plugin.gate("NodePublishVolume", when="after") as gate:
         publish = rig.csi.publish(volume, wait=False)
         gate.wait()
-        faults.at(fail_the_next_fork, "store.*")
-    assert publish.exception().code().name == "UNAVAILABLE"
-    assert "ownership is not applied" in publish.exception().details()
+        record = faults.hold("store.*")
+    record.wait()
+    faults.inject(errno.EAGAIN, "worker.spawn", times=None)
+    for pid, words in process.processes().items():
+        if "--internal-worker" in words:
+            process.kill(pid)
+    rig.csi.probe()
+    record.release()
+    with refused("UNAVAILABLE", "ownership is not applied", "cannot start a worker"):
+        publish.result()
+    faults.clear()
     rig.csi.publish(volume)
     assert volume.target.stat().st_gid == 9 and warnings(rig, volume) == []
 

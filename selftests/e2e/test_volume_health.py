@@ -51,7 +51,8 @@ def test_nssup_reports_health_for_a_plugin_that_does_not(rig):
     wait_for(lambda: faults(rig, second) == [(INACCESSIBLE, "Unmounted")])
     assert "nssup recover" in ask(rig, second).volume_health.health_statuses[0].message
     assert faults(rig, volume) == faults(rig, second, volume_publish_path="") == []
-    assert faults(rig, volume, volume_publish_path="", staging_target_path="") == faults(rig, second)
+    no_path = {"volume_publish_path": "", "staging_target_path": ""}
+    assert faults(rig, volume, **no_path) == faults(rig, second)
     rig.csi.publish(second)
     assert faults(rig, second) == []
 
