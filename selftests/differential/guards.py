@@ -1,6 +1,6 @@
 """The only calls that may succeed with the plugin alone and fail behind nssup.
 
-Each would lose data or show a workload the wrong data. docs/volumes.md lists them for users.
+Each would lose data or show a workload the wrong data. docs/reference/volumes.md lists them for users.
 """
 
 FALSE_SETUP = ("the plugin says OK and the path does not show the volume: the workload would get "

@@ -163,9 +163,10 @@ def test_another_context_for_one_id_is_warned_of_once_by_its_keys(rig):
     assert warning in rig.nssup("status", status=None).stdout
     rig.csi.stage(other)
     assert warnings(rig, first, first.staging) == [warning]
-    rig.csi.unpublish(other)
-    rig.csi.publish(other)
-    assert warnings(rig, other) == []
+    mounts.unmount(first.staged)
+    rig.nssup("recover", first.id)
+    restaged = rig.plugin.calls("NodeStageVolume")[-1]
+    assert restaged.request.volume_context["source"] == "//server/first"
 
 
 def test_a_disk_that_was_asked_for_and_not_mounted_is_warned_of(rig):

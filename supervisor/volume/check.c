@@ -48,19 +48,33 @@ static const struct volume_path *find_origin(const struct op *op, const struct v
 	return NULL;
 }
 
+static bool name_differences(const struct op *op, const struct volume_path *vpath,
+			     const struct volume_path *origin, char *keys, size_t size)
+{
+	struct wire_span request = check_request_of(op, vpath);
+
+	*keys = '\0';
+	if (origin && request.size > 0 && origin->record.request.size > 0)
+		context_name_differences(
+			keys, size, (struct context){ vpath_level(vpath), request },
+			(struct context){ vpath_level(origin),
+					  wire_buffer_span(&origin->record.request) });
+	return *keys;
+}
+
+bool check_context_has_changed(const struct op *op, const struct volume_path *vpath)
+{
+	char keys[16];
+
+	return name_differences(op, vpath, vpath, keys, sizeof keys);
+}
+
 /* Plugins take a volume's id for its identity, and do not mount it again for another context. */
 void check_context(const struct op *op, struct volume_path *vpath, bool fresh)
 {
-	const struct volume_path *origin = find_origin(op, vpath, fresh);
-	struct wire_span request = check_request_of(op, vpath);
-	char keys[256] = "";
+	char keys[256];
 
-	if (origin && request.size > 0)
-		context_name_differences(
-			keys, sizeof keys, (struct context){ vpath_level(vpath), request },
-			(struct context){ vpath_level(origin),
-					  wire_buffer_span(&origin->record.request) });
-	if (*keys)
+	if (name_differences(op, vpath, find_origin(op, vpath, fresh), keys, sizeof keys))
 		check_warn(vpath, WARNING_CONTEXT,
 			   "it may show another volume's data: its volume_context differs in %s "
 			   "from the one with which this id was mounted; give each volume an id "

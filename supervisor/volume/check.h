@@ -9,6 +9,9 @@
 /* The stage or publish request that the path's mount is to satisfy. Empty if it was adopted. */
 struct wire_span check_request_of(const struct op *op, const struct volume_path *vpath);
 
+/* Whether that request has another volume_context than the one that the path has recorded. */
+bool check_context_has_changed(const struct op *op, const struct volume_path *vpath);
+
 /* These take an inspected path. `fresh` if the plugin has just made its mount. */
 void check_context(const struct op *op, struct volume_path *vpath, bool fresh);
 void check_filesystem(const struct op *op, struct volume_path *target);

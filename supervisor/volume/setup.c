@@ -1,6 +1,7 @@
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
+#include "supervisor/volume/check.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
@@ -261,8 +262,12 @@ static unsigned layers_added(const struct mount_view *before, const struct mount
 
 static int keep_request(struct op *op)
 {
-	struct volume_path *vpath = ((struct setup *)op_state(op))->vpath;
+	struct setup *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
 
+	/* A heal must bring back what the workloads have, and not what a later call has named. */
+	if (vpath->state.established && !is_fresh(s) && check_context_has_changed(op, vpath))
+		return STEP_NEXT;
 	return remember_request(op, vpath) < 0 ? -1 : digests_await(op, &vpath->record.secrets);
 }
 
