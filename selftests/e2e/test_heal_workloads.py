@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import os
 import pathlib
+import shutil
 import signal
 import tempfile
 
@@ -150,6 +151,46 @@ def test_a_device_number_that_was_reused_while_nssup_was_away_gets_no_data(rig):
     rig.server.wait_log("it may be another volume's")
     wait_idle(rig)
     assert not canary_lives(pathlib.Path(f"/proc/{stranger.pid}/root{foreign}"))
+
+
+def test_a_stale_share_reaches_its_own_workloads_and_no_other_on_its_device(rig):
+    rig.start("--heal", "workloads")
+    share = with_canary(rig, "share", kind="dir", mode="MULTI_NODE_MULTI_WRITER")
+    fenced, sound = (with_canary(rig, name, kind="dir") for name in ("fenced", "sound"))
+    assert len({volume.target.stat().st_dev for volume in (share, fenced, sound)}) == 1
+    (share.target / "sub").mkdir()
+    whole = Workload(rig, "whole", share.target, "rprivate", "ro")
+    part = Workload(rig, "part", share.target / "sub", "rslave")
+    others = [Workload(rig, volume.id, volume.target, "rprivate") for volume in (fenced, sound)]
+    for volume in (fenced, share):
+        files = rig.plugin.files(volume)
+        shutil.rmtree(files)
+        (files / "sub").mkdir(parents=True)
+        (files / "canary").write_text("alive")
+        (files / "sub/canary").write_text("alive")
+    before = [workload.table() for workload in others]
+    rig.nssup("recover", "--heal", "workloads", status=1)
+    wait_idle(rig)
+    assert whole.reads() and not whole.writes()
+    assert part.reads() and not (part.data / "sub").exists()
+    assert [workload.table() for workload in others] == before and listed(rig, share) == []
+
+
+def test_a_volume_inside_a_healed_share_keeps_its_workloads_to_itself(rig):
+    rig.start("--heal", "workloads")
+    share = with_canary(rig, "share", kind="dir", mode="MULTI_NODE_MULTI_WRITER")
+    inner, files = rig.csi.create("inner", kind="dir"), rig.plugin.files(share)
+    rig.plugin.files(inner).rename(files / "inner")
+    rig.plugin.files(inner).symlink_to(files / "inner")
+    outside, inside = (Workload(rig, volume.id, volume.target, "rprivate")
+                       for volume in (share, rig.csi.up(inner)))
+    shutil.rmtree(files)
+    (files / "inner").mkdir(parents=True)
+    (files / "canary").write_text("alive")
+    before = inside.table()
+    rig.nssup("recover", "--heal", "workloads", status=1)
+    wait_idle(rig)
+    assert outside.reads() and inside.table() == before
 
 
 def start_pod(rig, *options, read_only_root=False):
