@@ -96,7 +96,9 @@ static bool is_scratch(const struct place *place)
 void model_run_job(const struct job *job, struct job_result *result)
 {
 	*result = (struct job_result){ .status = JOB_DONE, .fd = -1 };
-	/* The model has no containers. */
+	/* The model has no directories and no containers. */
+	if (job->kind == JOB_REMOVE_DIR)
+		return;
 	if (job->kind == JOB_HOLDERS) {
 		result->fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
 		return;
