@@ -1,6 +1,7 @@
 """The only calls that may succeed with the plugin alone and fail behind nssup.
 
-Each would lose data or show a workload the wrong data. docs/reference/volumes.md lists them for users.
+Each would lose data or show a workload the wrong data. For users they are listed in
+docs/reference/volumes.md.
 """
 
 FALSE_SETUP = ("the plugin says OK and the path does not show the volume: the workload would get "

@@ -100,7 +100,8 @@ static int take_volume(struct op *op)
 		return -1;
 
 	ProtobufCBinaryData bytes = reply->volume ? reply->volume->volume_id : csi_bytes(NULL);
-	if (bytes.len == 0 || bytes.len > REQUEST_ID_MAX || memchr(bytes.data, '\0', bytes.len))
+	if (!reply->volume || bytes.len == 0 || bytes.len > REQUEST_ID_MAX ||
+	    memchr(bytes.data, '\0', bytes.len))
 		return err_set(&op->err, ERR_STATE, 0, "the plugin gave it no usable id");
 
 	AUTO_FREE char *id = strndup((const char *)bytes.data, bytes.len);
