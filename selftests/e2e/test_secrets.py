@@ -396,3 +396,46 @@ def test_a_packaged_bundle_keeps_secrets_for_its_next_container(rig):
     launch("second")
     wait_for(lambda: mounts.at(staged), "the volume to be staged again")
     assert sent(rig, volume) == [A, A]
+
+
+def test_the_store_does_not_give_a_deleted_volumes_secrets_to_its_namesake(rig, store):
+    rig.start("--secret-store", store)
+    rig.nssup("volume", "create", "data", "--secrets", write(rig, A))
+    rig.server.stop()
+    rig.start()
+    rig.nssup("volume", "delete", "data", "--secrets", write(rig, A))
+    rig.nssup("volume", "create", "data", "--secrets", write(rig, B))
+    rig.server.stop()
+    start(rig, "--secret-store", store)
+    rig.nssup("volume", "publish", "data", "--target", rig.target_root / "data", status=None)
+    assert sent(rig, "data") == [] and stored(store) == []
+
+
+def test_the_store_does_not_bring_back_secrets_that_were_replaced(rig, store):
+    rig.start("--secret-store", store)
+    volume, = publish(rig, a=A)
+    rig.server.stop()
+    start(rig)
+    rig.csi.stage(volume, secrets=NEW)
+    crash(rig, [volume])
+    start(rig, "--secret-store", store)
+    assert sent(rig, volume) == [A, NEW] and needs_secrets(rig) == {"a"}
+
+
+def test_a_set_for_a_name_does_not_serve_the_volume_with_that_id(rig):
+    rig.start()
+    volumes = publish(rig, b=B)
+    other = rig.csi.create("other")
+    rig.nssup("volume", "create", "b", "--volume-id", other.id, "--secrets", write(rig, A))
+    crash(rig, volumes)
+    start(rig, "--secrets", write(rig, {"volumes": {"b": A}}))
+    assert sent(rig, "b") == [B] and needs_secrets(rig) == {"b"}
+
+
+def test_new_secrets_are_synced_before_their_call_is_answered(rig):
+    faults = rig.faults
+    rig.start()
+    volume, = publish(rig, a=A)
+    before = faults.names().count("store.sync.before")
+    rig.csi.publish(volume, secrets=NEW)
+    assert faults.names().count("store.sync.before") > before

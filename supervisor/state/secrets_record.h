@@ -25,6 +25,7 @@ struct secrets_record {
 	struct secrets_digest digest;
 	bool predates_digests; /* a version that kept none wrote it */
 	bool only_tokens;      /* service-account tokens were its only secrets */
+	bool in_store;         /* else a file in the store is from before a run without it */
 
 	/* In memory only. */
 	struct secrets_fingerprint fingerprint;

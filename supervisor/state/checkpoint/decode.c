@@ -73,6 +73,7 @@ static void take_digest(struct secrets_record *record, bool had_secrets,
 	if (!had_secrets || !message)
 		return;
 	record->only_tokens = message->only_tokens;
+	record->in_store = message->in_store;
 	digest->known = message->salt.len == sizeof digest->salt &&
 			message->hash.len == sizeof digest->hash;
 	if (digest->known) {

@@ -71,6 +71,7 @@ static Nssup__Checkpoint__SecretsDigest *fill_digest(Nssup__Checkpoint__SecretsD
 		return NULL;
 	nssup__checkpoint__secrets_digest__init(message);
 	message->only_tokens = record->only_tokens;
+	message->in_store = record->in_store;
 	if (digest->known) {
 		message->salt = csi_span_bytes(WIRE_SPAN(digest->salt, sizeof digest->salt));
 		message->hash = csi_span_bytes(WIRE_SPAN(digest->hash, sizeof digest->hash));

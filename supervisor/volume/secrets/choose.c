@@ -41,20 +41,23 @@ static struct chosen_secrets choose(const struct node *node, const struct op *op
 	struct wire_span command_file = op ? op->secrets : NO_SPAN;
 	struct wire_span command_plain = secrets_file_plain(command_file);
 	struct wire_span node_file = wire_buffer_span(&node->secrets);
-	struct wire_span declared;
+	struct wire_span command_set =
+		secrets_file_declared(command_file, &node->volumes, owner->volume, owner->level);
+	struct wire_span node_set =
+		secrets_file_declared(node_file, &node->volumes, owner->volume, owner->level);
 
 	/* What the operator says now replaces what nssup has, as after a rotation. */
 	if (command_plain.size > 0 && op->secrets_win)
 		return from_entries(command_plain);
 	if (owner->record->only_tokens)
 		return owner->own;
-	if ((declared = secrets_file_declared(command_file, owner->volume, owner->level)).size > 0)
-		return from_entries(declared);
+	if (command_set.size > 0)
+		return from_entries(command_set);
 
 	if (owner->own.message.size > 0 && !owner->record->restored)
 		return owner->own;
-	if ((declared = secrets_file_declared(node_file, owner->volume, owner->level)).size > 0)
-		return from_entries(declared);
+	if (node_set.size > 0)
+		return from_entries(node_set);
 	if (owner->own.message.size > 0)
 		return owner->own;
 

@@ -91,6 +91,18 @@ static void take_digest(struct volume *volume, struct secrets_record *record,
 	record->digest_due = false;
 }
 
+/* Such an operation saves the digest with its result, which is synced. */
+static bool awaits_job(const struct digests *digests, const struct volume *volume)
+{
+	const struct digest_waiter *waiter;
+
+	LIST_FOREACH(waiter, &digests->waiters, entry)
+		if (waiter->op->volume == volume && !waiter->is_for_file &&
+		    fingerprints_equal(&waiter->fingerprint, &digests->job_fingerprint))
+			return true;
+	return false;
+}
+
 static void give_to_records(struct digests *digests, const struct secrets_digest *digest)
 {
 	struct volume_table *volumes = &digests->node->volumes;
@@ -104,7 +116,7 @@ static void give_to_records(struct digests *digests, const struct secrets_digest
 			take_digest(volume, record, digest);
 			was_due = true;
 		}
-		if (was_due && volume->unsaved)
+		if (was_due && volume->unsaved && !awaits_job(digests, volume))
 			checkpoint_note_volume(volumes, volume, STORE_LAZY);
 	}
 }
@@ -285,7 +297,7 @@ int digests_await(struct op *op, const struct secrets_record *record)
 {
 	const struct digests *digests = op->node->digests;
 
-	if (record->digest.known || !digests->job || !is_due(record, &digests->job_fingerprint))
+	if (!digests->job || !is_due(record, &digests->job_fingerprint))
 		return STEP_NEXT;
 	return op_run(op, &waiting, (struct digest_waiter){ .fingerprint = record->fingerprint });
 }

@@ -173,8 +173,16 @@ static bool is_text(struct wire_span span, const char *text)
 	return text && span.size == strlen(text) && memcmp(span.data, text, span.size) == 0;
 }
 
-struct wire_span secrets_file_declared(struct wire_span file, const struct volume *volume,
-				       enum level level)
+/* As for `recover`, one volume's name wins over another's id. */
+static bool means(struct wire_span label, const struct volume_table *volumes,
+		  const struct volume *volume)
+{
+	return is_text(label, volume->name) ||
+	       (is_text(label, volume->id) && !volume_by_name(volumes, volume->id));
+}
+
+struct wire_span secrets_file_declared(struct wire_span file, const struct volume_table *volumes,
+				       const struct volume *volume, enum level level)
 {
 	struct wire_span shared = WIRE_SPAN(NULL, 0);
 	struct wire_field set;
@@ -185,7 +193,7 @@ struct wire_span secrets_file_declared(struct wire_span file, const struct volum
 
 		if (name.size == 0)
 			shared = wire_find(set.value, SET_ENTRIES);
-		else if ((is_text(name, volume->id) || is_text(name, volume->name)) &&
+		else if (means(name, volumes, volume) &&
 			 (verb.size == 0 || is_text(verb, request_layouts[level].setup_verb)))
 			return wire_find(set.value, SET_ENTRIES);
 	}

@@ -21,5 +21,5 @@ int secrets_file_encode(struct wire_buffer *out, json_t *request);
 /* Each takes an encoded file, and returns entries or nothing. */
 struct wire_span secrets_file_plain(struct wire_span file);
 /* The volume's own set for that level, else the shared one. */
-struct wire_span secrets_file_declared(struct wire_span file, const struct volume *volume,
-				       enum level level);
+struct wire_span secrets_file_declared(struct wire_span file, const struct volume_table *volumes,
+				       const struct volume *volume, enum level level);

@@ -40,6 +40,10 @@ static void store(struct op *op, struct secrets_record *record, const struct vol
 			     secret_store_write(secret_store, &record->stored, content, &e) < 0))
 		log_warn("volume '%s': its secrets will not outlast nssup: %s",
 			 volume_label(op->volume), e.msg);
+
+	bool in_store = record->stored.store != NULL;
+	op->volume->unsaved = op->volume->unsaved || in_store != record->in_store;
+	record->in_store = in_store;
 }
 
 /* What request_without_secrets() leaves out. */
@@ -115,6 +119,8 @@ static int read_stored(struct node *node, const struct volume *volume,
 		       const struct volume_path *vpath, struct secrets_record *record,
 		       struct wire_buffer *out, struct err *e)
 {
+	if (!record->in_store)
+		return 0;
 	if (name_file(&record->stored, node, volume, vpath, e) < 0 ||
 	    secret_store_read(node->secret_store, &record->stored, out, e) < 0)
 		return err_wrap(e, "--secret-store");
