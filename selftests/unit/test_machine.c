@@ -185,9 +185,6 @@ static void assert_up(const char *path)
 	struct volume_table stored;
 
 	assert_true(place_works(model_place(path)));
-	/* A result that the disk has refused is written again, but without a sync. */
-	if (model.write_failed)
-		return;
 	fakes_read_store(&stored);
 
 	const struct volume_path *vpath = vpath_find(&stored, path);
@@ -213,7 +210,7 @@ static bool publish(const char *target)
 			  : !(staged || stage()) || !call(LEVEL_PUBLISH, true, target))
 		return false;
 	assert_up(target);
-	model_place(target)->promised = !model.write_failed;
+	model_place(target)->promised = true;
 	return true;
 }
 
@@ -306,6 +303,13 @@ static void reboot(void)
 	start_nssup();
 }
 
+/* That its daemon has died stays true, whoever takes the mount away. */
+static void lose_mount(struct place *place)
+{
+	place->detached_dead = place->detached_dead || place_is_dead(place);
+	place->layers = 0;
+}
+
 static void happen(void)
 {
 	const char *target = targets[model_roll(TARGETS)];
@@ -318,7 +322,7 @@ static void happen(void)
 	} else if (event == 2) {
 		for (unsigned i = 0; i < model.place_count; i++)
 			if (model_roll(2))
-				model.places[i].layers = 0;
+				lose_mount(&model.places[i]);
 	} else if (event < 8) {
 		publish(target);
 	} else if (event < 10) {

@@ -115,7 +115,8 @@ static int prepare_to_act(struct node *node, bool rebooted, struct err *e)
 		writer_rewrite(volumes->writer);
 	else if (checkpoint_save_node(volumes, STORE_TEARDOWN | STORE_LAZY, e) < 0)
 		return -1;
-	writer_flush(volumes->writer, STORE_LAZY);
+	/* The last nssup may have left a result unsynced, and a repeated call would not save it. */
+	writer_flush(volumes->writer, TAILQ_EMPTY(&volumes->list) ? STORE_LAZY : 0);
 	return 0;
 }
 

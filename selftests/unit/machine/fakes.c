@@ -254,7 +254,6 @@ int fake_store_emit(struct wire_buffer *snapshot, const void *record, size_t siz
 static void sync_records(void)
 {
 	disk.synced = disk.count;
-	model.write_failed = false;
 }
 
 FAKE(writer_rewrite);
@@ -274,7 +273,6 @@ static bool has_queued_records(void)
 static bool write_record(const struct queued *record)
 {
 	if (record->flags == STORE_NEW_WORK && model_is_faulty() && model_roll(4) == 0) {
-		model.write_failed = true;
 		disk.generation++;
 		return false;
 	}

@@ -20,7 +20,7 @@ struct place {
 	dev_t devices[MOUNT_LAYERS_MAX]; /* from the bottom up */
 	bool owes_inverse;               /* a call going down has been sent and has not succeeded */
 	bool promised;      /* its caller was told that it is up, and has not asked for less */
-	bool detached_dead; /* by nssup, in this boot */
+	bool detached_dead; /* in this boot */
 };
 
 struct model {
@@ -34,7 +34,6 @@ struct model {
 	bool scratch_failed;        /* the last publish to one */
 	bool attached, owes_detach;
 	dev_t last_device, last_dead_device;
-	bool write_failed;   /* since the store's last sync */
 	bool may_stage_anew; /* somebody has asked, or rule 8's evidence is there */
 };
 
