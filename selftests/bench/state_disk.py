@@ -1,19 +1,22 @@
 """What the state disk costs: a real filesystem, a slow one, and a volume with many targets."""
 
 import concurrent.futures
+import json
 import pathlib
+import subprocess
+import sys
 import time
 
-from selftests.bench import figure, medians, ratio, seconds
-from selftests.rig import Rig, disk, proc, process, wait_for
-from selftests.rig.sidecars import PORT, get
+from selftests.bench import figure, medians, ratio
+from selftests.rig import Rig, build, disk, proc, process, wait_for
+from selftests.rig.sidecars import PORT
 from selftests.rig.volumes import canary_lives, kill_daemons, second_target, wait_idle, with_canary
 
 MANY = 64
 
 
-def bring_up(clients, volumes, health_ms=None):
-    """Stages and publishes them all at once, and meanwhile times /healthz."""
+def bring_up(clients, volumes):
+    """Stages and publishes them all at once."""
     def up(client, volume):
         client.up(volume)
         return time.perf_counter()
@@ -21,14 +24,12 @@ def bring_up(clients, volumes, health_ms=None):
     with concurrent.futures.ThreadPoolExecutor(len(volumes)) as pool:
         begun = time.perf_counter()
         calls = [pool.submit(up, *pair) for pair in zip(clients, volumes)]
-        while health_ms is not None and concurrent.futures.wait(calls, 0.02).not_done:
-            health_ms.append(1000 * seconds(lambda: get("/healthz")))
         took = max(call.result() for call in calls) - begun
         list(pool.map(lambda client, volume: client.down(volume), clients, volumes))
     return took
 
 
-def added_by_nssup(rig, volumes, health_ms=None):
+def added_by_nssup(rig, volumes):
     through = [rig.client(persistent=True) for _ in volumes]
     direct = [rig.client(rig.plugin.socket, persistent=True) for _ in volumes]
 
@@ -40,8 +41,19 @@ def added_by_nssup(rig, volumes, health_ms=None):
             volume.staging.rmdir()
         return took
 
-    took = medians({"through": lambda: bring_up(through, volumes, health_ms), "alone": alone}, 5)
+    took = medians({"through": lambda: bring_up(through, volumes), "alone": alone}, 5)
     return took["through"] - took["alone"]
+
+
+def health_meanwhile(rig, volumes):
+    clients = [rig.client(persistent=True) for _ in volumes]
+    with subprocess.Popen([sys.executable, "-m", "selftests.bench._health_prober",
+                           rig.plugin.socket], cwd=build.TOP, stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, text=True) as prober:
+        prober.stdout.readline()
+        for _ in range(5):
+            bring_up(clients, volumes)
+        return json.loads(prober.communicate()[0])
 
 
 def bytes_for_a_heal(rig, count):
@@ -70,13 +82,19 @@ with Rig() as rig:
     rig.server.stop()
 
     rig.start("--http-endpoint", PORT, env={"LD_PRELOAD": slow_sync})
-    health_ms = []
-    one, many = added_by_nssup(rig, volumes[:1]), added_by_nssup(rig, volumes, health_ms)
+    one, many = added_by_nssup(rig, volumes[:1]), added_by_nssup(rig, volumes)
     figure("the same with 50 ms for each sync", one * 1000, "ms")
     figure(f"the same for {MANY} volumes at once", many * 1000, "ms")
     ratio(f"{MANY} against one", many, one, at_most=3)
-    figure("the slowest /healthz meanwhile, with the plugin's Probe", max(health_ms), "ms",
+    samples = health_meanwhile(rig, volumes)
+    figure("the slowest /healthz meanwhile", max(each["healthz"] for each in samples), "ms",
            at_most=50)
+    figure("the slowest Probe sent with it, straight to the plugin",
+           max(each["probe"] for each in samples), "ms")
+    figure("the most by which /healthz trailed that Probe",
+           max(each["healthz"] - each["probe"] for each in samples), "ms", at_most=50)
+    figure("the slowest page that nssup answers by itself",
+           max(each["loop"] for each in samples), "ms", at_most=50)
     rig.server.stop()
 
     rig.start()
