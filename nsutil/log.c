@@ -31,11 +31,6 @@ static enum log_format line_format = LOG_FORMAT_TEXT;
 static struct recent recent[RECENT_COUNT];
 static bool may_lose;
 static unsigned lost;
-static struct observer {
-	void (*written)(void *arg);
-	void *arg;
-	pid_t pid;
-} observer;
 
 void log_configure(enum log_level level, enum log_format format)
 {
@@ -46,11 +41,6 @@ void log_configure(enum log_level level, enum log_format format)
 void log_allow_loss(void)
 {
 	may_lose = true;
-}
-
-void log_observe(void (*written)(void *arg), void *arg)
-{
-	observer = (struct observer){ written, arg, getpid() };
 }
 
 static struct recent *find_recent(const char *message, int64_t now)
@@ -132,8 +122,6 @@ static bool write_line(enum log_level level, const char *message, unsigned left_
 	int length = line_format == LOG_FORMAT_JSON ? format_json(line, level, message, left_out)
 						    : format_text(line, level, message, left_out);
 	fd_write_all(STDERR_FILENO, line, length);
-	if (observer.written && observer.pid == getpid())
-		observer.written(observer.arg);
 	return true;
 }
 

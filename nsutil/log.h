@@ -30,10 +30,6 @@ void log_configure(enum log_level level, enum log_format format);
  * dropped until it has room again; then one says how many. */
 void log_allow_loss(void);
 
-/* From now on, calls `written` after each line, in this process and not in its children. It must
- * not log. NULL ends that. */
-void log_observe(void (*written)(void *arg), void *arg);
-
 void log_line(enum log_level level, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

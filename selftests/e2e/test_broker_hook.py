@@ -57,7 +57,8 @@ def test_the_container_holds_no_mount_privilege(rig, runtime):
         assert "nosuid" in mounts.at(container.on_host(volume.target))[0].options
         csi.down(volume)
     assert plugin("mount('none', '/tmp', 'tmpfs')") == "EPERM"
-    assert "refused the plugin a mount of type 'tmpfs'" in (rig.state_dir / "log").read_text()
+    wait_for(lambda: "refused the plugin a mount of type 'tmpfs'" in
+             (rig.state_dir / "log").read_text(), "the refusal to be logged")
     assert plugin("os.statvfs('/proc/sys').f_flag & os.ST_RDONLY") == 1
     container.delete()
     assert not (rig.state_dir / "seccomp.sock").exists()

@@ -1,12 +1,13 @@
 """`nssup hook` under real runtimes, and by hand."""
 
+import glob
 import json
 import os
 import pathlib
 
 import pytest
 
-from selftests.rig import build, installed, mounts, podman, process
+from selftests.rig import build, disk, installed, mounts, podman, process
 from selftests.rig.outside import (ROOTS, RUNTIMES, SHIFT, STAGING, TARGETS, Plain,
                                    nssup_processes)
 from selftests.rig.wait import wait_for
@@ -146,17 +147,51 @@ def test_the_supervisor_is_clear_of_the_runtime(rig, hierarchies):
 
     for _ in range(2):  # as at two stages; it returns only once its pipes are closed
         rig.nssup("hook", *container.supervision, input=state)
-    supervisor, = nssup_processes()
-    assert os.getsid(supervisor) == supervisor
+    supervisor, copier = sorted(nssup_processes())
+    assert os.getsid(supervisor) == supervisor == os.getsid(copier)
     assert [int(file.read_text()) for file in members] == [supervisor] * len(members)
-    held = [os.readlink(link) for link in pathlib.Path(f"/proc/{supervisor}/fd").glob("[012]")]
-    assert sorted(held) == ["/dev/null", "/dev/null", str(rig.state_dir / "log")]
+    wait_for(lambda: (rig.state_dir / "log").exists(), "the log")
+    held = [os.readlink(f"/proc/{pid}/fd/{fd}") for pid in (supervisor, copier) for fd in range(3)]
+    assert held == ["/dev/null", "/dev/null", held[3], held[2], "/dev/null", "/dev/null"]
 
     refused = rig.nssup("hook", *container.supervision, input=other_state, status=1)
     assert "in use for the container 'plugin'" in refused.stderr
     rig.nssup("hook", *container.supervision, input=stopped)
     assert not process.is_alive(supervisor)
     rig.nssup("hook", *container.supervision, input=stopped)
+
+
+@pytest.mark.parametrize("spoiled", [disk.frozen, disk.read_only])
+def test_a_supervisor_starts_and_stops_on_a_disk_that_takes_no_writes(rig, spoiled):
+    disk.put_state_on_ext4(rig)
+    container = Plain(rig)
+    container.write(*container.plugin_command()).launch()
+    options = *container.supervision, *ROOTS, "--worker-timeout", "1s"
+    running, stopped = state_of(container), state_of(container, "stopped")
+    rig.nssup("hook", *options, input=running)
+    volume = container.csi.up(container.csi.create())
+    rig.nssup("hook", *options, input=stopped)
+    with spoiled(rig.state_dir):
+        for _ in range(2):  # the second finds the first
+            rig.nssup("hook", *options, input=running)
+        container.csi.down(volume)
+        assert rig.status()["checkpoint_error"]
+    wait_for(lambda: rig.status()["checkpoint_error"] is None, "the checkpoint to catch up")
+    rig.nssup("hook", *options, input=stopped)
+    assert not rig.socket.exists() and not glob.glob("/run/nssup-*-control")
+    assert "stopping on signal" in (rig.state_dir / "log").read_text()
+
+
+def test_a_supervisor_does_not_wait_for_its_log(rig):
+    disk.put_state_on_ext4(rig)
+    container = Plain(rig)
+    container.write(*container.plugin_command()).launch()
+    rig.nssup("hook", *container.supervision, *ROOTS, "--worker-timeout", "1s",
+              input=state_of(container))
+    volume = container.csi.up(container.csi.create())
+    with disk.frozen(rig.state_dir):
+        container.csi.down(volume)
+    wait_for(lambda: "may be frozen" in (rig.state_dir / "log").read_text(), "the log to catch up")
 
 
 def test_a_supervisor_that_cannot_start_stops_the_container(rig):
@@ -324,6 +359,7 @@ def test_the_supervisors_log_has_a_limit(rig):
     container.write().launch()
     rig.nssup("hook", *container.supervision, input=state_of(container))
     log, limit = rig.state_dir / "log", 4 << 20
+    wait_for(log.exists, "the log")
     os.truncate(log, limit)
     rig.nssup("hook", *container.supervision, input=state_of(container, "stopped"))
-    assert log.stat().st_size < limit < (rig.state_dir / "log.previous").stat().st_size
+    assert log.stat().st_size < limit <= (rig.state_dir / "log.previous").stat().st_size

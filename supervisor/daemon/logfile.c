@@ -115,6 +115,12 @@ static void await_copier(void)
 	poll(&(struct pollfd){ .fd = copier_fd }, 1, FLUSH_TIMEOUT_MS);
 }
 
+int logfile_await_at_exit(int copier, struct err *e)
+{
+	copier_fd = copier;
+	return atexit(await_copier) == 0 ? 0 : err_nomem(e);
+}
+
 /* Returns log->fd. */
 static int open_log(struct logfile *log, const char *path, struct err *e)
 {
@@ -145,10 +151,11 @@ int logfile_start(const char *path, struct err *e)
 	AUTO_FD int to = output[1];
 
 	log.from = from;
-	copier_fd = child_start(copy_output, &log, CHILD_PIPE, &pid);
-	if (copier_fd < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)
+
+	AUTO_FD int copier = child_start(copy_output, &log, CHILD_PIPE, &pid);
+	if (copier < 0 || dup2(to, STDOUT_FILENO) < 0 || dup2(to, STDERR_FILENO) < 0)
 		return err_sys(e, "cannot start copying the output");
-	return atexit(await_copier) == 0 ? 0 : err_nomem(e);
+	return logfile_await_at_exit(fd_take(&copier), e);
 }
 
 static int print_file(const char *path, struct err *e)

@@ -12,6 +12,10 @@
 /* Call it once, before any other descriptor is opened. Makes the file's directory. */
 int logfile_start(const char *path, struct err *e);
 
+/* Takes a descriptor from child_start(). At exit, that child gets a moment to copy the last lines.
+ */
+int logfile_await_at_exit(int copier, struct err *e);
+
 /* Rotation, which the hook's log uses too. Paths are relative to `dir`. Sets errno. */
 int logfile_open(int dir, const char *path);
 bool logfile_is_full(int fd);

@@ -4,9 +4,11 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/pidfd.h>
+#include <unistd.h>
 
 #include "nsutil/container.h"
 #include "nsutil/fd.h"
+#include "supervisor/plugin/endpoint.h"
 
 #define RECORD "container"
 
@@ -21,18 +23,27 @@ struct lock_holder {
 	int pid;
 };
 
-int container_lock_take(int state_dir_fd, const struct oci_state *state, struct err *e)
+int container_lock_take(const char *dir, const struct oci_state *state, struct err *e)
 {
 	json_auto_t *record = json_pack("{s:s, s:s, s:i}", "id", state->id, "bundle", state->bundle,
 					"pid", (int)state->pid);
-	AUTO_FD int fd = openat(state_dir_fd, RECORD,
-				O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+	AUTO_FD int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int fd =
+		openat(dir_fd, RECORD, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 
 	/* Written first, so that whoever sees our lock reads our container. */
 	if (fd < 0 || json_dumpfd(record, fd, 0) < 0 ||
 	    fcntl(fd, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) < 0)
-		return err_sys(e, "cannot write '" RECORD "' in the state directory");
+		return err_sys(e, "cannot write '%s/" RECORD "'", dir);
 	return fd_take(&fd);
+}
+
+void container_lock_remove(const char *dir)
+{
+	AUTO_FD int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	unlinkat(dir_fd, RECORD, 0);
+	rmdir(dir);
 }
 
 static pid_t holder_pid(int fd)
@@ -48,12 +59,25 @@ static void holder_clear(struct lock_holder *holder)
 	json_decref(holder->record);
 }
 
+static int open_record(const char *dir)
+{
+	AUTO_FD int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	return openat(dir_fd, RECORD, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
 static bool find_holder(const char *state_dir, struct lock_holder *holder)
 {
-	AUTO_FD int dir = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	AUTO_FD int fd = openat(dir, RECORD, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	pid_t pid = holder_pid(fd);
+	char other_dir[ENDPOINT_PATH_SIZE];
+	AUTO_FD int fd = open_record(state_dir);
 
+	if (holder_pid(fd) <= 0 &&
+	    endpoint_control_dir(other_dir, state_dir, false, &(struct err){ 0 }) == 0) {
+		fd_close(&fd);
+		fd = open_record(other_dir);
+	}
+
+	pid_t pid = holder_pid(fd);
 	if (pid <= 0)
 		return false;
 	holder->supervisor = pidfd_open(pid, 0);

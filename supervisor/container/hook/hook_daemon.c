@@ -16,8 +16,9 @@
 #include "proto/grpc/events.h"
 #include "supervisor/container/hook/container_lock.h"
 #include "supervisor/container/hook/hook.h"
-#include "supervisor/daemon/logfile.h"
+#include "supervisor/container/hook/hook_log.h"
 #include "supervisor/daemon/supervisor.h"
+#include "supervisor/plugin/endpoint.h"
 #include "supervisor/state/checkpoint/writer.h"
 #include "supervisor/worker/signals.h"
 
@@ -32,6 +33,7 @@ struct hook_daemon {
 	int pause_ms;
 	struct supervisor *supervisor;
 	struct event *timer;
+	char lock_dir[ENDPOINT_PATH_SIZE]; /* empty if the state directory has the lock */
 };
 
 static void report(struct hook_daemon *d, const struct err *e)
@@ -90,42 +92,33 @@ static void on_timer(evutil_socket_t fd, short what, void *arg)
 		link_connect(d->supervisor->link);
 }
 
-static int open_log(int state_dir, struct err *e)
-{
-	logfile_rotate(state_dir, "log", "log.previous");
-
-	AUTO_FD int log = logfile_open(state_dir, "log");
-	if (log < 0 || dup2(log, STDERR_FILENO) < 0)
-		return err_sys(e, "cannot open 'log' in the state directory");
-	return 0;
-}
-
-/* It shares its disk with the checkpoint. */
-static void limit_log(void *writer)
-{
-	if (logfile_is_full(STDERR_FILENO))
-		open_log(writer_dir_fd(writer), &(struct err){ 0 });
-}
-
 /* Returns the descriptor that holds the container lock. */
 static int start_supervising(struct hook_daemon *d, struct err *e)
 {
 	struct supervisor *s = d->supervisor;
-	int state_dir = writer_dir_fd(s->node->volumes.writer);
+	const struct writer *writer = s->node->volumes.writer;
+	struct err cgroup_error;
+	/* First, so that the log's process leaves too. */
+	bool stays = cgroup_leave(&cgroup_error) < 0;
 
-	if (open_log(state_dir, e) < 0)
+	if (hook_log_start(writer_dir_fd(writer), e) < 0)
 		return -1;
-	log_observe(limit_log, s->node->volumes.writer);
 	log_info("supervising the container '%s', process %d", d->hook->state.id, s->node->ns.pid);
-	if (cgroup_leave(e) < 0)
-		log_warn("staying in the runtime's cgroup, and so ending with it: %s", e->msg);
+	if (stays)
+		log_warn("staying in the runtime's cgroup, and so ending with it: %s",
+			 cgroup_error.msg);
+	if (writer_problem(writer))
+		log_warn("%s", writer_problem(writer)->msg);
 	if (d->hook->unsettled) {
 		d->timer = evtimer_new(s->base, on_timer, d);
 		if (!d->timer)
 			return err_nomem(e);
 		event_active(d->timer, EV_TIMEOUT, 0);
 	}
-	return container_lock_take(state_dir, &d->hook->state, e);
+	if (writer_problem(writer))
+		endpoint_control_dir(d->lock_dir, s->settings->state_dir, true, e);
+	return container_lock_take(*d->lock_dir ? d->lock_dir : s->settings->state_dir,
+				   &d->hook->state, e);
 }
 
 static int supervise(struct hook_daemon *d)
@@ -145,10 +138,11 @@ static int supervise(struct hook_daemon *d)
 		status = supervisor_run(d->supervisor);
 	}
 	event_release(&d->timer);
-	log_observe(NULL, NULL);
 	supervisor_close(d->supervisor);
 	if (lock < 0)
 		report(d, &e);
+	else if (*d->lock_dir)
+		container_lock_remove(d->lock_dir);
 	return status;
 }
 
