@@ -44,6 +44,8 @@ def test_a_socket_that_is_removed_is_made_anew(rig):
     # Where that cannot be done, a liveness probe must have the container restarted.
     rig.socket.parent.rename(rig.dir / "moved")
     wait_page("/healthz", 503, "cannot listen")
+    status = rig.status()
+    assert not status["healthy"] and "cannot listen" in status["socket_error"]
     rig.socket.parent.mkdir()
     wait_page("/healthz", 200)
     assert process.accepts(rig.socket)

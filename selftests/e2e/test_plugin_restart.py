@@ -80,15 +80,18 @@ def interrupt_publish(rig, volume, script, ready):
     return pid
 
 
-def test_a_helper_that_names_no_path_holds_the_call_back_until_its_timeout(rig):
-    rig.start("--call-timeout", "5s")
+@pytest.mark.parametrize("timeout", ["10m", "5s"])
+def test_a_helper_that_names_no_path_holds_the_call_back_until_its_timeout(rig, timeout):
+    rig.start("--call-timeout", timeout)
     volume = rig.csi.create()
     rig.csi.stage(volume)
     helper = interrupt_publish(rig, volume, "exec sleep infinity",
                                lambda pid: process.processes()[pid][0] == "sleep")
-    with refused("UNAVAILABLE", f"process {helper} (sleep)"):
-        rig.csi.publish(volume)
-    wait_for(lambda: not rig.csi.publish(volume, wait=False).exception(), "the publish")
+    if timeout == "10m":
+        with refused("UNAVAILABLE", f"process {helper} (sleep)"):
+            rig.csi.publish(volume)
+    else:
+        wait_for(lambda: not rig.csi.publish(volume, wait=False).exception(), "the publish")
     assert process.is_alive(helper)
 
 

@@ -47,6 +47,8 @@ void show_plugin(json_t *status, const char *state_dir)
 		table_note("checkpoint",
 			   "new work is refused; teardown and heals go on, unrecorded");
 	}
+	if (text_of(status, "socket_error", NULL))
+		table_note("socket", text_of(status, "socket_error", NULL));
 	if (text_of(status, "worker_error", NULL))
 		table_note("workers", text_of(status, "worker_error", NULL));
 	putchar('\n');

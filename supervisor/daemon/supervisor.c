@@ -332,8 +332,8 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 		node_listen(s->node, &s->ended_operations);
 		keep_reserves(s, NULL);
 	}
-	s->control =
-		control_new(&(struct control_parts){ s->node, s->recovery, s->process, serve }, e);
+	s->control = control_new(
+		&(struct control_parts){ s->node, s->recovery, s->process, serve, s->router }, e);
 	return s->control ? 0 : -1;
 }
 

@@ -13,8 +13,7 @@ enum {
 	STAT_LIMIT = 4096,
 	/* Of /proc/PID/stat, counted from the state, which follows the name. */
 	FIELD_PARENT = 1,
-	FIELD_START_TIME = 19,
-	ARGUMENTS_SIZE = 16 << 10
+	FIELD_START_TIME = 19
 };
 
 int64_t helpers_now(void)
@@ -165,22 +164,26 @@ int helpers_find(int proc_fd, pid_t plugin, struct helpers *found, struct err *e
 	return 0;
 }
 
-bool helper_names_path(int proc_fd, const struct helper *helper, const char *path)
+void helper_read_arguments(int proc_fd, const struct helper *helper, struct helper_arguments *out)
 {
-	char file[32], words[ARGUMENTS_SIZE];
-	size_t length = strlen(path);
-	bool names = false;
+	char file[32];
 
 	snprintf(file, sizeof file, "%d/cmdline", helper->pid);
+
 	AUTO_FD int fd = openat(proc_fd, file, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, words, sizeof words - 1);
-	if (size <= 0)
-		return false;
-	words[size] = '\0';
+	ssize_t size = fd < 0 ? -1 : read(fd, out->words, sizeof out->words - 1);
+	out->size = size > 0 ? size : 0;
+	out->words[out->size] = '\0';
+}
+
+bool arguments_name_path(const struct helper_arguments *arguments, const char *path)
+{
+	const char *end = arguments->words + arguments->size;
+	size_t length = strlen(path);
+
 	/* A path may stand in a shell's command or a list of options. strchr() finds NUL too. */
-	for (const char *at = words; !names && (at = memmem(at, words + size - at, path, length));
-	     at++)
-		names = strchr("/ ,;'\"\n", at[length]) != NULL;
-	explicit_bzero(words, size);
-	return names;
+	for (const char *at = arguments->words; (at = memmem(at, end - at, path, length)); at++)
+		if (strchr("/ ,;'\"\n", at[length]))
+			return true;
+	return false;
 }

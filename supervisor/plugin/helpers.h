@@ -18,6 +18,15 @@ struct helper {
 	char name[16];   /* the command's */
 };
 
+enum {
+	HELPER_ARGUMENTS_SIZE = 16 << 10
+};
+
+struct helper_arguments {
+	char words[HELPER_ARGUMENTS_SIZE];
+	size_t size;
+};
+
 struct helpers {
 	struct helper *list; /* the caller frees it */
 	size_t count;
@@ -28,5 +37,7 @@ int64_t helpers_now(void);
 /* `plugin` is the process that nssup started. On failure there is nothing to free. */
 int helpers_find(int proc_fd, pid_t plugin, struct helpers *found, struct err *e);
 
-/* Whether `path`, or a path beneath it, stands in the helper's arguments. */
-bool helper_names_path(int proc_fd, const struct helper *helper, const char *path);
+/* The caller wipes them. They are empty if they cannot be read. */
+void helper_read_arguments(int proc_fd, const struct helper *helper, struct helper_arguments *out);
+/* Whether `path`, or a path beneath it, stands in them. */
+bool arguments_name_path(const struct helper_arguments *arguments, const char *path);

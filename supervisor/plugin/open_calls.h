@@ -29,5 +29,4 @@ int open_calls_add(struct open_calls *calls, const char *path, struct err *e);
 void open_calls_remove(struct open_calls *calls, const char *path);
 
 /* The helper that an open call on `path` is most likely waiting for. False if there is none. */
-bool open_calls_find_helper(const struct open_calls *calls, const char *path,
-			    struct helper *helper);
+bool open_calls_find_helper(struct open_calls *calls, const char *path, struct helper *helper);

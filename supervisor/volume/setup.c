@@ -184,6 +184,13 @@ static int check_reply(struct op *op)
 	return result;
 }
 
+/* A new mount may have the old one's device number. */
+static bool has_replaced_top(const struct mount_stack *before, const struct mount_stack *now)
+{
+	return now->bottom.device != before->bottom.device ||
+	       (before->top.read_only && !now->top.read_only);
+}
+
 /* Whether this call has made the mount, or an earlier one that no caller has heard succeed. */
 static bool is_fresh(const struct setup *s)
 {
@@ -192,7 +199,7 @@ static bool is_fresh(const struct setup *s)
 	return before->count == 0 ||
 	       (s->phase_before == PHASE_SETUP && !s->vpath->state.inherited &&
 		!s->vpath->record.isolated) ||
-	       (now->count > 0 && now->stacks[0].bottom.device != before->stacks[0].bottom.device);
+	       (now->count > 0 && has_replaced_top(before->stacks, now->stacks));
 }
 
 static int prepare_mount(struct op *op)

@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 
+#include "supervisor/api/csi/router.h"
 #include "supervisor/plugin/process.h"
 #include "supervisor/recovery/recovery.h"
 
@@ -26,6 +27,7 @@ struct control_parts {
 	struct recovery *recovery;
 	struct plugin_process *process; /* may be NULL */
 	bool serving;                   /* the supervisor outlasts the request, and listens */
+	const struct router *router;    /* NULL unless it does */
 };
 
 /* free() it after the node has been halted, and before the link is freed. */

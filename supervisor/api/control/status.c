@@ -44,13 +44,15 @@ static void on_table(void *arg, const struct mount_table *table, const struct er
 
 	const char *problem = checkpoint_problem(&node->volumes);
 	const char *worker_error = pool_obstacle(node->pool);
+	const char *socket_error = parts->router ? router_obstacle(parts->router) : NULL;
 	json_t *volumes = report_volumes(node, table, &healthy);
 	inquiry_answer(inquiry,
-		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o, s:o, s:o}", "healthy",
-				 healthy && !problem && !worker_error, "running", parts->serving,
-				 "orchestrator", node->roots.preset->name, "checkpoint_damaged",
-				 node->volumes.damaged, "checkpoint_error", report_text(problem),
-				 "worker_error", report_text(worker_error), "plugin",
+		       json_pack("{s:b, s:b, s:s, s:b, s:o, s:o, s:o, s:o, s:o}", "healthy",
+				 healthy && !problem && !worker_error && !socket_error, "running",
+				 parts->serving, "orchestrator", node->roots.preset->name,
+				 "checkpoint_damaged", node->volumes.damaged, "checkpoint_error",
+				 report_text(problem), "worker_error", report_text(worker_error),
+				 "socket_error", report_text(socket_error), "plugin",
 				 report_plugin(parts), "volumes", volumes));
 }
 

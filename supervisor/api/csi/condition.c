@@ -60,8 +60,10 @@ void handle_volume_stats(struct grpc_call *call, struct wire_span message, void 
 	struct node *node = ((struct call_route *)arg)->node;
 	const struct volume_path *vpath = find_named_path(node, wire_find(message, REQUEST_ID),
 							  wire_find(message, STATS_PATH));
-	struct diagnosis found =
-		vpath ? health_last_observed(vpath) : (struct diagnosis){ .health = HEALTH_OK };
+	struct diagnosis found = vpath ? health_last_observed(vpath)
+				       : (struct diagnosis){ HEALTH_UNKNOWN, "not_recorded",
+							     "is not one that nssup knows",
+							     "it is adopted at its next publish" };
 	AUTO_WIRE struct wire_buffer stats = { 0 };
 
 	put_stats(&stats, found);

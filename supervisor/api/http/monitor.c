@@ -69,12 +69,12 @@ static void answer_probes(struct monitor *monitor, const char *problem)
 	const struct registrar *registrar = *monitor->parts.registrar;
 	const char *disk_problem = checkpoint_problem(&monitor->parts.node->volumes);
 
+	problem = problem ?: router_obstacle(monitor->parts.router);
 	/* A restart would not repair the disk, and would lose what is unrecorded. */
 	if (disk_problem && !problem) {
 		answer_line(&monitor->waiters[PAGE_HEALTH], HTTP_OK, disk_problem);
 		problem = disk_problem;
 	} else {
-		problem = problem ?: router_obstacle(monitor->parts.router);
 		answer_health(&monitor->waiters[PAGE_HEALTH], problem);
 	}
 	if (stop_has_begun(monitor->parts.node->stop))
