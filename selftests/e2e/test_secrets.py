@@ -194,7 +194,8 @@ def test_the_same_secrets_cost_one_digest_whatever_the_tokens(rig):
     rig.start()
     volumes = publish(rig, **{f"v{number}": A for number in range(8)})
     for number in range(4):
-        rig.csi.publish(volumes[0], volume_context={TOKENS: f"token-{number}"},
+        rig.csi.publish(volumes[0],
+                        volume_context={**volumes[0].context, TOKENS: f"token-{number}"},
                         secrets={**A, TOKENS: f"token-{number}"})
     assert rig.faults.names().count("digest.start") == 1
     assert b"key-of-a" not in (rig.state_dir / "checkpoint").read_bytes()
@@ -252,7 +253,7 @@ def test_volumes_of_the_volume_command_keep_their_own(rig):
 def test_stored_secrets_outlast_nssup_and_go_with_their_paths(rig, store):
     rig.start("--secret-store", store)
     a, b = volumes = publish(rig, a=A, b=B)
-    rig.csi.publish(b, secrets=NEW, volume_context={TOKENS: "token"})
+    rig.csi.publish(b, secrets=NEW, volume_context={**b.context, TOKENS: "token"})
     assert {stat.S_IMODE(path.stat().st_mode) for path in stored(store)} == {0o600}
     assert {stat.S_IMODE(path.stat().st_mode) for path in (store, *store.iterdir())} == {0o700}
     crash(rig, volumes)
