@@ -20,6 +20,7 @@ REACHED_BY = {
     "faccessat2": ["flexvolume"],
     "fchmodat2": OWN,
     "openat2": OWN,
+    "fanotify_init": ["noticing", "broker_owned_mounts"],
     "statmount": [*CLONES, "directories", "recovery", "recover_command", "prepare"],
     "open_tree": CLONES,
     "move_mount": CLONES,

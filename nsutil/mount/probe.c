@@ -3,23 +3,18 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
 #include "nsutil/child.h"
 #include "nsutil/fd.h"
+#include "nsutil/mount/fuse.h"
 #include "nsutil/path.h"
 
 #define FUSE_CONNECTIONS "/sys/fs/fuse/connections"
-
-enum fuse_connection {
-	CONNECTION_NONE, /* it is no FUSE mount, or that cannot be told */
-	CONNECTION_OPEN,
-	CONNECTION_ENDED
-};
 
 /* A shut-down ext4 answers all else from memory. */
 static bool reads_attributes(int fd, const struct statfs *usage)
@@ -31,28 +26,14 @@ static bool reads_attributes(int fd, const struct statfs *usage)
 	return dir >= 0 && fgetxattr(dir, "user.nssup.probe", NULL, 0) >= 0;
 }
 
-/* When the kernel ends a connection it sets this limit to UINT_MAX. A daemon's has 16 bits. */
-static enum fuse_connection read_connection(int connections, unsigned number)
-{
-	char name[48];
-	struct err e;
-
-	snprintf(name, sizeof name, "%u/max_background", number);
-
-	AUTO_FREE char *limit = file_read(connections, name, 32, NULL, &e);
-	if (!limit)
-		return CONNECTION_NONE;
-	return strtoul(limit, NULL, 10) == UINT_MAX ? CONNECTION_ENDED : CONNECTION_OPEN;
-}
-
 /* For a child, without the mount API of Linux 5.2. If the mount fails, one may be there already. */
-static int check_in_own_namespace(const void *number)
+static int check_in_own_namespace(const void *device)
 {
 	if (unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0)
 		mount("fusectl", FUSE_CONNECTIONS, "fusectl", 0, NULL);
 
 	AUTO_FD int connections = open(FUSE_CONNECTIONS, O_PATH | O_CLOEXEC);
-	return read_connection(connections, *(const unsigned *)number);
+	return fuse_connection_state(connections, *(const dev_t *)device);
 }
 
 /* No errno tells that it has ended: a daemon that has lost its servers may answer ENOTCONN too. */
@@ -64,17 +45,16 @@ static enum fuse_connection connection_of(int fd)
 
 	/* With no field asked for, it sends no request. */
 	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
-		return CONNECTION_NONE;
+		return FUSE_CONNECTION_UNKNOWN;
 
-	unsigned number = status.stx_dev_major << 20 | status.stx_dev_minor;
-	AUTO_FD int context = connections < 0 ? fsopen("fusectl", FSOPEN_CLOEXEC) : -1;
-	if (context >= 0 && fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
-		connections = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+	dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+	if (connections < 0)
+		connections = fuse_connections_open();
 	if (connections >= 0)
-		return read_connection(connections, number);
+		return fuse_connection_state(connections, device);
 
-	int ended = child_run(check_in_own_namespace, &number);
-	return ended >= 0 && WIFEXITED(ended) ? WEXITSTATUS(ended) : CONNECTION_NONE;
+	int ended = child_run(check_in_own_namespace, &device);
+	return ended >= 0 && WIFEXITED(ended) ? WEXITSTATUS(ended) : FUSE_CONNECTION_UNKNOWN;
 }
 
 /* These keep a removed directory's inode for as long as it is mounted, and count its links. */
@@ -87,19 +67,19 @@ static bool is_removed(const struct statfs *usage, const struct stat *status)
 
 static enum probe_finding interpret(int error, enum fuse_connection connection, bool answered)
 {
-	if (connection == CONNECTION_ENDED)
+	if (connection == FUSE_CONNECTION_ENDED)
 		return PROBE_DAEMON_GONE;
 	switch (error) {
 	case ESTALE:
 	case ENOENT: /* SMB's word for it */
-		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_STALE;
+		return connection == FUSE_CONNECTION_OPEN ? PROBE_FAILING : PROBE_STALE;
 	case EIO:
 	case ENODEV:
 	case ENXIO:
 	case ESHUTDOWN:
 	case EUCLEAN:
 	case EBADMSG:
-		return connection == CONNECTION_OPEN ? PROBE_FAILING : PROBE_IO_ERROR;
+		return connection == FUSE_CONNECTION_OPEN ? PROBE_FAILING : PROBE_IO_ERROR;
 	case ENOTCONN:
 	case ECONNABORTED:
 	case ECONNREFUSED:
@@ -123,7 +103,7 @@ static enum probe_finding interpret(int error, enum fuse_connection connection, 
 		return PROBE_WORKS;
 	case EACCES:
 	case EPERM: /* It may serve its workloads, and not root. */
-		return answered || connection == CONNECTION_OPEN ? PROBE_WORKS : PROBE_FAILING;
+		return answered || connection == FUSE_CONNECTION_OPEN ? PROBE_WORKS : PROBE_FAILING;
 	default:
 		return PROBE_FAILING;
 	}

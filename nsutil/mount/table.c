@@ -381,6 +381,17 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 	return true;
 }
 
+bool mount_table_has_mount(const struct mount_table *table, const char *point, dev_t device)
+{
+	const struct entry *entry = resolve(table, point);
+
+	/* It is nearly always on top. */
+	for (size_t i = 0; entry; entry = i < table->count ? &table->entries[i++] : NULL)
+		if (mnt_fs_get_devno(entry->fs) == device && strcmp(entry->point, point) == 0)
+			return true;
+	return false;
+}
+
 bool mount_table_has_group(const struct mount_table *table, unsigned group)
 {
 	for (size_t i = 0; group && i < table->count; i++) {

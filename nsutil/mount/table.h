@@ -60,6 +60,9 @@ typedef void mount_visitor(const char *point, const struct mount_stack *stack, v
 size_t mount_table_each_beneath(const struct mount_table *table, const char *dir,
 				mount_visitor *visit, void *data);
 
+/* Whether a mount of that device is at that point, though others may hide it. */
+bool mount_table_has_mount(const struct mount_table *table, const char *point, dev_t device);
+
 /* Whether some mount is a member or a slave of that peer group. False for 0. */
 bool mount_table_has_group(const struct mount_table *table, unsigned group);
 

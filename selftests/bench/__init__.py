@@ -3,11 +3,23 @@
 import statistics
 import time
 
+from selftests.rig import proc, process
+
 
 def seconds(action):
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+def cpu_percent(pid, action):
+    """Of one processor, that a supervisor and its workers use during the action."""
+    def used():
+        return sum(map(proc.cpu_seconds, [pid, *process.workers()]))
+
+    before = used()
+    took = seconds(action)
+    return (used() - before) / took * 100
 
 
 def medians(samplers, rounds):

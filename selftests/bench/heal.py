@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from selftests.bench import figure, medians, ratio, seconds
-from selftests.rig import Rig, proc, process
+from selftests.bench import cpu_percent, figure, medians, ratio, seconds
+from selftests.rig import Rig, process
 from selftests.rig.volumes import canary_lives, with_canary
 from selftests.rig.wait import PATIENCE
 
@@ -45,8 +45,5 @@ with Rig() as rig:
     # With this many, the probe comes round every 200 ms for each.
     period = max(10, VOLUMES * 0.2)
     time.sleep(15)
-    before = proc.cpu_seconds(rig.server.pid)
-    time.sleep(period)
     figure(f"{VOLUMES:,} idle FUSE volumes",
-           (proc.cpu_seconds(rig.server.pid) - before) / period * 100,
-           "% CPU", below=0.5)
+           cpu_percent(rig.server.pid, lambda: time.sleep(period)), "% CPU", below=0.5)

@@ -4,11 +4,12 @@ import subprocess
 import threading
 import time
 
-from selftests.bench import figure, medians, ratio, seconds
+from selftests.bench import cpu_percent, figure, medians, ratio, seconds
 from selftests.rig import Rig, mounts, proc
 from selftests.rig.wait import PATIENCE
 
-IDLE_SECONDS = 30
+# With 1,000 volumes, the probe comes round this often.
+IDLE_SECONDS = 200
 
 
 def private_kib(pid):
@@ -74,9 +75,7 @@ with Rig() as rig:
     time.sleep(10)
     figure("memory for each of 1,000 volumes", (private_kib(rig.server.pid) - before) / 995, "KiB",
            below=4)
-    before = proc.cpu_seconds(rig.server.pid)
-    time.sleep(IDLE_SECONDS)
-    figure("1,000 idle volumes", (proc.cpu_seconds(rig.server.pid) - before) / IDLE_SECONDS * 100,
+    figure("1,000 idle volumes", cpu_percent(rig.server.pid, lambda: time.sleep(IDLE_SECONDS)),
            "% CPU", below=0.5)
 
     rig.server.kill()

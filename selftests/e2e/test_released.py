@@ -9,6 +9,9 @@ from selftests.released import DATA, checkpoint, interface
 from selftests.rig import build
 
 NEEDS = {"workload": pytest.mark.needs("alter", "enter")}
+# The facts that were changed on purpose, and what stands for each today.
+CHANGED = {f"{command} --probe defaults to fuse": f"{command} --probe defaults to all"
+           for command in ("hook", "package", "policy", "run")}
 
 
 def each(pattern):
@@ -76,7 +79,8 @@ def test_status_and_recover_say_of_it_what_the_release_said(rig, path):
 @each("*.txt")
 def test_the_interface_has_lost_nothing(rig, path):
     now = interface.observe(rig, path.stem)
-    assert [fact for fact in path.read_text().splitlines() if fact not in now] == []
+    assert [fact for fact in path.read_text().splitlines()
+            if CHANGED.get(fact, fact) not in now] == []
 
 
 @each("words")

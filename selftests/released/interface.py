@@ -132,6 +132,7 @@ def recovery(rig):
 def faulty(rig):
     rig.start("--heal", "off", "--probe", "none")
     dead, hung = (with_canary(rig, name, kind="fuse") for name in ("dead", "hung"))
+    with_canary(rig, "sound")
     failing = with_canary(rig, "failing", fs_type="xfs")
     process.run("xfs_io", "-x", "-c", "shutdown", failing.target)
     kill_daemons(rig, dead)

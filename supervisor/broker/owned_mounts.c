@@ -4,11 +4,10 @@
 #include <string.h>
 
 #include "nsutil/log.h"
-#include "nsutil/mount/changes.h"
 #include "nsutil/path.h"
-#include "proto/grpc/events.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/record.h"
+#include "supervisor/volume/table_watch.h"
 
 /* A review costs time for every mount, so with many it is done less often. */
 enum {
@@ -19,8 +18,8 @@ enum {
 struct owned_mounts {
 	struct node *node;
 	struct volume_table *volumes;
-	struct mount_changes changes;
-	struct event *changed, *review_timer;
+	struct table_watch *watch;
+	TAILQ_HEAD(, review_wait) waits;
 };
 
 /* Whether a rename could have brought a mount to that point. */
@@ -123,32 +122,20 @@ static void set_device(struct owned_mounts *owned, struct owned_mount *record, d
 	save(owned, record, false);
 }
 
-static bool is_mounted(const struct mount_table *table, const struct owned_mount *record)
+static int64_t review_delay_ms(void *arg)
 {
-	struct mount_place mount;
-	bool found = mount_table_place(table, record->point, &mount);
-
-	/* It is nearly always on top. */
-	for (size_t i = 0; found; found = mount_table_entry(table, i++, &mount))
-		if (mount.layer.device == record->device && strcmp(mount.point, record->point) == 0)
-			return true;
-	return false;
-}
-
-static void schedule_review(struct owned_mounts *owned)
-{
+	const struct owned_mounts *owned = arg;
 	const struct owned_mount *record;
 	int64_t ms = REVIEW_MS;
 
-	if (evtimer_pending(owned->review_timer, NULL))
-		return;
 	LIST_FOREACH(record, &owned->volumes->owned_mounts, entry)
 		ms += REVIEW_MS_PER_RECORD;
-	timer_start(owned->review_timer, ms);
+	return ms;
 }
 
+/* `read` is the table's number. A worker may have had the mount off while it was being read. */
 static void review_record(struct owned_mounts *owned, struct owned_mount *record,
-			  const struct mount_table *table)
+			  const struct mount_table *table, uint64_t read)
 {
 	const struct volume_path *vpath = vpath_around(owned->volumes, record->point);
 	struct mount_place top;
@@ -156,58 +143,56 @@ static void review_record(struct owned_mounts *owned, struct owned_mount *record
 	if (!record->device && mount_table_place(table, record->point, &top) &&
 	    strcmp(top.point, record->point) == 0)
 		set_device(owned, record, top.layer.device);
-	else if (is_mounted(table, record) &&
+	else if (mount_table_has_mount(table, record->point, record->device) &&
 		 (!record->unseen || keeps_disk(owned->volumes, record)))
 		record->overdue = record->unseen = false;
 	else if (keeps_disk(owned->volumes, record))
 		record->unseen = true;
-	else if (vpath && vpath->volume->has_worker)
-		schedule_review(owned);
+	else if (vpath && (vpath->volume->has_worker || vpath->volume->reads_at_last_job >= read))
+		table_watch_schedule(owned->watch);
 	else if (!vpath || !record->overdue)
 		drop(owned, record);
 }
 
-static int review(struct owned_mounts *owned, struct err *e)
+/* A record that is newer than the table has had a review scheduled for it. */
+static void review(struct owned_mounts *owned, const struct mount_table *table, uint64_t read)
 {
-	if (LIST_EMPTY(&owned->volumes->owned_mounts))
-		return 0;
-
-	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&owned->node->ns, e);
-	if (!table)
-		return -1;
 	for (struct owned_mount *record = LIST_FIRST(&owned->volumes->owned_mounts), *next; record;
 	     record = next) {
 		next = LIST_NEXT(record, entry);
-		if (!record->in_hand)
-			review_record(owned, record, table);
+		if (!record->in_hand && record->reads_at_finish < read)
+			review_record(owned, record, table, read);
 	}
-	return 0;
 }
 
-static void review_now(struct owned_mounts *owned)
+void owned_mounts_end_wait(struct owned_mounts *owned, struct review_wait *wait)
 {
-	struct err e;
-
-	if (review(owned, &e) == 0)
-		return;
-	log_warn("%s", e.msg);
-	schedule_review(owned);
+	if (wait->waiting)
+		TAILQ_REMOVE(&owned->waits, wait, entry);
+	wait->waiting = false;
 }
 
-static void on_review(evutil_socket_t fd, short what, void *arg)
+static void on_table(void *arg, const struct mount_table *table, const struct err *e)
 {
-	(void)fd, (void)what;
 	struct owned_mounts *owned = arg;
 
-	mount_changes_drain(&owned->changes);
-	event_add(owned->changed, NULL);
-	review_now(owned);
+	if (table)
+		review(owned, table, table_reader_count(owned->node->reader));
+	else
+		log_warn("%s", e->msg);
+	for (struct review_wait *wait; (wait = TAILQ_FIRST(&owned->waits));) {
+		owned_mounts_end_wait(owned, wait);
+		wait->reviewed(wait->arg);
+	}
 }
 
-static void on_mounts_changed(evutil_socket_t fd, short what, void *arg)
+bool owned_mounts_await_review(struct owned_mounts *owned, struct review_wait *wait)
 {
-	(void)fd, (void)what;
-	schedule_review(arg);
+	if (LIST_EMPTY(&owned->volumes->owned_mounts) || !table_watch_catch_up(owned->watch))
+		return false;
+	TAILQ_INSERT_TAIL(&owned->waits, wait, entry);
+	wait->waiting = true;
+	return true;
 }
 
 static struct owned_mount *add_record(struct volume_table *volumes, const char *point,
@@ -268,26 +253,27 @@ void owned_mounts_finish(struct owned_mounts *owned, struct owned_mount *record,
 	const struct broker_outcome *outcome = &job->broker;
 
 	record->in_hand = false;
+	record->reads_at_finish = table_reader_count(owned->node->reader);
 	if (job->status != JOB_DONE) {
 		record->overdue = job->status == JOB_HUNG;
 		/* The plugin can make a mount hang, and meanwhile move another to its place. */
 		if (record->overdue && !record->device)
 			drop(owned, record);
 		else
-			review_now(owned);
+			table_watch_read_now(owned->watch);
 		return;
 	}
 	if (!record->device && outcome->result.added_mount && outcome->new_device)
 		set_device(owned, record, outcome->new_device);
 	if (!record->device || !outcome->result.added_mount || is_redundant(owned->volumes, record))
 		drop(owned, record);
-	schedule_review(owned);
+	table_watch_schedule(owned->watch);
 }
 
 void owned_mounts_note_unmount(struct owned_mounts *owned, const char *point, bool last)
 {
 	if (!last) {
-		review_now(owned);
+		table_watch_read_now(owned->watch);
 		return;
 	}
 	for (struct owned_mount *record = LIST_FIRST(&owned->volumes->owned_mounts), *next; record;
@@ -299,17 +285,15 @@ void owned_mounts_note_unmount(struct owned_mounts *owned, const char *point, bo
 }
 
 /* Other drivers' mounts are recorded too. That grants nothing: no call names their paths. */
-static int record_existing(struct owned_mounts *owned, struct err *e)
+static int record_existing(struct owned_mounts *owned, const struct mount_table *table,
+			   struct err *e)
 {
 	const struct roots *roots = &owned->node->roots;
-	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&owned->node->ns, e);
 	struct mount_place mount;
 	char point[PATH_MAX];
 	struct err unclean;
 
 	owned_mounts_clear(owned->volumes);
-	if (!table)
-		return -1;
 	for (size_t i = 0; mount_table_entry(table, i, &mount); i++) {
 		struct planned_mount found = { .device = mount.layer.device,
 					       .own_filesystem = strcmp(mount.root, "/") == 0 };
@@ -326,17 +310,22 @@ static int record_existing(struct owned_mounts *owned, struct err *e)
 	return 0;
 }
 
+/* The event loop is not running yet. */
 static int start(struct owned_mounts *owned, struct err *e)
 {
-	struct event_base *base = owned->node->base;
+	struct table_watch_user user = { review_delay_ms, on_table, owned };
 
-	if (mount_changes_open(&owned->changes, &owned->node->ns, e) < 0)
+	owned->watch = table_watch_new(owned->node, user, e);
+	if (!owned->watch)
 		return -1;
-	owned->changed = event_new(base, owned->changes.fd, EV_READ, on_mounts_changed, owned);
-	owned->review_timer = evtimer_new(base, on_review, owned);
-	if (!owned->changed || !owned->review_timer || event_add(owned->changed, NULL) < 0)
-		return err_nomem(e);
-	return owned->volumes->has_all_owned_mounts ? review(owned, e) : record_existing(owned, e);
+
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(&owned->node->ns, e);
+	if (!table)
+		return -1;
+	if (!owned->volumes->has_all_owned_mounts)
+		return record_existing(owned, table, e);
+	review(owned, table, UINT64_MAX);
+	return 0;
 }
 
 struct owned_mounts *owned_mounts_new(struct node *node, struct err *e)
@@ -345,9 +334,8 @@ struct owned_mounts *owned_mounts_new(struct node *node, struct err *e)
 
 	if (!owned)
 		return NULL;
-	*owned = (struct owned_mounts){ .node = node,
-					.volumes = &node->volumes,
-					.changes = MOUNT_CHANGES_CLOSED };
+	*owned = (struct owned_mounts){ .node = node, .volumes = &node->volumes };
+	TAILQ_INIT(&owned->waits);
 	if (start(owned, e) == 0)
 		return owned;
 	owned_mounts_free(owned);
@@ -358,9 +346,7 @@ void owned_mounts_free(struct owned_mounts *owned)
 {
 	if (!owned)
 		return;
-	event_release(&owned->changed);
-	event_release(&owned->review_timer);
-	mount_changes_close(&owned->changes);
+	table_watch_free(owned->watch);
 	free(owned);
 }
 

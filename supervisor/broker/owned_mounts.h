@@ -22,6 +22,20 @@ void owned_mounts_free(struct owned_mounts *owned);
 /* Before a plugin runs that mounts by itself. The next brokered start then records them anew. */
 void owned_mounts_forget(struct volume_table *volumes);
 
+/* Lives in its owner, zeroed at first. */
+struct review_wait {
+	void (*reviewed)(void *arg);
+	void *arg;
+	bool waiting; /* private, like the rest */
+	TAILQ_ENTRY(review_wait) entry;
+};
+
+/* If the records are due for a review against the mount table, returns true and calls back after
+ * it. No answer for the plugin may rest on them until then. */
+bool owned_mounts_await_review(struct owned_mounts *owned, struct review_wait *wait);
+/* Harmless on one that has ended or never began. */
+void owned_mounts_end_wait(struct owned_mounts *owned, struct review_wait *wait);
+
 mount_owner_fn owned_mounts_owner;
 
 /* Records a mount that is about to be made, once `wait` is settled. owned_mounts_finish() must

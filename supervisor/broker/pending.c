@@ -19,8 +19,10 @@ struct pending_syscall {
 	struct task *task;                 /* NULL while only a result is kept */
 	struct seccomp_notif current, next;
 	bool has_next;
-	bool confirmed;             /* the copy of the arguments is known to be the caller's */
-	struct owned_mount *record; /* of the mount that is being made */
+	bool confirmed;                  /* the copy of the arguments is known to be the caller's */
+	struct owned_mount *record;      /* of the mount that is being made */
+	struct broker_question question; /* held back during a review */
+	struct review_wait review;
 	struct writer_wait recording;
 	struct broker_answer answer; /* held back while that record is pending */
 
@@ -32,6 +34,7 @@ struct pending_syscall {
 static void call_free(struct pending_syscall *call)
 {
 	writer_abandon(call->pending->writer, &call->recording);
+	owned_mounts_end_wait(call->pending->owned_mounts, &call->review);
 	call->pending->count--;
 	LIST_REMOVE(call, entry);
 	free(call);
@@ -73,9 +76,6 @@ static struct broker_answer answer_question(struct pending_syscall *call,
 	struct broker_answer answer = { .waits = listener &&
 						 listener_still_waits(listener, call->current.id) };
 
-	if (kind == BROKER_UNMOUNTED || kind == BROKER_UNMOUNTED_LAST)
-		owned_mounts_note_unmount(owned, question->where.path,
-					  kind == BROKER_UNMOUNTED_LAST);
 	/* Work that has begun goes on after a signal, or frequent signals would starve it. */
 	if (!answer.waits && !(listener && listener->interruptible && call->confirmed))
 		return (struct broker_answer){ .abandon = true };
@@ -85,6 +85,30 @@ static struct broker_answer answer_question(struct pending_syscall *call,
 	if (kind == BROKER_MOUNTING && answer.owner >= OWNER_UNDERLYING)
 		answer.error = record_mount(call, question);
 	return answer;
+}
+
+static void on_reviewed(void *arg)
+{
+	struct pending_syscall *call = arg;
+
+	call->answer = answer_question(call, &call->question);
+	if (call->recording.pending == 0)
+		send_answer(call);
+}
+
+static void take_question(struct pending_syscall *call, const struct broker_question *question)
+{
+	struct owned_mounts *owned = call->pending->owned_mounts;
+	enum broker_question_kind kind = question->kind;
+
+	if (kind == BROKER_UNMOUNTED || kind == BROKER_UNMOUNTED_LAST)
+		owned_mounts_note_unmount(owned, question->where.path,
+					  kind == BROKER_UNMOUNTED_LAST);
+	call->question = *question;
+	call->review = (struct review_wait){ on_reviewed, .arg = call };
+	/* While a profile is being learned, there are no records. */
+	if (!owned || !owned_mounts_await_review(owned, &call->review))
+		on_reviewed(call);
 }
 
 static void deliver(struct pending_syscall *call, const struct broker_outcome *outcome)
@@ -131,11 +155,10 @@ static void on_result(void *arg, const struct job_result *result)
 	struct pending_syscall *call = arg;
 
 	if (result->status == JOB_RUNNING) {
-		call->answer = answer_question(call, &result->question);
-		if (call->recording.pending == 0)
-			send_answer(call);
+		take_question(call, &result->question);
 		return;
 	}
+	owned_mounts_end_wait(call->pending->owned_mounts, &call->review);
 	writer_abandon(call->pending->writer, &call->recording);
 	call->task = NULL;
 	finish(call, result);

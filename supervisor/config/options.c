@@ -100,7 +100,7 @@ const struct option_spec options[] = {
 	  .help = "where to replace a mount whose FUSE daemon has died" },
 	{ "heal-delay", OPTION_DURATION, FIELD(heal_delay_ms), FOR_RUN, "TIME", "0s",
 	  .help = "how long a plugin gets to heal such a mount itself" },
-	{ "probe", OPTION_CHOICE, FIELD(probe), FOR_RUN, "none|fuse|all", "fuse",
+	{ "probe", OPTION_CHOICE, FIELD(probe), FOR_RUN, "none|fuse|all", "all",
 	  .help = "which mounts are asked for a sign of life now and then" },
 	{ "probe-interval", OPTION_DURATION, FIELD(probe_interval_ms), FOR_RUN, "TIME", "10s",
 	  .help = "how often, at most", .least = 1 },

@@ -23,7 +23,7 @@ struct pass {
 	struct wire_buffer secrets;
 	enum pass_scope scope;
 	struct table_request table_request;
-	bool prune, removes_dirs;
+	bool prune, removes_dirs, queue_behind;
 	pass_done_fn *done;
 	void *arg;
 
@@ -112,6 +112,52 @@ static void remove_dirs(struct pass *pass)
 	finish(op);
 }
 
+static void ignore_outcome(void *arg, struct volume *volume, struct recovery_rows *rows,
+			   bool failed)
+{
+	(void)arg, (void)volume, (void)rows, (void)failed;
+}
+
+/* At most one probe of a volume waits for its turn. */
+static void probe_apart(struct node *node, struct volume *volume, bool fuse_only, bool background)
+{
+	struct recovery_terms terms = { .dry_run = true,
+					.fuse_only = fuse_only,
+					.background = background,
+					.done = ignore_outcome };
+	struct err e;
+
+	if (node->pool && !op_inspection_is_queued(volume) &&
+	    recover_volume(node, volume, &terms, &e) < 0)
+		log_warn("cannot probe volume '%s': %s", volume_label(volume), e.msg);
+}
+
+void pass_probe_suspect(struct node *node, struct volume *volume)
+{
+	probe_apart(node, volume, true, false);
+}
+
+static bool is_in_scope(const struct pass *pass, const struct volume *volume)
+{
+	if (pass->scope == PASS_UNPROBED)
+		return volume_awaits_probe(volume);
+	if (pass->scope == PASS_HUNG)
+		return volume_is_hung(volume) && TAILQ_EMPTY(&volume->queue);
+	return !volume_is_hung(volume) && (!pass->terms.fuse_only || volume_has_fuse(volume));
+}
+
+/* Asked at the volume's turn, since another pass may have come first. */
+static bool takes_probe(const struct pass *pass, struct volume *volume)
+{
+	if (!is_in_scope(pass, volume) || op_inspection_is_queued(volume))
+		return false;
+	if (!op_work_is_queued(volume))
+		return true;
+	if (pass->queue_behind)
+		probe_apart(pass->node, volume, pass->terms.fuse_only, true);
+	return false;
+}
+
 static void start_more(struct pass *pass)
 {
 	struct node *node = pass->node;
@@ -122,7 +168,7 @@ static void start_more(struct pass *pass)
 		struct volume *volume = next->managed ? volume_by_name(&node->volumes, next->label)
 						      : volume_by_id(&node->volumes, next->label);
 
-		if (!volume)
+		if (!volume || (pass->terms.background && !takes_probe(pass, volume)))
 			continue;
 		if (!node->pool || recover_volume(node, volume, &pass->terms, &e) < 0) {
 			pass->failed = true;
@@ -223,42 +269,25 @@ static void on_table(void *arg, const struct mount_table *table, const struct er
 {
 	struct pass *pass = arg;
 	struct node *node = pass->node;
+	bool automatic = pass->scope == PASS_SUSPECTS;
 	struct err e;
 
-	node->recoveries_unqueued -= pass->scope == PASS_SUSPECTS;
+	node->recoveries_unqueued -= automatic;
 	if (!table || select_from_table(pass, table, &e) < 0) {
 		log_error("cannot recover: %s", table ? e.msg : failure->msg);
 		pass->failed = true;
 	}
 	begin(pass);
-	node_notify(node, NODE_PASS_BEGUN, NULL);
+	if (automatic)
+		node_notify(node, NODE_PASS_BEGUN, NULL);
 }
 
-static bool is_due_for_probe(const struct volume *volume, const struct pass_options *options)
-{
-	bool fuse = false, hung = false;
-	const struct volume_path *vpath;
-
-	TAILQ_FOREACH(vpath, &volume->paths, entry) {
-		for (unsigned i = 0; i < vpath->record.mount_count; i++)
-			fuse = fuse || strncmp(vpath->record.mounts[i].fs_type, "fuse", 4) == 0;
-		hung = hung || vpath->observed.probe_result == MOUNT_HUNG;
-	}
-	if (options->queue_behind ? op_inspection_is_queued(volume) : !TAILQ_EMPTY(&volume->queue))
-		return false;
-	return options->scope == PASS_HUNG
-		       ? hung
-		       : !hung && (fuse || options->probe_all ||
-				   (options->queue_behind && volume_is_busy(volume)));
-}
-
-static int select_for_probe(struct pass *pass, const struct pass_options *options, struct err *e)
+static int select_all(struct pass *pass, struct err *e)
 {
 	const struct volume *volume;
 
 	TAILQ_FOREACH(volume, &pass->node->volumes.list, entry)
-		if (volume_is_known(volume) && is_due_for_probe(volume, options) &&
-		    select_volume(pass, volume) < 0)
+		if (volume_is_known(volume) && select_volume(pass, volume) < 0)
 			return err_nomem(e);
 	return 0;
 }
@@ -307,6 +336,7 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	*pass = (struct pass){ .node = node,
 			       .terms = options->terms,
 			       .scope = options->scope,
+			       .queue_behind = options->queue_behind,
 			       .prune = options->prune,
 			       .done = done,
 			       .arg = arg };
@@ -315,6 +345,7 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 	pass->terms.secrets = wire_buffer_span(&pass->secrets);
 	pass->terms.fuse_only = options->scope >= PASS_REFUSED && !options->probe_all;
 	pass->terms.plan.only_refused = options->scope == PASS_REFUSED;
+	pass->terms.background = options->scope >= PASS_UNPROBED;
 	pass->terms.paused = on_paused;
 	pass->terms.done = on_done;
 	pass->terms.arg = pass;
@@ -328,8 +359,8 @@ int pass_start(struct node *node, const struct pass_options *options, pass_done_
 		result = select_listed(pass, options->listed, e);
 	else if (options->scope == PASS_REFUSED)
 		result = select_refused(pass, e);
-	else if (options->scope >= PASS_RESPONSIVE)
-		result = select_for_probe(pass, options, e);
+	else if (options->scope >= PASS_UNPROBED)
+		result = select_all(pass, e);
 	if (result < 0) {
 		pass_free(pass);
 		return -1;

@@ -8,7 +8,8 @@ enum pass_scope {
 	PASS_ALL,
 	PASS_LISTED,
 	PASS_REFUSED, /* those with a path that was refused, and of them only such paths */
-	/* For probing: volumes with a FUSE mount, by what they did last time. */
+	/* For probing in the background, by what volumes did last time. */
+	PASS_UNPROBED,
 	PASS_RESPONSIVE,
 	PASS_HUNG
 };
@@ -18,7 +19,8 @@ struct pass_options {
 	const struct text_list *listed; /* names or ids */
 	struct recovery_terms terms;    /* but for `fuse_only` and the callbacks */
 	bool prune;
-	bool probe_all, queue_behind; /* probing takes in other filesystems, and busy volumes */
+	bool probe_all;    /* probing takes in other filesystems than FUSE... */
+	bool queue_behind; /* ...and volumes with other work, for which the pass does not wait */
 };
 
 /* `rows` is borrowed. */
@@ -28,3 +30,6 @@ typedef void pass_done_fn(void *arg, const struct recovery_rows *rows, bool fail
  * but not if this fails. A listed volume that is not known is ERR_NO_VOLUME. */
 int pass_start(struct node *node, const struct pass_options *options, pass_done_fn *done, void *arg,
 	       struct err *e);
+
+/* Probes one volume's FUSE mounts, with no wait for the probes of others. */
+void pass_probe_suspect(struct node *node, struct volume *volume);

@@ -281,6 +281,7 @@ int recover_volume(struct node *node, struct volume *volume, const struct recove
 			     .secrets = terms->secrets,
 			     .secrets_win = terms->plan.named,
 			     .only_inspects = terms->dry_run,
+			     .background = terms->background,
 			     .forced = terms->plan.forced };
 	r->terms = *terms;
 	/* A controller's call keeps its volume, so it would never come to abort_calls_if_forced().

@@ -7,7 +7,8 @@
 struct recovery_terms {
 	struct plan_terms plan;
 	bool dry_run, forget;
-	bool fuse_only; /* other filesystems are probed only if they failed last time */
+	bool fuse_only;  /* other filesystems are probed only if they failed last time */
+	bool background; /* see struct op */
 	bool heal_workloads;
 	bool skip_busy; /* a volume that stays busy is reported, not waited for */
 	struct wire_span secrets;

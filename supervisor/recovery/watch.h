@@ -1,7 +1,8 @@
 /* watch.h: notices what happens to mounts between calls, and hands dead ones to the healer.
  *
- * A change of the mount table, the exit of a daemon and the removal of a block device are events; a
- * periodic probe catches the rest. With no volumes it holds no descriptor and sets no timer. */
+ * A change of the mount table, the end of a daemon and the removal of a block device are events; a
+ * probe at the start and then a periodic one catch the rest. With no volumes it holds no descriptor
+ * and sets no timer. */
 #pragma once
 
 #include "supervisor/recovery/recovery.h"

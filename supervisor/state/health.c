@@ -190,7 +190,7 @@ struct volume_health health_of_volume(const struct volume_table *volumes,
 				      const struct volume *volume, const struct mount_table *table,
 				      int proc_fd)
 {
-	struct volume_health result = { .busy = volume_is_busy(volume) && volumes->writer };
+	struct volume_health result = { .busy = volume_has_work(volume) && volumes->writer };
 	bool unfinished = volume_pending_call(volume) || volume_has_unfinished_heal(volume);
 	const struct volume_path *vpath;
 	struct mount_view view;

@@ -99,6 +99,14 @@ bool vpath_shows(const struct volume_path *vpath, dev_t device, uint64_t root_ha
 	return false;
 }
 
+bool vpath_has_fuse(const struct volume_path *vpath)
+{
+	for (unsigned i = 0; i < vpath->record.mount_count; i++)
+		if (strncmp(vpath->record.mounts[i].fs_type, "fuse", strlen("fuse")) == 0)
+			return true;
+	return false;
+}
+
 void vpath_forget_mounts(struct volume_path *vpath)
 {
 	while (vpath->record.mount_count > 0)

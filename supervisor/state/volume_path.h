@@ -149,6 +149,8 @@ bool traits_allow_remount(const struct traits *traits);
 
 /* Whether one of its recorded mounts shows this directory of this filesystem. */
 bool vpath_shows(const struct volume_path *vpath, dev_t device, uint64_t root_hash);
+/* Whether one of them is FUSE. */
+bool vpath_has_fuse(const struct volume_path *vpath);
 void vpath_forget_mounts(struct volume_path *vpath);
 int vpath_add_mount(struct volume_path *vpath, const struct recorded_mount *mount);
 /* Makes the view its record. Returns 1 if that changed it, 0 if not, or -1. */

@@ -145,6 +145,47 @@ bool volume_is_busy(const struct volume *volume)
 	return !TAILQ_EMPTY(&volume->queue) || !TAILQ_EMPTY(&volume->parked) || volume->walk;
 }
 
+bool volume_has_work(const struct volume *volume)
+{
+	return volume->working_ops > 0 || volume->walk;
+}
+
+bool volume_has_fuse(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath_has_fuse(vpath))
+			return true;
+	return false;
+}
+
+bool volume_is_hung(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->observed.probe_result == MOUNT_HUNG)
+			return true;
+	return false;
+}
+
+bool volume_awaits_probe(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		const struct path_observed *observed = &vpath->observed;
+		bool no_finding = observed->probe_result == MOUNT_UNKNOWN ||
+				  (observed->probe_result == MOUNT_OK && !observed->seen_working);
+
+		if (no_finding && vpath->state.phase == PHASE_UP && vpath->record.mount_count > 0 &&
+		    observed->by_table != MOUNT_MISSING)
+			return true;
+	}
+	return false;
+}
+
 bool volume_is_known(const struct volume *volume)
 {
 	const struct volume_path *vpath;

@@ -60,12 +60,17 @@ struct volume {
 	/* Work in progress (op.h, walk.h). */
 	struct op_queue queue; /* the first has the volume to itself */
 	struct op_queue parked;
-	unsigned calls; /* that the plugin has not answered yet */
+	unsigned working_ops; /* of both queues, but for routine probes */
+	unsigned calls;       /* that the plugin has not answered yet */
 	unsigned hung_calls;
 	struct ownership_walk *walk;
-	bool has_worker; /* which may have taken a mount off, to put it back */
+	bool has_worker;            /* which may have taken a mount off, to put it back */
+	uint64_t reads_at_last_job; /* table_reader_count() when the last such worker ended */
 
 	struct volume_timer timers[VOLUME_TIMER_COUNT];
+
+	/* For recovery/watch.h: it was being worked on when it should have been looked at. */
+	bool compare_owed, daemon_check_owed;
 
 	/* For recovery/healer.h. */
 	bool healing; /* a heal is due, or under way */
@@ -95,9 +100,10 @@ struct owned_mount {
 	uint64_t disk_sequence; /* of its block device, or 0 */
 
 	/* Never written down. */
-	bool in_hand; /* a worker is making the mount... */
-	bool overdue; /* ...or was given up, and may yet make it */
-	bool unseen;  /* the mount has gone, but workloads may hold the filesystem */
+	bool in_hand;             /* a worker is making the mount... */
+	bool overdue;             /* ...or was given up, and may yet make it */
+	bool unseen;              /* the mount has gone, but workloads may hold the filesystem */
+	uint64_t reads_at_finish; /* table_reader_count() when its worker ended */
 
 	char point[];
 };
@@ -152,6 +158,13 @@ void volume_unmanage(struct volume *volume);
 /* For messages: its name if it has one, else its id. */
 const char *volume_label(const struct volume *volume);
 bool volume_is_busy(const struct volume *volume);
+/* Whether it is busy with more than routine probes. */
+bool volume_has_work(const struct volume *volume);
+/* By its record, and by its last probes. */
+bool volume_has_fuse(const struct volume *volume);
+bool volume_is_hung(const struct volume *volume);
+/* Whether it has a mount of which no probe has told anything yet. */
+bool volume_awaits_probe(const struct volume *volume);
 /* Whether there is anything to write down. */
 bool volume_is_known(const struct volume *volume);
 /* The most telling of its paths' states: a transient one, else the highest. */

@@ -110,6 +110,7 @@ static void dispose(struct op *op)
 	grpc_reply_free(op->call.reply);
 	wire_buffer_free(&op->call.message);
 	free(op->awaited_walk);
+	op->volume->working_ops -= !op->background;
 	op->ended(op);
 	request_free(caller.request);
 	grpc_reply_free(caller.answer);
@@ -250,6 +251,7 @@ int op_submit(struct op *op, const struct sequence *sequence, void (*ended)(stru
 		return err_nomem(e);
 	}
 	op->ended = ended;
+	op->volume->working_ops += !op->background;
 	enqueue(op);
 	return 0;
 }
@@ -278,6 +280,16 @@ bool op_inspection_is_queued(const struct volume *volume)
 
 	TAILQ_FOREACH(op, &volume->queue, entry)
 		if (op->only_inspects && op->place == OP_QUEUED)
+			return true;
+	return false;
+}
+
+bool op_work_is_queued(const struct volume *volume)
+{
+	const struct op *op;
+
+	TAILQ_FOREACH(op, &volume->queue, entry)
+		if (!op->background)
 			return true;
 	return false;
 }
@@ -349,6 +361,8 @@ static void on_job(void *arg, const struct job_result *result)
 	struct op *op = arg;
 
 	op->volume->has_worker = false;
+	if (!op->only_inspects)
+		op->volume->reads_at_last_job = table_reader_count(op->node->reader);
 	op->result = result;
 	run(op);
 }
@@ -357,6 +371,7 @@ int op_job(struct op *op, struct job *job, const char *path, const char *below)
 {
 	bool fits = snprintf(job->path, sizeof job->path, "%s%s", path, below) < PATH_MAX;
 
+	job->background = op->background;
 	op->volume->has_worker =
 		fits && pool_submit(op->node->pool, volume_label(op->volume), job, on_job, op);
 	if (!op->volume->has_worker) {

@@ -71,6 +71,7 @@ struct op {
 	bool secrets_win; /* the command names this volume, so even a plain file is for it */
 	bool forced;
 	bool only_inspects; /* it leaves the volume's last error alone */
+	bool background;    /* a routine probe, which is no work and holds up no other volume's */
 
 	/* The outcome. */
 	bool failed;
@@ -140,6 +141,9 @@ bool op_guard_waived(struct op *op);
 
 /* Whether one in the volume's queue only inspects, and has yet to begin. */
 bool op_inspection_is_queued(const struct volume *volume);
+
+/* Whether one in the volume's queue is more than a routine probe. */
+bool op_work_is_queued(const struct volume *volume);
 
 /* Whether an operation that is not running points to the path, which must then not be freed. */
 bool vpath_is_in_use(const struct op *running, const struct volume_path *vpath);

@@ -27,7 +27,7 @@ struct table_reader {
 	bool has_thread, halted;
 	pthread_t thread;
 	uint64_t reads;
-	int64_t began_ms, cost_us;
+	int64_t cost_us;
 
 	/* The thread's, until it has been joined. */
 	struct mount_table *table;
@@ -81,7 +81,6 @@ static void begin_read(struct table_reader *reader)
 {
 	stop_work_begin(reader->stop);
 	reader->reads++;
-	reader->began_ms = clock_now_ms();
 	reader->table = mount_table_new();
 	enter(reader, READER_READING);
 }
@@ -176,9 +175,9 @@ void table_reader_observe(struct table_reader *reader,
 	reader->seen_arg = arg;
 }
 
-int64_t table_reader_began_ms(const struct table_reader *reader)
+uint64_t table_reader_count(const struct table_reader *reader)
 {
-	return reader->began_ms;
+	return reader->reads;
 }
 
 int64_t table_reader_cost_us(const struct table_reader *reader)

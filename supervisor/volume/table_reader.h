@@ -53,6 +53,7 @@ void table_reader_note_view(struct table_reader *reader, const char *path,
 void table_reader_observe(struct table_reader *reader,
 			  void (*seen)(void *arg, const struct mount_table *table), void *arg);
 
-/* Of the latest read: when it began, and the processor time that it took. */
-int64_t table_reader_began_ms(const struct table_reader *reader);
+/* How many reads have begun. In a callback, the table is that of the last. */
+uint64_t table_reader_count(const struct table_reader *reader);
+/* The processor time that the latest read took. */
 int64_t table_reader_cost_us(const struct table_reader *reader);

@@ -50,6 +50,7 @@ enum job_kind {
 
 struct job {
 	enum job_kind kind;
+	bool background; /* for the pool: part of a routine probe */
 	union {
 		struct {
 			size_t existing;

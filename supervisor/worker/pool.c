@@ -13,6 +13,7 @@
 enum {
 	SLOTS = 4, /* for each class of job */
 	SLOW_MS = 100,
+	BACKGROUND_SLOW_MS = 25, /* many may hang at once, and each holds its volume's turn */
 	DYING_MS = 1000,
 	IDLE_MS = 3000,
 	RETRY_MS = 1000
@@ -21,6 +22,7 @@ enum {
 enum job_class {
 	CLASS_WORK,
 	CLASS_PROBE,
+	CLASS_BACKGROUND_PROBE,
 	CLASS_COUNT
 };
 
@@ -73,7 +75,9 @@ struct pool {
 
 static enum job_class class_of(const struct task *task)
 {
-	return task->job.kind == JOB_PROBE ? CLASS_PROBE : CLASS_WORK;
+	if (task->job.kind != JOB_PROBE)
+		return CLASS_WORK;
+	return task->job.background ? CLASS_BACKGROUND_PROBE : CLASS_PROBE;
 }
 
 static unsigned count_workers(const struct pool *pool, enum worker_state state)
@@ -370,7 +374,8 @@ static void assign(struct worker *worker, struct task *task)
 	worker->task = task;
 	worker->slot = class_of(task);
 	task->worker = worker;
-	enter(worker, WORKER_BUSY, SLOW_MS);
+	enter(worker, WORKER_BUSY,
+	      worker->slot == CLASS_BACKGROUND_PROBE ? BACKGROUND_SLOW_MS : SLOW_MS);
 	set_deadline(task, task->job.kind == JOB_OWN ? limits->stall_ms : limits->job_ms);
 	if (send(worker->socket, &task->job, sizeof task->job, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
 		stop_worker(worker);

@@ -1,9 +1,9 @@
 /* pool.h: runs jobs in worker processes, with deadlines.
  *
  * A worker whose job is slow leaves the pool, so hung volumes delay nobody for long, and probes
- * have slots of their own. At its deadline a worker is killed. If it does not die, its volume is
- * stuck: its jobs that could hang end at once as JOB_HUNG until it does. Idle workers exit, and an
- * empty pool has no timer. Callbacks come from the event loop.
+ * have slots of their own, routine ones apart from the rest. At its deadline a worker is killed. If
+ * it does not die, its volume is stuck: its jobs that could hang end at once as JOB_HUNG until it
+ * does. Idle workers exit, and an empty pool has no timer. Callbacks come from the event loop.
  *
  * While no worker can be started, jobs take turns with those that there are, and the pool tries
  * again each second. */

@@ -81,11 +81,13 @@ static void on_probed(void *arg, const struct recovery_rows *rows, bool failed)
 	free(status);
 }
 
-/* Only a request tells a dead FUSE mount from a live one. */
+/* Only a request tells a mount that has failed from one that works. */
 void handle_status(struct inquiry *inquiry)
 {
 	struct node *node = inquiry->parts->node;
-	struct pass_options options = { .scope = PASS_HUNG, .terms.dry_run = true };
+	struct pass_options options = { .scope = PASS_HUNG,
+					.terms.dry_run = true,
+					.probe_all = true };
 	struct status_inquiry *status = calloc(1, sizeof *status);
 	struct err e;
 
