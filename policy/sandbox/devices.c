@@ -156,6 +156,10 @@ static int copy_entry(const struct device_scan *scan, int dir, const char *name,
 static int copy_mount(const struct device_scan *scan, int dir, const char *name,
 		      const struct stat *status, struct err *e)
 {
+	/* The very inode, since any later nssup learns of a daemon's end by its close. */
+	if (is_device(status) && strcmp(name, "fuse") == 0 && may_use(scan, status))
+		return sandbox_attach(sandbox_clone(dir, name, 0, MOUNT_ATTR_RDONLY, e),
+				      scan->fresh, name, e);
 	if (is_device(status) || !is_mount_point(dir, name))
 		return 0;
 	return sandbox_attach(sandbox_clone(dir, name, AT_RECURSIVE, 0, e), scan->fresh, name, e);

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import signal
 
 import pytest
@@ -123,6 +124,14 @@ def test_a_daemon_from_before_a_restart_is_healed_with_no_periodic_probe(rig, pr
     wait_idle(rig)
     kill_daemons(rig, volume)
     wait_for(lambda: canary_lives(volume.target), "the heal")
+
+
+@pytest.mark.needs("broker")
+def test_a_brokered_plugin_has_the_nodes_own_fuse_device_and_cannot_change_it(rig):
+    rig.start("--profile", rig.profile())
+    node = os.stat("/dev/fuse")
+    assert os.path.samestat(node, os.stat(f"/proc/{rig.plugin.pid}/root/dev/fuse"))
+    assert rig.plugin.attempt(rig.csi, f"os.chmod('/dev/fuse', {node.st_mode & 0o777})") == "EROFS"
 
 
 @pytest.mark.needs("alter", "fsopen")
