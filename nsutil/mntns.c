@@ -116,13 +116,20 @@ static int run_in_child(const struct mntns *ns, unsigned long flags, mntns_work 
 	shared->result = err_set(&shared->err, ERR_INTERNAL, 0, "the helper process died");
 	memcpy(shared->data, data, size);
 
+	/* A worker's child dies with it, or it would act after the deadline. Entering may clear the
+	 * setting, so the child makes it afterwards. */
+	int death_signal = 0;
+	prctl(PR_GET_PDEATHSIG, &death_signal);
+
+	pid_t parent = getpid();
 	pid_t child = flags ? (pid_t)syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0) : fork();
 	if (child == 0) {
 		struct mntns inside = *ns;
 
 		inside.ns_fd = fcntl(ns->ns_fd, F_DUPFD_CLOEXEC, 0);
 		inside.root_fd = fcntl(ns->root_fd, F_DUPFD_CLOEXEC, 0);
-		if (inside.ns_fd >= 0 && mntns_enter(&inside, &shared->err) == 0)
+		if (inside.ns_fd >= 0 && mntns_enter(&inside, &shared->err) == 0 &&
+		    prctl(PR_SET_PDEATHSIG, (long)death_signal) == 0 && getppid() == parent)
 			shared->result = work(&inside, shared->data, &shared->err);
 		fd_close(&inside.ns_fd);
 		fd_close(&inside.root_fd);

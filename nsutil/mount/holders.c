@@ -33,7 +33,7 @@ void device_filter_add(struct device_filter *filter, dev_t device)
 	filter->bits[bit_of(device) / CHAR_BIT] |= 1U << bit_of(device) % CHAR_BIT;
 }
 
-static bool device_filter_has(const struct device_filter *filter, dev_t device)
+bool device_filter_has(const struct device_filter *filter, dev_t device)
 {
 	return filter->bits[bit_of(device) / CHAR_BIT] & 1U << bit_of(device) % CHAR_BIT;
 }
@@ -54,11 +54,21 @@ static uint64_t namespace_of(int process_fd)
 	return fstatat(process_fd, "ns/mnt", &status, 0) == 0 ? status.st_ino : 0;
 }
 
-bool holder_remains(const struct holder *holder, int proc_fd)
+static bool process_remains(const struct holder *holder, int proc_fd)
 {
 	AUTO_FD int process = open_process(proc_fd, holder->pid);
 
 	return process >= 0 && namespace_of(process) == holder->namespace;
+}
+
+bool holder_remains(const struct holder *holder, int proc_fd, const struct mount_table *table)
+{
+	struct mount_place place;
+
+	if (holder->pid != 0)
+		return process_remains(holder, proc_fd);
+	return table && mount_table_place(table, holder->path, &place) &&
+	       place.layer.device == holder->device;
 }
 
 struct holder_scan {
@@ -135,6 +145,7 @@ static void visit_mount(const char *point, const struct mount_stack *stack, void
 
 	size_t used = sizeof held + held.bottom_directory + lower.length;
 	held.size = roundup(used + 1, sizeof padding);
+	held.holder.device = top.layer.device;
 	snprintf(held.holder.path, sizeof held.holder.path, "%s", point);
 	fwrite(&held, sizeof held, 1, scan->out);
 	fprintf(scan->out, "%s%c%.*s%c%.*s", point, 0, upper.length, upper.text, 0, lower.length,
@@ -171,7 +182,7 @@ static int visit_process(struct holder_scan *scan, pid_t pid, struct err *e)
 
 	AUTO_FREE char *text = file_read(process, "mountinfo", INT_MAX, NULL, e);
 	if (!text)
-		return holder_remains(&scan->holder, scan->ns->proc_fd) ? -1 : 0;
+		return process_remains(&scan->holder, scan->ns->proc_fd) ? -1 : 0;
 	if (set_add(&scan->namespaces, scan->holder.namespace, e) < 0)
 		return -1;
 	if (!mentions_device(text, scan->devices))
@@ -181,7 +192,8 @@ static int visit_process(struct holder_scan *scan, pid_t pid, struct err *e)
 	struct mount_place place;
 	if (!table)
 		return -1;
-	name_container(&scan->holder, process);
+	if (pid != 0)
+		name_container(&scan->holder, process);
 	scan->table = table;
 	mount_table_each_beneath(table, "/", visit_mount, scan);
 	for (size_t i = 0; pid == 0 && mount_table_entry(table, i, &place); i++)
@@ -273,19 +285,36 @@ static int examine_inside(const struct mntns *inside, void *data, struct err *e)
 		return -1;
 	work->id = statmount_unique_id(parent, name);
 
+	/* Before any probe, which may hang. */
+	if (attr.attr_set &&
+	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) < 0) {
+		int error = errno;
+
+		if (held->top.device != work->repair->target.device && mount_probe(point).dead)
+			return HOLDER_DEAD;
+		/* A file is already open for writing. */
+		work->detached = error == EBUSY && fchdir(parent) == 0 &&
+				 umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0;
+		if (work->detached)
+			return HOLDER_DEAD;
+		return err_set(e, ERR_INTERNAL, error, "it has lost its restrictions");
+	}
+
 	struct mount_probe probe = mount_probe(point);
 	if (probe.dead)
 		return HOLDER_DEAD;
-	if (attr.attr_set &&
-	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &attr, sizeof attr) < 0) {
-		/* A file is already open for writing. */
-		work->detached = errno == EBUSY && fchdir(parent) == 0 &&
-				 umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) == 0;
-		return work->detached ? HOLDER_DEAD : err_sys(e, "it has lost its restrictions");
-	}
 	if (probe.finding != PROBE_WORKS)
 		return err_set(e, ERR_PENDING, probe.error, "cannot tell whether it is dead");
 	return HOLDER_ALIVE;
+}
+
+static int confirm_healed(const char *point, struct err *e)
+{
+	struct mount_probe probe = mount_probe(point);
+
+	if (probe.finding != PROBE_WORKS)
+		return err_set(e, ERR_PENDING, probe.error, "the new mount does not work");
+	return HOLDER_HEALED;
 }
 
 static int overmount_inside(const struct mntns *inside, void *data, struct err *e)
@@ -293,20 +322,44 @@ static int overmount_inside(const struct mntns *inside, void *data, struct err *
 	const struct holder_work *work = data;
 	int mounted = mount_overmount(inside, work->repair->point, work->tree, e);
 
-	return mounted ? mounted : err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
+	if (mounted == 0)
+		return err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");
+	return mounted < 0 ? -1 : confirm_healed(work->repair->point, e);
 }
 
 /* A mount on top would propagate into the target that it was bound from. If its directory has gone,
  * which `tree` being -1 and *e tell, whoever made the bind makes both again. */
 static int replace_bind(const struct mntns *ns, const char *point, int tree, struct err *e)
 {
-	int result = -1;
-
 	if (tree >= 0)
-		result = mount_replace(point, tree, e);
-	else if (e->sys == ENOENT)
-		result = mount_unstack(ns, point, REMOVE_ALL, 0, e);
-	return result < 0 ? -1 : HOLDER_HEALED;
+		return mount_replace(point, tree, e) < 0 ? -1 : confirm_healed(point, e);
+	if (e->sys != ENOENT || mount_unstack(ns, point, REMOVE_ALL, 0, e) < 0)
+		return -1;
+	return HOLDER_ALIVE;
+}
+
+/* The clone cannot tell: its stat() gives another device on btrfs, and the bare directory may be
+ * on the volume's own. */
+static int check_target(const struct mntns *ns, const struct holder_repair *repair,
+			const char *source, unsigned attributes, struct err *e)
+{
+	char target[PATH_MAX];
+	struct mount_view view;
+	struct err failure;
+
+	snprintf(target, sizeof target, "%.*s", (int)repair->target_length, source);
+	if (mount_inspect(ns, target, &view, &failure) < 0)
+		return err_set(e, ERR_PENDING, failure.sys, "cannot inspect '%s'", target);
+
+	const struct mount_stack *stack = mount_view_find(&view, "");
+	if (!stack || stack->top.device != repair->target.device ||
+	    stack->top.directory_hash != repair->target.directory_hash)
+		return err_set(e, ERR_PENDING, 0, "'%s' is no longer mounted", target);
+
+	bool writable = !(attributes & MOUNT_ATTR_RDONLY) && !repair->held.top.fs_read_only;
+	if (writable && (stack->top.read_only || stack->top.fs_read_only))
+		return err_set(e, ERR_PENDING, 0, "no writable target has been healed");
+	return 0;
 }
 
 static int check_replaceable(const struct mntns *theirs, const struct holder_work *work,
@@ -363,11 +416,17 @@ int holder_heal(const struct mntns *ns, const struct holder_repair *repair, cons
 	if (check_replaceable(&theirs, &work, attributes, e) < 0)
 		return -1;
 
+	/* With NFS the sub-path comes from a mount's source, which may hold "..". */
+	char clean[PATH_MAX];
+	if (path_clean(clean, source, strlen(source), e) < 0)
+		return err_wrap(e, "cannot use '%s'", source);
+
 	/* The workload controls what the sub-path is by now, but no symlink in it is followed. */
-	AUTO_FD int tree = work.tree = mount_clone(source, attributes, e);
+	AUTO_FD int tree = work.tree = mount_clone(clean, attributes, e);
+	/* Afterwards, so that an unmount just before the clone shows too. */
+	if (check_target(ns, repair, source, attributes, e) < 0)
+		return -1;
 	if (held->holder.pid == 0)
 		return replace_bind(ns, repair->point, tree, e);
-	if (tree < 0 || mntns_run(&theirs, overmount_inside, &work, sizeof work, e) < 0)
-		return -1;
-	return HOLDER_HEALED;
+	return tree < 0 ? -1 : mntns_run(&theirs, overmount_inside, &work, sizeof work, e);
 }

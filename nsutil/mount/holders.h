@@ -8,6 +8,7 @@
 #include <limits.h>
 
 #include "nsutil/mntns.h"
+#include "nsutil/mount/table.h"
 #include "nsutil/mount/view.h"
 
 /* A set of devices, of a fixed size. It may also seem to hold some that were never added. */
@@ -16,12 +17,14 @@ struct device_filter {
 };
 
 void device_filter_add(struct device_filter *filter, dev_t device);
+bool device_filter_has(const struct device_filter *filter, dev_t device);
 
 struct holder {
 	pid_t pid;          /* the first of its mount namespace; 0 for the worker's own namespace */
 	uint64_t namespace; /* its inode, which tells a later process of the same id apart */
 	char container[80]; /* the last name in its cgroup's path */
-	char path[160];     /* where it has the mount; cut to fit */
+	char path[512];     /* where it has the mount; cut to fit */
+	dev_t device;       /* of that mount */
 };
 
 /* A mount point whose top or bottom layer is on one of the devices. */
@@ -51,7 +54,9 @@ struct holder_repair {
 	/* If not 0, the device may since have been given to another filesystem, and a mount with
 	 * this unique id or a later one is not replaced. */
 	uint64_t id_limit;
-	bool replace; /* without it, a dead mount is only reported */
+	struct mount_layer target; /* what the target that the source lies in has to show */
+	size_t target_length;      /* of its path, with which the source's begins */
+	bool replace;              /* without it, a dead mount is only reported */
 	char point[PATH_MAX];
 };
 
@@ -62,10 +67,11 @@ enum holder_state {
 };
 
 /* A dead mount gets a clone of `source`. A live one that has propagated on top of a dead one gets
- * that one's restrictions. Returns a holder_state, or -1; with ERR_STATE or ERR_INVALID, another
- * attempt would fail too. */
+ * that one's restrictions. HOLDER_HEALED means that a probe has seen the clone work. Returns a
+ * holder_state, or -1; with ERR_STATE or ERR_INVALID, another attempt would fail too. */
 int holder_heal(const struct mntns *ns, const struct holder_repair *repair, const char *source,
 		struct err *e);
 
-/* Whether that process has yet to end. For any process; `proc_fd` is nssup's /proc. */
-bool holder_remains(const struct holder *holder, int proc_fd);
+/* Whether that process has yet to end, or with pid 0 whether `table`, that of `ns`, still has the
+ * mount. For any process; `proc_fd` is nssup's /proc. */
+bool holder_remains(const struct holder *holder, int proc_fd, const struct mount_table *table);

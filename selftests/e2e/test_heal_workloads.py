@@ -1,5 +1,6 @@
 """A heal reaches every workload or lists it, whatever interrupts it, and leaves nothing behind."""
 
+import contextlib
 import dataclasses
 import errno
 import os
@@ -11,9 +12,9 @@ import tempfile
 import pytest
 
 from selftests.plugin import kernel
-from selftests.rig import mounts, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, scratch_mounts, wait_idle,
-                                   with_canary)
+from selftests.rig import mounts, process, wait_for
+from selftests.rig.volumes import (canary_lives, kill_daemons, scratch_mounts, second_target,
+                                   signal_daemons, wait_idle, with_canary)
 from selftests.rig.workload import Workload, observer
 
 pytestmark = pytest.mark.needs("alter")
@@ -50,18 +51,110 @@ def test_volumes_that_die_together_share_their_searches(rig):
     assert faults.names().count("holders.before") < len(volumes)
 
 
-def test_a_search_that_runs_out_of_time_is_made_again(rig):
+def test_a_search_that_fails_is_made_again(rig):
     faults = rig.faults
-    rig.start("--heal", "workloads", "--worker-timeout", "1s")
+    rig.start("--heal", "workloads")
     volume = with_canary(rig, kind="fuse")
     private = Workload(rig, "private", volume.target, "rprivate")
     slave = Workload(rig, "slave", volume.target, "rslave", "ro")
-    rig.faults.at(lambda point: os.kill(point.pid, signal.SIGSTOP), "holders.before")
+    faults.kill("holders.before")
     kill_daemons(rig, volume)
     rig.server.wait_log("cannot look for its workloads")
     wait_for(private.reads, "the second search")
     assert wait_idle(rig)["healthy"] and slave.reads() and not slave.writes()
-    assert faults.names().count("holders.before") == 2
+
+
+def test_work_that_hangs_in_a_workload_is_ended_and_not_repeated_for_the_others(rig):
+    faults = rig.faults
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    workloads = [Workload(rig, name, volume.target, "rprivate") for name in "ab"]
+    namespace, hung = os.readlink(f"/proc/{workloads[0].first_pid}/ns/mnt"), []
+
+    def hang_in_first_workload(point):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{point.pid}/ns/mnt") == namespace:
+                hung.append(point.pid)
+                trigger.released.wait()
+
+    # Any job may miss this deadline, so all that follows waits for what a retry brings too.
+    rig.server.kill()
+    rig.start("--heal", "workloads", "--worker-timeout", "1s")
+    trigger = faults.at(hang_in_first_workload, "attach.before", times=None)
+    kill_daemons(rig, volume)
+    wait_for(lambda: hung and not process.is_alive(hung[0]), "the hung process to be ended")
+    wait_for(lambda: listed(rig, volume) == [workload.first_pid for workload in workloads],
+             "both to be listed")
+    faults.clear()
+    wait_for(lambda: all(workload.reads() for workload in workloads), "the next attempt")
+
+
+def heal_up_to_workloads(rig, volume):
+    """Returns the hold on the first workload's job."""
+    hold = rig.faults.hold("holder.open", kind="error")
+    kill_daemons(rig, volume)
+    hold.wait()
+    return hold
+
+
+def test_a_workload_never_gets_the_directory_beneath_a_target(rig):
+    rig.serve_faults()
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    workload = Workload(rig, "private", volume.target, "rprivate")
+    before = workload.table()
+    job = heal_up_to_workloads(rig, volume)
+    while mounts.at(volume.target):
+        mounts.unmount(volume.target)
+    job.release()
+    wait_idle(rig)
+    assert workload.table() == before and listed(rig, volume) == [workload.first_pid]
+
+
+def test_restrictions_are_put_back_although_the_new_mount_hangs(rig):
+    rig.serve_faults()
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    slave = Workload(rig, "slave", volume.target, "rslave", "ro")
+
+    def is_read_only():
+        lines = pathlib.Path(f"/proc/{slave.first_pid}/mountinfo").read_text().splitlines()
+        return all(fields[5].startswith("ro") for fields in map(str.split, lines)
+                   if fields[4] == "/data")
+
+    job = heal_up_to_workloads(rig, volume)
+    assert not is_read_only()
+    signal_daemons(rig, volume, signal.SIGSTOP)
+    job.release()
+    try:
+        wait_for(is_read_only)
+    finally:
+        signal_daemons(rig, volume, signal.SIGCONT)
+
+
+def test_a_new_mount_that_does_not_work_is_not_counted_as_healed(rig):
+    rig.serve_faults()
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    workload = Workload(rig, "private", volume.target, "rprivate")
+    job = heal_up_to_workloads(rig, volume)
+    attached = rig.faults.hold("attach.after")
+    job.release()
+    attached.wait()
+    kill_daemons(rig, volume)
+    attached.release()
+    rig.server.wait_log("the new mount does not work")
+    wait_for(workload.reads, "the second heal")
+
+
+def test_a_writer_waits_for_a_writable_target(rig):
+    rig.start("--heal", "workloads")
+    volume = with_canary(rig, kind="fuse")
+    reader = second_target(rig, volume, readonly=True)
+    writer = Workload(rig, "writer", volume.target, "rprivate")
+    rig.csi.unpublish(volume)
+    heal(rig, reader)
+    assert not writer.reads() and listed(rig, volume) == [writer.first_pid]
 
 
 def test_a_workload_that_cannot_be_healed_yet_is_listed_until_it_is(rig):
@@ -193,6 +286,23 @@ def test_a_volume_inside_a_healed_share_keeps_its_workloads_to_itself(rig):
     assert outside.reads() and inside.table() == before
 
 
+def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_listed(rig):
+    rig.start("--heal", "workloads")
+    share = with_canary(rig, "share", kind="dir", mode="MULTI_NODE_MULTI_WRITER")
+    twin, files = rig.csi.create("twin", kind="dir"), rig.plugin.files(share)
+    shutil.rmtree(rig.plugin.files(twin))
+    rig.plugin.files(twin).symlink_to(files)
+    workload = Workload(rig, "twin", rig.csi.up(twin).target, "rprivate")
+    shutil.rmtree(files)
+    files.mkdir()
+    (files / "canary").write_text("alive")
+    before = workload.table()
+    rig.nssup("recover", "--heal", "workloads", status=1)
+    wait_idle(rig)
+    assert canary_lives(share.target)
+    assert workload.table() == before and listed(rig, share) == [workload.first_pid]
+
+
 def start_pod(rig, *options, read_only_root=False):
     """An unstaged FUSE volume at kubelet's paths."""
     mounts.replace_root()
@@ -242,8 +352,12 @@ def test_a_sub_path_that_has_gone_or_is_a_symlink_by_now_is_not_bound(rig):
     (files / "gone").rmdir()
     (files / "file").unlink()
     (files / "file").symlink_to("canary")
-    heal(rig, volume)
+    assert not heal(rig, volume)["healthy"]
     assert mounts.at(gone) == [] and mounts.at(file) == before
+    assert rig.volume_status(volume)["needs_restart"] == [
+        {"pid": 0, "container": "", "path": str(file)}]
+    mounts.unmount(file)
+    wait_for(lambda: rig.status()["healthy"], "the bind to be forgotten")
 
 
 def test_a_heal_needs_nothing_writable_but_kubelets_pods(rig):

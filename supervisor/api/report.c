@@ -119,14 +119,15 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 	json_array_append_new(summary->paths, with_diagnosis(report, found));
 }
 
-static json_t *report_stranded(const struct node *node, const struct volume *volume)
+static json_t *report_stranded(const struct node *node, const struct volume *volume,
+			       const struct mount_table *table)
 {
 	json_t *list = json_array();
 
 	for (unsigned i = 0; i < volume->stranded_count; i++) {
 		const struct holder *holder = &volume->stranded[i];
 
-		if (holder_remains(holder, node->ns.proc_fd))
+		if (holder_remains(holder, node->ns.proc_fd, table))
 			json_array_append_new(list,
 					      json_pack("{s:i, s:o, s:o}", "pid", holder->pid,
 							"container", report_text(holder->container),
@@ -163,7 +164,7 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 		"ephemeral", summary.ephemeral, "block", summary.block, "last_error",
 		report_text(volume->last_error), "staging_paths", summary.staging_paths,
 		"target_paths", summary.target_paths, "paths", summary.paths, "needs_restart",
-		report_stranded(node, volume));
+		report_stranded(node, volume, table));
 	return with_diagnosis(report, health.worst);
 }
 

@@ -24,6 +24,7 @@ struct dead_mount {
 	uint64_t directory_hash;
 	struct volume_path *source; /* shows the same now; NULL if it is another volume's */
 	uint64_t id_limit;          /* as in struct holder_repair */
+	bool shared;                /* another volume shows the very same directory */
 	bool held;                  /* by a workload that is listed... */
 	bool unfinished;            /* ...and that another attempt may heal */
 };
@@ -35,6 +36,7 @@ struct workload_search {
 
 	const struct held_mount *held; /* whose job is under way... */
 	struct dead_mount *dead;       /* ...and what it holds */
+	struct device_filter hung;
 	bool saw_container;
 	unsigned healed;
 	struct holder *stranded;
@@ -71,6 +73,8 @@ static int add_dead_mount(struct op *op, struct dead_mount dead)
 		if (dead.id_limit == 0)
 			entry->id_limit = 0;
 	}
+	if (entry && !dead.source)
+		entry->shared = true;
 	if (entry)
 		return 0;
 	device_filter_add(&s->search.devices, dead.device);
@@ -150,26 +154,32 @@ static int start_search(struct op *op)
 	return s->dead_mounts ? holder_search_start(&s->search) : STEP_DONE;
 }
 
-/* Volumes on one share have one device, and one's directory may lie inside another's. */
+static int exclude_layer(struct op *op, const char *point, const struct mount_layer *layer,
+			 const char *directory)
+{
+	const char *sub_path;
+
+	if (!dead_mount_around(op_state(op), layer->device, directory, &sub_path))
+		return 0;
+
+	const struct volume_path *owner = vpath_around(&op->node->volumes, point);
+	struct dead_mount other = { layer->device, layer->directory_hash, .source = NULL };
+	return owner && owner->volume != op->volume ? add_dead_mount(op, other) : 0;
+}
+
+/* Volumes on one share have one device, and one's directory may be another's or lie inside it. */
 static int exclude_other_volumes(struct op *op)
 {
 	struct workload_search *s = op_state(op);
 	const struct held_mount *held = NULL;
-	const char *sub_path;
 
 	if (!holder_search_succeeded(&s->search))
 		return -1;
 	while ((held = holder_search_next(&s->search, held)) && held->holder.pid == 0) {
-		const struct mount_layer *layer = &held->bottom;
+		const char *point = held_mount_point(held);
 
-		if (!dead_mount_around(s, layer->device,
-				       held_mount_point(held) + held->bottom_directory, &sub_path))
-			continue;
-
-		const struct volume_path *owner =
-			vpath_around(&op->node->volumes, held_mount_point(held));
-		struct dead_mount other = { layer->device, layer->directory_hash, .source = NULL };
-		if (owner && owner->volume != op->volume && add_dead_mount(op, other) < 0)
+		if (exclude_layer(op, point, &held->bottom, point + held->bottom_directory) < 0 ||
+		    exclude_layer(op, point, &held->top, point + held->top_directory) < 0)
 			return -1;
 	}
 	return STEP_NEXT;
@@ -227,16 +237,14 @@ static int list_stranded(struct op *op, const struct err *failure)
 	for (unsigned i = 0; news && i < volume->stranded_count; i++)
 		news = volume->stranded[i].pid != holder->pid ||
 		       strcmp(volume->stranded[i].path, holder->path) != 0;
-	if (holder->pid == 0) {
+	if (holder->pid == 0)
 		log_warn("volume '%s': cannot heal kubelet's bind at '%s': %s",
 			 volume_label(volume), held_mount_point(s->held),
 			 failure ? failure->msg : "it is dead");
-		return 0;
-	}
-	if (failure && (news || !s->dead->unfinished))
+	else if (failure && (news || !s->dead->unfinished))
 		log_warn("cannot heal '%s' in process %d: %s", held_mount_point(s->held),
 			 holder->pid, failure->msg);
-	if (news)
+	if (news && holder->pid != 0)
 		log_warn("volume '%s': process %d (container '%s') needs a restart: its mount at "
 			 "'%s' is dead",
 			 volume_label(volume), holder->pid, holder->container, holder->path);
@@ -253,14 +261,36 @@ static int take_outcome(struct op *op)
 {
 	struct workload_search *s = op_state(op);
 
+	if (op->result->status == JOB_HUNG)
+		device_filter_add(&s->hung, s->held->top.device);
 	if (op->result->status != JOB_DONE)
 		return list_stranded(op, &op->result->err);
 	s->healed += op->result->holder == HOLDER_HEALED;
 	return op->result->holder == HOLDER_DEAD ? list_stranded(op, NULL) : 0;
 }
 
+static int start_holder_job(struct op *op, const char *sub_path)
+{
+	const struct workload_search *s = op_state(op);
+	const struct volume_path *target = s->dead->source;
+	bool in_container = s->held->holder.pid != 0;
+	struct job job = { .kind = JOB_HEAL_HOLDER,
+			   .holder = { .held = *s->held,
+				       .id_limit = s->dead->id_limit,
+				       .target = vpath_view(target)->stacks[0].top,
+				       .target_length = strlen(target->path),
+				       .replace = s->repair || !in_container } };
+
+	/* Only the path of kubelet's bind tells whose it is. No mount has an id below 1. */
+	if (s->dead->shared && in_container)
+		job.holder.id_limit = 1;
+	snprintf(job.holder.point, sizeof job.holder.point, "%s", held_mount_point(s->held));
+	return op_job(op, &job, target->path, sub_path);
+}
+
 static int heal_next_holder(struct op *op)
 {
+	static const struct err hangs = { .kind = ERR_PENDING, .msg = "its filesystem hangs" };
 	struct workload_search *s = op_state(op);
 	const char *sub_path = "";
 
@@ -273,14 +303,13 @@ static int heal_next_holder(struct op *op)
 		s->dead = dead_mount_of(s, s->held, &sub_path);
 		if (!s->dead || (!in_container && !is_sub_path_bind(op, held_mount_point(s->held))))
 			continue;
-
-		struct job job = { .kind = JOB_HEAL_HOLDER,
-				   .holder = { .held = *s->held,
-					       .id_limit = s->dead->id_limit,
-					       .replace = s->repair || !in_container } };
-		snprintf(job.holder.point, sizeof job.holder.point, "%s",
-			 held_mount_point(s->held));
-		return then(op_job(op, &job, s->dead->source->path, sub_path), STEP_AGAIN);
+		/* Each job that hangs keeps the volume's calls waiting, but restrictions cannot
+		 * wait. */
+		if (!device_filter_has(&s->hung, s->held->top.device) ||
+		    held_mount_lost_restrictions(s->held))
+			return then(start_holder_job(op, sub_path), STEP_AGAIN);
+		if (list_stranded(op, &hangs) < 0)
+			return -1;
 	}
 	return STEP_NEXT;
 }

@@ -208,7 +208,7 @@ struct volume_health health_of_volume(const struct volume_table *volumes,
 	if (volume->managed && volume->managed->create_failed)
 		result.worst = diagnoses[CAUSE_NOT_CREATED];
 	for (unsigned i = 0; i < volume->stranded_count; i++)
-		unfinished = unfinished || holder_remains(&volume->stranded[i], proc_fd);
+		unfinished = unfinished || holder_remains(&volume->stranded[i], proc_fd, table);
 	/* A call that is under way is nothing to act on. */
 	result.needs_attention =
 		result.worst.health > HEALTH_UNKNOWN || volume->hung_calls > 0 ||
