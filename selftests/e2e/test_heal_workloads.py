@@ -355,7 +355,7 @@ def test_a_sub_path_that_has_gone_or_is_a_symlink_by_now_is_not_bound(rig):
     assert not heal(rig, volume)["healthy"]
     assert mounts.at(gone) == [] and mounts.at(file) == before
     assert rig.volume_status(volume)["needs_restart"] == [
-        {"pid": 0, "container": "", "path": str(file)}]
+        {"pid": None, "container": "", "path": str(file)}]
     mounts.unmount(file)
     wait_for(lambda: rig.status()["healthy"], "the bind to be forgotten")
 

@@ -128,10 +128,12 @@ static json_t *report_stranded(const struct node *node, const struct volume *vol
 		const struct holder *holder = &volume->stranded[i];
 
 		if (holder_remains(holder, node->ns.proc_fd, table))
-			json_array_append_new(list,
-					      json_pack("{s:i, s:o, s:o}", "pid", holder->pid,
-							"container", report_text(holder->container),
-							"path", report_text(holder->path)));
+			json_array_append_new(
+				list,
+				json_pack("{s:o, s:o, s:o}", "pid",
+					  holder->pid ? json_integer(holder->pid) : json_null(),
+					  "container", report_text(holder->container), "path",
+					  report_text(holder->path)));
 	}
 	return list;
 }

@@ -90,10 +90,15 @@ static void show_stranded(json_t *volume)
 	size_t i;
 
 	json_array_foreach(json_object_get(volume, "needs_restart"), i, holder) {
-		snprintf(line, sizeof line,
-			 "process %lld (container '%s') needs a restart for its '%s'",
-			 number_of(holder, "pid"), text_of(holder, "container", ""),
-			 text_of(holder, "path", ""));
+		if (number_of(holder, "pid") == 0)
+			snprintf(line, sizeof line,
+				 "kubelet's bind at '%s' is dead: delete its pod",
+				 text_of(holder, "path", ""));
+		else
+			snprintf(line, sizeof line,
+				 "process %lld (container '%s') needs a restart for its '%s'",
+				 number_of(holder, "pid"), text_of(holder, "container", ""),
+				 text_of(holder, "path", ""));
 		table_note(label_of(volume), line);
 	}
 }

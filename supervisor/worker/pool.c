@@ -341,10 +341,10 @@ static bool is_blocked(const struct pool *pool, const struct task *task)
 	return false;
 }
 
-/* A probe may hang and a walk ends its worker, so neither gets the spare one. */
+/* It is kept for callers: a routine probe may hang, and a walk ends its worker. */
 static bool may_take_spare(const struct task *task)
 {
-	return task->job.kind != JOB_PROBE && task->job.kind != JOB_OWN;
+	return class_of(task) != CLASS_BACKGROUND_PROBE && task->job.kind != JOB_OWN;
 }
 
 static struct worker *find_worker(struct pool *pool, const struct task *task)

@@ -58,10 +58,19 @@ static void on_table(void *arg, const struct mount_table *table, const struct er
 					  "steps", steps, "orphans", orphans, "volumes", volumes));
 }
 
+static void on_probed(void *arg, const struct recovery_rows *rows, bool failed)
+{
+	(void)rows, (void)failed;
+	struct recover_outcome *outcome = arg;
+	struct inquiry *inquiry = outcome->inquiry;
+
+	table_reader_ask(inquiry->parts->node->reader, &inquiry->table_request, on_table, outcome);
+}
+
 static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 {
 	struct inquiry *inquiry = arg;
-	const struct node *node = inquiry->parts->node;
+	struct node *node = inquiry->parts->node;
 	bool healthy = !failed && !rows_have(rows, ROW_PLANNED) && !rows_have(rows, ROW_WAITING) &&
 		       (node->volumes.writer || !node->volumes.damaged);
 	struct recover_outcome *outcome = malloc(sizeof *outcome);
@@ -71,7 +80,14 @@ static void on_done(void *arg, const struct recovery_rows *rows, bool failed)
 		return;
 	}
 	*outcome = (struct recover_outcome){ inquiry, report_rows(rows), healthy };
-	table_reader_ask(node->reader, &inquiry->table_request, on_table, outcome);
+
+	/* The answer gives the health of every volume, named or not. */
+	struct pass_options unprobed = { .scope = PASS_UNPROBED,
+					 .terms.dry_run = true,
+					 .probe_all = true };
+	struct err e;
+	if (pass_start(node, &unprobed, on_probed, outcome, &e) < 0)
+		on_probed(outcome, NULL, true);
 }
 
 static enum heal_mode heal_mode_of(const struct inquiry *inquiry)
