@@ -188,3 +188,17 @@ def test_a_stop_that_must_wait_for_the_disk_ends_the_plugin_first(rig):
         rig.server.wait_log("cannot end before the disk")
         assert not process.is_alive(plugin) and not process.accepts(rig.socket)
     assert rig.server.wait() == 0
+
+
+def test_a_log_file_on_a_frozen_disk_does_not_hold_up_the_plugin(rig):
+    disk.put_state_on_ext4(rig)
+    go, log = rig.dir / "go", rig.state_dir / "output"
+    os.mkfifo(go)
+    script = f"read _ <{go}; seq 200000; echo flooded; read _ <{go}; yes thawed | head -c 1000000"
+    rig.start("--log-file", log, "--restart", "never", command=["sh", "-c", script], wait=None)
+    wait_for(lambda: log.exists() and "started the plugin" in log.read_text(), "the first lines")
+    with disk.frozen(rig.state_dir):
+        go.write_text("\n")
+        wait_for(lambda: "flooded\n" in rig.server.log, "the plugin's output")
+    go.write_text("\n")
+    wait_for(lambda: " thawed\n" in log.read_text(), "the file to be written again")

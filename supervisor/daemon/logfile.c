@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,13 +19,15 @@
 
 enum {
 	FILE_LIMIT = 4 << 20,
-	LINE_LIMIT = 4096,
+	LINE_LIMIT = PIPE_BUF,
+	STALL_MS = 1000,
 	FLUSH_TIMEOUT_MS = 1000
 };
 
 struct logfile {
 	char path[PATH_MAX], older[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 	int fd, from;
+	int queue[2]; /* to the thread that writes the file */
 	char line[LINE_LIMIT];
 	size_t length;
 };
@@ -82,10 +85,30 @@ static void write_line(struct logfile *log)
 		fd_write_all(log->fd, text, used);
 }
 
+static void *write_lines(void *arg)
+{
+	struct logfile *log = arg;
+	char chunk[LINE_LIMIT];
+
+	for (ssize_t size; (size = read(log->queue[0], chunk, sizeof chunk)) > 0;) {
+		for (ssize_t i = 0; i < size; i++) {
+			if (chunk[i] == '\n' || log->length == LINE_LIMIT)
+				write_line(log);
+			if (chunk[i] != '\n')
+				log->line[log->length++] = chunk[i];
+		}
+	}
+	if (log->length > 0)
+		write_line(log);
+	return NULL;
+}
+
+/* The file loses what comes while its disk is stalled, so that the plugin never waits for it. */
 static int copy_output(int alive, void *arg)
 {
 	struct logfile *log = arg;
 	char chunk[LINE_LIMIT];
+	pthread_t writer;
 	sigset_t all;
 
 	fd_close_others((int[]){ log->fd, log->from, alive }, 3);
@@ -93,17 +116,21 @@ static int copy_output(int alive, void *arg)
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	prctl(PR_SET_NAME, "nssup-log");
 	prctl(PR_SET_DUMPABLE, 0);
+
+	bool writes = pipe(log->queue) == 0 && pthread_create(&writer, NULL, write_lines, log) == 0;
+	bool stalled = false;
 	for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(log->from, chunk, sizeof chunk))) > 0;) {
-		for (ssize_t i = 0; i < size; i++) {
-			if (chunk[i] == '\n' || log->length == LINE_LIMIT)
-				write_line(log);
-			if (chunk[i] != '\n')
-				log->line[log->length++] = chunk[i];
-		}
+		struct pollfd room = { .fd = log->queue[1], .events = POLLOUT };
+
+		stalled = !writes || poll(&room, 1, stalled ? 0 : STALL_MS) < 1;
+		if (!stalled)
+			fd_write_all(room.fd, chunk, size);
 		fd_write_all(STDERR_FILENO, chunk, size);
 	}
-	if (log->length > 0)
-		write_line(log);
+	if (writes) {
+		close(log->queue[1]);
+		pthread_join(writer, NULL);
+	}
 	return 0;
 }
 
