@@ -301,13 +301,12 @@ static enum mount_health interpret_probe(const struct volume_path *vpath,
 /* The target shows its bottom layer, though its scratch mount is up and no heal is under way. */
 static bool heal_was_unmounted(const struct volume_path *target)
 {
-	const struct mount_stack *stack = &vpath_view(target)->stacks[0];
-	const struct mount_layer *top = &stack->top;
+	const struct mount_layer *top = &vpath_view(target)->stacks[0].top;
 	const struct volume_path *scratch = vpath_scratch(target);
 	const struct recorded_mount *healed = target->record.mounts;
 
 	/* A heal whose directory is removed in its turn gets another root in the mount table. */
-	if (stack->layers > 1 && vpath_shows(target, top->device, top->directory_hash))
+	if (vpath_shows(target, top->device, top->directory_hash))
 		return false;
 	return scratch && healed && !vpath_shows(target, top->device, top->root_hash) &&
 	       scratch->state.phase == PHASE_UP &&
