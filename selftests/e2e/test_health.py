@@ -10,6 +10,7 @@ import pytest
 from selftests.rig import mounts, refused, run, wait_for
 from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, shut_down,
                                    wait_idle, with_canary)
+from selftests.rig.workload import Workload
 
 MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
 
@@ -82,6 +83,20 @@ def test_a_stale_mount_that_one_node_may_have_is_refused_with_the_remedy(rig):
     assert causes(rig, volume) == [("dead", "stale")] * 2
     rig.nssup("recover", "--force", volume.id)
     assert canary_lives(volume.target) and causes(rig, volume) == [("ok", None)] * 2
+
+
+@pytest.mark.needs("alter")
+def test_workloads_of_a_stale_mount_that_is_replaced_by_force_are_listed_or_healed(rig):
+    rig.start()
+    volume = with_canary(rig)
+    workload = Workload(rig, "private", volume.target, "rprivate")
+    make_stale(rig, volume)
+    rig.nssup("recover", "--force", volume.id, status=1)
+    assert canary_lives(volume.target) and not workload.reads()
+    assert [entry["pid"] for entry in rig.volume_status(volume)["needs_restart"]] == [
+        workload.first_pid]
+    rig.nssup("recover", "--heal", "workloads")
+    assert workload.reads()
 
 
 def test_a_publish_from_a_stale_share_stages_it_anew(rig):

@@ -26,6 +26,16 @@ static int inspect_path(struct op *op)
 	return inspect(op, s->vpath, INSPECT_MOUNTS);
 }
 
+/* Only a stale one: a pin would keep a disk that has failed from being mounted anew. */
+static int pin_if_stale(struct op *op)
+{
+	struct path_recovery *s = op_state(op);
+
+	if (s->action != RECOVERY_REPLACE || s->vpath->observed.probe.finding != PROBE_STALE)
+		return STEP_NEXT;
+	return pin_for_workloads(op, s->vpath);
+}
+
 static int unmount_if_needed(struct op *op)
 {
 	struct path_recovery *s = op_state(op);
@@ -110,7 +120,8 @@ static int force_if_asked(struct op *op)
 }
 
 static const struct sequence path_recovery = {
-	.steps = { inspect_path, unmount_if_needed, take_action, record, probe_repair },
+	.steps = { inspect_path, pin_if_stale, unmount_if_needed, take_action, record,
+		   probe_repair },
 	.on_failure = force_if_asked,
 };
 

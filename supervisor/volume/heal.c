@@ -55,6 +55,13 @@ static int keep_pin(struct op *op)
 	return STEP_NEXT;
 }
 
+int pin_for_workloads(struct op *op, struct volume_path *vpath)
+{
+	static const struct sequence pinning = { .steps = { pin_dead_filesystem, keep_pin } };
+
+	return op_run(op, &pinning, (struct heal){ .vpath = vpath });
+}
+
 /* Among staging paths if it can be, and else beside the target: kubelet deletes what it does not
  * know among its pods, but not inside a volume's own directory. */
 static void name_scratch(const struct op *op, const struct volume_path *target, bool as_released,
