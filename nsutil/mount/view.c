@@ -19,6 +19,15 @@ bool mount_directory_is_in_source(const char *fs_type)
 	return strcmp(fs_type, "nfs") == 0 || strcmp(fs_type, "nfs4") == 0;
 }
 
+const char *mount_unshared_flag(const char *fs_type)
+{
+	if (strcmp(fs_type, "nfs") == 0 || strcmp(fs_type, "nfs4") == 0)
+		return "nosharecache";
+	if (strcmp(fs_type, "cifs") == 0 || strcmp(fs_type, "smb3") == 0)
+		return "nosharesock";
+	return NULL;
+}
+
 struct mount_directory mount_directory(const char *fs_type, const char *source, const char *root)
 {
 	const char *text = mount_directory_is_in_source(fs_type) ? source : root;

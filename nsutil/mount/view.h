@@ -62,6 +62,8 @@ struct mount_directory {
 struct mount_directory mount_directory(const char *fs_type, const char *source, const char *root);
 /* NFS gives "/" as every mount's root, and names the directory in the source. */
 bool mount_directory_is_in_source(const char *fs_type);
+/* The flag that keeps a new mount of a share from using an older one's superblock, or NULL. */
+const char *mount_unshared_flag(const char *fs_type);
 
 /* `options` are the filesystem's own. */
 void mount_layer_describe(struct mount_layer *layer, const char *fs_type, const char *source,

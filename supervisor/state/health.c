@@ -305,8 +305,9 @@ static bool heal_was_unmounted(const struct volume_path *target)
 	const struct volume_path *scratch = vpath_scratch(target);
 	const struct recorded_mount *healed = target->record.mounts;
 
-	/* A heal whose directory is removed in its turn gets another root in the mount table. */
-	if (vpath_shows(target, top->device, top->directory_hash))
+	/* Its directory may have been removed in its turn. And the kernel itself takes a heal off a
+	 * stale NFS root, when another mount looks that directory up. */
+	if (target->observed.probe.finding == PROBE_STALE)
 		return false;
 	return scratch && healed && !vpath_shows(target, top->device, top->root_hash) &&
 	       scratch->state.phase == PHASE_UP &&
@@ -323,6 +324,9 @@ void health_note_probe(struct volume_path *vpath, const struct job_result *resul
 
 	if (result->status == JOB_DONE && result->probe.finding != PROBE_INCONCLUSIVE)
 		observed->probe = qualify(result->probe, &seen->view.stacks[seen->probed].top);
+	if (observed->probe.finding == PROBE_STALE)
+		vpath->volume->unshared_flag =
+			mount_unshared_flag(seen->view.stacks[seen->probed].top.fs_type);
 	observed->probe_result = found;
 	observed->seen_working = found == MOUNT_OK;
 	observed->heal_unmounted = found == MOUNT_DEAD && heal_was_unmounted(vpath);

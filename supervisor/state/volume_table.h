@@ -52,6 +52,7 @@ struct volume {
 	TAILQ_HEAD(, volume_path) paths;
 	struct managed *managed;
 	char *last_error;
+	const char *unshared_flag; /* mount_unshared_flag(), once a mount of it has been stale */
 	bool recorded;             /* the checkpoint may have it */
 	bool unsaved;              /* the checkpoint lags behind */
 	size_t saved_paths;        /* at its last save, for checkpoint.c... */

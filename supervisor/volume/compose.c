@@ -1,5 +1,7 @@
 #include "supervisor/volume/compose.h"
 
+#include <string.h>
+
 #include "nsutil/hash.h"
 #include "proto/csi.h"
 #include "proto/fields.h"
@@ -67,6 +69,36 @@ int compose_setup(struct op *op, const struct volume_path *vpath)
 	else if (compose_replay(op, vpath) < 0)
 		return -1;
 	return op->call.message.failed ? err_nomem(&op->err) : 0;
+}
+
+/* After a restart, only a scratch mount tells that the volume has been stale. */
+static const char *unshared_flag(const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	if (volume->unshared_flag)
+		return volume->unshared_flag;
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->kind == VPATH_SCRATCH && vpath->record.mount_count > 0)
+			return mount_unshared_flag(vpath->record.mounts[0].fs_type);
+	return NULL;
+}
+
+void compose_add_unshared_flag(struct op *op, const struct volume_path *vpath)
+{
+	const struct volume_path *staging = vpath_staging(&op->node->volumes, vpath);
+	bool is_bind = vpath->kind != VPATH_STAGING && staging && staging->record.mount_count > 0;
+	const char *flag = is_bind || vpath->record.traits.block ? NULL : unshared_flag(op->volume);
+	AUTO_WIRE struct wire_buffer mount = { 0 };
+	AUTO_WIRE struct wire_buffer capability = { 0 };
+
+	if (!flag)
+		return;
+	wire_put_bytes(&mount, MOUNT_FLAGS, flag, strlen(flag));
+	wire_put_bytes(&capability, CAPABILITY_MOUNT, mount.data, mount.size);
+	wire_put_bytes(&op->call.message, request_layouts[vpath_level(vpath)].capability,
+		       capability.data, capability.size);
+	op->call.message.failed |= mount.failed || capability.failed;
 }
 
 void compose_teardown(struct op *op, const struct volume_path *vpath)

@@ -19,6 +19,7 @@ struct setup {
 	enum mount_health health_before;
 	struct observation before;
 
+	size_t request_size; /* without a flag of nssup's own, which is not recorded */
 	unsigned next_stack; /* to be checked for extra layers */
 };
 
@@ -112,6 +113,9 @@ static int send_request(struct op *op)
 	if (op_check_job(op) < 0)
 		return -1;
 	node_forget_taken_down(op->node, s->vpath);
+	s->request_size = op->call.message.size;
+	if (s->before.view.count == 0 || s->health_before != MOUNT_OK)
+		compose_add_unshared_flag(op, s->vpath);
 	return call_plugin(op, request_layouts[vpath_level(s->vpath)].setup_method,
 			   s->requested ? op->caller.metadata : NULL, s->vpath);
 }
@@ -275,6 +279,7 @@ static int keep_request(struct op *op)
 	/* A heal must bring back what the workloads have, and not what a later call has named. */
 	if (vpath->state.established && !is_fresh(s) && check_context_has_changed(op, vpath))
 		return STEP_NEXT;
+	op->call.message.size = s->request_size;
 	return remember_request(op, vpath) < 0 ? -1 : digests_await(op, &vpath->record.secrets);
 }
 
