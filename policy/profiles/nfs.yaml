@@ -1,7 +1,6 @@
 version: 1
 description: >-
-  No CAP_SYS_ADMIN, and no block device. For drivers that run mount.nfs. Not yet run against a real
-  driver.
+  No CAP_SYS_ADMIN, and no block device. For drivers that run mount.nfs.
 extends: fuse
 
 capabilities:

@@ -1,7 +1,7 @@
 version: 1
 description: >-
   Keeps CAP_SYS_ADMIN, because mount.cifs stops unless it can raise that capability. For drivers that
-  run it. Not yet run against a real driver.
+  run it.
 extends: default
 
 capabilities:

@@ -1,0 +1,110 @@
+"""An NFS and an SMB server at the host's end of the guest's link."""
+
+import os
+import pathlib
+import shutil
+import signal
+import socket
+import tempfile
+
+from ..rig import build, mounts, process, run
+from . import HOST_ADDRESS
+
+UNPACKED = build.CACHE / "file-servers"
+
+
+def overlay_programs(rig):
+    """A guest that boots afterwards has the mount helpers too."""
+    for name in ("usr", "etc"):
+        layers = rig.dir / f"layers-{name}"
+        for layer in ("upper", "work"):
+            (layers / layer).mkdir(parents=True)
+        mounts.mount("overlay", f"/{name}", "overlay",
+                     data=f"lowerdir={UNPACKED}/{name}:/{name},upperdir={layers}/upper,"
+                          f"workdir={layers}/work")
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST_ADDRESS, port)) == 0
+
+
+class FileServer:
+    """One export, with a directory for each volume."""
+
+    secrets: dict[str, str] = {}
+
+    def __init__(self, rig):
+        self.dir = rig.dir / type(self).__name__.lower()
+        self.export = self.dir / "export"
+        self.export.mkdir(parents=True)
+        run("mkfs.ext4", "-q", self.dir / "disk", "64M")
+        run("mount", "-o", "loop", self.dir / "disk", self.export)
+        self.inodes = set()
+        self.daemon = self.start(rig)
+
+    def start(self, rig):
+        raise NotImplementedError
+
+    def make(self, name, text):
+        """The directory appears with its file in it. Its inode number is one that no other has
+        had, since that is all that an SMB client knows it by."""
+        while (new := pathlib.Path(tempfile.mkdtemp(dir=self.export))).stat().st_ino in self.inodes:
+            pass
+        self.inodes.add(new.stat().st_ino)
+        (new / "canary").write_text(text)
+        new.rename(self.export / name)
+
+    def remove(self, name):
+        shutil.rmtree(self.export / name)
+
+    def stop(self):
+        """Connections stay open, and nothing is answered."""
+        os.killpg(self.daemon.pid, signal.SIGSTOP)
+        process.wait_stopped(self.daemon.pid)
+
+    def resume(self):
+        os.killpg(self.daemon.pid, signal.SIGCONT)
+
+
+class Ganesha(FileServer):
+    context = {"server": HOST_ADDRESS, "share": "/export"}
+
+    def start(self, rig):
+        (self.dir / "ganesha.conf").write_text(f"""
+            NFS_CORE_PARAM {{ Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false;
+                              Enable_UDP = false; }}
+            NFSv4 {{ Graceless = true; Only_Numeric_Owners = true; RecoveryRoot = {self.dir}; }}
+            NFS_KRB5 {{ Active_krb5 = false; }}
+            # The test changes the export behind the server's back.
+            MDCACHE {{ Dir_Chunk = 0; }}
+            EXPORT {{
+                Export_Id = 1; Path = {self.export}; Pseudo = /export; Protocols = 4;
+                Access_Type = RW; Squash = None; SecType = sys; Attr_Expiration_Time = 0;
+                FSAL {{ Name = VFS; }}
+            }}
+            """)
+        daemon = rig.spawn("ganesha.nfsd", "-F", "-f", self.dir / "ganesha.conf", "-L", "STDERR",
+                           "-p", self.dir / "pid")
+        daemon.wait_log("NFS SERVER INITIALIZED")
+        return daemon
+
+
+class Samba(FileServer):
+    context = {"source": f"//{HOST_ADDRESS}/export"}
+    secrets = {"username": "root", "password": "only-for-this-test"}
+
+    def start(self, rig):
+        configuration = self.dir / "smb.conf"
+        places = ("private dir", "lock directory", "state directory", "cache directory",
+                  "pid directory", "ncalrpc dir", "binddns dir")
+        configuration.write_text("\n".join([
+            "[global]", *(f"{place} = {self.dir}" for place in places),
+            f"log file = {self.dir}/log", "smb ports = 445", "load printers = no",
+            "[export]", f"path = {self.export}", "read only = no", ""]))
+        run("pdbedit", "--configfile", configuration, "--create", "--password-from-stdin",
+            "--user", self.secrets["username"], input=f"{self.secrets['password']}\n" * 2)
+        daemon = rig.spawn("smbd", "--foreground", "--no-process-group", "--debug-stdout",
+                           "--configfile", configuration, "--log-basename", self.dir)
+        daemon.wait_until(lambda: _listens(445), "smbd to listen")
+        return daemon
