@@ -99,6 +99,20 @@ def test_workloads_of_a_stale_mount_that_is_replaced_by_force_are_listed_or_heal
     assert workload.reads()
 
 
+@pytest.mark.needs("alter")
+def test_a_stale_target_is_kept_from_the_plugin_while_its_directory_is_gone(rig):
+    rig.start("--probe-interval", "100ms", plugin=["--node-caps", ""])
+    volume = rig.csi.create(mode=MULTI_WRITER)
+    rig.csi.publish(volume)
+    files = rig.plugin.files(volume)
+    shutil.rmtree(files)
+    wait_for(lambda: rig.volume_status(volume)["last_error"], "a heal to fail")
+    assert "giving the plugin the dead target" not in rig.server.log
+    files.mkdir()
+    (files / "canary").write_text("alive")
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+
+
 def test_a_publish_from_a_stale_share_stages_it_anew(rig):
     rig.start("--probe", "none")
     volume = with_canary(rig, mode=MULTI_WRITER)

@@ -315,9 +315,10 @@ static int on_heal_failure(struct op *op)
 		return STEP_DONE;
 	}
 	/* If it is the storage that fails, the plugin might unmount the target and mount nothing.
-	 */
+	 * That is likely with a stale share, whose directory may not be back yet. */
 	if (!op->caller.request &&
-	    (!reply || op->node->scratch_has_worked || reply_is_uncertain(reply)))
+	    (!reply || op->node->scratch_has_worked || reply_is_uncertain(reply) ||
+	     s->vpath->observed.probe.finding == PROBE_STALE))
 		return -1;
 	log_warn("volume '%s': giving the plugin the dead target '%s' itself: %s",
 		 volume_label(op->volume), s->vpath->path, op->err.msg);
