@@ -72,7 +72,9 @@ class Node:
         self.forcing.wait_until(lambda: len(self.rig.mounts()) < before, "the detach")
 
     def finish_force(self):
-        assert self.forcing.wait() == 0, self.forcing.log
+        """Its exit status is not checked: another volume may still count as hung."""
+        self.forcing.wait()
+        assert ": done" in self.forcing.log and ": failed" not in self.forcing.log, self.forcing.log
 
     def take_down(self, name):
         """Repeats each call while it is told to, as an orchestrator does."""
