@@ -21,8 +21,8 @@ struct view {
 
 static const struct roots roots = {
 	.preset = &presets[ORCHESTRATOR_SWARM],
-	.list = { { "/data/published", "/real/published", LEVEL_PUBLISH, false },
-		  { "/data/staged", "/data/staged", LEVEL_STAGE, false } },
+	.list = { { .name = "/data/published", .path = "/real/published", .level = LEVEL_PUBLISH },
+		  { .name = "/data/staged", .path = "/data/staged", .level = LEVEL_STAGE } },
 	.count = 2,
 };
 
