@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import pathlib
 import signal
 import socket
 
@@ -51,6 +52,17 @@ def test_a_socket_that_is_removed_is_made_anew(rig):
     assert process.accepts(rig.socket)
     server.stop()
     assert not rig.socket.exists()
+
+
+def test_an_idle_supervisor_sleeps_with_no_timer(rig):
+    server = rig.start()
+    call = pathlib.Path(f"/proc/{server.pid}/syscall")
+
+    def sleeps_for_ever():
+        timeout = call.read_text().split()[4:5]  # the fourth argument of epoll_wait
+        return timeout and timeout[0].endswith("ffffffff")
+
+    wait_for(sleeps_for_ever, "epoll_wait with no timeout")
 
 
 def test_health_follows_the_plugin(rig):

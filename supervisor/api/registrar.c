@@ -2,18 +2,17 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "nsutil/clock.h"
-#include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
 #include "proto/grpc/events.h"
 #include "proto/grpc/server.h"
 #include "proto/grpc/socket.h"
+#include "supervisor/api/socket_watch.h"
 
 #define GET_INFO "/pluginregistration.Registration/GetInfo"
 #define NOTIFY_STATUS "/pluginregistration.Registration/NotifyRegistrationStatus"
@@ -47,8 +46,8 @@ struct registrar {
 	char socket[PATH_MAX];
 	struct stat socket_identity;
 
-	int watch_fd;
-	struct event *watch, *retry, *warning;
+	struct socket_watch *watch;
+	struct event *retry, *warning;
 	unsigned retries, warnings;
 	bool registered;
 	struct err obstacle;
@@ -233,13 +232,11 @@ static void on_retry(evutil_socket_t fd, short what, void *arg)
 }
 
 /* The pause lets a registrar that has removed the socket put its own there, and be reported. */
-static void on_dir_changed(evutil_socket_t fd, short what, void *arg)
+static void on_dir_changed(void *arg)
 {
-	(void)what;
 	struct registrar *registrar = arg;
-	char events[4096];
 
-	if (read(fd, events, sizeof events) < 0 || !registrar->server || socket_is_ours(registrar))
+	if (!registrar->server || socket_is_ours(registrar))
 		return;
 	withdraw(registrar);
 	err_fill(&registrar->obstacle, ERR_STATE, 0, "the socket '%s' has been removed",
@@ -279,17 +276,14 @@ static int find_places(struct registrar *registrar, const struct settings *setti
 	return 0;
 }
 
-/* Registration works without the watch, and a node's inotify instances do run out. */
+/* Registration works without the watch. */
 static void watch_dir(struct registrar *registrar, struct event_base *base)
 {
-	int fd = registrar->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	struct err e;
 
-	if (fd >= 0 && inotify_add_watch(fd, registrar->dir, IN_DELETE | IN_MOVE) >= 0)
-		registrar->watch =
-			event_new(base, fd, EV_READ | EV_PERSIST, on_dir_changed, registrar);
-	if (!registrar->watch || event_add(registrar->watch, NULL) < 0)
-		log_warn("cannot watch '%s', so a socket that is removed will not be made anew: %s",
-			 registrar->dir, strerror(errno));
+	registrar->watch = socket_watch_new(base, registrar->dir, on_dir_changed, registrar, &e);
+	if (!registrar->watch)
+		log_warn("a registration socket that is removed will not be made anew: %s", e.msg);
 }
 
 struct registrar *registrar_new(struct event_base *base, struct plugin_link *link,
@@ -300,7 +294,6 @@ struct registrar *registrar_new(struct event_base *base, struct plugin_link *lin
 	if (!registrar)
 		return NULL;
 	registrar->link = link;
-	registrar->watch_fd = -1;
 	registrar->retry = evtimer_new(base, on_retry, registrar);
 	registrar->warning = evtimer_new(base, on_warning, registrar);
 	if ((registrar->retry && registrar->warning ? find_places(registrar, settings, e)
@@ -320,10 +313,9 @@ void registrar_free(struct registrar *registrar)
 		return;
 	withdraw(registrar);
 	link_unlisten(registrar->link, &registrar->listener);
-	event_release(&registrar->watch);
+	socket_watch_free(registrar->watch);
 	event_release(&registrar->retry);
 	event_release(&registrar->warning);
-	fd_close(&registrar->watch_fd);
 	free(registrar);
 }
 

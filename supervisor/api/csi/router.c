@@ -1,5 +1,6 @@
 #include "supervisor/api/csi/router.h"
 
+#include <libgen.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include "nsutil/log.h"
 #include "proto/grpc/events.h"
 #include "proto/grpc/socket.h"
+#include "supervisor/api/socket_watch.h"
 
 enum {
 	/* How long before its deadline a held call is answered, so that the caller hears why. */
@@ -33,6 +35,7 @@ struct router {
 	int64_t hold_limit_ms;
 	const char *socket; /* NULL once it is removed */
 	struct stat socket_identity;
+	struct socket_watch *socket_watch;
 	struct event *socket_check;
 	struct err obstacle; /* why the socket cannot be made anew; else its message is empty */
 };
@@ -171,22 +174,45 @@ static int listen_anew(struct router *router, struct err *e)
 	return 0;
 }
 
-/* Registrars and cleaners of stale files have deleted the sockets of running plugins. */
+static void check_socket_soon(void *arg)
+{
+	struct router *router = arg;
+
+	if (!evtimer_pending(router->socket_check, NULL))
+		timer_start(router->socket_check, SOCKET_CHECK_MS);
+}
+
+/* Without a watch, the socket is checked each second. */
+static void watch_directory(struct router *router, const char *socket)
+{
+	AUTO_FREE char *path = strdup(socket);
+
+	socket_watch_free(router->socket_watch);
+	router->socket_watch =
+		path ? socket_watch_new(router->base, dirname(path), check_socket_soon, router,
+					&(struct err){ 0 })
+		     : NULL;
+}
+
 static void check_socket(evutil_socket_t fd, short what, void *arg)
 {
 	(void)fd, (void)what;
 	struct router *router = arg;
 	struct err e = { .msg = "" };
 
-	if (!router->socket || grpc_socket_is_at(router->socket, &router->socket_identity)) {
-		*router->obstacle.msg = '\0';
+	if (!router->socket)
 		return;
+	if (!grpc_socket_is_at(router->socket, &router->socket_identity)) {
+		watch_directory(router, router->socket);
+		if (listen_anew(router, &e) == 0)
+			log_warn("the socket '%s' had been removed, and is made anew",
+				 router->socket);
+		else if (!*router->obstacle.msg)
+			log_error("the socket has been removed: %s", e.msg);
 	}
-	if (listen_anew(router, &e) == 0)
-		log_warn("the socket '%s' had been removed, and is made anew", router->socket);
-	else if (!*router->obstacle.msg)
-		log_error("the socket has been removed: %s", e.msg);
 	router->obstacle = e;
+	if (*e.msg || !router->socket_watch)
+		check_socket_soon(router);
 }
 
 struct router *router_new(struct event_base *base, struct plugin_link *link, const char *socket,
@@ -198,6 +224,7 @@ struct router *router_new(struct event_base *base, struct plugin_link *link, con
 		return NULL;
 	*router = (struct router){ .base = base, .link = link, .hold_limit_ms = hold_limit_ms };
 	TAILQ_INIT(&router->held);
+	watch_directory(router, socket);
 
 	int fd = grpc_socket_listen(socket, SOCKET_MODE, e);
 	if (fd >= 0) {
@@ -211,11 +238,13 @@ struct router *router_new(struct event_base *base, struct plugin_link *link, con
 		router_free(router);
 		return NULL;
 	}
-	router->socket_check = event_new(base, -1, EV_PERSIST, check_socket, router);
-	if (!router->socket_check || timer_start(router->socket_check, SOCKET_CHECK_MS) < 0) {
+	router->socket_check = evtimer_new(base, check_socket, router);
+	if (!router->socket_check) {
 		router_free(router);
 		return err_nomem_null(e);
 	}
+	if (!router->socket_watch)
+		check_socket_soon(router);
 	link_listen(link, &router->listener, on_link_event, router);
 	return router;
 }
@@ -225,6 +254,7 @@ void router_free(struct router *router)
 	if (!router)
 		return;
 	remove_socket(router);
+	socket_watch_free(router->socket_watch);
 	event_release(&router->socket_check);
 	link_unlisten(router->link, &router->listener);
 	grpc_server_free(router->server);
