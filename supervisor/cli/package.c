@@ -25,7 +25,7 @@ static const struct package_target {
 	const char *takes; /* of the options of `package`; NULL if deployment.h checks them */
 } targets[] = {
 	/* clang-format off */
-	{ "swarm", package_swarm, 1, "output name image rootfs" },
+	{ "swarm", package_swarm, 1, "output name image rootfs catalogue" },
 	{ "kubernetes", package_kubernetes, 0, NULL },
 	{ "nomad", package_nomad, 0, NULL },
 	{ "bundle", package_bundle, 0, "output" },

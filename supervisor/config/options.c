@@ -158,6 +158,8 @@ const struct option_spec options[] = {
 	  .help = "the driver's container image" },
 	{ "rootfs", OPTION_TEXT, FIELD(rootfs), FOR_PACKAGE, "PATH",
 	  .help = "for swarm: the driver's files, as a directory or a tar archive" },
+	{ "catalogue", OPTION_TEXT, FIELD(catalogue), FOR_PACKAGE, "FILE",
+	  .help = "YAML file of more drivers' recipes" },
 
 	{ "bundle-image", OPTION_TEXT, FIELD(bundle_image), FOR_PACKAGE, "IMAGE",
 	  .help = "an image that holds nssup's bundle at its root" },

@@ -150,7 +150,7 @@ struct settings {
 	int access_mode; /* the number of CSI's VolumeCapability.AccessMode.Mode */
 	bool block, read_only;
 
-	char *output, *name, *image, *rootfs;
+	char *output, *name, *image, *rootfs, *catalogue;
 
 	char *bundle_image, *namespace, *kubelet_dir, *storage_class, *patch, *container;
 	char *volume_name;

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "supervisor/config/command_line.h"
+#include "supervisor/tools/package/catalogue.h"
 #include "supervisor/tools/package/document.h"
 
 /* Of the volumes in a package. */
@@ -16,13 +17,25 @@ struct deployment_rules {
 	const char *needs;
 	const char *takes; /* beside those, and those of `run` */
 	const char *fixes; /* those of `run` that it sets itself, beside the sockets' */
-	bool needs_plugin;
 };
 
 /* Checks the command line against the rules. Returns the options of `run` that were given, as
  * given.h has them, or NULL. */
 json_t *deployment_options(const struct deployment_rules *rules, const struct settings *settings,
-			   const struct arguments *arguments, struct err *e);
+			   struct err *e);
+
+/* Gives `options` what the driver's recipe adds to them. `recipe` is NULL for an unknown driver. */
+int deployment_add_recipe(const struct recipe *recipe, const char *image, json_t *options,
+			  struct err *e);
+
+/* Looks --image up in the catalogue, and does that to `values`. Returns the plugin's command line
+ * as an array: the words after "--", behind the image's entrypoint if they begin with an option; or
+ * else the recipe's. */
+json_t *deployment_command(const struct settings *settings, char *const *given, json_t *values,
+			   struct err *e);
+
+/* Whether the plugin's container needs the host's process namespace. */
+bool deployment_needs_host_pids(const json_t *options);
 
 /* Adds `template` for each option, with the name and the value of its variable. */
 void deployment_add_variables(struct document *document, const char *template, json_t *options);

@@ -30,7 +30,6 @@ static const struct deployment_rules rules = {
 	.takes = "namespace node-only volume-name volume-id context size "
 		 "access-mode " DEPLOYMENT_VOLUME_OPTIONS,
 	.fixes = "state-dir",
-	.needs_plugin = true,
 };
 
 /* These are the volume's, so that the driver's other volumes can have others. */
@@ -163,7 +162,7 @@ static void add_bundle_task(struct document *out, const struct settings *setting
 }
 
 static void add_plugin_task(struct document *out, const struct settings *settings, json_t *given,
-			    char *const *plugin)
+			    const json_t *plugin)
 {
 	char grace[NUMBER_SIZE];
 
@@ -180,10 +179,10 @@ static void add_plugin_task(struct document *out, const struct settings *setting
 		     "        entrypoint   = [\"" BUNDLE_DIR "/nssup\", \"run\", \"--\"]\n"
 		     "        args = [\n",
 		     deployment_grace(grace, settings), settings->image);
-	for (; *plugin; plugin++)
-		document_add(out, "          %a,\n", *plugin);
+	for (size_t i = 0; i < json_array_size(plugin); i++)
+		document_add(out, "          %a,\n", json_string_value(json_array_get(plugin, i)));
 	document_add(out, "        ]\n");
-	if (settings->heal == HEAL_WORKLOADS)
+	if (deployment_needs_host_pids(given))
 		document_add(out, "        pid_mode = \"host\"\n");
 	document_add(out, "      }\n"
 			  "\n"
@@ -206,7 +205,7 @@ static void add_plugin_task(struct document *out, const struct settings *setting
 }
 
 static void add_job(struct document *out, const struct settings *settings, json_t *given,
-		    char *const *plugin)
+		    const json_t *plugin)
 {
 	document_add(out, "# nomad job run " JOB_FILE "\njob %q {\n  type = \"system\"\n",
 		     settings->name);
@@ -245,15 +244,17 @@ int package_nomad(const struct settings *settings, const struct arguments *argum
 {
 	AUTO_DOCUMENT struct document job = { .format = DOCUMENT_NOMAD };
 	AUTO_DOCUMENT struct document volume = { .format = DOCUMENT_NOMAD };
-	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, e);
+	json_auto_t *plugin =
+		given ? deployment_command(settings, arguments->plugin, given, e) : NULL;
 
-	if (!given || check(settings, given, e) < 0)
+	if (!plugin || check(settings, given, e) < 0)
 		return -1;
 	/* Nomad gives every node plugin the host's /dev; its own /secrets ends with the allocation.
 	 */
 	if (given_default_store(given, DEV_SECRET_STORE, e) < 0)
 		return -1;
 	add_volume(&volume, settings, given);
-	add_job(&job, settings, given, arguments->plugin);
+	add_job(&job, settings, given, plugin);
 	return save(settings->output, &job, &volume, e);
 }

@@ -2,29 +2,10 @@
 
 #include <string.h>
 
-#include "nsutil/text.h"
-#include "policy/profile.h"
 #include "policy/schema.h"
 #include "supervisor/config/inherit.h"
-#include "supervisor/config/spelling.h"
 #include "supervisor/config/value.h"
 #include "supervisor/tools/package/given.h"
-
-static struct yaml_node *read_tree(const char *name, struct err *e)
-{
-	char known[256] = "";
-
-	if (profile_name_is_file(name))
-		return yaml_tree_read(name, e);
-	for (const struct builtin_recipe *r = builtin_recipes; r->name; r++) {
-		if (spelling_same(name, strlen(name), r->name, strlen(r->name)))
-			return yaml_tree_parse(r->name, r->text, strlen(r->text), e);
-		text_append(known, sizeof known, "", "%s, ", r->name);
-	}
-	return err_set_null(e, ERR_INVALID, 0,
-			    "there is no recipe '%.100s'; give one of %sor a .yaml file", name,
-			    known);
-}
 
 /* To an object under `key`, or with NULL to an array. Takes a NULL node. */
 static int add_text(json_t *container, const char *key, const struct yaml_node *node, struct err *e)
@@ -84,6 +65,15 @@ static int expect_absolute(const struct yaml_node *node, struct err *e)
 	return 0;
 }
 
+static int read_flag(const struct yaml_node *node, bool *flag, struct err *e)
+{
+	if (!node)
+		return 0;
+	if (yaml_expect(node, YAML_KIND_TEXT, e) < 0)
+		return -1;
+	return value_flag(node->text, flag, e) < 0 ? yaml_wrap(e, node) : 0;
+}
+
 static int add_mount(json_t *mounts, const struct yaml_node *node, struct err *e)
 {
 	const struct yaml_node *source, *destination, *read_only;
@@ -98,10 +88,8 @@ static int add_mount(json_t *mounts, const struct yaml_node *node, struct err *e
 		return yaml_fail(e, node, "the mount '%.100s' has no source", node->key);
 	destination = destination ? destination : source;
 	if (expect_absolute(source, e) < 0 || expect_absolute(destination, e) < 0 ||
-	    (read_only && yaml_expect(read_only, YAML_KIND_TEXT, e) < 0))
+	    read_flag(read_only, &is_read_only, e) < 0)
 		return -1;
-	if (read_only && value_flag(read_only->text, &is_read_only, e) < 0)
-		return yaml_wrap(e, read_only);
 
 	json_t *mount = recipe_bind(node->key, source->text, destination->text, is_read_only);
 	return json_array_append_new(mounts, mount) < 0 ? err_nomem(e) : 0;
@@ -131,12 +119,27 @@ static int add_mounts(json_t *mounts, const struct yaml_node *node, enum yaml_ki
 	return 0;
 }
 
-static int read_recipe(struct recipe *recipe, const struct yaml_node *root, struct err *e)
+static int check_argument(const struct yaml_node *node, struct err *e)
 {
-	const struct yaml_node *description, *image, *command, *options, *environment, *mounts,
+	if (node && (node->text[0] != '-' || !strchr(node->text, '=')))
+		return yaml_fail(e, node, "'%s' must have the form --FLAG=VALUE", node->key);
+	return 0;
+}
+
+static int read_members(struct recipe *recipe, const struct yaml_node *root, struct err *e)
+{
+	const struct yaml_node *description, *image, *argument, *driver, *established, *notes,
+		*images, *entrypoint, *attach_required, *command, *options, *environment, *mounts,
 		*tmpfs;
 	const struct schema_key keys[] = {
 		{ "description", &description },
+		{ "images", &images },
+		{ "argument", &argument },
+		{ "entrypoint", &entrypoint },
+		{ "driver", &driver },
+		{ "attach-required", &attach_required },
+		{ "established", &established },
+		{ "notes", &notes },
 		{ "image", &image },
 		{ "command", &command },
 		{ "options", &options },
@@ -145,9 +148,20 @@ static int read_recipe(struct recipe *recipe, const struct yaml_node *root, stru
 		{ "tmpfs", &tmpfs },
 	};
 
-	if (schema_members(root, keys, ARRAY_SIZE(keys), e) < 0 ||
-	    add_text(recipe->about, "description", description, e) < 0 ||
+	if (schema_members(root, keys, ARRAY_SIZE(keys), e) < 0)
+		return -1;
+	if (entrypoint && !(recipe->entrypoint = json_array()))
+		return err_nomem(e);
+	if (add_text(recipe->about, "description", description, e) < 0 ||
 	    add_text(recipe->about, "image", image, e) < 0 ||
+	    add_text(recipe->about, "argument", argument, e) < 0 ||
+	    add_text(recipe->about, "driver", driver, e) < 0 ||
+	    add_text(recipe->about, "established", established, e) < 0 ||
+	    add_text(recipe->about, "notes", notes, e) < 0 || check_argument(argument, e) < 0 ||
+	    add_all(recipe->images, images, e) < 0 ||
+	    add_text(recipe->images, NULL, image, e) < 0 ||
+	    add_all(recipe->entrypoint, entrypoint, e) < 0 ||
+	    read_flag(attach_required, &recipe->attach_required, e) < 0 ||
 	    add_all(recipe->command, command, e) < 0 ||
 	    add_all(recipe->environment, environment, e) < 0 ||
 	    add_options(recipe->options, options, e) < 0 ||
@@ -156,28 +170,34 @@ static int read_recipe(struct recipe *recipe, const struct yaml_node *root, stru
 	return add_mounts(recipe->mounts, tmpfs, YAML_KIND_LIST, e);
 }
 
-int recipe_load(struct recipe *recipe, const char *name, struct err *e)
+int recipe_read(struct recipe *recipe, const char *name, const struct yaml_node *root,
+		struct err *e)
 {
-	*recipe = (struct recipe){ .about = json_object(),
+	*recipe = (struct recipe){ .about = json_pack("{s:s}", "name", name),
+				   .images = json_array(),
 				   .command = json_array(),
 				   .options = json_object(),
 				   .environment = json_object(),
-				   .mounts = json_array() };
-	if (!recipe->about || !recipe->command || !recipe->options || !recipe->environment ||
-	    !recipe->mounts)
+				   .mounts = json_array(),
+				   .attach_required = true };
+	if (!recipe->about || !recipe->images || !recipe->command || !recipe->options ||
+	    !recipe->environment || !recipe->mounts)
 		return err_nomem(e);
-	if (!name)
-		return 0;
-
-	AUTO_YAML struct yaml_node *root = read_tree(name, e);
-	return root ? read_recipe(recipe, root, e) : -1;
+	return root ? read_members(recipe, root, e) : 0;
 }
 
 void recipe_clear(struct recipe *recipe)
 {
 	json_decref(recipe->about);
+	json_decref(recipe->images);
+	json_decref(recipe->entrypoint);
 	json_decref(recipe->command);
 	json_decref(recipe->options);
 	json_decref(recipe->environment);
 	json_decref(recipe->mounts);
+}
+
+const char *recipe_text(const struct recipe *recipe, const char *key)
+{
+	return recipe ? json_string_value(json_object_get(recipe->about, key)) : NULL;
 }

@@ -8,6 +8,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/yaml.h"
+#include "supervisor/tools/package/catalogue.h"
 #include "supervisor/tools/package/given.h"
 #include "supervisor/tools/package/package.h"
 #include "supervisor/tools/package/rootfs.h"
@@ -201,12 +202,26 @@ static int write_package(const struct plan *plan, const struct settings *setting
 	return output < 0 ? -1 : write_json(output, "config.json", config, e);
 }
 
+/* With no recipe named, the image may tell the driver. Its command and mounts stay the user's. */
+static int plan_by_image(struct plan *plan, const struct catalogue *catalogue, struct err *e)
+{
+	const struct recipe *known = catalogue_find(catalogue, plan->image, plan->recipe.command);
+
+	return catalogue_add_options(known, plan->image, plan->recipe.options, e);
+}
+
 static int package(struct plan *plan, const struct settings *settings,
 		   const struct arguments *arguments, struct err *e)
 {
-	if (recipe_load(&plan->recipe, arguments->operands[0], e) < 0 ||
+	AUTO_CATALOGUE struct catalogue catalogue = { 0 };
+	const char *name = arguments->operands[0];
+
+	if (catalogue_open(&catalogue, settings, e) < 0 ||
+	    catalogue_take(&catalogue, name, &plan->recipe, e) < 0 ||
 	    plan_places(plan, settings, e) < 0 || plan_options(plan, settings, e) < 0 ||
-	    plan_profile(plan, e) < 0 || plan_command(plan, arguments->plugin, e) < 0)
+	    plan_command(plan, arguments->plugin, e) < 0 ||
+	    (!name && plan->image && plan_by_image(plan, &catalogue, e) < 0) ||
+	    plan_profile(plan, e) < 0)
 		return -1;
 	if (write_package(plan, settings, e) < 0)
 		return err_wrap(e, "the package in '%s' is incomplete", settings->output);

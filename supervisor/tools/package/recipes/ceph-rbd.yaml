@@ -1,4 +1,9 @@
 description: Ceph block devices (ceph-csi rbd) under nssup
+images: [cephcsi]
+argument: --type=rbd
+entrypoint: [/usr/local/bin/cephcsi]
+driver: rbd.csi.ceph.com
+established: run
 image: quay.io/cephcsi/cephcsi:v3.12.2
 command:
   - cephcsi

@@ -1,4 +1,10 @@
 description: CephFS volumes (ceph-csi cephfs) under nssup
+images: [cephcsi]
+argument: --type=cephfs
+entrypoint: [/usr/local/bin/cephcsi]
+driver: cephfs.csi.ceph.com
+attach-required: false
+established: source
 image: quay.io/cephcsi/cephcsi:v3.12.2
 command:
   - cephcsi

@@ -1,4 +1,9 @@
 description: Directories of one node (csi-driver-host-path) under nssup
+images: [hostpathplugin]
+entrypoint: [/hostpathplugin]
+driver: hostpath.csi.k8s.io
+established: run
+notes: On Swarm it needs /var/lib/csi-hostpath-data.
 image: registry.k8s.io/sig-storage/hostpathplugin:v1.15.0
 command:
   - /hostpathplugin

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "nsutil/path.h"
-#include "supervisor/tools/package/daemon_set.h"
+#include "supervisor/tools/package/kubernetes/daemon_set.h"
+#include "supervisor/tools/package/kubernetes/pod.h"
 #include "supervisor/tools/package/package.h"
-#include "supervisor/tools/package/pod.h"
 
 static const struct deployment_rules rules = {
 	.target = "package kubernetes --patch",
@@ -90,7 +90,7 @@ static void add_removal(struct document *out, const struct yaml_node *container)
 int patch_write(const struct settings *settings, const struct arguments *arguments, struct err *e)
 {
 	AUTO_DOCUMENT struct document out = { .format = DOCUMENT_KUBERNETES };
-	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, e);
 	struct pod pod = { .settings = settings, .options = given, .socket = "nssup.sock" };
 	struct daemon_set set;
 	AUTO_YAML struct yaml_node *root =

@@ -1,4 +1,4 @@
-#include "supervisor/tools/package/pod.h"
+#include "supervisor/tools/package/kubernetes/pod.h"
 
 #include <string.h>
 #include <sys/un.h>
@@ -55,7 +55,7 @@ int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *
 
 void pod_add_own_fields(struct document *document, const struct pod *pod)
 {
-	if (pod->settings->heal == HEAL_WORKLOADS)
+	if (deployment_needs_host_pids(pod->options))
 		document_add(document, "      hostPID: true\n");
 	document_add(document,
 		     "      initContainers:\n"

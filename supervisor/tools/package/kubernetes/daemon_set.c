@@ -1,10 +1,10 @@
-#include "supervisor/tools/package/daemon_set.h"
+#include "supervisor/tools/package/kubernetes/daemon_set.h"
 
 #include <string.h>
 
 #include "nsutil/path.h"
 #include "supervisor/config/value.h"
-#include "supervisor/tools/package/pod.h"
+#include "supervisor/tools/package/kubernetes/pod.h"
 
 #define REMEDY "give the output of: kubectl get daemonset NAME --namespace NAMESPACE -o yaml"
 #define REGISTRATION_FLAG "kubelet-registration-path"

@@ -1,7 +1,7 @@
 #include <string.h>
 
+#include "supervisor/tools/package/kubernetes/pod.h"
 #include "supervisor/tools/package/package.h"
-#include "supervisor/tools/package/pod.h"
 
 #define LABEL_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 #define POD_LABELS "{app.kubernetes.io/name: %q, app.kubernetes.io/component: node}"
@@ -17,7 +17,6 @@ static const struct deployment_rules rules = {
 	.takes = "output namespace kubelet-dir attach-required rbac-get storage-class "
 		 "default-class " DEPLOYMENT_VOLUME_OPTIONS,
 	.fixes = "",
-	.needs_plugin = true,
 };
 
 struct manifests {
@@ -135,7 +134,7 @@ static void add_shared_mount(const struct manifests *manifests, const char *name
 		     name, manifests->pod.kubelet_dir, below);
 }
 
-static void add_container(const struct manifests *manifests, char *const *plugin)
+static void add_container(const struct manifests *manifests, const json_t *plugin)
 {
 	struct document *out = manifests->out;
 	char port[NUMBER_SIZE];
@@ -146,8 +145,8 @@ static void add_container(const struct manifests *manifests, char *const *plugin
 		     "          image: %q\n",
 		     manifests->settings->image);
 	pod_add_command(out);
-	for (; *plugin; plugin++)
-		document_add(out, POD_WORD, *plugin);
+	for (size_t i = 0; i < json_array_size(plugin); i++)
+		document_add(out, POD_WORD, json_string_value(json_array_get(plugin, i)));
 	pod_add_environment(out, &manifests->pod);
 	document_add(out,
 		     "          # Bidirectional mounts demand it; nssup confines the plugin.\n"
@@ -162,7 +161,7 @@ static void add_container(const struct manifests *manifests, char *const *plugin
 	pod_add_mount(out, "dev", "/dev");
 }
 
-static void add_daemon_set(const struct manifests *manifests, char *const *plugin)
+static void add_daemon_set(const struct manifests *manifests, const json_t *plugin)
 {
 	const struct pod *pod = &manifests->pod;
 	struct document *out = manifests->out;
@@ -250,7 +249,9 @@ int package_kubernetes(const struct settings *settings, const struct arguments *
 		return patch_write(settings, arguments, e);
 
 	AUTO_DOCUMENT struct document out = { .format = DOCUMENT_KUBERNETES };
-	json_auto_t *given = deployment_options(&rules, settings, arguments, e);
+	json_auto_t *given = deployment_options(&rules, settings, e);
+	json_auto_t *plugin =
+		given ? deployment_command(settings, arguments->plugin, given, e) : NULL;
 	struct manifests manifests = {
 		.settings = settings,
 		.namespace = settings->namespace ?: "kube-system",
@@ -261,11 +262,11 @@ int package_kubernetes(const struct settings *settings, const struct arguments *
 		.out = &out,
 	};
 
-	if (!given || plan(&manifests, e) < 0)
+	if (!plugin || plan(&manifests, e) < 0)
 		return -1;
 	add_driver(&manifests);
 	add_account(&manifests);
-	add_daemon_set(&manifests, arguments->plugin);
+	add_daemon_set(&manifests, plugin);
 	add_class(settings, &out);
 	return document_save(&out, settings->output, e);
 }
