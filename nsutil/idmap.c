@@ -1,5 +1,9 @@
 #include "nsutil/idmap.h"
 
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/param.h>
+
 #include "nsutil/fd.h"
 
 enum {
@@ -58,4 +62,21 @@ id_t idmap_root(const struct idmap *map)
 		if (map->ranges[i].inside < lowest->inside)
 			lowest = &map->ranges[i];
 	return lowest ? lowest->outside : 0;
+}
+
+void idmap_format_swap(char text[IDMAP_SWAP_TEXT_SIZE], struct id_swap swap)
+{
+	id_t low = MIN(swap.on_disk, swap.shown), high = MAX(swap.on_disk, swap.shown);
+	const struct id_range ranges[] = {
+		{ 0, 0, low },
+		{ low, high, 1 },
+		{ low + 1, low + 1, low < high ? high - low - 1 : 0 },
+		{ high, low, low < high },
+		{ high + 1, high + 1, UINT32_MAX - high - 1 },
+	};
+
+	for (const struct id_range *range = ranges; range < ranges + ARRAY_SIZE(ranges); range++)
+		if (range->length > 0)
+			text += snprintf(text, LINE_SIZE + 1, "%u %u %u\n", range->inside,
+					 range->outside, range->length);
 }

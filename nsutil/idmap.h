@@ -17,3 +17,15 @@ bool idmap_translate(const struct idmap *map, id_t *id);
 
 /* The host's id for the namespace's root, or for its lowest id if it has no root. */
 id_t idmap_root(const struct idmap *map);
+
+/* Two ids that change places in an ID-mapped mount. If they are equal, no id changes. */
+struct id_swap {
+	id_t on_disk, shown;
+};
+
+enum {
+	IDMAP_SWAP_TEXT_SIZE = 5 * 33 + 1
+};
+
+/* The text of a uid_map or gid_map that has every id, and exchanges those two. */
+void idmap_format_swap(char text[IDMAP_SWAP_TEXT_SIZE], struct id_swap swap);

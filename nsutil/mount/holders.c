@@ -355,6 +355,9 @@ static int check_target(const struct mntns *ns, const struct holder_repair *repa
 	if (!stack || stack->top.device != repair->target.device ||
 	    stack->top.directory_hash != repair->target.directory_hash)
 		return err_set(e, ERR_PENDING, 0, "'%s' is no longer mounted", target);
+	if (stack->top.attributes & MOUNT_ATTR_IDMAP)
+		return err_set(e, ERR_STATE, 0, "a new mount would have the id mapping of '%s'",
+			       target);
 
 	bool writable = !(attributes & MOUNT_ATTR_RDONLY) && !repair->held.top.fs_read_only;
 	if (writable && (stack->top.read_only || stack->top.fs_read_only))

@@ -83,6 +83,7 @@ int mount_replace(const char *path, int tree, struct err *e)
 
 	bool beneath = move_mount(tree, "", parent, name,
 				  MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_BENEATH) == 0;
+	CRASH_POINT("replace.between");
 	if (fchdir(parent) < 0 || umount2(name, UMOUNT_NOFOLLOW | MNT_DETACH) < 0)
 		return err_sys(e, "cannot unmount '%s'", path);
 	return beneath ? 0 : attach(tree, parent, path, e);

@@ -14,6 +14,12 @@ static const char *const change_names[] = {
 	[OWN_CHANGE_ROOT_ONLY] = "RootOnly",
 };
 
+static const char *const method_names[] = {
+	[OWN_METHOD_WALK] = "walk",
+	[OWN_METHOD_MAP] = "map",
+	[OWN_METHOD_AUTO] = "auto",
+};
+
 static const char *skip_space(const char *text)
 {
 	return text + strspn(text, " \t\n\v\f\r");
@@ -72,18 +78,43 @@ int own_parse_mode(const char *name, const char *text, mode_t *mode, struct err 
 	return 0;
 }
 
-int own_parse_change(const char *name, const char *text, enum own_change *change, struct err *e)
+/* Its position among `names`, or -1. */
+static int find_word(const char *text, const char *const *names, size_t count)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(change_names); i++) {
+	for (size_t i = 0; i < count; i++) {
 		const char *word = skip_space(text);
 
-		if (skip_prefix(&word, change_names[i]) && !*skip_space(word)) {
-			*change = (enum own_change)i;
-			return 0;
-		}
+		if (skip_prefix(&word, names[i]) && !*skip_space(word))
+			return (int)i;
 	}
-	return err_set(e, ERR_INVALID, 0, "%s: '%.64s' is not Always, OnRootMismatch or RootOnly",
-		       name, text);
+	return -1;
+}
+
+int own_parse_change(const char *name, const char *text, enum own_change *change, struct err *e)
+{
+	int found = find_word(text, change_names, ARRAY_SIZE(change_names));
+
+	if (found < 0)
+		return err_set(e, ERR_INVALID, 0,
+			       "%s: '%.64s' is not Always, OnRootMismatch or RootOnly", name, text);
+	*change = (enum own_change)found;
+	return 0;
+}
+
+int own_parse_method(const char *name, const char *text, enum own_method *method, struct err *e)
+{
+	int found = find_word(text, method_names, ARRAY_SIZE(method_names));
+
+	if (found < 0)
+		return err_set(e, ERR_INVALID, 0, "%s: '%.64s' is not walk, map or auto", name,
+			       text);
+	*method = (enum own_method)found;
+	return 0;
+}
+
+const char *own_method_name(enum own_method method)
+{
+	return method_names[method];
 }
 
 const char *own_change_name(enum own_change change)
@@ -96,5 +127,6 @@ bool ownership_spec_equal(const struct ownership_spec *a, const struct ownership
 	return a->has_owner == b->has_owner && (!a->has_owner || a->owner == b->owner) &&
 	       a->has_group == b->has_group && (!a->has_group || a->group == b->group) &&
 	       a->has_mode == b->has_mode && (!a->has_mode || a->mode == b->mode) &&
-	       a->change == b->change;
+	       a->change == b->change && a->method == b->method &&
+	       a->group_only_by_map == b->group_only_by_map;
 }

@@ -166,7 +166,8 @@ static void check_setup(const struct request *request, struct wire_span message,
 	require(sent.context_count == given.context_count - ours);
 	require(!plain || ours || same_bytes(edited, message));
 	require(ownership_spec_is_empty(&request->spec) ||
-		!(request->traits.block || request->traits.read_only));
+		!(request->traits.block ||
+		  (request->traits.read_only && request->spec.method == OWN_METHOD_WALK)));
 	require_rest_unchanged(request, message);
 	check_secrets(request, &sent);
 }

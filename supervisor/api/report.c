@@ -33,15 +33,32 @@ static json_t *report_mounts(const struct volume_path *vpath, const struct mount
 	return mounts;
 }
 
-static json_t *report_ownership(const struct volume_path *vpath)
+static json_t *report_ownership(const struct volume_path *vpath, const struct mount_view *view)
 {
 	const struct own_counts *counts = walk_progress(vpath->volume, vpath->path);
 
-	if (vpath->record.ownership == OWNERSHIP_SETTLED)
+	if (vpath->record.ownership == OWNERSHIP_SETTLED && !vpath_has_lost_map(vpath, view))
 		return json_null();
 	return json_pack("{s:b, s:I, s:I}", "running", counts != NULL, "seen",
 			 (json_int_t)(counts ? counts->seen : 0), "changed",
 			 (json_int_t)(counts ? counts->changed : 0));
+}
+
+static const char *report_method(const struct volume_path *vpath)
+{
+	if (!own_map_is_empty(&vpath->record.map))
+		return own_method_name(OWN_METHOD_MAP);
+	if (ownership_spec_is_empty(&vpath->record.ownership_spec))
+		return NULL;
+	return own_method_name(OWN_METHOD_WALK);
+}
+
+static json_t *report_swap(struct id_swap swap)
+{
+	if (swap.on_disk == swap.shown)
+		return json_null();
+	return json_pack("{s:I, s:I}", "on_disk", (json_int_t)swap.on_disk, "shown",
+			 (json_int_t)swap.shown);
 }
 
 /* Takes `report`. */
@@ -111,10 +128,13 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 			      report_text(vpath->path));
 
 	json_t *report = json_pack(
-		"{s:o, s:s, s:s, s:o, s:o, s:o, s:o}", "path", report_text(vpath->path), "kind",
+		"{s:o, s:s, s:s, s:o, s:o, s:s?, s:o, s:o, s:o, s:o}", "path",
+		report_text(vpath->path), "kind",
 		vpath->kind == VPATH_STAGING ? "staging" : "target", "state",
 		machine_state_name(vpath_state(vpath)), "mounts", report_mounts(vpath, &view),
-		"pending_ownership", report_ownership(vpath), "held_by",
+		"pending_ownership", report_ownership(vpath, &view), "ownership_method",
+		report_method(vpath), "mapped_owner", report_swap(vpath->record.map.owner),
+		"mapped_group", report_swap(vpath->record.map.group), "held_by",
 		report_users(vpath->observed.users), "warnings", report_warnings(vpath));
 	json_array_append_new(summary->paths, with_diagnosis(report, found));
 }

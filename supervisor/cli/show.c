@@ -155,6 +155,18 @@ static void show_warnings(json_t *volume, json_t *path)
 	}
 }
 
+static void show_map(json_t *volume, json_t *path, const char *key, const char *what)
+{
+	json_t *swap = json_object_get(path, key);
+	char line[8192];
+
+	snprintf(line, sizeof line, "ownership by map at '%s': %s %lld shows as %lld",
+		 text_of(path, "path", "-"), what, number_of(swap, "on_disk"),
+		 number_of(swap, "shown"));
+	if (json_is_object(swap))
+		table_note(label_of(volume), line);
+}
+
 static void show_notes(json_t *volume)
 {
 	char line[1200];
@@ -173,6 +185,8 @@ static void show_notes(json_t *volume)
 			 number_of(walk, "seen"), number_of(walk, "changed"));
 		if (json_is_object(walk))
 			table_note(label_of(volume), line);
+		show_map(volume, path, "mapped_owner", "user");
+		show_map(volume, path, "mapped_group", "group");
 		show_trouble(volume, path);
 		show_warnings(volume, path);
 	}

@@ -31,6 +31,9 @@ static void add_ownership(json_t *context, const struct settings *settings)
 	if (settings_is_set(settings, "fs-group-change"))
 		json_object_set_new(context, "nssup.fs-group-change",
 				    json_string(own_change_name(spec->change)));
+	if (settings_is_set(settings, "ownership-method"))
+		json_object_set_new(context, "nssup.ownership-method",
+				    json_string(own_method_name(spec->method)));
 }
 
 /* The operator's own symlinks are followed, but not the last name, which may be a hung mount. */

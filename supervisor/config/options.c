@@ -88,6 +88,8 @@ const struct option_spec options[] = {
 	{ "fs-group-change", OPTION_CHANGE, FIELD(ownership), FOR_NODE | FOR_OWN,
 	  "Always|OnRootMismatch|RootOnly", "OnRootMismatch",
 	  .help = "when to walk the whole tree" },
+	{ "ownership-method", OPTION_CHOICE, FIELD(ownership.method), FOR_NODE, "walk|map|auto",
+	  "walk", .help = "rewrite the files, or show them through an ID-mapped mount" },
 	{ "fs-group-policy", OPTION_CHOICE, FIELD(fs_group_policy), FOR_NODE,
 	  "File|ReadWriteOnceWithFSType|None", "File",
 	  .help = "which volumes get the group" },

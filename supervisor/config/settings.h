@@ -121,7 +121,7 @@ struct settings {
 	char *registration_dir, *registration_path;
 	char *http_endpoint;
 
-	struct ownership_spec ownership; /* --owner, --fs-group, --mode and --fs-group-change */
+	struct ownership_spec ownership; /* from --owner to --ownership-method */
 	enum fs_group_policy fs_group_policy;
 	bool mount_group;
 	enum ownership_errors ownership_errors;

@@ -112,7 +112,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.health = mount_health_of(vpath),
 			.mounted = view->count > 0,
 			.has_copies = vpath_has_copies(vpath, view),
-			.ownership_pending = vpath->record.ownership != OWNERSHIP_SETTLED,
+			.ownership_pending = vpath->record.ownership != OWNERSHIP_SETTLED ||
+					     vpath_has_lost_map(vpath, view),
 			.undoable = is_undoable(&node->volumes, vpath),
 			.abandoned = is_abandoned(&node->volumes, vpath),
 			.has_request = volume->managed || vpath->record.request.size > 0,

@@ -4,6 +4,7 @@
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/map.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
@@ -66,6 +67,8 @@ static int take_action(struct op *op)
 
 	if (s->action == RECOVERY_ADOPT)
 		return after_publish(op, s->vpath, s->vpath->record.traits, false);
+	if (s->action == RECOVERY_OWN || s->action == RECOVERY_UNSTACK)
+		return map_restore(op, s->vpath, false);
 	if (!recovery_action_needs_plugin(s->action) || op->volume->managed)
 		return STEP_NEXT;
 	return s->action == RECOVERY_TEARDOWN ? drive_down(op, s->vpath)

@@ -113,7 +113,8 @@ enum mount_health vpath_health(const struct volume_path *vpath, const struct mou
 bool vpath_is_settled(const struct volume_path *vpath, const struct mount_view *view)
 {
 	return vpath->state.phase == PHASE_UP && vpath->state.wanted &&
-	       vpath->record.ownership == OWNERSHIP_SETTLED && !vpath_has_copies(vpath, view);
+	       vpath->record.ownership == OWNERSHIP_SETTLED && !vpath_has_copies(vpath, view) &&
+	       !vpath_has_lost_map(vpath, view);
 }
 
 bool vpath_needs_heal(const struct volume_path *vpath)

@@ -2,6 +2,7 @@
 #include "supervisor/state/volume_table.h"
 
 #include <string.h>
+#include <sys/mount.h>
 
 #include "supervisor/state/volume_table.h"
 
@@ -85,6 +86,16 @@ bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *
 	return false;
 }
 
+static bool is_idmapped(const struct mount_view *view)
+{
+	return view->count > 0 && (view->stacks[0].top.attributes & MOUNT_ATTR_IDMAP);
+}
+
+bool vpath_has_lost_map(const struct volume_path *vpath, const struct mount_view *view)
+{
+	return !own_map_is_empty(&vpath->record.map) && view->count > 0 && !is_idmapped(view);
+}
+
 bool traits_allow_remount(const struct traits *traits)
 {
 	return traits->shareable && !traits->block;
@@ -147,6 +158,7 @@ static bool is_recorded(const struct volume_path *vpath, const struct mount_view
 
 int vpath_record_mounts(struct volume_path *vpath, const struct mount_view *view, struct err *e)
 {
+	vpath->record.idmapped = is_idmapped(view);
 	if (is_recorded(vpath, view))
 		return 0;
 	vpath_forget_mounts(vpath);

@@ -63,6 +63,8 @@ struct path_record {
 	bool asked_read_only; /* by `nssup volume publish` */
 	enum ownership ownership;
 	struct ownership_spec ownership_spec;
+	struct own_map map; /* that every mount here is to have (volume/map.h) */
+	bool idmapped;      /* its mount had a map when it was recorded, whoever made that */
 	char *warnings[WARNING_COUNT]; /* each NULL unless it holds (volume/check.h) */
 };
 
@@ -144,6 +146,8 @@ const struct mount_stack *vpath_excess(const struct volume_path *vpath,
 bool view_has_fuse(const struct mount_view *view);
 /* Whether a layer shows the same as the one beneath, and is not the one that healed it. */
 bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *view);
+/* Whether its mount lacks the ID map that it is to have. */
+bool vpath_has_lost_map(const struct volume_path *vpath, const struct mount_view *view);
 /* Whether a mount of it that has failed may be replaced unasked, though no daemon has died. */
 bool traits_allow_remount(const struct traits *traits);
 

@@ -3,6 +3,7 @@
 #include "nsutil/log.h"
 #include "supervisor/volume/check.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/map.h"
 #include "supervisor/volume/steps.h"
 
 struct published {
@@ -89,6 +90,13 @@ static int enforce_read_only(struct op *op)
 	return make_read_only(op, s->vpath, s->traits, s->fresh);
 }
 
+static int restore_map(struct op *op)
+{
+	struct published *s = op_state(op);
+
+	return map_restore(op, s->vpath, s->fresh);
+}
+
 static const struct sequence published = {
 	.steps = {
 		compare_with_request, /* all that a staging path gets */
@@ -97,6 +105,7 @@ static const struct sequence published = {
 		note_isolation,
 		check_not_lost,
 		enforce_read_only,
+		restore_map,
 	},
 };
 

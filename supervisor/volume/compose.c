@@ -130,6 +130,12 @@ static uint64_t digest(struct wire_span message)
 	return sum;
 }
 
+bool is_recorded_request(const struct op *op, const struct volume_path *vpath)
+{
+	return digest(wire_buffer_span(&op->caller.request->message)) ==
+	       digest(wire_buffer_span(&vpath->record.request));
+}
+
 int remember_request(struct op *op, struct volume_path *vpath)
 {
 	struct wire_span whole = wire_buffer_span(&op->call.message);

@@ -227,7 +227,7 @@ static int overmount(struct op *op)
 {
 	struct heal *s = op_state(op);
 	const struct volume_path *scratch = s->scratch;
-	struct job job = { .kind = JOB_OVERMOUNT };
+	struct job job = { .kind = JOB_OVERMOUNT, .map = s->vpath->record.map };
 
 	if (scratch->record.mount_count != 1 || *scratch->record.mounts[0].below ||
 	    scratch->observed.probe_result != MOUNT_OK)

@@ -66,6 +66,11 @@ static int plan_ownership(struct op *op)
 				 volume_label(op->volume), s->vpath->path);
 		return STEP_NEXT;
 	}
+	/* Workloads may still have a mount that has vanished, so its map stays. */
+	if (s->phase_before == PHASE_DOWN ||
+	    record->traits.read_only != request->traits.read_only ||
+	    !ownership_spec_equal(&record->ownership_spec, &request->spec))
+		record->map = (struct own_map){ 0 };
 	record->ownership_spec = request->spec;
 	if (!asked)
 		record->ownership = OWNERSHIP_SETTLED;

@@ -7,6 +7,8 @@
 #include "nsutil/container.h"
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/call.h"
+#include "supervisor/volume/map.h"
 
 struct ownership_walk {
 	struct node *node;
@@ -119,11 +121,13 @@ static const struct volume_path *settled_peer(const struct volume_path *target)
 	const struct volume_path *vpath;
 
 	if (target->record.ownership != OWNERSHIP_PENDING || target->record.mount_count == 0 ||
-	    target->record.ownership_spec.change == OWN_CHANGE_ALWAYS)
+	    target->record.ownership_spec.change == OWN_CHANGE_ALWAYS ||
+	    !own_map_is_empty(&target->record.map))
 		return NULL;
 	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
 		if (vpath != target && vpath->state.phase == PHASE_UP &&
 		    vpath->record.ownership == OWNERSHIP_SETTLED &&
+		    !vpath->record.traits.read_only && !own_map_has_root(&vpath->record.map) &&
 		    ownership_spec_equal(&vpath->record.ownership_spec,
 					 &target->record.ownership_spec) &&
 		    vpath_shows(vpath, target->record.mounts[0].device,
@@ -146,7 +150,8 @@ static void forget_other_specs(const struct volume_path *target)
 
 struct awaiting {
 	bool start_recorded;
-	bool resumes; /* an earlier walk was interrupted */
+	bool resumes;   /* an earlier walk was interrupted */
+	bool must_walk; /* as map.h has found in this turn */
 };
 
 /* The engine marks the root as well, so this needs no sync. */
@@ -154,8 +159,10 @@ static int record_start(struct op *op, struct volume_path *vpath)
 {
 	struct awaiting *s = op_state(op);
 
-	*s = (struct awaiting){ true, .resumes = vpath->record.ownership == OWNERSHIP_STARTED };
+	s->start_recorded = true;
+	s->resumes = vpath->record.ownership == OWNERSHIP_STARTED;
 	vpath->record.ownership = OWNERSHIP_STARTED;
+	map_forget_others(vpath);
 	forget_other_specs(vpath);
 	return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_LAZY, &op->err);
 }
@@ -197,7 +204,9 @@ static int await_ownership(struct op *op)
 		volume_find_path(&node->volumes, op->volume, VPATH_TARGET, op->awaited_walk);
 	const struct volume_path *peer = vpath && !op->volume->walk ? settled_peer(vpath) : NULL;
 
-	if (peer) {
+	if (peer && !own_map_is_empty(&peer->record.map)) {
+		vpath->record.map = peer->record.map;
+	} else if (peer) {
 		log_info("volume '%s': ownership is not applied at '%s': it has been at '%s'",
 			 volume_label(op->volume), vpath->path, peer->path);
 		vpath_set_warning(vpath, WARNING_OWNERSHIP,
@@ -216,11 +225,15 @@ static int await_ownership(struct op *op)
 	if (stop_has_begun(node->stop))
 		return err_set(&op->err, ERR_PENDING, 0,
 			       "nssup is stopping before ownership is applied");
+	if (!op->volume->walk && !s->must_walk && map_comes_first(vpath))
+		return then(vpath_is_busy(op, vpath) ? op_park(op)
+						     : map_ownership(op, vpath, &s->must_walk),
+			    STEP_AGAIN);
 	if (!op->volume->walk && !s->start_recorded)
 		return then(record_start(op, vpath), STEP_AGAIN);
 	if (!op->volume->walk && start(node, vpath, s->resumes, &op->err) < 0)
 		return -1;
-	s->start_recorded = false;
+	s->start_recorded = s->must_walk = false;
 	return then(op_park(op), STEP_AGAIN);
 }
 

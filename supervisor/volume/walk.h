@@ -4,8 +4,8 @@
 
 #include "supervisor/volume/op.h"
 
-/* Waits until the target's ownership is settled, or has failed. Starts the walk or joins it, and
- * is parked meanwhile. */
+/* Waits until the target's ownership is settled, or has failed. Maps it (map.h), or starts the walk
+ * or joins it, and is parked meanwhile. */
 int walk_await(struct op *op, const struct volume_path *target);
 
 /* Whether the volume's walk is on `path`, which may be NULL. */

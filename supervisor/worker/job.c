@@ -64,7 +64,9 @@ static int own(const struct mntns *ns, const struct job *job, struct job_result 
 
 static int overmount(const struct mntns *ns, const struct job *job, struct err *e)
 {
-	AUTO_FD int tree = mount_clone(job->source, 0, e);
+	AUTO_FD int tree = own_map_is_empty(&job->map)
+				   ? mount_clone(job->source, 0, e)
+				   : own_map_clone(ns, job->source, &job->map, e);
 
 	return tree < 0 ? -1 : mount_overmount(ns, job->path, tree, e);
 }
@@ -142,6 +144,11 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_unstack(ns, job->path, job->abort ? ABORT_ALL : REMOVE_ALL, 0, e);
 	case JOB_OWN:
 		return own(ns, job, result);
+	case JOB_PLAN_MAP:
+		return own_map_plan(ns, job->path, &job->plan_map.spec, job->plan_map.reader,
+				    &result->map_plan, e);
+	case JOB_MAP:
+		return own_map_apply(ns, job->path, &job->map, e);
 	case JOB_BROKER:
 		return broker(ns, job, result, spent);
 	}

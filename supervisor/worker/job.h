@@ -7,6 +7,7 @@
 #include "nsutil/mount/probe.h"
 #include "nsutil/mount/users.h"
 #include "nsutil/mount/view.h"
+#include "nsutil/own/map.h"
 #include "nsutil/own/own.h"
 #include "policy/broker/call.h"
 
@@ -45,6 +46,8 @@ enum job_kind {
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
 	JOB_OWN,
+	JOB_PLAN_MAP,
+	JOB_MAP,
 	JOB_BROKER /* each JOB_RUNNING is a question, and waits for task_answer() */
 };
 
@@ -68,8 +71,13 @@ struct job {
 			bool distrust_root;
 			bool must_be_mounted;
 		} own;
+		struct {
+			struct ownership_spec spec;
+			bool reader;
+		} plan_map;
 		struct broker_request broker;
 	};
+	struct own_map map;  /* for JOB_MAP and JOB_OVERMOUNT */
 	char path[PATH_MAX]; /* clean */
 };
 
@@ -92,6 +100,7 @@ struct job_result {
 		int holder;        /* a holder_state */
 		struct mount_users users;
 		struct own_result own;
+		struct own_map_plan map_plan;
 		struct broker_question question;
 		struct broker_outcome broker;
 	};

@@ -1,6 +1,7 @@
 #include "supervisor/api/csi/quirks.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/drive.h"
+#include "supervisor/volume/map.h"
 #include "supervisor/volume/walk.h"
 
 static int drive_to_staged(struct op *op)
@@ -78,6 +79,7 @@ const struct sequence publish_call = {
 		claim_path,
 		check_path_is_beneath_root,
 		quirks_skip_repeat,
+		map_skip_repeat,
 		join_walk,
 		claim_staging,
 		check_staging,

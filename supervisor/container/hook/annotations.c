@@ -34,6 +34,7 @@ static const struct permitted {
 	{ "fs-group-change", false },
 	{ "fs-group-policy", false },
 	{ "mount-group", false },
+	{ "ownership-method", false },
 	{ "ownership-errors", false },
 	{ "log-level", false },
 	{ "log-format", false },

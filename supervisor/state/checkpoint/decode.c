@@ -41,7 +41,8 @@ static bool vpath_is_valid(const Nssup__Checkpoint__VolumePath *vpath)
 	       (vpath->healed_target.len == 0 || is_clean_path(vpath->healed_target)) &&
 	       (unsigned)vpath->phase < PHASE_COUNT &&
 	       (unsigned)vpath->ownership <= OWNERSHIP_STARTED &&
-	       (!vpath->spec || (unsigned)vpath->spec->change <= OWN_CHANGE_ROOT_ONLY);
+	       (!vpath->spec || ((unsigned)vpath->spec->change <= OWN_CHANGE_ROOT_ONLY &&
+				 (unsigned)vpath->spec->method <= OWN_METHOD_AUTO));
 }
 
 static bool volume_is_valid(const Nssup__Checkpoint__Volume *volume)
@@ -122,6 +123,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 		      const Nssup__Checkpoint__VolumePath *message)
 {
 	const Nssup__Checkpoint__OwnershipSpec *spec = message->spec;
+	const Nssup__Checkpoint__IdMap *map = message->map;
 	char path[PATH_MAX];
 	struct volume_path *vpath = vpath_find(volumes, as_text(path, message->path));
 
@@ -158,7 +160,13 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 						 .group = spec->group,
 						 .has_mode = spec->has_mode,
 						 .mode = spec->mode & 07777,
-						 .change = (enum own_change)spec->change };
+						 .change = (enum own_change)spec->change,
+						 .method = (enum own_method)spec->method,
+						 .group_only_by_map = spec->group_only_by_map };
+	if (map)
+		vpath->record.map = (struct own_map){ { map->owner_on_disk, map->owner_shown },
+						      { map->group_on_disk, map->group_shown } };
+	vpath->record.idmapped = message->idmapped;
 	if (vpath_set_staging(vpath, as_text(path, message->staging_path)) < 0 ||
 	    keep(&vpath->record.request, message->request) < 0)
 		return -1;

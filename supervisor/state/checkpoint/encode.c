@@ -7,6 +7,7 @@
 struct vpath_message {
 	Nssup__Checkpoint__VolumePath vpath;
 	Nssup__Checkpoint__OwnershipSpec spec;
+	Nssup__Checkpoint__IdMap map;
 	Nssup__Checkpoint__SecretsDigest digest;
 	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
 	ProtobufCBinaryData warnings[WARNING_COUNT];
@@ -58,6 +59,20 @@ static void fill_ownership_spec(Nssup__Checkpoint__OwnershipSpec *message,
 	message->has_mode = spec->has_mode;
 	message->mode = spec->mode;
 	message->change = (Nssup__Checkpoint__OwnershipSpec__Change)spec->change;
+	message->method = (Nssup__Checkpoint__OwnershipSpec__Method)spec->method;
+	message->group_only_by_map = spec->group_only_by_map;
+}
+
+/* Returns `message`, or NULL if there is no map. */
+static Nssup__Checkpoint__IdMap *fill_map(Nssup__Checkpoint__IdMap *message,
+					  const struct own_map *map)
+{
+	nssup__checkpoint__id_map__init(message);
+	message->owner_on_disk = map->owner.on_disk;
+	message->owner_shown = map->owner.shown;
+	message->group_on_disk = map->group.on_disk;
+	message->group_shown = map->group.shown;
+	return own_map_is_empty(map) ? NULL : message;
 }
 
 /* Returns `message`, or NULL if the record is to have none. */
@@ -126,6 +141,8 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 		fill_ownership_spec(&parts->spec, &vpath->record.ownership_spec);
 		message->spec = &parts->spec;
 	}
+	message->map = fill_map(&parts->map, &vpath->record.map);
+	message->idmapped = vpath->record.idmapped;
 	message->warnings = parts->warnings;
 	for (size_t kind = 0; kind < WARNING_COUNT; kind++) {
 		parts->warnings[kind] = csi_bytes(vpath->record.warnings[kind]);
@@ -319,5 +336,7 @@ SAME(OWNERSHIP_PENDING, VOLUME_PATH__OWNERSHIP__PENDING);
 SAME(OWNERSHIP_STARTED, VOLUME_PATH__OWNERSHIP__STARTED);
 SAME(OWN_CHANGE_ON_ROOT_MISMATCH, OWNERSHIP_SPEC__CHANGE__ON_ROOT_MISMATCH);
 SAME(OWN_CHANGE_ROOT_ONLY, OWNERSHIP_SPEC__CHANGE__ROOT_ONLY);
+SAME(OWN_METHOD_MAP, OWNERSHIP_SPEC__METHOD__MAP);
+SAME(OWN_METHOD_AUTO, OWNERSHIP_SPEC__METHOD__AUTO);
 SAME(GOAL_ATTACHED, MANAGED__GOAL__ATTACHED);
 SAME(GOAL_DELETED, MANAGED__GOAL__DELETED);

@@ -47,9 +47,11 @@ static int parse_one(struct ownership_spec *spec, const char *key, const char *v
 	}
 	if (strcasecmp(name, "fs-group-change") == 0)
 		return own_parse_change(key, value, &spec->change, e);
+	if (strcasecmp(name, "ownership-method") == 0)
+		return own_parse_method(key, value, &spec->method, e);
 	return err_set(e, ERR_INVALID, 0,
-		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode and "
-		       "nssup.fs-group-change",
+		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode, "
+		       "nssup.fs-group-change and nssup.ownership-method",
 		       key);
 }
 

@@ -11,7 +11,7 @@ static bool is_multi_node(const Csi__V1__VolumeCapability *capability)
 	       capability->access_mode->mode <= MODE(MULTI_NODE_MULTI_WRITER);
 }
 
-static const char *policy_objection(const struct ownership_sources *sources, bool from_request)
+static const char *policy_objection(const struct ownership_sources *sources)
 {
 	const Csi__V1__VolumeCapability *capability = sources->capability;
 
@@ -26,14 +26,16 @@ static const char *policy_objection(const struct ownership_sources *sources, boo
 			return "--fs-group-policy is ReadWriteOnceWithFSType, and it is multi-node";
 		break;
 	case FS_GROUP_POLICY_FILE:
-		/* kubelet sends every pod's group, and one pod must not rewrite a shared tree. */
-		if (from_request && is_multi_node(capability) &&
-		    !settings_is_set(sources->settings, "fs-group-policy"))
-			return "a request's group rewrites a multi-node volume only if "
-			       "--fs-group-policy is set to File";
 		break;
 	}
 	return NULL;
+}
+
+/* kubelet sends every pod's group, and one pod must not rewrite a shared tree. A map does not. */
+static bool must_not_rewrite(const struct ownership_sources *sources)
+{
+	return is_multi_node(sources->capability) &&
+	       !settings_is_set(sources->settings, "fs-group-policy");
 }
 
 static int decide_group(const struct ownership_sources *sources, bool from_key,
@@ -46,7 +48,12 @@ static int decide_group(const struct ownership_sources *sources, bool from_key,
 	if (!spec->has_group && !from_request)
 		return 0;
 	if (!from_request || !sources->plugin_applies_group)
-		decision->withheld = policy_objection(sources, from_request);
+		decision->withheld = policy_objection(sources);
+	if (from_request && !sources->plugin_applies_group && must_not_rewrite(sources)) {
+		spec->group_only_by_map = spec->method != OWN_METHOD_WALK;
+		if (!spec->group_only_by_map)
+			decision->withheld = OWNERSHIP_SHARED_TREE;
+	}
 	if (!decision->withheld && sources->plugin_applies_group) {
 		decision->withheld = "the plugin has VOLUME_MOUNT_GROUP, and is handed the group";
 		decision->hand_over = !from_request;
@@ -76,10 +83,13 @@ int ownership_decide(const struct ownership_sources *sources, struct ownership_d
 	if (!traits->block && decide_group(sources, from_key, decision, e) < 0)
 		return -1;
 
+	/* A map changes no mode. */
+	if (traits->read_only && spec->method != OWN_METHOD_WALK)
+		spec->has_mode = false;
 	if (ownership_spec_is_empty(spec)) {
 		if (!decision->withheld)
 			decision->withheld = "no owner, group or mode is asked for";
-	} else if (traits->block || traits->read_only) {
+	} else if (traits->block || (traits->read_only && spec->method == OWN_METHOD_WALK)) {
 		decision->withheld = traits->block ? "it is a block volume" : "it is read-only";
 		*spec = (struct ownership_spec){ 0 };
 	}

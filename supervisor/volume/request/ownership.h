@@ -6,6 +6,9 @@
 #include "proto/csi.h"
 #include "supervisor/state/volume_table.h"
 
+#define OWNERSHIP_SHARED_TREE                                                                      \
+	"a request's group rewrites a multi-node volume only if --fs-group-policy is set to File"
+
 struct ownership_sources {
 	const struct settings *settings;
 	bool plugin_applies_group; /* it has VOLUME_MOUNT_GROUP itself */

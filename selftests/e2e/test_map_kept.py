@@ -1,0 +1,223 @@
+"""A map outlasts repeats, crashes, repairs and reboots, and a volume outlasts its map."""
+
+import errno
+import os
+import shutil
+
+import grpc
+import pytest
+
+from selftests.rig import build, maps, mounts, refused, run, run_as, trees
+from selftests.rig.maps import GROUP, MAP, OWNER, asking, ids, layers
+from selftests.rig.outside import ROOTS, RUNTIMES, Plain
+from selftests.rig.strict import Strict
+from selftests.rig.sweep import Sweep
+from selftests.rig.volumes import lose_mounts, restart_and_recover, wait_idle
+from selftests.rig.workload import Workload, observer
+
+pytestmark = [pytest.mark.needs("alter"), pytest.mark.native]
+
+OPTIONS = [*MAP, "--owner", "2000", "--fs-group", "2"]
+
+
+def is_mapped(target):
+    return layers(target) == [True] and ids(target / "canary") == (2000, 2)
+
+
+def published(rig, **options):
+    volume = maps.staged(rig, **options)
+    rig.csi.publish(volume)
+    assert is_mapped(volume.target)
+    return volume
+
+
+def test_a_plugin_that_binds_at_every_publish(rig):
+    rig.start(*OPTIONS)
+    rig.plugin.quirk("stack")
+    rig.plugin.quirk("delete_recursively")
+    volume = published(rig)
+    before = mounts.at(volume.target)
+    rig.csi.publish(volume)
+    restart_and_recover(rig)
+    rig.csi.publish(volume)
+    assert len(rig.plugin.calls("NodePublishVolume")) == 1
+
+    # Nor does a mount on another target reach this one.
+    plain = asking(volume, "plain", owner=OWNER, fs_group=GROUP)
+    rig.csi.publish(plain)
+    mounts.bind(volume.staged, plain.target)
+    assert mounts.at(volume.target) == before
+    rig.csi.unpublish(plain)
+
+    rig.csi.publish(volume, secrets={"key": "new"})
+    assert len(rig.plugin.calls("NodePublishVolume")) == 3
+    assert mounts.at(volume.target) == before and is_mapped(volume.target)
+    rig.csi.down(volume)
+    assert ids(rig.plugin.files(volume) / "canary") == (OWNER, GROUP)
+    rig.assert_no_leaks()
+
+
+def test_every_repair_brings_the_same_map(rig):
+    rig.start(*OPTIONS)
+    volume = published(rig, fs_type="ext4", mode="MULTI_NODE_MULTI_WRITER")
+    node = observer(rig, "shared")
+    # A new target would have to be walked now.
+    volume.target.chmod(0o700)
+    before = maps.inodes(volume.staged)
+
+    def bind_without_map():
+        mounts.unmount(volume.target)
+        mounts.bind(volume.staged, volume.target)
+        assert rig.volume_status(volume)["needs_attention"]
+
+    for damage in lambda: mounts.unmount(volume.target), lambda: lose_mounts(volume), \
+            bind_without_map:
+        for repair in (lambda: rig.csi.publish(volume), lambda: rig.nssup("recover"),
+                       lambda: restart_and_recover(rig)):
+            damage()
+            repair()
+            assert is_mapped(volume.target) and wait_idle(rig)["healthy"]
+            assert ["idmapped" in entry.options
+                    for entry in mounts.at(volume.target, node.pid)] == [True]
+    assert maps.inodes(volume.staged) == before
+
+
+def test_a_repair_that_cannot_map_leaves_nothing_mounted(rig):
+    rig.serve_faults()
+    rig.start(*OPTIONS)
+    volume = published(rig)
+    rig.faults.inject(errno.EIO, "map.set", times=None)
+    mounts.unmount(volume.target)
+    with refused("UNAVAILABLE", "cannot be ID-mapped again"):
+        rig.csi.publish(volume)
+    wait_idle(rig)
+    assert layers(volume.target) == []
+    rig.faults.clear()
+    rig.csi.publish(volume)
+    assert is_mapped(volume.target)
+
+
+def test_a_heal_is_mapped_before_it_is_attached(rig):
+    """A directory that was removed is the one dead mount that a local filesystem can have."""
+    rig.serve_faults()
+    rig.start(*OPTIONS, "--heal", "workloads", plugin=["--node-caps", ""])
+    volume = rig.csi.create(mode="MULTI_NODE_MULTI_WRITER")
+    volume.staging = ""
+    files = rig.plugin.files(volume)
+    maps.fill(files)
+    plain = asking(volume, "plain", owner=OWNER, fs_group=GROUP)
+    rig.csi.publish(volume)
+    rig.csi.publish(plain)
+    workloads = Workload(rig, "mapped", volume.target), Workload(rig, "plain", plain.target)
+    seen = []
+    rig.faults.at(lambda _: seen.extend(layers(volume.target)), "*", times=None)
+    shutil.rmtree(files)
+    files.mkdir()
+    maps.fill(files)
+    rig.nssup("recover", "--heal", "workloads", status=None)
+    wait_idle(rig)
+    assert is_mapped(volume.target) and ids(plain.target) == (OWNER, GROUP)
+    assert seen and all(seen)
+    # No workload is given another's ids.
+    assert [ids(workload.data) for workload in workloads] == [(2000, 2), (OWNER, GROUP)]
+    assert workloads[0].first_pid in [entry["pid"]
+                                      for entry in rig.volume_status(volume)["needs_restart"]]
+
+
+def test_a_reboot(rig):
+    rig.start(*OPTIONS)
+    volume = published(rig, fs_type="ext4")
+    for bring_back in lambda: rig.csi.up(volume), lambda: rig.nssup("recover", volume.id):
+        rig.reboot()
+        rig.server.start()
+        bring_back()
+        assert is_mapped(volume.target) and ids(volume.staged) == (OWNER, GROUP)
+
+    # Its map is for ids that a walk has since replaced.
+    rig.reboot()
+    rig.server.start()
+    rig.csi.up(asking(volume, "walked", owner=7, fs_group=8, ownership_method="walk"))
+    rig.nssup("recover", volume.id)
+    assert is_mapped(volume.target) and ids(volume.staged) == (7, 8)
+
+
+def test_taken_off_while_a_map_is_live(rig):
+    rig.start(*OPTIONS)
+    volume = published(rig, fs_type="ext4")
+    rig.server.stop()
+    rig.start_plugin()
+    rig.csi.publish(volume)
+    run_as(2000, 2, "touch", volume.target / "new")
+    assert is_mapped(volume.target) and ids(volume.staged / "new") == (OWNER, GROUP)
+    rig.csi.unpublish(volume)
+    rig.csi.publish(volume)
+    run(build.tool("fsgroup-reference"), volume.target, 3)
+    run_as(5, 3, "sh", "-ec", f"cd {volume.target}; echo >>new; echo >>canary")
+    assert trees.not_right(volume.staged, 3) == [] and os.listxattr(volume.staged) == []
+    rig.csi.down(volume)
+    rig.assert_no_leaks(directories=False)
+
+
+@pytest.mark.needs("broker")
+def test_under_the_broker(rig):
+    plugin = Strict(rig).start(*OPTIONS)
+    volume = published(rig, fs_type="ext4")
+    reader = asking(volume, "reader", owner=0)
+    rig.csi.publish(reader, readonly=True)
+    assert {"ro", "nosuid", "nodev", "idmapped"} <= set(mounts.at(reader.target)[0].options)
+    plugin.sh(f"! mount -o remount,bind,rw {reader.target}")
+    assert "ro" in mounts.at(reader.target)[0].options
+    assert plugin(f"os.stat('{volume.target}').st_uid") == 2000
+
+    mounts.unmount(volume.target)
+    assert restart_and_recover(rig)["healthy"] and is_mapped(volume.target)
+    rig.csi.unpublish(reader)
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+@pytest.mark.needs("enter")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_from_the_hook(rig, runtime):
+    container = Plain(rig, "plugin", runtime)
+    container.add_hook(*container.share, *ROOTS, *container.supervision, *OPTIONS)
+    container.write(*container.plugin_command()).launch()
+    csi, on_host = container.csi, container.on_host
+    volume = maps.staged(rig, csi=csi, on_host=on_host, fs_type="ext4")
+    reader = asking(volume, "reader", owner=0)
+    csi.publish(volume)
+    csi.publish(reader, readonly=True)
+    assert is_mapped(on_host(volume.target)) and ids(on_host(reader.target)) == (0, 2)
+    csi.unpublish(reader)
+    csi.down(volume)
+    assert mounts.below(container.host) == []
+
+
+@pytest.mark.sweep
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("fault", ["supervisor", "EIO"])
+@pytest.mark.parametrize("work", ["publish", "repair"])
+def test_a_fault_at_every_point(rig, fault, work):
+    """Whenever the caller hears OK, or `status` is healthy, there is the map or no mount."""
+    sweep = Sweep(rig, fault)
+    rig.plugin.quirk("delete_recursively")
+    rig.start(*OPTIONS)
+    volume = published(rig)
+    before = maps.inodes(volume.staged)
+    for _ in sweep:
+        rig.csi.unpublish(volume) if work == "publish" else mounts.unmount(volume.target)
+        sweep.arm()
+        try:
+            rig.csi.publish(volume)
+        except grpc.RpcError as error:
+            assert sweep.trigger.fired and error.code().name == "UNAVAILABLE"
+            sweep.settle()
+            assert fault == "EIO" or layers(volume.target) in ([], [True])
+            rig.csi.publish(volume)
+        assert is_mapped(volume.target), sweep.trigger.fired
+        sweep.disarm()
+        assert is_mapped(volume.target) and maps.inodes(volume.staged) == before
+    assert sweep.reached >= ({"map.set", "userns.fork"} if fault == "EIO" else
+                             {"map.before", "replace.between", "map.after"})
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
