@@ -11,7 +11,7 @@ import sys
 from selftests.rig import build
 
 OWN = ["own_bounds", "own_command", "own_result", "own_trouble", "volume_ownership"]
-CLONES = ["heal", "swarm_habits", "guards"]
+CLONES = ["heal", "swarm_quirks", "guards"]
 
 # The files whose tests go on without a call. test_kernels.py has the features that cannot.
 REACHED_BY = {

@@ -35,7 +35,8 @@ def test_destdir_holds_every_file_and_uninstall_leaves_only_those_of_others(tmp_
 
     assert not prefix.exists() and len(files(stage)) == len(files(top))
     assert {"bin/nssup", "share/man/man8/nssup-run.8", "share/doc/nssup/docs/guides/install.md",
-            "share/bash-completion/completions/nssup"} <= files(top)
+            "share/bash-completion/completions/nssup",
+            "share/nssup/monitoring/alerts.yaml"} <= files(top)
     run("diff", "-r", build.TOP / "docs", top / "share/doc/nssup/docs")
     assert run("find", top, "-perm", "/022", "-o", "!", "-perm", "-444").stdout == ""
     hook = json.loads((top / "share/nssup/nssup-hook.json").read_text())

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "nsutil/text.h"
@@ -220,6 +221,11 @@ static void write_plugin(FILE *out, const struct monitor_parts *parts)
 	family_add(family_begin(out, "nssup_info", "gauge", "Names and versions."), 1,
 		   LABELS("version", NSSUP_VERSION, "orchestrator", parts->node->roots.preset->name,
 			  "driver", facts->name, "driver_version", facts->version));
+	family_add(family_begin(out, "nssup_instance_info", "gauge", "Where to run nssup status."),
+		   1,
+		   LABELS("driver", facts->name, "orchestrator", parts->node->roots.preset->name,
+			  "state_dir", parts->node->state_dir, "allocation",
+			  getenv("NOMAD_ALLOC_ID") ?: ""));
 	write_gauge(out, "nssup_plugin_up", link_is_up(parts->node->link),
 		    "Whether calls are passed on to the plugin.");
 	family_add(family_begin(out, "nssup_plugin_restarts_total", "counter",
