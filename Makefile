@@ -63,10 +63,13 @@ $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
 	protoc-c -I. --c_out=$(BUILD)/gen $<
 
+check-libraries:
+	@$(PKG_CONFIG) --print-errors --exists $(PACKAGES)
+
 clean:
 	$(RM) -r build
 
-.PHONY: all clean
+.PHONY: all check-libraries clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 

@@ -1,6 +1,7 @@
 """`make install`, `make dist` and `make image`, each used away from the checkout."""
 
 import json
+import pathlib
 import re
 import socket
 import tarfile
@@ -59,6 +60,18 @@ def test_a_prefix_that_the_unit_cannot_name_is_refused(tmp_path, prefix):
                   env={"DESTDIR": f"{tmp_path}/", "PREFIX": prefix})
     assert f"PREFIX '{prefix}' must be an absolute path" in refused.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_without_apt_the_setup_lists_what_to_install(tmp_path):
+    for program in pathlib.Path("/usr/bin").iterdir():
+        if not program.name.startswith(("apt", "dpkg")):
+            (tmp_path / program.name).symlink_to(program)
+    listed = run(build.TOP / "scripts/setup", "demo", env={"PATH": tmp_path}).stderr
+    assert {"libseccomp-dev", "protobuf-c-compiler", "runc"} <= set(listed.split())
+
+    lacking = run(build.TOP / "scripts/setup", "build", status=1,
+                  env={"PATH": tmp_path, "PKG_CONFIG_LIBDIR": "/absent"}).stderr
+    assert "'libseccomp'" in lacking and lacking.endswith("the build needs those libraries\n")
 
 
 def test_the_tarball_does_the_job_and_has_every_licence(rig):
