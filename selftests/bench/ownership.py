@@ -12,58 +12,16 @@ targets do. Only nssup's time includes a sync; the others leave their changes in
 
 import itertools
 import os
-import tempfile
 
 from selftests.bench import figure, medians, ratio, seconds
-from selftests.rig import build, isolation, mounts, run
+from selftests.bench._trees import FILES, Volume, kubelets
+from selftests.rig import build, isolation, run
 
-FILES = int(os.environ.get("BENCH_FILES", 500_000))
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 1))
 ONLY = set(os.environ.get("BENCH_ONLY", "").split())
 GROUP = 999
-FILES_PER_DIRECTORY, DIRECTORIES_PER_DIRECTORY = 100, 70
-TARGET = "pods/6f1c0a52-8d0e-4c0b-9a57-3f2d1e7b9c44/volumes/kubernetes.io~csi/pvc-1/mount"
 AIMS = {"all": 3, "group": 3, "none": 12}
 PEAK_FILE = isolation.scratch() / "peak"
-
-
-class Volume:
-    """A tree on a filesystem of its own. The image has no name and the loop device clears itself,
-    so nothing outlives the benchmark."""
-
-    def __init__(self, fs_type, shape):
-        self.path = isolation.scratch() / "kubelet" / TARGET
-        self.path.mkdir(parents=True, exist_ok=True)
-        self.image = tempfile.TemporaryFile(dir=os.environ.get("BENCH_DIR", "/var/tmp"))
-        self.image.truncate(max(FILES * 16384, 1 << 30))
-        self.source = f"/proc/{os.getpid()}/fd/{self.image.fileno()}"
-        options = {"ext4": ["-i", 8192, "-E", "lazy_itable_init=0,lazy_journal_init=0"], "xfs": []}
-        run(f"mkfs.{fs_type}", "-q", *options[fs_type], self.source, timeout=None)
-        self.mount()
-        self.fill(shape)
-
-    def mount(self):
-        run("mount", "--no-canonicalize", "-o", "loop", self.source, self.path)
-
-    def fill(self, shape):
-        for first in range(0, FILES, FILES_PER_DIRECTORY):
-            upper, lower = divmod(first // FILES_PER_DIRECTORY, DIRECTORIES_PER_DIRECTORY)
-            directory = self.path / (f"d{upper}/d{lower}" if shape == "bushy" else "flat")
-            directory.mkdir(parents=True, exist_ok=True)
-            for number in range(first, min(first + FILES_PER_DIRECTORY, FILES)):
-                os.mknod(f"{directory}/file{number}", 0o644)
-
-    def settle(self, cold):
-        run("sync", "--file-system", self.path, timeout=None)
-        if cold:
-            mounts.unmount(self.path)
-            os.fsync(self.image.fileno())
-            os.posix_fadvise(self.image.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self.mount()
-
-    def close(self):
-        mounts.unmount(self.path)
-        self.image.close()
 
 
 def own(path, group=GROUP):
@@ -72,15 +30,12 @@ def own(path, group=GROUP):
 
 
 def contenders(path):
-    """Kubelet comes first: its own function if there is one, else the reference."""
     def coreutils():
         run("chgrp", "-R", GROUP, path, timeout=None)
         run("chmod", "-R", "ug+rwX", path, timeout=None)
 
-    found = {}
-    if kubelet := build.peer("kubelet-fsgroup"):
-        found["kubelet"] = lambda: run(kubelet, path, GROUP, timeout=None)
-    found["reference"] = lambda: run(build.tool("fsgroup-reference"), path, GROUP, timeout=None)
+    found = {name: lambda program=program: run(program, path, GROUP, timeout=None)
+             for name, program in kubelets().items()}
     return found | {"chgrp + chmod": coreutils, "nssup": lambda: own(path)}
 
 
