@@ -1,5 +1,6 @@
 """A map outlasts repeats, crashes, repairs and reboots, and a volume outlasts its map."""
 
+import dataclasses
 import errno
 import os
 import shutil
@@ -49,12 +50,36 @@ def test_a_plugin_that_binds_at_every_publish(rig):
     assert mounts.at(volume.target) == before
     rig.csi.unpublish(plain)
 
-    rig.csi.publish(volume, secrets={"key": "new"})
+    rig.csi.publish(dataclasses.replace(volume, publish_context={"key": "new"}))
     assert len(rig.plugin.calls("NodePublishVolume")) == 3
     assert mounts.at(volume.target) == before and is_mapped(volume.target)
     rig.csi.down(volume)
     assert ids(rig.plugin.files(volume) / "canary") == (OWNER, GROUP)
     rig.assert_no_leaks()
+
+
+def test_new_secrets_are_kept_and_bring_no_second_bind(rig):
+    """That would propagate into the workload."""
+    rig.start(*OPTIONS)
+    rig.plugin.quirk("stack")
+    volume = published(rig)
+    rig.csi.publish(volume, secrets={"key": "new"})
+    assert len(rig.plugin.calls("NodePublishVolume")) == 1
+    mounts.unmount(volume.target)
+    rig.nssup("recover")
+    assert rig.plugin.calls("NodePublishVolume")[-1].request.secrets == {"key": "new"}
+    assert is_mapped(volume.target)
+
+
+def test_new_secrets_reach_a_plugin_that_does_not_stage(rig):
+    rig.start(*OPTIONS, plugin=["--node-caps", ""])
+    volume = rig.csi.create()
+    volume.staging = ""
+    maps.fill(rig.plugin.files(volume))
+    for secret in "old", "new":
+        rig.csi.publish(volume, secrets={"key": secret})
+        assert rig.plugin.calls("NodePublishVolume")[-1].request.secrets == {"key": secret}
+        assert is_mapped(volume.target)
 
 
 def test_every_repair_brings_the_same_map(rig):
@@ -95,6 +120,43 @@ def test_a_repair_that_cannot_map_leaves_nothing_mounted(rig):
     rig.faults.clear()
     rig.csi.publish(volume)
     assert is_mapped(volume.target)
+
+
+def test_a_publish_that_cannot_map_yet_leaves_nothing_mounted(rig):
+    """Nomad would take the mount for a success."""
+    rig.faults.inject(errno.EAGAIN, "userns.fork")
+    rig.start(*OPTIONS)
+    volume = maps.staged(rig)
+    with refused("UNAVAILABLE", "ownership is not applied"):
+        rig.csi.publish(volume)
+    assert layers(volume.target) == []
+    rig.csi.publish(volume)
+    assert is_mapped(volume.target)
+
+
+def test_a_map_that_was_adopted_is_repaired(rig):
+    rig.start(*OPTIONS)
+    volume = published(rig)
+
+    def adopt():
+        rig.server.kill()
+        shutil.rmtree(rig.state_dir)
+        rig.start(*OPTIONS)
+        rig.csi.up(volume)
+
+    adopt()
+    assert [path["ownership_method"] for path in rig.volume_status(volume)["paths"]
+            if path["kind"] == "target"] == ["map"]
+    second = asking(volume, "second")
+    rig.csi.publish(second)
+    assert is_mapped(second.target)
+    rig.csi.unpublish(second)
+    for damage in (lambda: None), lambda: mounts.bind(volume.staged, volume.target):
+        adopt()
+        mounts.unmount(volume.target)
+        damage()
+        rig.nssup("recover")
+        assert is_mapped(volume.target)
 
 
 def test_a_heal_is_mapped_before_it_is_attached(rig):
@@ -212,7 +274,7 @@ def test_a_fault_at_every_point(rig, fault, work):
         except grpc.RpcError as error:
             assert sweep.trigger.fired and error.code().name == "UNAVAILABLE"
             sweep.settle()
-            assert fault == "EIO" or layers(volume.target) in ([], [True])
+            assert layers(volume.target) in ([], [True]), sweep.trigger.fired
             rig.csi.publish(volume)
         assert is_mapped(volume.target), sweep.trigger.fired
         sweep.disarm()

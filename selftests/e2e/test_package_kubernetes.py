@@ -64,6 +64,17 @@ def test_only_healing_workloads_takes_the_hosts_process_namespace():
         assert pod_of(yaml.safe_load(patch("--heal", heal).stdout)).get("hostPID") == wanted
 
 
+@pytest.mark.parametrize("words, wanted", [
+    (["walk"], None), (["Map"], "true"), (["auto"], "true"),
+    (["map", "--mount-group=false"], "false")])
+def test_a_map_has_kubelet_send_each_pods_group(words, wanted):
+    words = ["--ownership-method", *words]
+    for made in (objects(*NEW, *words, "--", "/driver")["DaemonSet"],
+                 yaml.safe_load(patch(*words).stdout)):
+        assert [entry["value"] for entry in pod_of(made)["containers"][0]["env"]
+                if entry["name"] == "NSSUP_MOUNT_GROUP"] == ([wanted] if wanted else [])
+
+
 @pytest.mark.parametrize("words, on_host", [
     ([], "/run/nssup/secrets/test.csi.nssup"), (["--secret-store", "/memory/"], "/memory"),
     (["--secret-store", "None"], None)])

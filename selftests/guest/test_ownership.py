@@ -31,7 +31,9 @@ def start_pod(node, name, user, group, script=WRITE, read_only=False):
         "securityContext": {"runAsUser": user, "runAsGroup": user, "fsGroup": group},
         "containers": [{"name": "main", "image": kubelet.PAUSE_IMAGE,
                         "command": ["/bin/sh", "-ec", script, name],
-                        "volumeMounts": [{"name": "volume", "mountPath": "/volume"}]}],
+                        "volumeMounts": [{"name": "volume", "mountPath": "/volume"},
+                                         {"name": "volume", "mountPath": "/part",
+                                          "subPath": "part"}]}],
         "volumes": [{"name": "volume",
                      "persistentVolumeClaim": {"claimName": "shared", "readOnly": read_only}}]}})
     node.wait(lambda: node.attach() or node.phase(name) != "Pending", f"pod {name} to start")
@@ -41,7 +43,7 @@ def start_pod(node, name, user, group, script=WRITE, read_only=False):
 
 def test_pods_with_different_groups_write_to_one_volume(node):
     call = node.guest.call
-    node.kubectl.apply(*without_csi_driver("--ownership-method", "map", "--mount-group"))
+    node.kubectl.apply(*without_csi_driver("--ownership-method", "map"))
     plugin = node.wait_plugin()
     node.add_volume("shared")
     first = start_pod(node, "first", 1000, 2000)
@@ -64,8 +66,9 @@ def test_pods_with_different_groups_write_to_one_volume(node):
             if path["kind"] == "target"} == {first: "walk", second: "map"}
 
     # Group 0 may be mapped for a reader, and the runtime must put up with the locked mount.
-    node.guest.run("sh", "-c", f"echo hidden >{first}/note; chmod 640 {first}/note")
-    reader = start_pod(node, "reader", 1002, 0, "cat /volume/note; ! touch /volume/log", True)
+    node.guest.run("sh", "-c", f"cd {first}/part; echo hidden >note; chmod 640 note")
+    reader = start_pod(node, "reader", 1002, 0,
+                       "cat /part/note /volume/part/note; ! touch /volume/log /part/new", True)
     node.wait(lambda: node.phase("reader") != "Running", "the reader to end")
     assert node.phase("reader") == "Succeeded", reader
 

@@ -46,7 +46,7 @@ static json_t *report_ownership(const struct volume_path *vpath, const struct mo
 
 static const char *report_method(const struct volume_path *vpath)
 {
-	if (!own_map_is_empty(&vpath->record.map))
+	if (vpath_is_mapped(vpath))
 		return own_method_name(OWN_METHOD_MAP);
 	if (ownership_spec_is_empty(&vpath->record.ownership_spec))
 		return NULL;

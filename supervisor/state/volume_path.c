@@ -86,14 +86,23 @@ bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *
 	return false;
 }
 
-static bool is_idmapped(const struct mount_view *view)
+bool view_is_idmapped(const struct mount_view *view)
 {
 	return view->count > 0 && (view->stacks[0].top.attributes & MOUNT_ATTR_IDMAP);
 }
 
+bool vpath_is_mapped(const struct volume_path *vpath)
+{
+	const struct ownership_spec *spec = &vpath->record.ownership_spec;
+
+	return !own_map_is_empty(&vpath->record.map) ||
+	       (vpath->record.idmapped && spec->method != OWN_METHOD_WALK &&
+		!ownership_spec_is_empty(spec));
+}
+
 bool vpath_has_lost_map(const struct volume_path *vpath, const struct mount_view *view)
 {
-	return !own_map_is_empty(&vpath->record.map) && view->count > 0 && !is_idmapped(view);
+	return vpath_is_mapped(vpath) && view->count > 0 && !view_is_idmapped(view);
 }
 
 bool traits_allow_remount(const struct traits *traits)
@@ -158,7 +167,7 @@ static bool is_recorded(const struct volume_path *vpath, const struct mount_view
 
 int vpath_record_mounts(struct volume_path *vpath, const struct mount_view *view, struct err *e)
 {
-	vpath->record.idmapped = is_idmapped(view);
+	vpath->record.idmapped = view_is_idmapped(view);
 	if (is_recorded(vpath, view))
 		return 0;
 	vpath_forget_mounts(vpath);

@@ -144,8 +144,11 @@ bool vpath_is_live(const struct volume_path *vpath, const struct mount_view *vie
 const struct mount_stack *vpath_excess(const struct volume_path *vpath,
 				       const struct mount_view *view);
 bool view_has_fuse(const struct mount_view *view);
+bool view_is_idmapped(const struct mount_view *view);
 /* Whether a layer shows the same as the one beneath, and is not the one that healed it. */
 bool vpath_has_copies(const struct volume_path *vpath, const struct mount_view *view);
+/* Whether it has its ownership by an ID map: a recorded one, or one that it was adopted with. */
+bool vpath_is_mapped(const struct volume_path *vpath);
 /* Whether its mount lacks the ID map that it is to have. */
 bool vpath_has_lost_map(const struct volume_path *vpath, const struct mount_view *view);
 /* Whether a mount of it that has failed may be replaced unasked, though no daemon has died. */

@@ -132,8 +132,12 @@ static uint64_t digest(struct wire_span message)
 
 bool is_recorded_request(const struct op *op, const struct volume_path *vpath)
 {
-	return digest(wire_buffer_span(&op->caller.request->message)) ==
-	       digest(wire_buffer_span(&vpath->record.request));
+	AUTO_WIRE struct wire_buffer stripped = { 0 };
+
+	return request_without_secrets(&stripped, vpath_level(vpath),
+				       wire_buffer_span(&op->caller.request->message)) == 0 &&
+	       digest(wire_buffer_span(&stripped)) ==
+		       digest(wire_buffer_span(&vpath->record.request));
 }
 
 int remember_request(struct op *op, struct volume_path *vpath)

@@ -18,7 +18,7 @@ void compose_teardown(struct op *op, const struct volume_path *vpath);
  * op->call.message, and the plugin's parser merges it into the capability. */
 void compose_add_unshared_flag(struct op *op, const struct volume_path *vpath);
 
-/* Whether the caller's request is the one that the path has recorded. */
+/* Whether the caller's request is the one that the path has recorded, but for secrets. */
 bool is_recorded_request(const struct op *op, const struct volume_path *vpath);
 /* Records op->call.message without its secrets, and keeps those (secrets/keep.h). */
 int remember_request(struct op *op, struct volume_path *vpath);

@@ -7,6 +7,7 @@
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/request/ownership.h"
+#include "supervisor/volume/secrets/digests.h"
 
 struct mapping {
 	struct volume_path *target;
@@ -84,17 +85,33 @@ static int end_refusal(struct op *op)
 
 /* Nomad takes a mount that a failed publish has left for a success, so the plugin takes it off.
  * That would delete an inline volume, which only kubelet has. */
-static int refuse(struct op *op, struct mapping *s)
+static int take_back(struct op *op, struct mapping *s)
 {
 	static const struct sequence refusal = { .steps = { take_down, note_down },
 						 .on_failure = end_refusal };
 
-	err_prepend(&s->why, "its ownership cannot be mapped");
 	if (s->target->record.traits.ephemeral || !node_has_plugin(op->node)) {
-		s->why.kind = ERR_PENDING;
-		return tell_why(op);
+		op->err = s->why;
+		op->err.kind = ERR_PENDING;
+		return -1;
 	}
 	return op_run(op, &refusal, *s);
+}
+
+static int refuse(struct op *op, struct mapping *s)
+{
+	err_prepend(&s->why, "its ownership cannot be mapped");
+	return take_back(op, s);
+}
+
+int map_undo_publish(struct op *op, struct volume_path *target)
+{
+	if (!target || target->record.ownership_spec.method == OWN_METHOD_WALK ||
+	    target->record.ownership != OWNERSHIP_PENDING || !target->state.wanted ||
+	    target->state.phase == PHASE_DOWN || op->caller.relay || op->unsettled ||
+	    op->err.kind == ERR_PLUGIN_DOWN)
+		return -1;
+	return take_back(op, &(struct mapping){ target, .why = op->err });
 }
 
 /* Without its spec, the target passes for nobody's peer. */
@@ -255,19 +272,39 @@ int map_restore(struct op *op, struct volume_path *target, bool fresh)
 
 	if (!vpath_has_lost_map(target, vpath_view(target)))
 		return STEP_NEXT;
+	/* It was adopted, so its map is not known, and is chosen anew. */
+	if (own_map_is_empty(&target->record.map)) {
+		target->record.ownership = OWNERSHIP_PENDING;
+		target->record.idmapped = false;
+		return STEP_NEXT;
+	}
 	return op_run(op, &restoring, (struct mapping){ target, .fresh = fresh });
 }
 
-/* Some plugins bind again at every publish, and that mount would show without the map until it has
- * been unstacked. Secrets may be new ones, and an inline volume may be filled again. */
+/* New secrets and tokens serve a daemon, or fill a target that has no staging mount behind it. */
+static bool plugin_may_need_repeat(const struct op *op, const struct volume_path *target)
+{
+	const struct traits *traits = &op->caller.request->traits;
+	const struct volume_path *staging = vpath_staging(&op->node->volumes, target);
+	const struct mount_layer *top = &vpath_view(target)->stacks[0].top;
+	bool is_bind = staging && vpath_shows(staging, top->device, top->root_hash);
+
+	return traits->ephemeral || (traits->had_secrets && (!is_bind || mount_layer_is_fuse(top)));
+}
+
+/* Some plugins bind again at every publish. Until it had been unstacked, that mount would show
+ * without the map, even inside workloads with slave propagation. */
 int map_skip_repeat(struct op *op)
 {
-	const struct volume_path *target = op->caller.vpath;
-	const struct request *request = op->caller.request;
+	struct volume_path *target = op->caller.vpath;
+	const struct mount_view *view = vpath_view(target);
 
-	if (!own_map_is_empty(&target->record.map) && !request->traits.had_secrets &&
-	    !request->traits.ephemeral && vpath_is_settled(target, vpath_view(target)) &&
-	    vpath_health(target, vpath_view(target)) == MOUNT_OK && is_recorded_request(op, target))
-		op->caller.delivered = true;
-	return STEP_NEXT;
+	if (!vpath_is_mapped(target) || !vpath_is_settled(target, view) ||
+	    vpath_health(target, view) != MOUNT_OK || plugin_may_need_repeat(op, target) ||
+	    !is_recorded_request(op, target))
+		return STEP_NEXT;
+	op->caller.delivered = true;
+	if (compose_setup(op, target) < 0 || remember_request(op, target) < 0)
+		return -1;
+	return digests_await(op, &target->record.secrets);
 }

@@ -17,8 +17,12 @@ int map_ownership(struct op *op, struct volume_path *target, bool *must_walk);
  * that fails, a `fresh` mount is taken off. */
 int map_restore(struct op *op, struct volume_path *target, bool fresh);
 
+/* For a publish that has failed on a bare `target`, which may be NULL: has the plugin take off a
+ * mount that still waits for its map. Always fails, with op->err. */
+int map_undo_publish(struct op *op, struct volume_path *target);
+
 /* Before a walk. The maps that were made for the old ids, and lost in a reboot, are chosen anew. */
 void map_forget_others(const struct volume_path *target);
 
-/* A step of a publish: answers an exact repeat for a mapped target without the plugin. */
+/* A step of a publish: answers a repeat for a mapped target without the plugin, if it can. */
 int map_skip_repeat(struct op *op);

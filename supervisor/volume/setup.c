@@ -64,6 +64,10 @@ static int plan_ownership(struct op *op)
 			log_info("volume '%s': ownership is not applied at '%s': it is already "
 				 "published",
 				 volume_label(op->volume), s->vpath->path);
+		/* A repair of a mount that is adopted with a map must not leave it with none. */
+		if (s->phase_before == PHASE_DOWN && view_is_idmapped(&s->before.view) &&
+		    request->spec.method != OWN_METHOD_WALK && asked)
+			record->ownership_spec = request->spec;
 		return STEP_NEXT;
 	}
 	/* Workloads may still have a mount that has vanished, so its map stays. */

@@ -128,6 +128,7 @@ static const struct volume_path *settled_peer(const struct volume_path *target)
 		if (vpath != target && vpath->state.phase == PHASE_UP &&
 		    vpath->record.ownership == OWNERSHIP_SETTLED &&
 		    !vpath->record.traits.read_only && !own_map_has_root(&vpath->record.map) &&
+		    (!vpath_is_mapped(vpath) || !own_map_is_empty(&vpath->record.map)) &&
 		    ownership_spec_equal(&vpath->record.ownership_spec,
 					 &target->record.ownership_spec) &&
 		    vpath_shows(vpath, target->record.mounts[0].device,

@@ -35,11 +35,23 @@ static int drive_to_published(struct op *op)
 	struct volume_call *vc = (struct volume_call *)op;
 	struct volume_path *target = op->caller.vpath;
 
+	vc->new_target = !target->state.established && vpath_view(target)->count == 0;
 	quirks_keep_staged(op, vc->staging);
 	if ((vc->staging || !target->state.established) &&
 	    vpath_set_staging(target, vc->staging_path) < 0)
 		return err_nomem(&op->err);
 	return drive_to(op, vc->staging, target, PUBLISHED);
+}
+
+static int undo_publish(struct op *op)
+{
+	struct volume_call *vc = (struct volume_call *)op;
+
+	if (!vc->new_target)
+		return -1;
+	vc->new_target = false;
+	return map_undo_publish(
+		op, volume_find_path(&op->node->volumes, op->volume, VPATH_TARGET, vc->path));
 }
 
 static int drive_path_down(struct op *op)
@@ -86,6 +98,7 @@ const struct sequence publish_call = {
 		drive_to_published, /* volume/setup.c, then volume/after_publish.c */
 		await_ownership,
 	},
+	.on_failure = undo_publish,
 };
 
 const struct sequence unpublish_call = {

@@ -127,6 +127,11 @@ void pod_add_environment(struct document *document, const struct pod *pod)
 			     pod_port(port, pod));
 	if (*pod->secret_store)
 		document_add(document, VARIABLE "%q\n", "NSSUP_SECRET_STORE", SECRET_STORE);
+	/* Without it kubelet keeps a pod's fsGroup to itself, and walks the volume. */
+	if (!json_object_get(pod->options, "mount-group") &&
+	    strcmp(json_string_value(json_object_get(pod->options, "ownership-method")) ?: "walk",
+		   "walk") != 0)
+		document_add(document, VARIABLE "%q\n", "NSSUP_MOUNT_GROUP", "true");
 	add_roots(document, pod);
 	deployment_add_variables(document, VARIABLE "%a\n", pod->options);
 }
