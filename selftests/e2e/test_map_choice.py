@@ -234,6 +234,7 @@ def test_a_shortage_is_no_reason_to_walk(rig):
     volume = maps.staged(rig)
     with refused("UNAVAILABLE", "ownership is not applied"):
         rig.csi.publish(volume)
+    assert layers(volume.target) == [], "Nomad would take the mount for a success"
     rig.csi.publish(volume)
     assert layers(volume.target) == [True] and ids(volume.staged)[1] == GROUP
 

@@ -122,18 +122,6 @@ def test_a_repair_that_cannot_map_leaves_nothing_mounted(rig):
     assert is_mapped(volume.target)
 
 
-def test_a_publish_that_cannot_map_yet_leaves_nothing_mounted(rig):
-    """Nomad would take the mount for a success."""
-    rig.faults.inject(errno.EAGAIN, "userns.fork")
-    rig.start(*OPTIONS)
-    volume = maps.staged(rig)
-    with refused("UNAVAILABLE", "ownership is not applied"):
-        rig.csi.publish(volume)
-    assert layers(volume.target) == []
-    rig.csi.publish(volume)
-    assert is_mapped(volume.target)
-
-
 def test_a_map_that_was_adopted_is_repaired(rig):
     rig.start(*OPTIONS)
     volume = published(rig)

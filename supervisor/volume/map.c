@@ -297,11 +297,10 @@ static bool plugin_may_need_repeat(const struct op *op, const struct volume_path
 int map_skip_repeat(struct op *op)
 {
 	struct volume_path *target = op->caller.vpath;
-	const struct mount_view *view = vpath_view(target);
 
-	if (!vpath_is_mapped(target) || !vpath_is_settled(target, view) ||
-	    vpath_health(target, view) != MOUNT_OK || plugin_may_need_repeat(op, target) ||
-	    !is_recorded_request(op, target))
+	if (!vpath_is_mapped(target) || !vpath_is_settled(target, vpath_view(target)) ||
+	    vpath_health(target, vpath_view(target)) != MOUNT_OK ||
+	    plugin_may_need_repeat(op, target) || !is_recorded_request(op, target))
 		return STEP_NEXT;
 	op->caller.delivered = true;
 	if (compose_setup(op, target) < 0 || remember_request(op, target) < 0)

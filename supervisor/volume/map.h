@@ -17,7 +17,7 @@ int map_ownership(struct op *op, struct volume_path *target, bool *must_walk);
  * that fails, a `fresh` mount is taken off. */
 int map_restore(struct op *op, struct volume_path *target, bool fresh);
 
-/* For a publish that has failed on a bare `target`, which may be NULL: has the plugin take off a
+/* For a publish that has failed at a new `target`, which may be NULL: has the plugin take off a
  * mount that still waits for its map. Always fails, with op->err. */
 int map_undo_publish(struct op *op, struct volume_path *target);
 

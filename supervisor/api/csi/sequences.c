@@ -35,7 +35,7 @@ static int drive_to_published(struct op *op)
 	struct volume_call *vc = (struct volume_call *)op;
 	struct volume_path *target = op->caller.vpath;
 
-	vc->new_target = !target->state.established && vpath_view(target)->count == 0;
+	vc->new_target = !target->state.established;
 	quirks_keep_staged(op, vc->staging);
 	if ((vc->staging || !target->state.established) &&
 	    vpath_set_staging(target, vc->staging_path) < 0)

@@ -13,7 +13,7 @@ struct volume_call {
 	struct volume_path
 		*staging;         /* of a publish; NULL if there is nothing to check it against */
 	bool staging_supplied;    /* the caller gave no staging path, and nssup chose one */
-	bool new_target;          /* the publish has found nothing there, and no record */
+	bool new_target;          /* no earlier publish has brought it up */
 	uint64_t other_path_hash; /* of another volume's path, while that is being inspected */
 	struct event *not_yet;
 };
