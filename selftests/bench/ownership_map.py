@@ -2,7 +2,7 @@
 
 A publish is timed at the caller, so it includes the test plugin's bind. Each has a group that the
 tree has never had. Work is done on cached files, where a map's share is largest: through a mapped
-target, and through a plain one of the same volume. BENCH_FILES and BENCH_DIR are as for `ownership`.
+target, and through a plain one of the same volume. BENCH_FILES and BENCH_DIR apply here too.
 """
 
 import itertools
