@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from selftests.rig import build, run
+from selftests.rig import build, manual, run
 
 
 @pytest.mark.root
@@ -24,3 +24,5 @@ def test_demo_shows_the_failure_and_the_cure():
         r"nothing is left",
     ]
     assert re.search(".*".join(story), shown, re.DOTALL), shown
+    quoted = manual.shown("README.md", "kill -9", "text").splitlines()
+    assert re.search(".*".join(map(re.escape, quoted)), shown, re.DOTALL), shown

@@ -19,11 +19,11 @@ def test_a_tiny_soak():
     assert "nothing was lost" in done.stdout
     assert int(re.search(r"(\d+) OK", done.stdout)[1]) >= 600
     assert all(re.search(rf"[1-9]\d* {victim}", done.stdout)
-               for victim in ("daemon", "plugin", "supervisor")), done.stdout
+               for victim in ("daemon", "share", "plugin", "supervisor")), done.stdout
 
 
 def test_the_soak_notices_leaks_and_damage(rig):
-    soak = Soak(rig, volumes=5, clients=1, seed=1)
+    soak = Soak(rig, volumes=9, clients=1, seed=1)
     soak.begin()
     soak.rest()
     soak.gauges.calibrate()

@@ -8,7 +8,7 @@ import threading
 from selftests.rig import wait_for
 
 FILES = 3
-GROUP = 999  # which nssup is to give every volume
+GROUP = 999  # which nssup is to give every volume that asks for no other
 
 
 class Data:
@@ -47,9 +47,9 @@ class Data:
     def _open(root, name, mode):
         return open(name, mode, opener=lambda path, flags: os.open(path, flags, 0o644, dir_fd=root))
 
-    def check(self, target):
+    def check(self, target, group):
         def read(root):
-            assert os.fstat(root).st_gid == GROUP, f"{target} was published without its ownership"
+            assert os.fstat(root).st_gid == group, f"{target} was published without its ownership"
             for name, checksum in self.checksums.items():
                 with self._open(root, name, "rb") as file:
                     found = hashlib.sha256(file.read()).digest()

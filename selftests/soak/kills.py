@@ -1,19 +1,24 @@
 """Whom the soak kills, and when."""
 
 import collections
+import os
 import random
+import shutil
 import signal
 import time
 
 from selftests.rig import process
 
-CALLS_PER_KILL = {"daemon": 200, "plugin": 1500, "supervisor": 600}
+from .data import GROUP
+
+CALLS_PER_KILL = {"daemon": 200, "share": 1000, "plugin": 1500, "supervisor": 600}
 
 
 class Killer:
     def __init__(self, rig, claims, seed):
         self.rig = rig
-        self.fuse_claims = [claim for claim in claims if claim.may_die]
+        self.fuse_claims = [claim for claim in claims if claim.kind == "fuse"]
+        self.shares = [claim for claim in claims if claim.kind == "share"]
         self.random = random.Random(seed)
         self.kills = collections.Counter()
 
@@ -39,6 +44,23 @@ class Killer:
                 process.kill(*pids)
                 return 1
         return 0
+
+    def _kill_share(self):
+        """Its server gets a new directory with the same files, which makes its mounts stale."""
+        claim = self.random.choice(self.shares)
+        old = self.rig.plugin.files(claim.volume)
+        new = old.with_name("new")
+        # Not during a first publish, whose ownership would go with the old directory.
+        if old.stat().st_gid != GROUP:
+            return 0
+        with claim.data.lock:
+            new.mkdir()
+            os.chown(new, -1, GROUP)
+            shutil.copymode(old, new)
+            for file in old.iterdir():
+                file.rename(new / file.name)
+            new.rename(old)
+        return 1
 
     def _kill_plugin(self):
         if pid := self.rig.status()["plugin"]["pid"]:

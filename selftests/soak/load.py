@@ -7,14 +7,23 @@ import dataclasses
 import itertools
 import threading
 
-from .data import Data
+from .data import GROUP, Data
 
 _serials = itertools.count()
 
+# How each kind is created. A share is a directory that goes stale.
+KINDS = {
+    "dir": {"kind": "dir"},
+    "fuse": {"kind": "fuse"},
+    "loop": {"kind": "loop"},
+    "mapped": {"kind": "loop", "parameters": {"nssup.ownership-method": "map"}},
+    "share": {"kind": "dir", "mode": "MULTI_NODE_MULTI_WRITER"},
+}
+
 
 def kinds(count):
-    """Mostly bound directories, which are cheap; a tenth are FUSE, and a few loop devices."""
-    costly = ["fuse"] * max(2, count // 10) + ["loop"] * max(1, count // 50)
+    """Mostly bound directories, which are cheap; a tenth are FUSE, and a few of each other kind."""
+    costly = ["fuse"] * max(2, count // 10) + ["loop", "mapped", "share"] * max(1, count // 50)
     return costly + ["dir"] * (count - len(costly))
 
 
@@ -23,13 +32,13 @@ class Claim:
 
     def __init__(self, kind):
         self.kind = kind
-        self.may_die = kind == "fuse"
+        self.may_die = kind in ("fuse", "share")
         self.volume = self.data = None
         self.users = 0
         self.lock = threading.Lock()
 
     def create(self, caller):
-        self.volume = caller.insist("create", f"{self.kind}-{next(_serials)}", self.kind)
+        self.volume = caller.insist("create", f"{self.kind}-{next(_serials)}", **KINDS[self.kind])
         self.data = Data(self.may_die)
 
     def take(self, caller):
@@ -62,6 +71,7 @@ class Pod:
         self.claim = claim
         self.resident = resident
         self.volume = None  # while it runs
+        self.group = GROUP
         self.lock = threading.Lock()
 
     def start(self, caller):
@@ -69,6 +79,9 @@ class Pod:
             return
         target = caller.csi.target_root / f"pod-{next(_serials)}/mount"
         self.volume = dataclasses.replace(staged, target=target)
+        if self.claim.kind == "mapped":
+            self.group = caller.random.randrange(2000, 2004)
+            self.volume.context = staged.context | {"nssup.fs-group": str(self.group)}
         if caller.ask("publish", self.volume, may_die=self.claim.may_die):
             self.check()
             self.claim.data.write(target, caller.random)
@@ -76,7 +89,7 @@ class Pod:
             self._leave(caller)
 
     def check(self):
-        self.claim.data.check(self.volume.target)
+        self.claim.data.check(self.volume.target, self.group)
 
     def _leave(self, caller):
         caller.insist("unpublish", self.volume, may_die=self.claim.may_die)
