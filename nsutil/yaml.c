@@ -28,7 +28,10 @@ struct reader {
 	const char *file;
 	const unsigned char *data;
 	size_t size, offset;
-	size_t node_count, text_size;
+	struct yaml_budget left;
+	bool foreign;
+	unsigned lines_before;
+	yaml_mark_t cursor; /* its index counts bytes, where libyaml's counts characters */
 	struct anchor anchors[MAX_ANCHORS];
 	size_t anchor_count;
 	struct err *e;
@@ -49,61 +52,10 @@ __attribute__((weak)) void yaml_free(void *memory)
 	secret_free(memory);
 }
 
-void yaml_tree_free(struct yaml_node *root)
-{
-	for (struct yaml_node *next; root; root = next) {
-		next = root->next;
-		yaml_tree_free(root->first);
-		secret_free(root->key);
-		secret_free(root->text);
-		free(root);
-	}
-}
-
-const struct yaml_node *yaml_member(const struct yaml_node *map, const char *key)
-{
-	if (!map || map->kind != YAML_KIND_MAP)
-		return NULL;
-	for (const struct yaml_node *member = map->first; member; member = member->next)
-		if (strcmp(member->key, key) == 0)
-			return member;
-	return NULL;
-}
-
-const char *yaml_text_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *node = yaml_member(map, key);
-
-	return node && node->kind == YAML_KIND_TEXT ? node->text : "";
-}
-
-const struct yaml_node *yaml_items_of(const struct yaml_node *map, const char *key)
-{
-	const struct yaml_node *node = yaml_member(map, key);
-
-	return node && node->kind == YAML_KIND_LIST ? node->first : NULL;
-}
-
-int yaml_expect(const struct yaml_node *node, enum yaml_kind kind, struct err *e)
-{
-	static const char *const names[] = {
-		[YAML_KIND_NULL] = "nothing",
-		[YAML_KIND_TEXT] = "a single value",
-		[YAML_KIND_LIST] = "a list",
-		[YAML_KIND_MAP] = "a map of 'key: value' lines",
-	};
-
-	if (node->kind == kind)
-		return 0;
-	if (node->key)
-		return yaml_fail(e, node, "'%s' must be %s, not %s", node->key, names[kind],
-				 names[node->kind]);
-	return yaml_fail(e, node, "expected %s, not %s", names[kind], names[node->kind]);
-}
-
 static int refuse_at(struct reader *r, size_t line, const char *problem)
 {
-	return err_set(r->e, ERR_INVALID, 0, "%s:%zu: %s", r->file, line, problem);
+	return err_set(r->e, ERR_INVALID, 0, "%s:%zu: %s", r->file, r->lines_before + line,
+		       problem);
 }
 
 static int refuse(struct reader *r, const char *problem)
@@ -147,7 +99,7 @@ static int parser_failure(struct reader *r)
 	refuse_at(r, parser->problem_mark.line + 1, parser->problem);
 	if (parser->context)
 		err_append(r->e, "%s from line %zu", parser->context,
-			   parser->context_mark.line + 1);
+			   r->lines_before + parser->context_mark.line + 1);
 
 	int next = parser->buffer.pointer < parser->buffer.last ? *parser->buffer.pointer : 0;
 	if (next == '\t')
@@ -166,22 +118,54 @@ static int next_event(struct reader *r)
 	return yaml_parser_parse(&r->parser, &r->event) ? 0 : parser_failure(r);
 }
 
+/* Marks come in the order of the text, so this reads it once in all. */
+static size_t offset_of(struct reader *r, yaml_mark_t mark)
+{
+	yaml_mark_t *at = &r->cursor;
+
+	while (r->foreign && at->index < r->size &&
+	       (at->line < mark.line || (at->line == mark.line && at->column < mark.column))) {
+		const char *text = (const char *)r->data + at->index;
+		size_t left = r->size - at->index, length = text_utf8_length(text, left) ?: 1;
+		uint32_t point = text_code_point(text, length);
+
+		at->index += length + (left > 1 && memcmp(text, "\r\n", 2) == 0);
+		if (point == '\n' || point == '\r' || point == 0x85 || point == 0x2028 ||
+		    point == 0x2029)
+			*at = (yaml_mark_t){ .index = at->index, .line = at->line + 1 };
+		else if (point != 0xfeff || at->index != length)
+			at->column++;
+	}
+	return at->index;
+}
+
+static void refuse_size(struct reader *r, const char *problem, int limit, const char *unit)
+{
+	refuse(r, problem);
+	/* The budget of foreign documents is their reader's to explain. */
+	if (!r->foreign)
+		err_append(r->e, "the limit is %d%s, with aliases copied", limit, unit);
+}
+
 static int new_node(struct reader *r, enum yaml_kind kind, int depth, struct yaml_node **node)
 {
-	if (depth > YAML_MAX_DEPTH) {
+	int max_depth = r->foreign ? YAML_MAX_FOREIGN_DEPTH : YAML_MAX_DEPTH;
+
+	if (depth > max_depth) {
 		refuse(r, "nested too deeply");
-		return err_hint(r->e, "the limit is %d levels", YAML_MAX_DEPTH);
+		return err_hint(r->e, "the limit is %d levels", max_depth);
 	}
-	if (++r->node_count > YAML_MAX_NODES) {
-		refuse(r, "too many keys and values");
-		return err_hint(r->e, "the limit is %d, with aliases copied", YAML_MAX_NODES);
+	if (r->left.nodes == 0) {
+		refuse_size(r, "too many keys and values", YAML_MAX_NODES, "");
+		return -1;
 	}
+	r->left.nodes--;
 	*node = malloc(sizeof **node);
 	if (!*node)
 		return err_nomem(r->e);
 	**node = (struct yaml_node){ .kind = kind,
 				     .file = r->file,
-				     .line = r->event.start_mark.line + 1 };
+				     .line = r->lines_before + r->event.start_mark.line + 1 };
 	return 0;
 }
 
@@ -189,11 +173,12 @@ static int copy_text(struct reader *r, const char *text, char **copy)
 {
 	if (!text)
 		return 0;
-	r->text_size += strlen(text);
-	if (r->text_size > YAML_MAX_BYTES) {
-		refuse(r, "too much text");
-		return err_hint(r->e, "the limit is %d bytes, with aliases copied", YAML_MAX_BYTES);
+	if (strlen(text) > r->left.text) {
+		r->left.text = 0;
+		refuse_size(r, "too much text", YAML_MAX_BYTES, " bytes");
+		return -1;
 	}
+	r->left.text -= strlen(text);
 	*copy = strdup(text);
 	return *copy ? 0 : err_nomem(r->e);
 }
@@ -203,8 +188,10 @@ static int copy_node(struct reader *r, const struct yaml_node *original, int dep
 		     struct yaml_node **node)
 {
 	if (new_node(r, original->kind, depth, node) < 0 ||
-	    copy_text(r, original->text, &(*node)->text) < 0)
+	    copy_text(r, original->text, &(*node)->text) < 0 ||
+	    copy_text(r, original->tag, &(*node)->tag) < 0)
 		return -1;
+	(*node)->plain = original->plain;
 	(*node)->count = original->count;
 
 	struct yaml_node **tail = &(*node)->first;
@@ -212,6 +199,7 @@ static int copy_node(struct reader *r, const struct yaml_node *original, int dep
 		if (copy_node(r, child, depth + 1, tail) < 0 ||
 		    copy_text(r, child->key, &(*tail)->key) < 0)
 			return -1;
+		(*tail)->key_plain = child->key_plain;
 		tail = &(*tail)->next;
 	}
 	return 0;
@@ -243,7 +231,7 @@ static int check_tag(struct reader *r, const yaml_char_t *tag)
 	static const char *const harmless[] = { YAML_STR_TAG, YAML_INT_TAG, YAML_BOOL_TAG,
 						YAML_SEQ_TAG, YAML_MAP_TAG, NULL };
 
-	if (tag && !text_is_among((const char *)tag, harmless))
+	if (tag && !r->foreign && !text_is_among((const char *)tag, harmless))
 		return refuse(r, "tags are not supported; quote a value that starts with '!'");
 	return 0;
 }
@@ -258,6 +246,7 @@ static int read_scalar(struct reader *r, int depth, struct yaml_node **node)
 		return refuse(r, "text may not hold a NUL");
 	if (new_node(r, null ? YAML_KIND_NULL : YAML_KIND_TEXT, depth, node) < 0)
 		return -1;
+	(*node)->plain = r->foreign && r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
 	return copy_text(r, text, &(*node)->text);
 }
 
@@ -271,13 +260,13 @@ static int read_member(struct reader *r, const struct yaml_node *map, int depth,
 
 	if (read_node(r, depth, &key) < 0)
 		return -1;
-	if (!key->text || !*key->text)
+	if (!key->text || (!*key->text && !r->foreign))
 		return yaml_fail(r->e, key,
 				 "a key must be text; quote a value that starts with '{'");
-	if (strcmp(key->text, "<<") == 0)
+	if (!r->foreign && strcmp(key->text, "<<") == 0)
 		return yaml_fail(r->e, key, "merge keys are not supported");
 
-	const struct yaml_node *twin = yaml_member(map, key->text);
+	const struct yaml_node *twin = r->foreign ? NULL : yaml_member(map, key->text);
 	if (twin)
 		return yaml_fail(r->e, key, "duplicate key '%s', first seen on line %u", key->text,
 				 twin->line);
@@ -287,6 +276,8 @@ static int read_member(struct reader *r, const struct yaml_node *map, int depth,
 	}
 	value->key = key->text;
 	value->line = key->line;
+	value->start = key->start;
+	value->key_plain = key->plain && !key->tag;
 	key->text = NULL;
 	*node = value;
 	return 0;
@@ -297,6 +288,9 @@ static int read_collection(struct reader *r, enum yaml_kind kind, int depth,
 {
 	if (new_node(r, kind, depth, node) < 0)
 		return -1;
+	(*node)->flow = kind == YAML_KIND_MAP
+				? r->event.data.mapping_start.style == YAML_FLOW_MAPPING_STYLE
+				: r->event.data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE;
 	for (struct yaml_node **tail = &(*node)->first;; tail = &(*tail)->next) {
 		if (next_event(r) < 0)
 			return -1;
@@ -307,11 +301,11 @@ static int read_collection(struct reader *r, enum yaml_kind kind, int depth,
 					   : read_node(r, depth + 1, tail)) < 0)
 			return -1;
 		(*node)->count++;
+		(*node)->end = (*tail)->end;
 	}
 }
 
-/* Reads the node that the current event begins. */
-static int read_node(struct reader *r, int depth, struct yaml_node **node)
+static int read_content(struct reader *r, int depth, struct yaml_node **node)
 {
 	const yaml_event_t *event = &r->event;
 	const yaml_char_t *anchor, *tag;
@@ -336,15 +330,34 @@ static int read_node(struct reader *r, int depth, struct yaml_node **node)
 		tag = event->data.scalar.tag;
 	}
 
+	/* A collection's tag says nothing that its form does not. */
+	const char *kept_tag = kind == YAML_KIND_TEXT ? (const char *)tag : NULL;
 	AUTO_SECRET char *name = NULL;
 	if (check_tag(r, tag) < 0 || copy_text(r, (const char *)anchor, &name) < 0)
 		return -1;
 
 	int result = kind == YAML_KIND_TEXT ? read_scalar(r, depth, node)
 					    : read_collection(r, kind, depth, node);
+	if (result == 0 && r->foreign)
+		result = copy_text(r, kept_tag, &(*node)->tag);
 	if (result == 0 && name)
 		result = add_anchor(r, &name, *node);
 	return result;
+}
+
+/* Reads the node that the current event begins. */
+static int read_node(struct reader *r, int depth, struct yaml_node **node)
+{
+	size_t start = offset_of(r, r->event.start_mark);
+	bool alias = r->event.type == YAML_ALIAS_EVENT;
+
+	if (read_content(r, depth, node) < 0)
+		return -1;
+	(*node)->start = start;
+	/* A block ends with its last child, not with the comments that follow it. */
+	if (alias || (*node)->text || (*node)->flow)
+		(*node)->end = offset_of(r, r->event.end_mark);
+	return 0;
 }
 
 /* Empty documents, as a stray "---" makes, are passed over. */
@@ -373,7 +386,7 @@ static int read_stream(struct reader *r, struct yaml_node **root)
 
 static int parse(struct reader *r, struct yaml_node **root)
 {
-	if (r->size > YAML_MAX_BYTES)
+	if (r->size > YAML_MAX_BYTES && !r->foreign)
 		return err_set(r->e, ERR_INVALID, 0, "%s: larger than the limit of %d bytes",
 			       r->file, YAML_MAX_BYTES);
 	if (!yaml_parser_initialize(&r->parser))
@@ -390,26 +403,48 @@ static int parse(struct reader *r, struct yaml_node **root)
 	return result;
 }
 
-struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t size, struct err *e)
+static struct yaml_node *parse_named(struct reader *r, const char *name)
 {
 	/* The file's name lives in the root's own block, and is freed with it. */
 	size_t name_size = strlen(name) + 1;
-	struct yaml_node *root = err_calloc(sizeof *root + name_size, e);
+	struct yaml_node *root = err_calloc(sizeof *root + name_size, r->e);
 	struct yaml_node *parsed = NULL;
 
 	if (!root)
 		return NULL;
-
-	struct reader reader = {
-		.file = memcpy(root + 1, name, name_size), .data = data, .size = size, .e = e
-	};
-	if (parse(&reader, &parsed) < 0) {
+	r->file = memcpy(root + 1, name, name_size);
+	if (parse(r, &parsed) < 0) {
 		yaml_tree_free(parsed);
 		free(root);
 		return NULL;
 	}
 	*root = *parsed;
 	free(parsed);
+	return root;
+}
+
+struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t size, struct err *e)
+{
+	struct reader reader = { .data = data,
+				 .size = size,
+				 .left = { .nodes = YAML_MAX_NODES, .text = YAML_MAX_BYTES },
+				 .e = e };
+
+	return parse_named(&reader, name);
+}
+
+struct yaml_node *yaml_tree_parse_foreign(const char *name, unsigned line, const void *data,
+					  size_t size, struct yaml_budget *budget, struct err *e)
+{
+	struct reader reader = { .data = data,
+				 .size = size,
+				 .left = *budget,
+				 .foreign = true,
+				 .lines_before = line - 1,
+				 .e = e };
+	struct yaml_node *root = parse_named(&reader, name);
+
+	*budget = reader.left;
 	return root;
 }
 

@@ -8,6 +8,7 @@
  * Fit for secrets: no error made here quotes a value, and memory is wiped before it is freed. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "nsutil/err.h"
@@ -15,7 +16,8 @@
 enum {
 	YAML_MAX_BYTES = 1 << 20, /* of the file, and of all text once aliases are copied */
 	YAML_MAX_NODES = 20000,   /* keys and the copies of aliases included */
-	YAML_MAX_DEPTH = 16
+	YAML_MAX_DEPTH = 16,
+	YAML_MAX_FOREIGN_DEPTH = 128
 };
 
 enum yaml_kind {
@@ -34,6 +36,17 @@ struct yaml_node {
 	size_t count;            /* of children */
 	struct yaml_node *first; /* children in file order: for (n = first; n; n = n->next) */
 	struct yaml_node *next;
+
+	/* How it was written; only yaml_tree_parse_foreign() fills these in. */
+	size_t start, end;     /* in bytes, with its key; both 0 inside the copy of an alias */
+	char *tag;             /* or NULL */
+	bool flow;             /* in brackets or braces */
+	bool plain, key_plain; /* without quotes, so that 1 is a number */
+};
+
+/* What is left for the documents of a stream, with aliases copied. */
+struct yaml_budget {
+	size_t nodes, text;
 };
 
 /* Both return the root, for yaml_tree_free(), or NULL. `name` stands for the file in errors. A
@@ -41,13 +54,19 @@ struct yaml_node {
 struct yaml_node *yaml_tree_read(const char *path, struct err *e);
 struct yaml_node *yaml_tree_parse(const char *name, const void *data, size_t size, struct err *e);
 
+/* For a UTF-8 document that is another program's, and begins on `line` of its file. Tags, merge
+ * keys, duplicate keys and empty keys are kept. */
+struct yaml_node *yaml_tree_parse_foreign(const char *name, unsigned line, const void *data,
+					  size_t size, struct yaml_budget *budget, struct err *e);
+
 void yaml_tree_free(struct yaml_node *root);
 
 DEFINE_CLEANUP(struct yaml_node *, yaml_tree_free)
 /* Frees the tree when the variable leaves scope. */
 #define AUTO_YAML __attribute__((cleanup(yaml_tree_free_indirect)))
 
-/* The member of `map` with this key, or NULL. `map` may be NULL, or of any kind. */
+/* The member of `map` with this key, or NULL. `map` may be NULL, or of any kind. Of duplicates it
+ * is the last, and merge keys are followed. */
 const struct yaml_node *yaml_member(const struct yaml_node *map, const char *key);
 
 /* That member's text, or "" if it is not text; its first item, or NULL if it is no list. */

@@ -1,18 +1,18 @@
 """Follows the docs for Swarm, Kubernetes and Nomad, with the real ones and the test plugin."""
 
-import pathlib
-
 import pytest
 
 from selftests.rig import build, images, wait_for
 from selftests.rig.cluster import Cluster, needs_kubernetes
 from selftests.rig.docker import Docker, needs_docker
+from selftests.rig.kubernetes import write
+from selftests.rig.manifests import VENDOR, containers, pod_of
 from selftests.rig.manual import Reader, shown
 from selftests.rig.nomad import NOMAD, Nomad, needs_nomad
 
 pytestmark = [pytest.mark.native, pytest.mark.timeout(600)]
 
-VENDOR = (pathlib.Path(__file__).parent / "data/daemonset.yaml").read_text()
+HELM = build.conda_program("kubernetes-helm", "helm")
 
 # The test plugin under another name, and with the other spelling of --node-id.
 ALIAS = """#!/usr/bin/python3
@@ -97,12 +97,39 @@ def test_the_bundles_image_and_nomad(rig):
                                      {"ALLOCATION": allocation["ID"]}).stdout
 
 
+def assert_wrapped(cluster, name, tag="0.1.0"):
+    item = cluster.get("daemonset", name, "-n", "kube-system")
+    assert list(containers(item)) == ["driver", "exporter"]
+    assert pod_of(item)["initContainers"][0]["image"] == f"registry.example.com/nssup:{tag}"
+
+
+def check_helm(cluster, reader, helm, command):
+    """The chart is installed as it is, and then wrapped."""
+    reader.provide("helm", "env", f"HOME={reader.home}", f"KUBECONFIG={cluster.kubeconfig}", helm)
+    write(reader.home / "nssup-helm/plugin.yaml",
+          shown("guides/kubernetes-helm.md", "postrenderer/v1", "yaml"))
+    write(reader.home / "chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0\n")
+    write(reader.home / "chart/templates/node.yaml",
+          VENDOR.replace("vendor-node", "{{ .Release.Name }}-node"))
+    reader.type("helm install my-driver ./chart")
+    reader.type(command)
+    assert_wrapped(cluster, "my-driver-node")
+
+
 @needs_kubernetes
+@pytest.mark.skipif(not build.peer("helm3"), reason="needs helm3 in NSSUP_PEERS")
+def test_helm_3(rig):
+    check_helm(Cluster(rig), Reader(rig), build.peer("helm3"),
+               shown("guides/kubernetes-helm.md", "{package,kubernetes,--wrap}"))
+
+
+@needs_kubernetes
+@pytest.mark.skipif(not HELM, reason="needs Helm from conda-forge: run scripts/setup")
 def test_kubernetes(rig):
     cluster = Cluster(rig)
     reader = Reader(rig)
     reader.provide("kubectl", *cluster.kubectl)
-    reader.type(shown("guides/kubernetes.md", "--default-class"))
+    reader.type(shown("guides/kubernetes-new.md", "--default-class"))
     assert "my.csi.example.com" in cluster("get", "csidrivers").stdout
     findings = reader.type(shown("guides/doctor.md", "kubectl get")).stdout
     assert "csidriver-missing" not in findings
@@ -110,6 +137,13 @@ def test_kubernetes(rig):
     cluster.apply(VENDOR.replace("vendor-node", "my-node"))
     reader.type(shown("guides/kubernetes-patch.md", "kubectl patch"))
     patched = cluster.get("daemonset", "my-node", "-n", "kube-system")
-    plugin, _ = patched["spec"]["template"]["spec"]["containers"]
+    plugin, _ = pod_of(patched)["containers"]
     # With no kubelet there is no pod to enter; the guest's test runs it.
     assert f" -- {plugin['command'][0]} status" in shown("guides/kubernetes.md", "kubectl exec")
+    reader.type(shown("guides/kubernetes-patch.md", "kubectl replace"))
+    assert_wrapped(cluster, "my-node", "0.1.0-2")
+
+    write(reader.home / "driver.yaml", VENDOR)
+    reader.type(shown("guides/kubernetes.md", "<driver.yaml"))
+    assert_wrapped(cluster, "vendor-node")
+    check_helm(cluster, reader, HELM, shown("guides/kubernetes-helm.md", "helm plugin install"))

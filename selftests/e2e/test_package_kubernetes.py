@@ -1,25 +1,19 @@
 """`nssup package kubernetes`, and what the real API server makes of it."""
 
 import json
-import pathlib
 import re
 
 import pytest
 import yaml
 
-from selftests.rig import build, run, wait_for
+from selftests.rig import wait_for
 from selftests.rig.cluster import Cluster, needs_kubernetes
+from selftests.rig.manifests import VENDOR, package, pod_of, variables
 
-VENDOR = (pathlib.Path(__file__).parent / "data/daemonset.yaml").read_text()
 K0S = "/var/lib/k0s/kubelet"
 NEW = ["--name", "test.csi.nssup", "--image", "driver:1"]
 AWKWARD = ["", "no", "0750", "~", "a: b # c", "'\"\\", "$(HOME) $$ $", "x\n---\n- y\r\t", "%s %q",
            "é\x7f\x85\u2028\ufeff😀", "{endpoint}", "*a"]
-
-
-def package(*words, **options):
-    return run(build.nssup(), "package", "kubernetes", "--bundle-image", "nssup:1", *words,
-               **options)
 
 
 def patch(*words, text=VENDOR, **options):
@@ -28,14 +22,6 @@ def patch(*words, text=VENDOR, **options):
 
 def objects(*words):
     return {item["kind"]: item for item in yaml.safe_load_all(package(*words).stdout)}
-
-
-def pod_of(daemon_set):
-    return daemon_set["spec"]["template"]["spec"]
-
-
-def variables(container):
-    return {entry["name"]: entry.get("value") for entry in container["env"]}
 
 
 def expanded(word):
@@ -125,9 +111,8 @@ def test_an_images_entrypoint_is_asked_for():
 @pytest.mark.parametrize("text, words, message", [
     ("", [], "kubectl get daemonset NAME"),
     ("NAME  DESIRED\nnode  3\n", [], "kubectl get daemonset NAME"),
-    (f"{VENDOR}---\n{VENDOR}", [], "kubectl get daemonset NAME"),
-    (VENDOR.replace("kind: DaemonSet", "kind: Deployment"), [], "this is not one DaemonSet"),
-    (VENDOR.replace("--kubelet-reg", "--reg"), [], "not a node plugin with node-driver-registrar"),
+    (VENDOR.replace("kind: DaemonSet", "kind: Job"), [], "holds no CSI node plugin"),
+    (VENDOR.replace("--kubelet-reg", "--reg"), [], "holds no CSI node plugin"),
     (VENDOR.replace("name: SOCKET", "name: OTHER"), [], "cannot tell the socket"),
     (VENDOR.replace("Bidirectional", "None"), [], "name the plugin's with --container"),
     (VENDOR.replace("name: vendor-node", "name: ../x"), [], "is not the name of a DaemonSet"),
@@ -230,11 +215,18 @@ def check_patch(cluster, directory):
             "/nssup/bundle/nssup", "run", "--", "/driver", "--node=$(NODE)",
             "--endpoint=$(CSI_ENDPOINT)"]
         assert plugin["livenessProbe"]["httpGet"]["port"] == 29653
+        assert plugin["startupProbe"]["httpGet"]["path"] == "/healthz"
+        assert plugin["readinessProbe"]["httpGet"]["path"] == "/readyz"
         names = list(variables(plugin))
         assert {"NODE", "CSI_ENDPOINT", "NSSUP_MOUNT_GROUP"} <= set(names)
         assert names.index("NSSUP_POD_IP") < names.index("NSSUP_HTTP_ENDPOINT")
         check_pod(cluster, daemon_set)
-    assert "has nssup already" in patch(text=json.dumps(daemon_set), status=2).stderr
+
+    upgrade = patch("--bundle-image", "nssup:2", text=json.dumps(daemon_set)).stdout
+    cluster("patch", "daemonset", "vendor-node", "-n", "kube-system", "--patch", upgrade)
+    pod_of(daemon_set)["initContainers"][0]["image"] = "nssup:2"
+    upgraded = cluster.get("daemonset", "vendor-node", "-n", "kube-system")
+    assert pod_of(upgraded) == pod_of(daemon_set)
 
 
 @needs_kubernetes

@@ -234,6 +234,30 @@ def doctor():
     yield '# a\nARGS="--root_dir=/a --config \'/b\'" \\\n --kubelet-arg=volume-plugin-dir=/c'
 
 
+def manifests():
+    vendor = (pathlib.Path(__file__).parents[1] / "e2e/data/daemonset.yaml").read_text()
+
+    def member(name, *args, **mount):
+        return {"name": name, "image": name, "args": args,
+                "volumeMounts": [{"name": "v", "mountPath": "/var", **mount}]}
+
+    def workload(kind, *members):
+        return {"kind": kind, "metadata": {"name": "n"},
+                "spec": {"template": {"spec": {"hostNetwork": True, "containers": members}}}}
+
+    node = workload("DaemonSet", member("nfsplugin", mountPropagation="Bidirectional"),
+                    *(member(name, f"--kubelet-registration-path=/{name}/s") for name in "ab"))
+    controller = workload("Deployment", member("smbplugin", "/var/b.sock"),
+                          member("csi-provisioner", "--csi-address", "unix:///var/a.sock"),
+                          member("a-proxy", "/var/a.sock", "/var/b.sock"))
+    yield vendor
+    yield ("a: !!binary |\n  YQ==\n---\n" + vendor + "...\n").replace("\n", "\r\n").encode("utf-16")
+    yield vendor.replace("- name: driver", "- &d\n          name: driver").replace(
+        "- name: exporter", "- <<: *d\n          volumeMounts: ~\n          name: exporter")
+    yield json.dumps(node, indent=1) + "\n" + json.dumps(controller)
+    yield json.dumps({"kind": "List", "items": [node, controller]}).replace('"', "")
+
+
 def main(target, folder):
     folder = pathlib.Path(folder)
     folder.mkdir()

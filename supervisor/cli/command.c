@@ -142,13 +142,17 @@ const struct command commands[] = {
 		  "  swarm [RECIPE]  a directory for 'docker plugin create', from --image or\n"
 		  "                  --rootfs; RECIPE is ceph-rbd, cephfs, host-path, nfs, smb\n"
 		  "                  or a file\n"
-		  "  kubernetes      what runs a node plugin in a cluster\n"
+		  "  kubernetes      what runs a node plugin in a cluster; with --wrap, a "
+		  "driver's\n"
+		  "                  own manifests from standard input, with nssup in them\n"
 		  "  nomad           a job that runs a node plugin\n"
 		  "  oci BUNDLE      the hook and the confinement, in an OCI bundle's config.json\n"
 		  "  bundle          nssup itself, in a form that runs in any image\n\n"
 		  "The options of 'nssup run' become the settings of what is written.\n",
 	  .example =
 		  "nssup package swarm ceph-rbd --output rbd\n"
+		  "nssup package kubernetes --wrap --bundle-image nssup:" NSSUP_VERSION
+		  " <driver.yaml\n"
 		  "nssup package kubernetes --name my.csi.example.com --image my-driver:1.0 \\\n"
 		  "    --bundle-image nssup:" NSSUP_VERSION " -- /driver --endpoint {endpoint}\n"
 		  "nssup package nomad --name my-driver --image my-driver:1.0 --output job \\\n"

@@ -156,6 +156,7 @@ struct settings {
 	char *volume_name;
 	struct text_list rbac_get;
 	bool attach_required, default_class, node_only;
+	bool wrap, wrap_controllers, add_csi_driver;
 
 	enum option_scope scope;
 	unsigned char sources[SETTINGS_MAX_OPTIONS]; /* by row of the option table */

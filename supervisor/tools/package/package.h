@@ -7,7 +7,7 @@
 #include "supervisor/config/command_line.h"
 
 command_fn package_kubernetes;
-command_fn patch_write; /* for package_kubernetes(), with --patch */
+command_fn package_wrap; /* for package_kubernetes(), with --wrap or --patch */
 command_fn package_nomad;
 command_fn package_oci;
 command_fn package_swarm;

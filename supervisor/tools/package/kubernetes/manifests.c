@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "supervisor/tools/package/kubernetes/csi_driver.h"
 #include "supervisor/tools/package/kubernetes/pod.h"
 #include "supervisor/tools/package/package.h"
 
@@ -75,24 +76,6 @@ static void add_head(const struct manifests *manifests, const char *version, con
 		document_add(manifests->out, "  namespace: %q\n", manifests->namespace);
 }
 
-static void add_driver(const struct manifests *manifests)
-{
-	const struct settings *settings = manifests->settings;
-	json_t *policy = json_object_get(manifests->pod.options, "fs-group-policy");
-
-	document_add(manifests->out,
-		     "apiVersion: storage.k8s.io/v1\n"
-		     "kind: CSIDriver\n"
-		     "metadata:\n"
-		     "  name: %q\n"
-		     "spec:\n"
-		     "  attachRequired: %s\n"
-		     "  podInfoOnMount: true\n"
-		     "  fsGroupPolicy: %s\n",
-		     settings->name, settings->attach_required ? "true" : "false",
-		     json_string_value(policy) ?: "File");
-}
-
 /* nssup itself never calls the API server. */
 static void add_account(const struct manifests *manifests)
 {
@@ -145,6 +128,7 @@ static void add_container(const struct manifests *manifests, const json_t *plugi
 		     "          image: %q\n",
 		     manifests->settings->image);
 	pod_add_command(out);
+	document_add(out, POD_WORD, "--");
 	for (size_t i = 0; i < json_array_size(plugin); i++)
 		document_add(out, POD_WORD, json_string_value(json_array_get(plugin, i)));
 	pod_add_environment(out, &manifests->pod);
@@ -154,7 +138,7 @@ static void add_container(const struct manifests *manifests, const json_t *plugi
 		     "          ports:\n"
 		     "            - {name: http, containerPort: %s}\n",
 		     pod_port(port, &manifests->pod));
-	pod_add_probes(out, &manifests->pod, false);
+	pod_add_probes(out, &manifests->pod, NULL);
 	pod_add_mounts(out, &manifests->pod);
 	add_shared_mount(manifests, "pods", KUBELET_PODS);
 	add_shared_mount(manifests, "staging", KUBELET_STAGING);
@@ -188,7 +172,8 @@ static void add_daemon_set(const struct manifests *manifests, const json_t *plug
 		"      terminationGracePeriodSeconds: %s\n",
 		manifests->settings->name, manifests->settings->name, manifests->stem,
 		deployment_grace(grace, manifests->settings));
-	pod_add_own_fields(out, pod);
+	pod_add_own_fields(out, pod->settings, deployment_needs_host_pids(pod->options));
+	pod_add_init_details(out, false);
 	add_container(manifests, plugin);
 	pod_add_volumes(out, pod);
 	pod_add_host_path(out, "pods", pod->kubelet_dir, KUBELET_PODS, "Directory");
@@ -228,7 +213,8 @@ static int plan(struct manifests *manifests, struct err *e)
 	const char *name = manifests->settings->name;
 	struct pod *pod = &manifests->pod;
 
-	if (check_names(manifests, e) < 0 || pod_find_places(pod, KUBELET_DIR, name, e) < 0)
+	if (check_names(manifests, e) < 0 || pod_find_places(pod, KUBELET_DIR, name, "", e) < 0 ||
+	    pod_complete_options(pod->options, e) < 0)
 		return -1;
 	for (size_t i = 0; name[i]; i++)
 		manifests->stem[i] = name[i] == '.' ? '-' : name[i];
@@ -245,8 +231,8 @@ static int plan(struct manifests *manifests, struct err *e)
 int package_kubernetes(const struct settings *settings, const struct arguments *arguments,
 		       struct err *e)
 {
-	if (settings->patch)
-		return patch_write(settings, arguments, e);
+	if (settings->wrap || settings->patch)
+		return package_wrap(settings, arguments, e);
 
 	AUTO_DOCUMENT struct document out = { .format = DOCUMENT_KUBERNETES };
 	json_auto_t *given = deployment_options(&rules, settings, e);
@@ -264,7 +250,7 @@ int package_kubernetes(const struct settings *settings, const struct arguments *
 
 	if (!plugin || plan(&manifests, e) < 0)
 		return -1;
-	add_driver(&manifests);
+	csi_driver_add(&out, settings->name, settings->attach_required, true, given);
 	add_account(&manifests);
 	add_daemon_set(&manifests, plugin);
 	add_class(settings, &out);

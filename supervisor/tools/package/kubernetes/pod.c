@@ -10,6 +10,7 @@
 #define REGISTRATION_DIR "/nssup/registration"
 #define SECRET_STORE "/nssup/secrets"
 
+#define EMPTY_DIR "        - name: %s\n          emptyDir: {}\n"
 #define VARIABLE "            - name: %s\n              value: "
 #define FIELD_VARIABLE                                                                             \
 	"            - name: %s\n              valueFrom: {fieldRef: {fieldPath: %s}}\n"
@@ -23,51 +24,71 @@ static int take_path(char out[PATH_MAX], const char *option, const char *text, s
 	return 0;
 }
 
-/* An emptyDir would end with the pod, which every update of the DaemonSet replaces. */
-static int find_secret_store(struct pod *pod, const char *state_name, struct err *e)
+int pod_complete_options(json_t *options, struct err *e)
 {
-	const char *given = settings_secret_store(pod->settings);
+	const char *method = json_string_value(json_object_get(options, "ownership-method"));
 
-	json_object_del(pod->options, "secret-store");
-	if (given)
-		return take_path(pod->secret_store, "secret-store", given, e);
-	if (!settings_is_set(pod->settings, "secret-store"))
-		snprintf(pod->secret_store, sizeof pod->secret_store, HOST_SECRET_STORE "/%s",
-			 state_name);
+	/* Without it kubelet keeps a pod's fsGroup to itself, and walks the volume. */
+	if (method && strcmp(method, "walk") != 0 && !json_object_get(options, "mount-group") &&
+	    json_object_set_new(options, "mount-group", json_string("true")) < 0)
+		return err_nomem(e);
+	return 0;
+}
+
+static int take_place(char out[PATH_MAX], const char *option, const char *given, const char *parent,
+		      const char *name, const char *ending, struct err *e)
+{
+	char place[PATH_MAX];
+
+	snprintf(place, sizeof place, "%s/%s", parent, name);
+	if (given && take_path(place, option, given, e) < 0)
+		return -1;
+	if (!path_join(out, place, ending))
+		return err_set(e, ERR_INVALID, 0, "--%s is too long", option);
 	return 0;
 }
 
 int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
-		    struct err *e)
+		    const char *ending, struct err *e)
 {
 	const struct settings *settings = pod->settings;
+	const char *state = settings_is_set(settings, "state-dir") ? settings->state_dir : NULL;
+	const char *store = settings_secret_store(settings);
 
 	json_object_del(pod->options, "state-dir");
-	snprintf(pod->state_dir, sizeof pod->state_dir, STATE_DIR "/%s", state_name);
-	if (settings_is_set(settings, "state-dir") &&
-	    take_path(pod->state_dir, "state-dir", settings->state_dir, e) < 0)
+	json_object_del(pod->options, "secret-store");
+	if (take_place(pod->state_dir, "state-dir", state, STATE_DIR, state_name, ending, e) < 0)
 		return -1;
-	if (find_secret_store(pod, state_name, e) < 0)
+	/* An emptyDir would end with the pod, which every update of the DaemonSet replaces. */
+	if ((store || !settings_is_set(settings, "secret-store")) &&
+	    take_place(pod->secret_store, "secret-store", store, HOST_SECRET_STORE, state_name,
+		       ending, e) < 0)
 		return -1;
 	return take_path(pod->kubelet_dir, "kubelet-dir",
 			 settings->kubelet_dir ?: usual_kubelet_dir, e);
 }
 
-void pod_add_own_fields(struct document *document, const struct pod *pod)
+void pod_add_own_fields(struct document *document, const struct settings *settings, bool host_pids)
 {
-	if (deployment_needs_host_pids(pod->options))
+	if (host_pids)
 		document_add(document, "      hostPID: true\n");
 	document_add(document,
 		     "      initContainers:\n"
 		     "        - name: " POD_INIT_CONTAINER "\n"
-		     "          image: %q\n"
-		     "          command: [/nssup, package, bundle, --output, /bundle]\n"
-		     "          securityContext:\n"
-		     "            allowPrivilegeEscalation: false\n"
-		     "            readOnlyRootFilesystem: true\n"
-		     "            capabilities: {drop: [ALL]}\n"
-		     "          volumeMounts:\n",
-		     pod->settings->bundle_image);
+		     "          image: %q\n",
+		     settings->bundle_image);
+}
+
+void pod_add_init_details(struct document *document, bool needs_a_user)
+{
+	document_add(document, "          command: [/nssup, package, bundle, --output, /bundle]\n"
+			       "          securityContext:\n"
+			       "            allowPrivilegeEscalation: false\n"
+			       "            readOnlyRootFilesystem: true\n"
+			       "            capabilities: {drop: [ALL]}\n");
+	if (needs_a_user)
+		document_add(document, "            runAsUser: 65534\n");
+	document_add(document, "          volumeMounts:\n");
 	pod_add_mount(document, "nssup-bundle", "/bundle");
 }
 
@@ -75,8 +96,47 @@ void pod_add_command(struct document *document)
 {
 	document_add(document, "          command:\n"
 			       "            - " POD_NSSUP "\n"
-			       "            - run\n"
-			       "            - \"--\"\n");
+			       "            - run\n");
+}
+
+/* Where the container has pod->socket_dir. The text may be in `room`. */
+static const char *socket_dir_inside(char room[NAME_MAX], const struct pod *pod)
+{
+	snprintf(room, NAME_MAX, POD_SOCKET_DIR "%s", pod->outer ? pod->suffix : "");
+	return pod->controller ? pod->socket_dir : room;
+}
+
+static void add_path_word(struct document *document, const char *option, const char *dir,
+			  const char *name)
+{
+	char word[2 * PATH_MAX];
+
+	snprintf(word, sizeof word, "--%s=%s/%s", option, dir, name);
+	document_add(document, POD_WORD, word);
+}
+
+/* The innermost nssup confines the plugin and restarts it. */
+void pod_add_outer_words(struct document *document, const struct pod *outer)
+{
+	char room[NAME_MAX], port[NUMBER_SIZE];
+	const char *dir = socket_dir_inside(room, outer);
+
+	add_path_word(document, "listen", dir, outer->socket);
+	add_path_word(document, "plugin-socket", dir, outer->plugin_socket);
+	document_add(document,
+		     "            - --state-dir=" STATE_DIR "%s\n"
+		     "            - --profile=unconfined\n"
+		     "            - --restart=never\n",
+		     outer->suffix);
+	if (!outer->controller) {
+		snprintf(port, sizeof port, "%u", outer->port);
+		document_add(document, "            - --http-endpoint=%s\n", port);
+		add_path_word(document, "registration-path", outer->socket_dir, outer->socket);
+	}
+	if (*outer->secret_store)
+		document_add(document, "            - --secret-store=" SECRET_STORE "%s\n",
+			     outer->suffix);
+	document_add(document, POD_WORD POD_WORD POD_WORD, "--", POD_NSSUP, "run");
 }
 
 static void add_path_variable(struct document *document, const char *variable, const char *dir,
@@ -109,31 +169,48 @@ static void add_roots(struct document *document, const struct pod *pod)
 	deployment_add_variables(document, VARIABLE "%a\n", roots);
 }
 
-void pod_add_environment(struct document *document, const struct pod *pod)
+void pod_add_options(struct document *document, const struct pod *pod)
+{
+	deployment_add_variables(document, VARIABLE "%a\n", pod->options);
+}
+
+static void add_http_endpoint(struct document *document, const struct pod *pod)
 {
 	char port[NUMBER_SIZE];
 
-	document_add(document, "          env:\n" VARIABLE "kubernetes\n", "NSSUP_ORCHESTRATOR");
-	document_add(document, FIELD_VARIABLE, "NSSUP_NODE_NAME", "spec.nodeName");
-	add_path_variable(document, "NSSUP_LISTEN", POD_SOCKET_DIR, pod->socket);
-	if (pod->plugin_socket)
-		add_path_variable(document, "NSSUP_PLUGIN_SOCKET", POD_SOCKET_DIR,
-				  pod->plugin_socket);
-	document_add(document, VARIABLE "%q\n", "NSSUP_REGISTRATION_DIR", REGISTRATION_DIR);
-	add_path_variable(document, "NSSUP_REGISTRATION_PATH", pod->socket_dir, pod->socket);
-	if (!json_object_get(pod->options, "http-endpoint"))
+	if (json_object_get(pod->options, "http-endpoint"))
+		return;
+	if (pod->loopback)
+		document_add(document, VARIABLE "%q\n", "NSSUP_HTTP_ENDPOINT", pod_port(port, pod));
+	else
 		document_add(document, FIELD_VARIABLE VARIABLE "\"[$(NSSUP_POD_IP)]:%s\"\n",
 			     "NSSUP_POD_IP", "status.podIP", "NSSUP_HTTP_ENDPOINT",
 			     pod_port(port, pod));
+}
+
+void pod_add_environment(struct document *document, const struct pod *pod)
+{
+	char room[NAME_MAX];
+	const char *dir = socket_dir_inside(room, pod);
+
+	document_add(document, "          env:\n");
+	add_path_variable(document, "NSSUP_LISTEN", dir, pod->socket);
+	if (pod->plugin_socket)
+		add_path_variable(document, "NSSUP_PLUGIN_SOCKET", dir, pod->plugin_socket);
+	/* The profiles are made for nodes, and a controller's pod has its own limits. */
+	if (pod->controller) {
+		document_add(document, VARIABLE "unconfined\n", "NSSUP_PROFILE");
+		return;
+	}
+	document_add(document, VARIABLE "kubernetes\n", "NSSUP_ORCHESTRATOR");
+	document_add(document, FIELD_VARIABLE, "NSSUP_NODE_NAME", "spec.nodeName");
+	document_add(document, VARIABLE "%q\n", "NSSUP_REGISTRATION_DIR", REGISTRATION_DIR);
+	add_path_variable(document, "NSSUP_REGISTRATION_PATH", pod->socket_dir, pod->socket);
+	add_http_endpoint(document, pod);
 	if (*pod->secret_store)
 		document_add(document, VARIABLE "%q\n", "NSSUP_SECRET_STORE", SECRET_STORE);
-	/* Without it kubelet keeps a pod's fsGroup to itself, and walks the volume. */
-	if (!json_object_get(pod->options, "mount-group") &&
-	    strcmp(json_string_value(json_object_get(pod->options, "ownership-method")) ?: "walk",
-		   "walk") != 0)
-		document_add(document, VARIABLE "%q\n", "NSSUP_MOUNT_GROUP", "true");
 	add_roots(document, pod);
-	deployment_add_variables(document, VARIABLE "%a\n", pod->options);
+	pod_add_options(document, pod);
 }
 
 /* A probe with no host goes to the pod's address. */
@@ -143,6 +220,8 @@ static struct http_address probe_address(const struct pod *pod)
 	struct http_address address;
 	struct err e;
 
+	if (!endpoint && pod->loopback)
+		return (struct http_address){ .host = "127.0.0.1", .port = pod->port };
 	if (!endpoint || http_address_parse(endpoint, &address, &e) < 0)
 		return (struct http_address){ .port = pod->port };
 	if (strcmp(address.host, "0.0.0.0") == 0 || strcmp(address.host, "::") == 0)
@@ -156,7 +235,8 @@ const char *pod_port(char out[NUMBER_SIZE], const struct pod *pod)
 	return out;
 }
 
-void pod_add_probes(struct document *document, const struct pod *pod, bool replacing)
+void pod_add_probes(struct document *document, const struct pod *pod,
+		    const struct yaml_node *container)
 {
 	/* Ending the container ends its FUSE daemons, so nssup gets time to restart the plugin. */
 	static const struct {
@@ -170,8 +250,11 @@ void pod_add_probes(struct document *document, const struct pod *pod, bool repla
 	char port[NUMBER_SIZE];
 
 	for (size_t i = 0; i < ARRAY_SIZE(probes); i++) {
+		const struct yaml_node *old = yaml_member(container, probes[i].name);
+
 		document_add(document, "          %s:\n", probes[i].name);
-		if (replacing)
+		/* kubectl drops a field that has this directive and nothing to replace. */
+		if (old && old->kind != YAML_KIND_NULL)
 			document_add(document, "            $patch: replace\n");
 		document_add(document, "            httpGet: {path: %s, port: %s", probes[i].path,
 			     pod_port(port, pod));
@@ -191,16 +274,30 @@ void pod_add_mount(struct document *document, const char *name, const char *path
 	document_add(document, "            - name: %s\n              mountPath: %q\n", name, path);
 }
 
+static void add_driver_mount(struct document *document, const struct pod *pod, const char *name,
+			     const char *path)
+{
+	document_add(document, "            - name: %s%s\n              mountPath: \"%s%s\"\n",
+		     name, pod->suffix, path, pod->outer ? pod->suffix : "");
+}
+
+void pod_add_driver_mounts(struct document *document, const struct pod *pod)
+{
+	if (!pod->controller)
+		add_driver_mount(document, pod, "nssup-socket", POD_SOCKET_DIR);
+	add_driver_mount(document, pod, "nssup-state", STATE_DIR);
+	if (*pod->secret_store)
+		add_driver_mount(document, pod, "nssup-secrets", SECRET_STORE);
+}
+
 void pod_add_mounts(struct document *document, const struct pod *pod)
 {
 	document_add(document, "          volumeMounts:\n");
 	pod_add_mount(document, "nssup-bundle", "/nssup/bundle");
 	document_add(document, "              readOnly: true\n");
-	pod_add_mount(document, "nssup-socket", POD_SOCKET_DIR);
-	pod_add_mount(document, "nssup-registration", REGISTRATION_DIR);
-	pod_add_mount(document, "nssup-state", STATE_DIR);
-	if (*pod->secret_store)
-		pod_add_mount(document, "nssup-secrets", SECRET_STORE);
+	if (!pod->controller)
+		pod_add_mount(document, "nssup-registration", REGISTRATION_DIR);
+	pod_add_driver_mounts(document, pod);
 }
 
 void pod_add_host_path(struct document *document, const char *name, const char *dir,
@@ -211,19 +308,35 @@ void pod_add_host_path(struct document *document, const char *name, const char *
 		     dir, below, type);
 }
 
+static void add_driver_volume(struct document *document, const struct pod *pod, const char *stem,
+			      const char *dir)
+{
+	char name[32];
+
+	snprintf(name, sizeof name, "%s%s", stem, pod->suffix);
+	if (pod->controller)
+		document_add(document, EMPTY_DIR, name);
+	else
+		pod_add_host_path(document, name, dir, "", "DirectoryOrCreate");
+}
+
+void pod_add_driver_volumes(struct document *document, const struct pod *pod)
+{
+	if (!pod->controller)
+		add_driver_volume(document, pod, "nssup-socket", pod->socket_dir);
+	add_driver_volume(document, pod, "nssup-state", pod->state_dir);
+	if (*pod->secret_store)
+		add_driver_volume(document, pod, "nssup-secrets", pod->secret_store);
+}
+
 void pod_add_volumes(struct document *document, const struct pod *pod)
 {
-	document_add(document, "      volumes:\n"
-			       "        - name: nssup-bundle\n"
-			       "          emptyDir: {}\n");
-	pod_add_host_path(document, "nssup-socket", pod->socket_dir, "", "DirectoryOrCreate");
+	document_add(document, "      volumes:\n" EMPTY_DIR, "nssup-bundle");
 	/* It is not created, so that a wrong --kubelet-dir stops the pod. */
-	pod_add_host_path(document, "nssup-registration", pod->kubelet_dir, KUBELET_REGISTRY,
-			  "Directory");
-	pod_add_host_path(document, "nssup-state", pod->state_dir, "", "DirectoryOrCreate");
-	if (*pod->secret_store)
-		pod_add_host_path(document, "nssup-secrets", pod->secret_store, "",
-				  "DirectoryOrCreate");
+	if (!pod->controller)
+		pod_add_host_path(document, "nssup-registration", pod->kubelet_dir,
+				  KUBELET_REGISTRY, "Directory");
+	pod_add_driver_volumes(document, pod);
 }
 
 bool pod_probes_by_host(const struct pod *pod)
@@ -239,8 +352,9 @@ int pod_check_socket(const struct pod *pod, struct err *e)
 
 	if (strlen(pod->socket_dir) + 1 + strlen(pod->socket) > limit)
 		return err_set(e, ERR_INVALID, 0,
-			       "kubelet could not connect to '%s/%s': a socket's path has at most "
+			       "%s could not connect to '%s/%s': a socket's path has at most "
 			       "%zu bytes",
-			       pod->socket_dir, pod->socket, limit);
+			       pod->controller ? "the provisioner" : "kubelet", pod->socket_dir,
+			       pod->socket, limit);
 	return 0;
 }

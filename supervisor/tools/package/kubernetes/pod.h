@@ -12,35 +12,61 @@
 #define POD_SOCKET_DIR "/nssup/socket"
 #define POD_HTTP_PORT 9808
 
+/* One nssup in the pod. */
 struct pod {
 	const struct settings *settings;
 	json_t *options; /* of `run` */
 
-	/* Clean paths on the host. */
+	bool controller; /* it mounts nothing, and nothing of it is on the host */
+	/* One process may serve several drivers. Then one nssup runs it, and each further driver's
+	 * runs the one before. Those inherit the variables, and have their own settings as words.
+	 */
+	bool outer;
+	char suffix[4]; /* of its volumes' names: "", "-2" and so on */
+
+	/* Clean paths on the host; a controller's socket_dir is in its container. */
 	char kubelet_dir[PATH_MAX], state_dir[PATH_MAX], socket_dir[PATH_MAX];
 	char secret_store[PATH_MAX]; /* likewise, or empty */
-	const char *socket;          /* its name in socket_dir */
+	char socket[NAME_MAX + 1];   /* its name in socket_dir */
 	const char *plugin_socket;   /* likewise; NULL for a private one */
 	bool stages;                 /* KUBELET_STAGING is mounted */
-	unsigned port;               /* on the pod's address, unless `options` has http-endpoint */
+
+	/* Of HTTP, unless `options` has http-endpoint. */
+	unsigned port;
+	bool loopback; /* and not the pod's address */
 };
 
-/* Takes --kubelet-dir, --state-dir and --secret-store where they are given, and else the `usual`
- * places. */
-int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
-		    struct err *e);
+/* Adds the options that the given ones call for under kubelet. */
+int pod_complete_options(json_t *options, struct err *e);
 
-/* The fields of the pod's spec that nssup needs, its init container among them. */
-void pod_add_own_fields(struct document *document, const struct pod *pod);
-/* The start of the plugin's `command`. Its words follow, each as POD_WORD. */
+/* Takes --kubelet-dir, --state-dir and --secret-store where they are given, and else the `usual`
+ * places. The last two get `ending`. */
+int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *state_name,
+		    const char *ending, struct err *e);
+
+/* The fields of the pod's spec that nssup needs. They end with the name and the image of its init
+ * container, and the second function adds the rest of that. */
+void pod_add_own_fields(struct document *document, const struct settings *settings, bool host_pids);
+void pod_add_init_details(struct document *document, bool needs_a_user);
+
+/* The start of the plugin's `command`. Then come the words of any outer nssup, "--", and the
+ * plugin's words, each as POD_WORD. */
 void pod_add_command(struct document *document);
+void pod_add_outer_words(struct document *document, const struct pod *outer);
 #define POD_WORD "            - %a\n"
+
 void pod_add_environment(struct document *document, const struct pod *pod);
-/* With `replacing`, each probe takes the place of the container's own. */
-void pod_add_probes(struct document *document, const struct pod *pod, bool replacing);
+/* Of that, only the entries for pod->options. */
+void pod_add_options(struct document *document, const struct pod *pod);
+/* Each probe takes the place of that of `container`, which may be NULL. */
+void pod_add_probes(struct document *document, const struct pod *pod,
+		    const struct yaml_node *container);
 /* These two begin a list, which the caller may go on with. */
 void pod_add_mounts(struct document *document, const struct pod *pod);
 void pod_add_volumes(struct document *document, const struct pod *pod);
+/* Of those lists, the entries that one nssup does not share with the others in its pod. */
+void pod_add_driver_mounts(struct document *document, const struct pod *pod);
+void pod_add_driver_volumes(struct document *document, const struct pod *pod);
 
 void pod_add_mount(struct document *document, const char *name, const char *path);
 void pod_add_host_path(struct document *document, const char *name, const char *dir,
