@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from selftests.rig import build, process, run, wait_for
+from selftests.rig import build, maps, process, run, wait_for
 from selftests.rig.docker import Docker, busybox_root, needs_docker
 
 pytestmark = [pytest.mark.needs("clone"), needs_docker, pytest.mark.native]
@@ -257,6 +257,23 @@ def test_a_plugin_without_cap_sys_admin(rig):
 
     process.kill(pid_of("nssup"))
     wait_healthy(node, 2)
+    node("service", "rm", "writer")
+    wait_released(node)
+
+
+@pytest.mark.needs("alter")
+def test_a_plugins_container_can_map_ownership(rig):
+    node = Docker(rig)
+    node.install(DRIVER, package(node, "--ownership-method", "map"))
+    node.init_swarm()
+    node.create_volume("data", DRIVER, "--opt", "kind=dir", "--opt", "nssup.fs-group=999")
+    maps.fill(rig.plugin.files("data"), (7, 8, 0o2770))
+    node.create_service("writer", "data", STAY)
+    container = node.wait_container("writer")
+    process.kill(pid_of("nssup"))
+    wait_healthy(node, 2)
+    shell(node, container, "touch /volume/file")
+    assert maps.ids(rig.plugin.files("data") / "file") == (1000, 8)
     node("service", "rm", "writer")
     wait_released(node)
 
