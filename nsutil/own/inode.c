@@ -17,10 +17,10 @@ enum {
 	GROUP_BITS = 0660,
 	GROUP_DIRECTORY_BITS = 02770,
 	PIN_FLAGS = O_PATH | O_NOFOLLOW | O_CLOEXEC,
-	STAT_FLAGS = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
+	STAT_FLAGS = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
 	/* No size or modification time: a network filesystem would flush writes to tell those. */
-	NAMED_FIELDS = STATX_TYPE | STATX_MODE | STATX_UID | STATX_GID,
-	PINNED_FIELDS = NAMED_FIELDS | STATX_NLINK | STATX_INO | STATX_BTIME | STATX_MNT_ID
+	STAT_FIELDS = STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_UID | STATX_GID | STATX_INO |
+		      STATX_BTIME | STATX_MNT_ID
 };
 
 static uint64_t mix(uint64_t digest, uint64_t value)
@@ -32,7 +32,7 @@ static int stat_without_statx(int dir_fd, const char *name, struct own_inode *in
 {
 	struct stat st;
 
-	if (fstatat(dir_fd, name, &st, STAT_FLAGS | AT_EMPTY_PATH) < 0)
+	if (fstatat(dir_fd, name, &st, STAT_FLAGS) < 0)
 		return -1;
 	*inode = (struct own_inode){ .mode = st.st_mode,
 				     .uid = st.st_uid,
@@ -48,8 +48,7 @@ int own_stat(const struct own_mount *mount, int dir_fd, const char *name, struct
 
 	if (!mount->has_statx)
 		return stat_without_statx(dir_fd, name, inode);
-	if (statx(dir_fd, name, *name ? STAT_FLAGS : STAT_FLAGS | AT_EMPTY_PATH,
-		  *name ? NAMED_FIELDS : PINNED_FIELDS, &st) < 0)
+	if (statx(dir_fd, name, STAT_FLAGS, STAT_FIELDS, &st) < 0)
 		return -1;
 
 	uint64_t identity = mix(mix(mix(0, st.stx_dev_major), st.stx_dev_minor), st.stx_ino);

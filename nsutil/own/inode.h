@@ -28,7 +28,7 @@ struct own_mount {
 /* Learns what the kernel offers for the mount of root_fd. Close fds_fd even if this fails. */
 int own_mount_open(struct own_mount *mount, int root_fd, int proc_fd, struct err *e);
 
-/* Never follows a link. The name "" means dir_fd itself; any other gives only ids and mode. */
+/* Never follows a link. The name "" means dir_fd itself. */
 int own_stat(const struct own_mount *mount, int dir_fd, const char *name, struct own_inode *inode);
 
 /* Opens one name as O_PATH, never following a link. Fails with EXDEV on another mount. */

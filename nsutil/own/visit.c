@@ -33,12 +33,9 @@ void own_job_report(struct own_job *job)
 		job->stop = true;
 }
 
-/* A counter has one writer, so it needs no locked instruction. */
 static void count(_Atomic uint64_t *counter)
 {
-	uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
-
-	atomic_store_explicit(counter, before + 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(counter, 1, memory_order_relaxed);
 }
 
 void own_visit_fail(struct own_visitor *visitor, const char *verb, int dir_fd, const char *name,
