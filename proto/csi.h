@@ -15,6 +15,7 @@
 #define CSI_DELETE_VOLUME "/csi.v1.Controller/DeleteVolume"
 #define CSI_CONTROLLER_PUBLISH_VOLUME "/csi.v1.Controller/ControllerPublishVolume"
 #define CSI_CONTROLLER_UNPUBLISH_VOLUME "/csi.v1.Controller/ControllerUnpublishVolume"
+#define CSI_CONTROLLER_EXPAND_VOLUME "/csi.v1.Controller/ControllerExpandVolume"
 #define CSI_CONTROLLER_GET_CAPABILITIES "/csi.v1.Controller/ControllerGetCapabilities"
 
 #define CSI_NODE_STAGE_VOLUME "/csi.v1.Node/NodeStageVolume"

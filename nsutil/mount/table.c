@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "nsutil/fd.h"
+#include "nsutil/hash.h"
 #include "nsutil/path.h"
 
 enum {
@@ -438,4 +439,22 @@ bool mount_table_bottom(const struct mount_table *table, const char *path,
 bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place)
 {
 	return fill_place(index < table->count ? &table->entries[index] : NULL, place);
+}
+
+uint64_t mount_table_point_hash(const struct mount_table *table, size_t index)
+{
+	const struct entry *bottom = bottom_of(table, &table->entries[index]);
+	char within[PATH_MAX];
+
+	for (size_t i = 0; i < table->count; i++) {
+		const struct entry *parent = &table->entries[i];
+		const char *below = parent->id == bottom->parent
+					    ? path_below(parent->point, bottom->point)
+					    : NULL;
+		dev_t device = mnt_fs_get_devno(parent->fs);
+
+		if (below && path_join(within, mnt_fs_get_root(parent->fs), below))
+			return hash_text(hash_bytes(HASH_START, &device, sizeof device), within);
+	}
+	return 0;
 }

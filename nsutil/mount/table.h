@@ -54,6 +54,10 @@ bool mount_table_bottom(const struct mount_table *table, const char *path,
 /* Every mount by number, hidden ones too, in no order. False past the last. */
 bool mount_table_entry(const struct mount_table *table, size_t index, struct mount_place *place);
 
+/* Stands for the directory on which the stack of the mount of that number is mounted, and is the
+ * same for a copy of it in any namespace. 0 if the table does not show that directory. */
+uint64_t mount_table_point_hash(const struct mount_table *table, size_t index);
+
 /* Calls `visit` for each mount point strictly beneath `dir`, but not for those inside them.
  * Returns how many there are. `visit` may be NULL. */
 typedef void mount_visitor(const char *point, const struct mount_stack *stack, void *data);

@@ -104,7 +104,7 @@ int mount_users_find(const struct mntns *ns, const char *path, struct user_searc
 		AUTO_FD int process =
 			user.pid > 0 ? openat(ns->proc_fd, entry->d_name, O_PATH | O_CLOEXEC) : -1;
 
-		user.has_mount = process >= 0 && has_mount(&scan, process);
+		user.has_mount = process >= 0 && !search.only_files && has_mount(&scan, process);
 		if (user.has_mount || (process >= 0 && has_file_open(&scan, process))) {
 			describe(&user, process);
 			found->list[found->count++] = user;

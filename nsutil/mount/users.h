@@ -27,6 +27,7 @@ struct user_search {
 	/* Its mount here has gone, and the whole of a disk was mounted: so whatever else has the
 	 * filesystem counts. Otherwise only files that are open by that path do. */
 	bool whole_disk;
+	bool only_files; /* a mount of it does not count */
 };
 
 int mount_users_find(const struct mntns *ns, const char *path, struct user_search search,

@@ -258,6 +258,15 @@ def manifests():
     yield json.dumps({"kind": "List", "items": [node, controller]}).replace('"', "")
 
 
+def docker():
+    options = {"Size": "1.5Gi", "fs-type": "xfs", "mount-flag": 'a,b=c,,context="d,e"',
+               "access-mode": "multi-node-reader-only", "nssup.owner": "1", "pool": "\u00e9"}
+    yield json.dumps({"Name": "data", "Opts": options})
+    yield json.dumps({"Name": "data", "Opts": {"volume-id": "a#b", "share": "/"}})
+    yield json.dumps({"Name": "data", "Opts": {"secrets.key": "", "size": 1}})
+    yield json.dumps({"Name": "data", "Opts": None, "ID": "f" * 64})
+
+
 def main(target, folder):
     folder = pathlib.Path(folder)
     folder.mkdir()

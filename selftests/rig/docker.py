@@ -1,4 +1,4 @@
-"""A real dockerd in Swarm mode. scripts/setup unpacks it into NSSUP_CACHE.
+"""A real dockerd, alone or in a swarm. scripts/setup unpacks it into NSSUP_CACHE.
 
 Each node has mount and UTS namespaces of its own, held by a process that outlives its dockerd.
 There the machine's root filesystem, cgroups and sysctls are read-only, and no module is loaded.
@@ -15,6 +15,7 @@ from . import build, mounts, process
 from .wait import wait_for
 
 PREFIX = build.CACHE / "docker"
+COMPOSE = build.conda_program("docker-compose")
 needs_docker = pytest.mark.skipif(not PREFIX.exists(), reason="needs Docker: run scripts/setup")
 
 FURNISH = r"""
@@ -24,7 +25,7 @@ for dir in /run/docker /run/containerd; do
     mount -t tmpfs tmpfs $dir
 done
 for dir in /proc/sys /proc/sys/net /sys/devices/virtual/net; do
-    mount --bind $dir $dir
+    mount --rbind $dir $dir
 done
 for dir in / /proc/sys /sys/devices/virtual/net $(findmnt -Rrno TARGET /sys/fs/cgroup); do
     mount -o remount,bind,ro "$dir"
@@ -61,17 +62,18 @@ def busybox_root(path):
 class Docker:
     """A node. Calling it runs the docker client: `node("service", "ls").stdout`.
 
-    It shares the test's network namespace, unless it has `own_network`.
+    It shares the test's network namespace, unless it has `own_network`. `config` is daemon.json.
     """
 
-    def __init__(self, rig, name="node-1", own_network=False):
+    def __init__(self, rig, name="node-1", own_network=False, config=None):
         self.rig = rig
+        self.own_network = own_network
         self.name = name
         self.dir = rig.dir / name
         self.data_root = self.dir / "data"
         self.socket = self.dir / "docker.sock"
         (self.dir / "bin").mkdir(parents=True)
-        (self.dir / "daemon.json").write_text("{}")
+        (self.dir / "daemon.json").write_text(json.dumps(config or {}))
         (self.dir / "bin/runc").write_text(RUNC % shutil.which("runc"))
         (self.dir / "bin/runc").chmod(0o755)
         (self.dir / "bin/modprobe").symlink_to("/bin/false")
@@ -81,10 +83,19 @@ class Docker:
             "XDG_RUNTIME_DIR": "/run/docker",
             "container": "test",  # or dockerd would load an AppArmor profile
         }
-        self.holder = rig.spawn("unshare", "--mount", "--uts", *["--net"] * own_network,
-                                "sh", "-ec", FURNISH, "sh", name)
+        if COMPOSE:
+            (self.dir / "client/cli-plugins").mkdir(parents=True)
+            (self.dir / "client/cli-plugins/docker-compose").symlink_to(COMPOSE)
+        self.boot()
+
+    def boot(self, before_dockerd=lambda: None):
+        """Makes the node's namespaces and starts dockerd: at first, and after rig.reboot()."""
+        rig = self.rig
+        self.holder = rig.spawn("unshare", "--mount", "--uts", *["--net"] * self.own_network,
+                                "sh", "-ec", FURNISH, "sh", self.name)
         self.holder.wait_log("furnished")
         self.enter = ["nsenter", "--target", self.holder.pid, "--mount", "--uts", "--net"]
+        before_dockerd()
         self.daemon = rig.spawn(
             *self.enter, "dockerd", "--host", self.env["DOCKER_HOST"],
             "--data-root", self.data_root,
@@ -105,7 +116,7 @@ class Docker:
         return process.run(*self.enter, build.nssup(), *words, env=self.env, **options)
 
     def restart(self):
-        """kill -9 for dockerd, and a new one on the same state."""
+        """kill -9 for dockerd if it still runs, and a new one on the same state."""
         self.daemon.kill()
         process.run(*self.enter, "rm", "-f", "/run/docker/pid")
         self.daemon.start()

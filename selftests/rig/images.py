@@ -22,6 +22,12 @@ def _copy(path, root):
         shutil.copy2(path, copy)
 
 
+def _copy_libraries(root, *programs):
+    needs = process.run("ldd", *programs).stdout
+    for library in set(re.findall(r"(/\S+) \(0x", needs)):
+        _copy(library, root)
+
+
 def driver_root(root):
     """The test plugin and what it runs. Like many a driver's image, it has no shell and no cp."""
     python = pathlib.Path("/usr/bin/python3")
@@ -30,10 +36,31 @@ def driver_root(root):
     for path in (*programs, f"/usr/lib/{python.resolve().name}", "/etc/mke2fs.conf",
                  "/usr/include/google/protobuf", packages / "grpc", packages / "google"):
         _copy(path, root)
-    needs = process.run("ldd", *programs, *root.rglob("*.so")).stdout
-    for library in set(re.findall(r"(/\S+) \(0x", needs)):
-        _copy(library, root)
+    _copy_libraries(root, *programs, *root.rglob("*.so"))
     shutil.copytree(build.TEST_PLUGIN.parent / "plugin", root / "opt/plugin")
     shutil.copy(build.TEST_PLUGIN, root / "opt")
     (root / "tmp").mkdir()
+    return root
+
+
+def postgres_root(root):
+    """Adds PostgreSQL, whose /entrypoint makes a database in an empty $PGDATA and serves it."""
+    home = pathlib.Path("/usr/lib/postgresql/15")
+    programs = [*(home / "bin" / name for name in ("initdb", "postgres", "psql")),
+                home / "lib/plpgsql.so", home / "lib/dict_snowball.so"]
+    for path in programs:
+        _copy(path, root)
+    shutil.copytree("/usr/share/postgresql/15", root / "usr/share/postgresql/15",
+                    ignore=shutil.ignore_patterns("man"), ignore_dangling_symlinks=True)
+    _copy_libraries(root, *programs)
+    for name in ("etc", "tmp", "usr/share/zoneinfo", "var/lib/postgresql/data"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    (root / "tmp").chmod(0o1777)
+    (root / "etc/passwd").write_text("postgres:x:999:999::/tmp:/bin/sh\n")
+    (root / "bin/psql").symlink_to(home / "bin/psql")
+    (root / "entrypoint").write_text(f"""#!/bin/sh -e
+[ -e "$PGDATA/PG_VERSION" ] || {home}/bin/initdb --no-sync --locale=C --wal-segsize=1
+exec {home}/bin/postgres -k /tmp -h ''
+""")
+    (root / "entrypoint").chmod(0o755)
     return root

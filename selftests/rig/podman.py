@@ -1,6 +1,8 @@
 """podman, with its storage in the test's own namespace."""
 
-from . import mounts
+import pathlib
+
+from . import mounts, process
 
 # For `podman run`, on a machine that may have no cgroups or network to give.
 BARE = ["--cgroups=disabled", "--network=host", "--no-hosts", "--dns=none", "--ulimit=host"]
@@ -12,3 +14,20 @@ def command(rig, *options):
     return ["/usr/bin/podman", "--runtime", "crun", "--storage-driver", "vfs", "--cgroup-manager",
             "cgroupfs", "--events-backend", "none", "--network-config-dir", rig.dir / "networks",
             *options]
+
+
+class Podman:
+    """Calling it runs podman, which knows the volume plugins of `conf`, a containers.conf."""
+
+    def __init__(self, rig, conf):
+        self.command = command(rig, "--runtime", "runc")
+        self.env = {"CONTAINERS_CONF": rig.dir / "containers.conf", "PATH": "/usr/sbin:/usr/bin"}
+        self.env["CONTAINERS_CONF"].write_text(conf)
+
+    def __call__(self, *words, **options):
+        return process.run(*self.command, *words, env=self.env, **options)
+
+    def reboot(self):
+        """After rig.reboot(): empties the directories in which a boot leaves nothing."""
+        for path in ("/run/libpod", "/run/containers", "/run/runc", "/dev/shm"):
+            mounts.tmpfs(pathlib.Path(path))

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "supervisor/volume/call.h"
+#include "supervisor/volume/managed/describe.h"
 #include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/walk.h"
 
@@ -187,6 +188,7 @@ json_t *report_volume(const struct node *node, const struct volume *volume,
 		report_text(volume->last_error), "staging_paths", summary.staging_paths,
 		"target_paths", summary.target_paths, "paths", summary.paths, "needs_restart",
 		report_stranded(node, volume, table));
+	json_object_set_new(report, "managed", managed_describe(volume));
 	return with_diagnosis(report, health.worst);
 }
 

@@ -159,7 +159,7 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
 			    broker->older_log, settings_secret_store(settings),
-			    broker->node->control_dir },
+			    broker->node->control_dir, settings->docker_socket },
 		.read_only = { settings->config, bundle_self() },
 		.owners = { &broker->pending.grants, owned_mounts_owner,
 			    broker->pending.owned_mounts },

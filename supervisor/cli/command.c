@@ -5,7 +5,6 @@
 #include "supervisor/config/options.h"
 
 #include "supervisor/container/hook/hook.h"
-#include "supervisor/volume/managed/command.h"
 
 const struct command commands[] = {
 	{ .name = "run",
@@ -50,17 +49,16 @@ const struct command commands[] = {
 	{ .name = "volume",
 	  .scope = FOR_VOLUME,
 	  .run = command_volume,
-	  .verb = volume_verb_name,
-	  .min_operands = 2,
+	  .verb = command_volume_verb,
+	  .min_operands = 1,
 	  .max_operands = 2,
 	  .takes_plugin = true,
-	  .usage = "VERB NAME [options] [-- PLUGIN [ARG...]]",
+	  .usage = "VERB [NAME] [options] [-- PLUGIN [ARG...]]",
 	  .summary = "drive a volume to a goal, with no orchestrator",
-	  .details =
-		  "VERB is create, attach, publish, unpublish, detach or delete. Each takes the\n"
-		  "steps on its way: publish attaches and stages, detach unpublishes and\n"
-		  "unstages. With no supervisor running, it uses --plugin-socket or starts\n"
-		  "PLUGIN.\n",
+	  .details = "VERB is create, attach, publish, expand, unpublish, detach or delete. Each\n"
+		     "takes the steps on its way: publish attaches and stages, detach unpublishes\n"
+		     "and unstages. With no supervisor running, it uses --plugin-socket or starts\n"
+		     "PLUGIN. The verbs list and inspect change nothing, and list takes no NAME.\n",
 	  .example = "nssup volume publish pg-data --target /srv/pg --owner 999" },
 	{ .name = "doctor",
 	  .scope = FOR_DOCTOR,

@@ -55,3 +55,4 @@ command_fn command_volume;
 verb_name_fn command_flexvolume_verb;
 verb_name_fn command_package_verb;
 verb_name_fn command_policy_verb;
+verb_name_fn command_volume_verb;

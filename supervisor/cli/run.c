@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 
 #include "nsutil/log.h"
@@ -22,6 +23,8 @@ int command_run(const struct settings *settings, const struct arguments *argumen
 	struct supervisor_options options = { .plugin = arguments->plugin,
 					      .serve = true,
 					      .is_service = true };
+	struct settings with_socket = *settings;
+	char socket[PATH_MAX];
 
 	if (!arguments->plugin && !(settings->pid && settings->plugin_socket))
 		return err_set(e, ERR_INVALID, 0,
@@ -33,6 +36,12 @@ int command_run(const struct settings *settings, const struct arguments *argumen
 		log_info("exiting for Docker to start the plugin again: just after a stop, its "
 			 "mounts may not reach the host");
 		return 1;
+	}
+	/* Docker and Podman need no CSI socket. */
+	if (!settings->listen && settings->docker_socket) {
+		snprintf(socket, sizeof socket, "%s/csi.sock", settings->state_dir);
+		with_socket.listen = socket;
+		settings = &with_socket;
 	}
 	if (!settings->listen)
 		return err_set(e, ERR_INVALID, 0,

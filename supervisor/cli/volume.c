@@ -6,6 +6,7 @@
 #include "supervisor/cli/client.h"
 #include "supervisor/cli/command.h"
 #include "supervisor/cli/show.h"
+#include "supervisor/cli/volume_show.h"
 #include "supervisor/volume/managed/command.h"
 #include "supervisor/worker/json.h"
 
@@ -47,7 +48,7 @@ static int add_target(json_t *request, const struct settings *settings, struct e
 	if (path_clean(clean, target, strlen(target), e) < 0)
 		return err_wrap(e, "--target '%s' is refused", target);
 	/* The host's symlinks say nothing of a container's path. */
-	if (settings->pid)
+	if (settings->pid || settings->docker_plugin)
 		return ask_add_text(request, "target", clean, e);
 	snprintf(parent, sizeof parent, "%.*s/", (int)path_parent_length(clean, strlen(clean)),
 		 clean);
@@ -63,11 +64,6 @@ static int fill_request(json_t *request, const struct settings *settings, char *
 {
 	json_t *context = json_object_get(request, "context");
 
-	if (volume_verb_parse(operands[0]) == VERB_COUNT)
-		return err_set(e, ERR_INVALID, 0,
-			       "unknown verb '%s'; there are create, attach, publish, unpublish, "
-			       "detach and delete",
-			       operands[0]);
 	if (!request)
 		return err_nomem(e);
 	if (settings->size > 0)
@@ -94,8 +90,8 @@ static int fill_request(json_t *request, const struct settings *settings, char *
 	return ask_add_secrets(request, settings, e);
 }
 
-int command_volume(const struct settings *settings, const struct arguments *arguments,
-		   struct err *e)
+static int drive_volume(const struct settings *settings, const struct arguments *arguments,
+			struct err *e)
 {
 	json_auto_t *request = json_pack("{s:{}, s:{}, s:[], s:b}", "parameters", "context",
 					 "mount_flags", "read_only", settings->read_only);
@@ -112,4 +108,30 @@ int command_volume(const struct settings *settings, const struct arguments *argu
 	else if (json_is_object(volume))
 		show_volumes(volumes);
 	return 0;
+}
+
+const char *command_volume_verb(size_t index)
+{
+	return index == VERB_COUNT       ? "list"
+	       : index == VERB_COUNT + 1 ? "inspect"
+					 : volume_verb_name(index);
+}
+
+int command_volume(const struct settings *settings, const struct arguments *arguments,
+		   struct err *e)
+{
+	const char *verb = arguments->operands[0];
+	bool lists = strcmp(verb, "list") == 0, inspects = strcmp(verb, "inspect") == 0;
+
+	if (!lists && !inspects && volume_verb_parse(verb) == VERB_COUNT)
+		return err_set(e, ERR_INVALID, 0,
+			       "unknown verb '%s'; there are create, attach, publish, expand, "
+			       "unpublish, detach, delete, list and inspect",
+			       verb);
+	if (arguments->operand_count != (lists ? 1 : 2))
+		return err_set(e, ERR_INVALID, 0, "usage: nssup volume %s%s [options]", verb,
+			       lists ? "" : " NAME");
+	return (lists      ? volume_list
+		: inspects ? volume_inspect
+			   : drive_volume)(settings, arguments, e);
 }

@@ -120,6 +120,8 @@ struct settings {
 
 	char *registration_dir, *registration_path;
 	char *http_endpoint;
+	char *docker_socket;
+	int64_t docker_release_ms;
 
 	struct ownership_spec ownership; /* from --owner to --ownership-method */
 	enum fs_group_policy fs_group_policy;

@@ -14,11 +14,13 @@
 #include "policy/confine.h"
 #include "policy/modules.h"
 #include "proto/grpc/events.h"
+#include "supervisor/api/docker/docker.h"
 #include "supervisor/broker/owned_mounts.h"
 #include "supervisor/daemon/container_socket.h"
 #include "supervisor/daemon/docker_restart.h"
 #include "supervisor/recovery/watch.h"
 #include "supervisor/recovery/workloads.h"
+#include "supervisor/volume/managed/release.h"
 #include "supervisor/worker/program.h"
 #include "supervisor/worker/signals.h"
 
@@ -33,6 +35,7 @@ void supervisor_stop(struct supervisor *s)
 		return;
 	stop_begin(s->stop, s->process);
 	node_wind_down(s->node);
+	docker_api_shut(s->docker);
 	registrar_free(s->registrar);
 	s->registrar = NULL;
 	if (s->router) {
@@ -331,9 +334,13 @@ static int open_services(struct supervisor *s, bool serve, const char *plugin_so
 			(struct node_listener){ NODE_OPERATION_ENDED, keep_reserves, .arg = s };
 		node_listen(s->node, &s->ended_operations);
 		keep_reserves(s, NULL);
+		release_watch_all(s->node);
 	}
 	s->control = control_new(
 		&(struct control_parts){ s->node, s->recovery, s->process, serve, s->router }, e);
+	if (s->control && serve && s->settings->docker_socket &&
+	    !(s->docker = docker_api_new(s->node, s->control, e)))
+		return -1;
 	return s->control ? 0 : -1;
 }
 
@@ -424,6 +431,7 @@ void supervisor_close(struct supervisor *s)
 	router_free(s->router);
 	control_shut(s->control);
 	node_halt(s->node);
+	docker_api_free(s->docker);
 	free(s->control);
 	free(s->calls);
 	watch_free(s->watch);

@@ -54,6 +54,7 @@ struct supervisor {
 	struct mount_watch *watch;
 	struct registrar *registrar;
 	struct monitor *monitor;
+	struct docker_api *docker;
 	struct confinement *confinement;
 	struct broker *broker;
 	struct handover *handover;

@@ -84,6 +84,7 @@ int facts_learn(struct plugin_facts *facts, enum plugin_question question,
 		facts->controller_service = answer != NULL;
 		facts->create = CONTROLLER_HAS(types, CREATE_DELETE_VOLUME);
 		facts->attach = CONTROLLER_HAS(types, PUBLISH_UNPUBLISH_VOLUME);
+		facts->controller_expand = CONTROLLER_HAS(types, EXPAND_VOLUME);
 	}
 	facts->known[question] = true;
 	return 0;

@@ -28,7 +28,7 @@ struct plugin_facts {
 	bool controller_advertised;
 	/* ASK_CONTROLLER; this and ASK_SERVICES only after link_need_controller() */
 	bool controller_service;
-	bool create, attach;
+	bool create, attach, controller_expand;
 };
 
 /* The method to call, with an empty request. NULL if earlier answers rule the question out. */

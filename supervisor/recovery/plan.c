@@ -119,7 +119,8 @@ void plan_volume(struct op *op, struct plan_terms terms)
 			.has_request = volume->managed || vpath->record.request.size > 0,
 			.has_secrets = volume->managed ? managed_has_secrets(node, op, volume)
 						       : vpath_has_secrets(node, op, vpath),
-			.asked = terms.named || volume->managed,
+			.asked = terms.named ||
+				 (volume->managed && !volume->managed->containers.own_attachment),
 			.managed = volume->managed,
 			.forced = terms.forced,
 			.ephemeral = vpath->record.traits.ephemeral,

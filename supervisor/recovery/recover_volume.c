@@ -6,6 +6,7 @@
 #include "supervisor/recovery/workloads.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/managed/containers.h"
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/walk.h"
@@ -132,7 +133,7 @@ static int converge_if_managed(struct op *op)
 	struct volume_recovery *r = (struct volume_recovery *)op;
 
 	if (!op->volume->managed || !r->terms.plan.with_plugin || op->failed ||
-	    op->volume->calls > 0)
+	    op->volume->calls > 0 || containers_await_mount(&op->node->volumes, op->volume))
 		return STEP_NEXT;
 	r->acted = r->acted || volume_pending_call(op->volume);
 	r->converging = true;

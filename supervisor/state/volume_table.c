@@ -116,8 +116,24 @@ void volume_unmanage(struct volume *volume)
 	wire_buffer_free(&managed->secrets);
 	secrets_record_clear(&managed->secrets_record);
 	free(managed->node_id);
+	free(managed->containers.target);
+	free(managed->containers.users);
 	free(managed);
 	volume->managed = NULL;
+}
+
+struct container_user *container_user_new(struct container_use *use, const char *id)
+{
+	struct container_user *users = reallocarray(use->users, use->user_count + 1, sizeof *users);
+
+	if (!users)
+		return NULL;
+	use->users = users;
+
+	struct container_user *user = &users[use->user_count++];
+	*user = (struct container_user){ .mounts = 0 };
+	memcpy(user->id, id, strnlen(id, CONTAINER_ID_MAX));
+	return user;
 }
 
 void volume_free(struct volume_table *volumes, struct volume *volume)
@@ -217,6 +233,8 @@ const char *volume_pending_call(const struct volume *volume)
 		return NULL;
 	if (!volume->id)
 		return "create";
+	if (managed->controller_size > 0 && managed->goal != GOAL_DELETED)
+		return "expand";
 	if (managed->goal == GOAL_ATTACHED)
 		return managed->attachment.phase == PHASE_UP ? NULL : "attach";
 	if (managed->attachment.phase != PHASE_DOWN)

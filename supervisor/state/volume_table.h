@@ -16,6 +16,30 @@ enum managed_goal {
 	GOAL_DELETED
 };
 
+enum {
+	CONTAINER_ID_MAX = 128,
+	CONTAINER_USERS_MAX = 1024
+};
+
+struct container_user {
+	char id[CONTAINER_ID_MAX + 1];
+	unsigned mounts;
+	bool seen;
+};
+
+/* How Docker or Podman uses a volume (volume/managed/containers.h). */
+struct container_use {
+	char *target; /* NULL once it has been released */
+	bool own_attachment;
+	struct container_user *users;
+	size_t user_count;
+
+	/* Never written down. */
+	int64_t last_used_ms; /* the last Mount or the last time that a container had it */
+	pid_t holder;         /* by the last search */
+	unsigned searches;    /* since the last Mount or Unmount */
+};
+
 /* For a volume of `nssup volume`. checkpoint.proto describes the fields. */
 struct managed {
 	enum managed_goal goal;
@@ -25,12 +49,15 @@ struct managed {
 	char *node_id;
 	struct wire_buffer secrets; /* never in the checkpoint */
 	struct secrets_record secrets_record;
+	int64_t created, size, controller_size, node_size;
+	struct container_use containers;
 };
 
 enum volume_timer_kind {
 	VOLUME_TIMER_HEAL,
 	VOLUME_TIMER_RECHECK, /* after a call that timed out */
 	VOLUME_TIMER_WORKLOADS,
+	VOLUME_TIMER_RELEASE,
 	VOLUME_TIMER_COUNT
 };
 
@@ -155,6 +182,8 @@ struct volume *volume_new(struct volume_table *volumes, const char *id, const ch
 int volume_set_id(struct volume_table *volumes, struct volume *volume, const char *id);
 void volume_free(struct volume_table *volumes, struct volume *volume);
 void volume_unmanage(struct volume *volume);
+/* One with no Mount yet, and its id cut to fit. Moves the others. */
+struct container_user *container_user_new(struct container_use *use, const char *id);
 
 /* For messages: its name if it has one, else its id. */
 const char *volume_label(const struct volume *volume);

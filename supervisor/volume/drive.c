@@ -53,11 +53,11 @@ static struct path_chain describe_chain(const struct op *op, const struct drive 
 {
 	const struct managed *managed = op->volume->managed;
 	const struct op_caller *caller = &op->caller;
-	bool target_alone = s->target && s->goal < PUBLISHED;
+	bool path_goes_down = s->target ? s->goal < PUBLISHED : s->staging && s->goal < VOL_READY;
 	struct path_chain chain = { .live_targets = must_unstage(s) && !s->ignore_targets &&
 						    first_live_target(s->staging) };
 
-	if (managed && !caller->metadata && !target_alone)
+	if (managed && !caller->metadata && !path_goes_down)
 		chain.levels[LEVEL_ATTACH] = (struct chain_level){
 			.in_chain = true,
 			.phase = managed->attachment.phase,

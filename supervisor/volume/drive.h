@@ -9,7 +9,7 @@
 #define MOUNTS_KEEP_CHANGING "its mounts keep changing; find what else mounts or unmounts there"
 
 /* `staging` and `target` may each be NULL. A managed volume's attachment is part of the chain,
- * unless the chain is a target alone on its way down. */
+ * unless a path is on its way down. */
 int drive_to(struct op *op, struct volume_path *staging, struct volume_path *target,
 	     enum volume_state goal);
 /* Drives one path up, and fails where that would take mounting another. */

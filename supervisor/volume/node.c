@@ -11,6 +11,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
+#include "supervisor/volume/managed/containers.h"
 #include "supervisor/volume/namespace_identity.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/propagation.h"
@@ -53,6 +54,7 @@ static int forget_last_boot(struct node *node, struct err *e)
 		TAILQ_FOREACH(vpath, &volume->paths, entry)
 			if (!volume->managed && !vpath->state.established)
 				state_change(&vpath->state, EVENT_UNWANTED);
+	containers_note_reboot(&node->volumes, table);
 	if (lost > 0 && node->volumes.writer)
 		log_info("the node has rebooted: %zu paths are back at NODE_READY", lost);
 	return 1;
@@ -174,6 +176,7 @@ static int open_parts(struct node *node, const struct node_parts *parts, enum no
 	int rebooted = notice_boot(node, mode, parts->starts_plugin || settings->pid, e);
 	if (rebooted < 0 || (mode != NODE_LOOKING && prepare_to_act(node, rebooted, e) < 0))
 		return -1;
+	containers_note_start(&node->volumes);
 	if (secrets_open(node, mode == NODE_LOOKING, e) < 0)
 		return -1;
 	node->reader = table_reader_new(node->base, &node->ns, node->stop, e);

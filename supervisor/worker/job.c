@@ -122,6 +122,10 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return mount_make_read_only(ns, job->path, e);
 	case JOB_USERS:
 		return mount_users_find(ns, job->path, job->users, &result->users, e);
+	case JOB_BINDS:
+		return result->binder = binds_find(ns, job->path, &job->binds, e);
+	case JOB_VISIBLE:
+		return result->visible = binds_can_be_made_by(ns, job->path, job->viewer, e);
 	case JOB_UNMOUNT:
 		return mount_unstack(ns, job->path, REMOVE_UNUSED, 0, e);
 	case JOB_UNMOUNT_INSIDE:

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "nsutil/mount/binds.h"
 #include "nsutil/mount/holders.h"
 #include "nsutil/mount/probe.h"
 #include "nsutil/mount/users.h"
@@ -41,6 +42,8 @@ enum job_kind {
 	JOB_HOLDERS, /* gives a descriptor too */
 	JOB_HEAL_HOLDER,
 	JOB_USERS,
+	JOB_BINDS,
+	JOB_VISIBLE, /* whether another process has the mount too */
 	JOB_UNMOUNT, /* every layer, if it is unused */
 	JOB_UNMOUNT_INSIDE,
 	JOB_DETACH_DEAD,
@@ -64,6 +67,8 @@ struct job {
 		struct device_filter devices; /* JOB_HOLDERS */
 		struct holder_repair holder;
 		struct user_search users;
+		struct bind_search binds;
+		pid_t viewer;     /* JOB_VISIBLE */
 		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
 		bool probes_fuse; /* JOB_PROBE */
 		struct {
@@ -99,6 +104,8 @@ struct job_result {
 		uint64_t mount_id; /* JOB_PIN: the unique one of the descriptor */
 		int holder;        /* a holder_state */
 		struct mount_users users;
+		pid_t binder; /* JOB_BINDS */
+		int visible;
 		struct own_result own;
 		struct own_map_plan map_plan;
 		struct broker_question question;

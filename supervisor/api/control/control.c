@@ -155,7 +155,9 @@ static void handle_with_plugin(struct control *control, struct inquiry *inquiry)
 	if (inquiry->restarts_plugin)
 		link_disconnect(node->link);
 
-	bool starting = inquiry->restarts_plugin || (parts->process && !parts->serving);
+	/* At boot, an engine starts its containers as soon as our socket is there. */
+	bool starting = inquiry->restarts_plugin || (parts->process && !parts->serving) ||
+			object_flag(inquiry->request, "for_containers");
 	if (node->link && inquiry->needs_controller)
 		link_need_controller(node->link);
 	if (!node->link || plugin_is_known(inquiry, node->link) ||

@@ -66,6 +66,9 @@ static int decode(struct volume_inquiry *v, struct err *e)
 		.target = object_string(inquiry->request, "target"),
 		.read_only = object_flag(inquiry->request, "read_only"),
 		.secrets = wire_buffer_span(&v->secrets),
+		.for_containers = object_flag(inquiry->request, "for_containers"),
+		.user = object_text(inquiry->request, "user"),
+		.engine = json_integer_value(json_object_get(inquiry->request, "engine")),
 		.done = on_done,
 	};
 	v->command.spec = (struct volume_spec){
@@ -77,6 +80,7 @@ static int decode(struct volume_inquiry *v, struct err *e)
 		.access_mode = json_integer_value(json_object_get(inquiry->request, "access_mode")),
 		.has_block = json_is_boolean(json_object_get(inquiry->request, "block")),
 		.block = object_flag(inquiry->request, "block"),
+		.unique_name = v->command.for_containers,
 		.parameters = wire_buffer_span(&v->parameters),
 		.context = wire_buffer_span(&v->context),
 	};

@@ -106,6 +106,28 @@ void http_answer(struct evhttp_request *request, int status, const char *type, c
 	evhttp_send_reply(request, status, NULL, NULL);
 }
 
+static int socket_of(struct evhttp_request *request)
+{
+	struct evhttp_connection *connection = evhttp_request_get_connection(request);
+
+	return connection ? bufferevent_getfd(evhttp_connection_get_bufferevent(connection)) : -1;
+}
+
+/* libevent frees a request only with its answer, which then fails to be sent. */
+void http_hang_up(struct evhttp_request *request)
+{
+	shutdown(socket_of(request), SHUT_RDWR);
+	http_answer(request, HTTP_INTERNAL, NULL, "");
+}
+
+struct ucred http_peer(struct evhttp_request *request)
+{
+	struct ucred peer = { .uid = -1, .gid = -1 };
+
+	getsockopt(socket_of(request), SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer });
+	return peer;
+}
+
 static void on_any_request(struct evhttp_request *request, void *arg)
 {
 	struct http_server *server = arg;
@@ -145,43 +167,65 @@ static int open_socket(const struct http_address *address, struct err *e)
 	return -1;
 }
 
-static int start(struct http_server *server, struct event_base *base,
-		 const struct http_address *address, struct err *e)
+static int start(struct http_server *server, struct event_base *base, int fd)
 {
 	struct timeval lifetime = clock_timeval(HTTP_LIFETIME_MS);
-	int fd = open_socket(address, e);
 
-	if (fd < 0)
-		return -1;
 	if (acceptor_start(&server->acceptor, base, fd) < 0)
-		return err_nomem(e);
+		return -1;
 	server->http = evhttp_new(base);
 	if (server->http)
 		server->bound = evhttp_bind_listener(server->http, server->acceptor.accepting);
 	if (!server->bound)
-		return err_nomem(e);
-	evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+		return -1;
 	evhttp_set_max_headers_size(server->http, HTTP_REQUEST_LIMIT / 2);
-	evhttp_set_max_body_size(server->http, 0);
 	evhttp_set_timeout_tv(server->http, &lifetime);
-	evhttp_set_bevcb(server->http, on_connection, server);
 	evhttp_set_gencb(server->http, on_any_request, server);
 	return 0;
+}
+
+/* Takes `fd`. */
+static struct http_server *serve(struct event_base *base, int fd, http_request_fn *on_request,
+				 void *arg, struct err *e)
+{
+	struct http_server *server = err_calloc(sizeof *server, e);
+
+	if (!server) {
+		fd_close(&fd);
+		return NULL;
+	}
+	*server = (struct http_server){ .on_request = on_request, .arg = arg };
+	TAILQ_INIT(&server->clients);
+	if (start(server, base, fd) < 0) {
+		http_server_free(server);
+		return err_nomem_null(e);
+	}
+	return server;
 }
 
 struct http_server *http_server_new(struct event_base *base, const struct http_address *address,
 				    http_request_fn *on_request, void *arg, struct err *e)
 {
-	struct http_server *server = err_calloc(sizeof *server, e);
+	int fd = open_socket(address, e);
+	struct http_server *server = fd < 0 ? NULL : serve(base, fd, on_request, arg, e);
 
 	if (!server)
 		return NULL;
-	*server = (struct http_server){ .on_request = on_request, .arg = arg };
-	TAILQ_INIT(&server->clients);
-	if (start(server, base, address, e) < 0) {
-		http_server_free(server);
+	evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+	evhttp_set_max_body_size(server->http, 0);
+	evhttp_set_bevcb(server->http, on_connection, server);
+	return server;
+}
+
+struct http_server *http_server_for_posts(struct event_base *base, int fd, size_t body_limit,
+					  http_request_fn *on_request, void *arg, struct err *e)
+{
+	struct http_server *server = serve(base, fd, on_request, arg, e);
+
+	if (!server)
 		return NULL;
-	}
+	evhttp_set_allowed_methods(server->http, EVHTTP_REQ_POST);
+	evhttp_set_max_body_size(server->http, (ev_ssize_t)body_limit);
 	return server;
 }
 

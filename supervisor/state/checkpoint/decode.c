@@ -45,6 +45,16 @@ static bool vpath_is_valid(const Nssup__Checkpoint__VolumePath *vpath)
 				 (unsigned)vpath->spec->method <= OWN_METHOD_AUTO));
 }
 
+static bool containers_are_valid(const Nssup__Checkpoint__Managed *managed)
+{
+	for (size_t i = 0; i < managed->n_container_users; i++)
+		if (!is_text(managed->container_users[i]->id, CONTAINER_ID_MAX + 1) ||
+		    managed->container_users[i]->mounts == 0)
+			return false;
+	return managed->n_container_users <= CONTAINER_USERS_MAX &&
+	       (managed->container_target.len == 0 || is_clean_path(managed->container_target));
+}
+
 static bool volume_is_valid(const Nssup__Checkpoint__Volume *volume)
 {
 	const Nssup__Checkpoint__Managed *managed = volume->managed;
@@ -52,8 +62,9 @@ static bool volume_is_valid(const Nssup__Checkpoint__Volume *volume)
 	for (size_t i = 0; i < volume->n_paths; i++)
 		if (!vpath_is_valid(volume->paths[i]))
 			return false;
-	if (managed && (volume->name.len == 0 || (unsigned)managed->goal > GOAL_DELETED ||
-			(unsigned)managed->attachment >= PHASE_COUNT))
+	if (managed &&
+	    (volume->name.len == 0 || (unsigned)managed->goal > GOAL_DELETED ||
+	     (unsigned)managed->attachment >= PHASE_COUNT || !containers_are_valid(managed)))
 		return false;
 	return is_text(volume->id, PATH_MAX) && is_text(volume->name, PATH_MAX) &&
 	       (volume->id.len > 0 || (volume->name.len > 0 && (managed || !volume->n_paths)));
@@ -177,6 +188,26 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 	return take_mounts(vpath, message);
 }
 
+static int take_containers(struct container_use *use, const Nssup__Checkpoint__Managed *message)
+{
+	char text[PATH_MAX];
+
+	use->own_attachment = message->attached_for_containers;
+	if (as_text(text, message->container_target) && !(use->target = strdup(text)))
+		return -1;
+	for (size_t i = 0; i < message->n_container_users; i++) {
+		const Nssup__Checkpoint__ContainerUser *recorded = message->container_users[i];
+		struct container_user *user =
+			container_user_new(use, as_text(text, recorded->id) ?: "");
+
+		if (!user)
+			return -1;
+		user->mounts = recorded->mounts;
+		user->seen = recorded->seen;
+	}
+	return 0;
+}
+
 static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed *message)
 {
 	struct managed *managed = volume->managed = calloc(1, sizeof *managed);
@@ -189,6 +220,12 @@ static int take_managed(struct volume *volume, const Nssup__Checkpoint__Managed 
 	managed->create_failed = message->create_failed;
 	managed->had_secrets = message->had_secrets;
 	take_digest(&managed->secrets_record, message->had_secrets, message->secrets_digest);
+	managed->created = message->created;
+	managed->size = message->size;
+	managed->controller_size = message->controller_size;
+	managed->node_size = message->node_size;
+	if (take_containers(&managed->containers, message) < 0)
+		return -1;
 	if (*message->node_id && !(managed->node_id = strdup(message->node_id)))
 		return -1;
 	if (keep(&managed->create_request, message->create_request) < 0 ||

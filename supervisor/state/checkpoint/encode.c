@@ -180,6 +180,31 @@ static void fill_managed(Nssup__Checkpoint__Managed *message,
 	message->publish_context = borrow(&managed->publish_context);
 	if (managed->node_id)
 		message->node_id = managed->node_id;
+	message->created = managed->created;
+	message->size = managed->size;
+	message->controller_size = managed->controller_size;
+	message->node_size = managed->node_size;
+	message->container_target = csi_bytes(managed->containers.target);
+	message->attached_for_containers = managed->containers.own_attachment;
+}
+
+/* Returns what the message then borrows, or NULL if memory has run out. */
+static void *fill_users(Nssup__Checkpoint__Managed *message, const struct container_use *use)
+{
+	Nssup__Checkpoint__ContainerUser *users =
+		calloc(use->user_count + 1, sizeof *users + sizeof(void *));
+
+	if (!users)
+		return NULL;
+	message->container_users = (void *)(users + use->user_count);
+	for (size_t i = 0; i < use->user_count; i++) {
+		nssup__checkpoint__container_user__init(&users[i]);
+		users[i].id = csi_bytes(use->users[i].id);
+		users[i].mounts = use->users[i].mounts;
+		users[i].seen = use->users[i].seen;
+		message->container_users[message->n_container_users++] = &users[i];
+	}
+	return users;
 }
 
 static bool is_listed(const struct volume_path *vpath, bool as_change)
@@ -201,7 +226,9 @@ static void encode_volume(struct wire_buffer *out, const struct volume *volume, 
 
 	AUTO_FREE struct vpath_message *parts = calloc(count, sizeof *parts);
 	AUTO_FREE Nssup__Checkpoint__VolumePath **list = calloc(count, sizeof(void *));
-	if (!parts || !list) {
+	AUTO_FREE void *users =
+		volume->managed ? fill_users(&managed, &volume->managed->containers) : NULL;
+	if (!parts || !list || (volume->managed && !users)) {
 		out->failed = true;
 		return;
 	}

@@ -4,7 +4,10 @@
 
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
+#include "supervisor/volume/managed/containers.h"
+#include "supervisor/volume/managed/describe.h"
 #include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/managed/release.h"
 #include "supervisor/volume/record.h"
 #include "supervisor/volume/secrets/choose.h"
 #include "supervisor/volume/secrets/digests.h"
@@ -19,7 +22,7 @@ struct command_op {
 	struct op op;
 	struct volume_command *command;
 	char target[PATH_MAX]; /* empty if none is given */
-	bool goal_pending;
+	bool goal_pending, user_added;
 };
 
 const char *volume_verb_name(size_t verb)
@@ -28,6 +31,7 @@ const char *volume_verb_name(size_t verb)
 		[VERB_CREATE] = "create",   [VERB_ATTACH] = "attach",
 		[VERB_PUBLISH] = "publish", [VERB_UNPUBLISH] = "unpublish",
 		[VERB_DETACH] = "detach",   [VERB_DELETE] = "delete",
+		[VERB_EXPAND] = "expand",
 	};
 
 	return verb < VERB_COUNT ? names[verb] : NULL;
@@ -47,6 +51,16 @@ static bool is_setup(const struct volume_command *command)
 	return command->verb <= VERB_PUBLISH;
 }
 
+static bool is_teardown(const struct volume_command *command)
+{
+	return command->verb >= VERB_UNPUBLISH;
+}
+
+static bool is_mount(const struct volume_command *command)
+{
+	return command->for_containers && command->verb == VERB_PUBLISH;
+}
+
 static struct volume_path *find_target(struct command_op *c)
 {
 	return volume_find_path(&c->op.node->volumes, c->op.volume, VPATH_TARGET, c->target);
@@ -64,8 +78,9 @@ static int take_spec(struct op *op)
 	if (!volume->managed && command->verb != VERB_CREATE &&
 	    !(is_setup(command) && command->spec.volume_id))
 		return err_set(&op->err, ERR_NO_VOLUME, 0, "there is no such volume%s",
-			       is_setup(command) ? "; create it first, or give --volume-id"
-						 : "; 'nssup status' lists them");
+			       is_setup(command) && !is_mount(command)
+				       ? "; create it first, or give --volume-id"
+				       : "; 'nssup status' lists them");
 	if (!volume->managed
 		    ? spec_define(op->node, volume, &command->spec, &op->err) < 0
 		    : is_setup(command) && spec_amend(volume, &command->spec, &op->err) < 0)
@@ -80,6 +95,28 @@ static int take_secrets(struct op *op)
 	return digests_await(op, &op->volume->managed->secrets_record);
 }
 
+/* Whether a teardown takes that path, which may be NULL. */
+static bool takes_down(const struct command_op *c, const struct volume_path *vpath)
+{
+	return vpath && is_teardown(c->command) &&
+	       (c->command->verb != VERB_UNPUBLISH || !*c->target ||
+		strcmp(vpath->path, c->target) == 0);
+}
+
+static int refuse_if_in_use(struct op *op)
+{
+	const struct command_op *c = (struct command_op *)op;
+	const struct volume_path *shared = containers_vpath(&op->node->volumes, op->volume), *vpath;
+
+	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
+		if (c->command->for_containers && takes_down(c, vpath) && vpath != shared &&
+		    vpath->kind == VPATH_TARGET && vpath->state.wanted)
+			return err_set(&op->err, ERR_CONFLICT, 0,
+				       "it is in use at '%s'; run 'nssup volume unpublish' first",
+				       vpath->path);
+	return takes_down(c, shared) ? containers_require_none(op) : STEP_NEXT;
+}
+
 static int want_target(struct command_op *c)
 {
 	struct op *op = &c->op;
@@ -87,7 +124,8 @@ static int want_target(struct command_op *c)
 	struct volume_path *vpath = find_target(c);
 	const struct volume_path *other =
 		vpath_around(volumes, c->target) ?: vpath_within(volumes, c->target);
-	bool read_only = c->command->read_only;
+	bool read_only = is_mount(c->command) ? managed_is_read_only(op->volume->managed)
+					      : c->command->read_only;
 
 	if (!vpath && other)
 		return err_set(&op->err, ERR_CONFLICT, 0,
@@ -99,6 +137,9 @@ static int want_target(struct command_op *c)
 			       read_only ? "without" : "with");
 	if (!vpath && !(vpath = vpath_new(volumes, op->volume, VPATH_TARGET, c->target)))
 		return err_nomem(&op->err);
+	if (is_mount(c->command) && containers_add_user(op, c->command->user, c->target) < 0)
+		return -1;
+	c->user_added = is_mount(c->command);
 	state_change(&vpath->state, EVENT_WANTED);
 	vpath->record.asked_read_only = read_only;
 	return 0;
@@ -109,20 +150,23 @@ static int set_goal(struct op *op)
 	struct command_op *c = (struct command_op *)op;
 	struct managed *managed = op->volume->managed;
 	enum volume_verb verb = c->command->verb;
-	bool all_targets = verb != VERB_UNPUBLISH || !*c->target;
 	struct volume_path *vpath;
 
 	/* The end of a call would undo what is wanted now. */
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (!is_setup(c->command) && vpath_is_busy(op, vpath) &&
-		    (all_targets || strcmp(vpath->path, c->target) == 0))
+		if (takes_down(c, vpath) && vpath_is_busy(op, vpath))
 			return then(op_park(op), STEP_RESTART);
 	if (verb == VERB_PUBLISH && want_target(c) < 0)
 		return -1;
+	if (verb == VERB_EXPAND && expand_want(op, c->command->spec.size) < 0)
+		return -1;
+	if (takes_down(c, containers_vpath(&op->node->volumes, op->volume)))
+		containers_let_go(&op->node->volumes, op->volume);
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
-		if (!is_setup(c->command) && vpath->kind != VPATH_STAGING &&
-		    (all_targets || strcmp(vpath->path, c->target) == 0))
+		if (takes_down(c, vpath) && vpath->kind != VPATH_STAGING)
 			state_change(&vpath->state, EVENT_UNWANTED);
+	if (verb == VERB_ATTACH || (verb == VERB_PUBLISH && !is_mount(c->command)))
+		managed->containers.own_attachment = false;
 	if (verb == VERB_ATTACH || verb == VERB_PUBLISH)
 		managed->goal = GOAL_ATTACHED;
 	else if (verb == VERB_DELETE)
@@ -138,7 +182,7 @@ static int set_goal(struct op *op)
 
 static int record_goal(struct op *op)
 {
-	if (is_setup(((struct command_op *)op)->command))
+	if (!is_teardown(((struct command_op *)op)->command))
 		return checkpoint_save_volume(&op->node->volumes, op->volume, STORE_NEW_WORK,
 					      &op->err);
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
@@ -147,7 +191,10 @@ static int record_goal(struct op *op)
 
 static int converge(struct op *op)
 {
-	return managed_converge(op, ((struct command_op *)op)->target);
+	const struct command_op *c = (struct command_op *)op;
+
+	return c->command->verb == VERB_EXPAND ? expand_if_due(op, true)
+					       : managed_converge(op, c->target);
 }
 
 static int await_ownership(struct op *op)
@@ -161,14 +208,27 @@ static int await_ownership(struct op *op)
 	return walk_await(op, target);
 }
 
+static int check_mount(struct op *op)
+{
+	const struct volume_command *command = ((struct command_op *)op)->command;
+
+	return is_mount(command) ? containers_check_mount(op, command->user, command->engine)
+				 : STEP_NEXT;
+}
+
 /* Whoever is told that it failed does not expect it to happen at the next start. */
 static int take_goal_back(struct op *op)
 {
 	struct command_op *c = (struct command_op *)op;
 	struct volume_path *target = find_target(c);
 
-	if (!c->goal_pending)
+	/* No Unmount follows. The target is the other users' too, so it is left to release.h. */
+	if (c->user_added && op->volume->managed)
+		containers_drop_mount(op->volume, c->command->user);
+	if (!c->goal_pending || is_mount(c->command))
 		return -1;
+	if (c->command->verb == VERB_EXPAND)
+		op->volume->managed->controller_size = 0;
 	if (target && !target->state.established && op->err.kind != ERR_PLUGIN_DOWN) {
 		state_change(&target->state, EVENT_UNWANTED);
 		op->volume->unsaved = true;
@@ -184,10 +244,12 @@ static const struct sequence any_verb = {
 	.steps = {
 		take_spec,
 		take_secrets,
+		refuse_if_in_use,
 		set_goal,
 		record_goal,
 		converge,
 		await_ownership,
+		check_mount,
 	},
 	.on_failure = take_goal_back,
 };
@@ -196,11 +258,13 @@ static void ended(struct op *op)
 {
 	struct volume_command *command = ((struct command_op *)op)->command;
 
-	if (!op->failed && !is_setup(command))
+	if (!op->failed && is_teardown(command))
 		op->failed = record_check(op) < 0;
 	if (op->failed)
 		err_prepend(&op->err, "cannot %s volume '%s'", volume_verb_name(command->verb),
 			    op->volume->name);
+	if (is_mount(command))
+		release_watch(op->node, op->volume);
 	command->done(command, op->volume, op->failed ? &op->err : NULL);
 	free(op);
 }
@@ -226,6 +290,8 @@ static int take_target(struct command_op *c, struct err *e)
 	const char *target = c->command->target;
 	const struct volume *volume = volume_by_name(&node->volumes, c->command->name);
 
+	if (is_mount(c->command))
+		return containers_target(node, c->command->name, c->target, e);
 	if (!target)
 		return c->command->verb == VERB_PUBLISH
 			       ? err_set(e, ERR_INVALID, 0, "publish needs --target PATH")

@@ -7,6 +7,7 @@ enum volume_verb {
 	VERB_CREATE,
 	VERB_ATTACH,
 	VERB_PUBLISH,
+	VERB_EXPAND,
 	VERB_UNPUBLISH,
 	VERB_DETACH,
 	VERB_DELETE,
@@ -25,6 +26,11 @@ struct volume_command {
 	bool read_only;
 	struct volume_spec spec;
 	struct wire_span secrets; /* as secrets/file.h encodes them */
+
+	/* From Docker or Podman. Their publish is a Mount (containers.h), and has no `target`. */
+	bool for_containers;
+	const char *user; /* its id */
+	pid_t engine;
 
 	/* `e` is NULL on success. The volume is no longer a managed one after VERB_DELETE. */
 	void (*done)(struct volume_command *command, const struct volume *volume,

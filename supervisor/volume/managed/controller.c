@@ -6,14 +6,14 @@
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/request/keys.h"
 
-static int send_request(struct op *op, const char *method, const ProtobufCMessage *request)
+int controller_send(struct op *op, const char *method, const ProtobufCMessage *request)
 {
 	wire_buffer_free(&op->call.message);
 	wire_append_message(&op->call.message, request);
 	return call_controller(op, method);
 }
 
-static void *decode_reply(struct op *op, const ProtobufCMessageDescriptor *type)
+void *controller_reply(struct op *op, const ProtobufCMessageDescriptor *type)
 {
 	void *reply = csi_unpack(type, wire_buffer_span(&op->call.reply->message), &op->err);
 
@@ -38,7 +38,7 @@ static int unmanage(struct op *op)
 
 static int ask_node_info(struct op *op)
 {
-	return send_request(op, CSI_NODE_GET_INFO, &((Csi__V1__Empty)CSI__V1__EMPTY__INIT).base);
+	return controller_send(op, CSI_NODE_GET_INFO, &((Csi__V1__Empty)CSI__V1__EMPTY__INIT).base);
 }
 
 static int send_create(struct op *op)
@@ -50,7 +50,7 @@ static int send_create(struct op *op)
 		return -1;
 
 	AUTO_CSI Csi__V1__NodeGetInfoResponse *info =
-		decode_reply(op, &csi__v1__node_get_info_response__descriptor);
+		controller_reply(op, &csi__v1__node_get_info_response__descriptor);
 	AUTO_CSI Csi__V1__CreateVolumeRequest *recorded =
 		csi_unpack(&csi__v1__create_volume_request__descriptor,
 			   wire_buffer_span(&op->volume->managed->create_request), &op->err);
@@ -65,7 +65,7 @@ static int send_create(struct op *op)
 		topology.n_requisite = 1;
 		request.accessibility_requirements = &topology;
 	}
-	return send_request(op, CSI_CREATE_VOLUME, &request.base);
+	return controller_send(op, CSI_CREATE_VOLUME, &request.base);
 }
 
 /* A plugin may answer a wrong parameter with INTERNAL, which also leaves open whether it has made
@@ -92,7 +92,7 @@ static int take_volume(struct op *op)
 {
 	struct managed *managed = op->volume->managed;
 	AUTO_CSI Csi__V1__CreateVolumeResponse *reply =
-		decode_reply(op, &csi__v1__create_volume_response__descriptor);
+		controller_reply(op, &csi__v1__create_volume_response__descriptor);
 	Csi__V1__Map from_plugin = CSI__V1__MAP__INIT;
 	AUTO_WIRE struct wire_buffer context = { 0 };
 
@@ -115,6 +115,7 @@ static int take_volume(struct op *op)
 	    wire_buffer_set(&managed->context, wire_buffer_span(&context)) < 0 ||
 	    volume_set_id(&op->node->volumes, op->volume, id) < 0)
 		return err_nomem(&op->err);
+	managed->size = reply->volume->capacity_bytes;
 	log_info("volume '%s': created with id '%s'", op->volume->name, id);
 	return STEP_NEXT;
 }
@@ -137,7 +138,7 @@ static int send_delete(struct op *op)
 		return -1;
 	request.volume_id = csi_bytes(op->volume->id);
 	CSI_BORROW(&request, secrets, fields.secrets, entries);
-	return send_request(op, CSI_DELETE_VOLUME, &request.base);
+	return controller_send(op, CSI_DELETE_VOLUME, &request.base);
 }
 
 static int note_deleted(struct op *op)
@@ -173,7 +174,7 @@ static int take_node_id(struct op *op)
 {
 	struct managed *managed = op->volume->managed;
 	AUTO_CSI Csi__V1__NodeGetInfoResponse *info =
-		decode_reply(op, &csi__v1__node_get_info_response__descriptor);
+		controller_reply(op, &csi__v1__node_get_info_response__descriptor);
 
 	if (!info)
 		return -1;
@@ -214,7 +215,7 @@ static int take_publish_context(struct op *op)
 {
 	struct managed *managed = op->volume->managed;
 	AUTO_CSI Csi__V1__ControllerPublishVolumeResponse *reply =
-		decode_reply(op, &csi__v1__controller_publish_volume_response__descriptor);
+		controller_reply(op, &csi__v1__controller_publish_volume_response__descriptor);
 	Csi__V1__Map context = CSI__V1__MAP__INIT;
 
 	if (!reply)
@@ -262,7 +263,7 @@ static int send_detach(struct op *op)
 	request.volume_id = csi_bytes(op->volume->id);
 	request.node_id = op->volume->managed->node_id;
 	CSI_BORROW(&request, secrets, fields.secrets, entries);
-	return send_request(op, CSI_CONTROLLER_UNPUBLISH_VOLUME, &request.base);
+	return controller_send(op, CSI_CONTROLLER_UNPUBLISH_VOLUME, &request.base);
 }
 
 static int record_detached(struct op *op)

@@ -272,6 +272,11 @@ static int publish(struct op *op)
 	return where;
 }
 
+static int expand(struct op *op)
+{
+	return expand_if_due(op, false);
+}
+
 /* A step that has something to do does it, and begins another round. */
 static const struct sequence converge = {
 	.steps = {
@@ -283,6 +288,7 @@ static const struct sequence converge = {
 		delete_volume,
 		stage,
 		publish,
+		expand,
 	},
 };
 

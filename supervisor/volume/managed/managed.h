@@ -19,6 +19,16 @@ int controller_detach(struct op *op);
 /* For a change that takes no call. Never fails. */
 int controller_note_attachment(struct op *op, enum state_event event);
 
+/* Sends a request, and keeps the volume until it is answered; and decodes the answer. */
+int controller_send(struct op *op, const char *method, const ProtobufCMessage *request);
+void *controller_reply(struct op *op, const ProtobufCMessageDescriptor *type);
+
+/* Notes the size that the volume is to have (expand.c). */
+int expand_want(struct op *op, int64_t size);
+/* Makes the calls that this still takes; the node's waits for a writable target. Unless the
+ * operator has just `asked`, a failure is only logged. */
+int expand_if_due(struct op *op, bool asked);
+
 /* What a managed volume's requests are made of, decoded. */
 struct managed_fields {
 	Csi__V1__VolumeCapability *capability;

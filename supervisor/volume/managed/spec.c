@@ -1,11 +1,19 @@
 #include "supervisor/volume/managed/spec.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
+#include <time.h>
 
 #include "proto/csi.h"
 #include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/request/request.h"
+
+enum {
+	CSI_NAME_MAX = 128,
+	SUFFIX_LENGTH = 17
+};
 
 /* Equal messages need not have equal bytes, unless one encoder has made both. */
 static bool same_message(const ProtobufCMessageDescriptor *type, const struct wire_buffer *encoded,
@@ -173,12 +181,30 @@ static int import(struct node *node, struct volume *volume, const char *id, stru
 	return volume_set_id(&node->volumes, volume, id) < 0 ? err_nomem(e) : 0;
 }
 
+/* CreateVolume gives all who send one name the same disk. The request is recorded before it is
+ * sent, so a repeat has the same name. */
+static int choose_name(char out[CSI_NAME_MAX + 1], const char *name, bool unique, struct err *e)
+{
+	unsigned long long suffix;
+
+	if (!unique)
+		snprintf(out, CSI_NAME_MAX + 1, "%s", name);
+	else if (getrandom(&suffix, sizeof suffix, 0) == sizeof suffix)
+		snprintf(out, CSI_NAME_MAX + 1, "%.*s-%016llx", CSI_NAME_MAX - SUFFIX_LENGTH, name,
+			 suffix);
+	else
+		return err_sys(e, "cannot choose a name for it");
+	return 0;
+}
+
 static int define(struct node *node, struct volume *volume, const struct volume_spec *spec,
 		  struct err *e)
 {
 	const char *id = spec->volume_id;
 	struct managed *managed = volume->managed;
+	char name[CSI_NAME_MAX + 1];
 
+	managed->created = time(NULL);
 	if (build_capability(&managed->capability, WIRE_SPAN(NULL, 0), spec, e) < 0 ||
 	    amend_context(managed, spec, e) < 0)
 		return -1;
@@ -186,15 +212,17 @@ static int define(struct node *node, struct volume *volume, const struct volume_
 		return import(node, volume, id, e);
 	if (!link_facts(node->link)->create)
 		return err_set(e, ERR_STATE, 0,
-			       "the plugin cannot create volumes; name one that exists with "
-			       "--volume-id");
+			       "the plugin cannot create volumes; name one that exists with %s",
+			       spec->unique_name ? "the option volume-id" : "--volume-id");
+	if (choose_name(name, volume->name, spec->unique_name, e) < 0)
+		return -1;
 	/* One of this name may have been deleted a moment ago. */
 	volume_set_id(&node->volumes, volume, NULL);
 
 	Csi__V1__CreateVolumeRequest request = CSI__V1__CREATE_VOLUME_REQUEST__INIT;
 	AUTO_CSI Csi__V1__VolumeCapability *capability = csi_unpack(
 		&csi__v1__volume_capability__descriptor, wire_buffer_span(&managed->capability), e);
-	request.name = csi_bytes(volume->name);
+	request.name = csi_bytes(name);
 	request.volume_capabilities = &capability;
 	request.n_volume_capabilities = 1;
 	return capability ? build_create_request(&managed->create_request, request, spec, e) : -1;

@@ -12,6 +12,7 @@ struct volume_spec {
 	size_t mount_flag_count;
 	int access_mode;
 	bool has_block, block;
+	bool unique_name; /* the plugin gets a name that no other host will send */
 	struct wire_span parameters, context; /* as entries.h has them */
 };
 
