@@ -115,6 +115,7 @@ def test_what_is_wrong_is_refused_by_name_and_leaves_nothing(rig):
         assert engine.send(path, body).getresponse().status == status
     assert engine.send("/VolumeDriver.Create", b"",
                        {"Content-Length": "65537"}).getresponse().status == 413
+    assert "try again" in json.load(engine.send("/VolumeDriver.Mount", b"").getresponse())["Err"]
     # An error would tell dockerd that the volume has gone.
     with pytest.raises(http.client.RemoteDisconnected):
         engine.send("/VolumeDriver.Get", b"").getresponse()
@@ -247,6 +248,18 @@ def test_an_unmount_is_answered_before_podman_gives_up_and_a_mount_may_overtake_
         wait_for(lambda: engine.status()["users"] == ["two"])
     assert mounts.at(json.load(mounting.getresponse())["Mountpoint"])
     assert "ControllerUnpublishVolume" not in changes(rig) and rig.status()["healthy"]
+
+
+def test_a_mount_that_its_engine_gave_up_on_is_released(rig):
+    engine = Engine(rig).start(*SOON)
+    engine.create()
+    with rig.plugin.gate("NodePublishVolume") as gate:
+        mounting = engine.send("/VolumeDriver.Mount", {"Name": "data", "ID": "impatient"})
+        gate.wait()
+        mounting.close()
+        assert engine.status()["users"] == ["impatient"]
+    rig.server.wait_log("no Unmount from 'impatient'")
+    wait_released(engine)
 
 
 def test_a_volume_is_there_while_its_plugin_is_not(rig):

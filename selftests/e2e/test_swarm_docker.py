@@ -1,7 +1,6 @@
 """The test plugin, packaged, under a real dockerd in Swarm mode."""
 
 import json
-import os
 import pathlib
 import re
 import shutil
@@ -9,7 +8,7 @@ import shutil
 import pytest
 
 from selftests.rig import build, maps, process, run, wait_for
-from selftests.rig.docker import Docker, busybox_root, needs_docker
+from selftests.rig.docker import Docker, busybox_root, needs_docker, pid_of
 
 pytestmark = [pytest.mark.needs("clone"), needs_docker, pytest.mark.native]
 
@@ -18,25 +17,9 @@ STAY = "exec sleep 3600"
 
 
 def package(node, *options):
-    """The plugin's image is little more than binds of the machine's own files."""
-    rig, root = node.rig, node.dir / "driver"
-    if not root.exists():
-        root.mkdir()
-        for name in ("bin", "sbin", "lib", "lib64"):
-            (root / name).symlink_to(f"usr/{name}")
-    recipe = node.dir / "recipe.yaml"
-    recipe.write_text(json.dumps({
-        "command": ["/opt/testplugin", "--data-dir", str(rig.plugin.data_dir), "--require-attach",
-                    "--node-id", "{node}", "--other-nodes", "node-1,node-2"],
-        "environment": {name: os.environ[name] for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS")},
-        "mounts": {
-            "usr": {"source": "/usr", "read-only": True},
-            "code": {"source": str(build.TEST_PLUGIN.parent), "destination": "/opt"},
-            "data": {"source": str(rig.plugin.data_dir)},
-            "logs": {"source": str(rig.logs)},
-        },
-    }))
-    return node.package(recipe, "--rootfs", root, *options)
+    command = ["/opt/testplugin", "--data-dir", node.rig.plugin.data_dir, "--require-attach",
+               "--node-id", "{node}", "--other-nodes", "node-1,node-2"]
+    return node.package(*node.bound_driver(command), *options)
 
 
 def status(node):
@@ -53,25 +36,6 @@ def wait_healthy(node, starts):
     plan = json.loads(node.nssup("recover", "--json", "--docker-plugin", DRIVER).stdout)
     assert [step["kernel"] for step in plan["steps"]] == ["mounted", "mounted"]
     assert plan["orphans"] == []
-
-
-def pid_of(name):
-    def is_it(pid, words):
-        if name == "nssup":
-            return "run" in words and pathlib.Path(f"/proc/{pid}/comm").read_text() == "nssup\n"
-        return name in words[:2]
-
-    # The first, since a child that has only forked looks the same.
-    return min(pid for pid, words in process.processes().items() if is_it(pid, words))
-
-
-def kill(node, name):
-    """dockerd disables a restarted plugin that dies before its dial, and saves one that answers."""
-    record = node.plugin_dir(DRIVER) / "config.json"
-    saved = record.stat().st_mtime_ns
-    process.kill(pid_of(name))
-    if name == "nssup":
-        wait_for(lambda: record.stat().st_mtime_ns != saved, "dockerd to reach the plugin again")
 
 
 def shell(node, container, script, **options):
@@ -98,7 +62,7 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
 
     for victim in ("/opt/testplugin", "nssup", "nssup"):
         starts = rig.plugin.starts
-        kill(node, victim)
+        node.kill_in_plugin(DRIVER, victim)
         wait_healthy(node, starts + 1)
         shell(node, container, f"echo {victim} >>/volume/log")
         assert node.volume_mounts() == before
@@ -133,7 +97,7 @@ def test_a_volume_with_secrets_heals_when_the_plugins_container_is_replaced(rig)
     node.create_service("writer", "data", STAY, "--restart-condition", "none")
     node.wait_container("writer")
     starts = rig.plugin.starts
-    kill(node, "nssup")
+    node.kill_in_plugin(DRIVER, "nssup")
     wait_for(lambda: rig.plugin.starts > starts, "the plugin to start again")
     wait_for(lambda: len(rig.plugin.calls("NodePublishVolume")) > 1, "the heal")
     wait_for(lambda: [volume["health"] for volume in status(node)["volumes"]] == ["ok"], "health")

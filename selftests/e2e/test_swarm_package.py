@@ -15,8 +15,8 @@ RECIPES = sorted(path.stem for path in (build.TOP / "supervisor/tools/package/re
 @pytest.fixture
 def package(tmp_path):
     """Runs it in a directory that holds the image `root`."""
-    def call(*words, **options):
-        return run(build.nssup(), "package", "swarm", "--rootfs", "root", "--output", "out", *words,
+    def call(*words, target="swarm", **options):
+        return run(build.nssup(), "package", target, "--rootfs", "root", "--output", "out", *words,
                    cwd=tmp_path, **options)
 
     (tmp_path / "root").mkdir()
@@ -53,6 +53,24 @@ def test_the_package_holds_the_driver_the_bundle_and_every_setting(package, tmp_
 
 def test_a_file_of_secrets_is_said_to_stay_behind(package):
     assert "'keys.yaml' is not packaged" in package("nfs", "--secrets", "keys.yaml").stderr
+
+
+def test_a_package_for_plain_docker_serves_volumes_and_binds_the_hosts_secrets(package, tmp_path):
+    assert "must be an absolute path" in package("nfs", "--secrets", "keys.yaml", target="docker",
+                                                 status=2).stderr
+    assert not (tmp_path / "out").exists()
+    warned = package("nfs", "--secrets", "/etc/keys.yaml", "--docker-socket", "/run/mine.sock",
+                     target="docker").stderr
+    assert "ignoring --docker-socket" in warned and "not packaged" not in warned
+    written = config(tmp_path)
+    variables = {entry["name"]: entry["value"] for entry in written["env"]}
+    assert written["interface"]["types"] == ["docker.volumedriver/1.0"]
+    assert variables["NSSUP_DOCKER_SOCKET"] == (
+        "/run/docker/plugins/" + written["interface"]["socket"])
+    assert written["pidhost"] and "CAP_SYS_PTRACE" in written["linux"]["capabilities"]
+    bind, = (entry for entry in written["mounts"] if entry["name"] == "secrets")
+    assert (bind["source"], bind["destination"], bind["options"]) == (
+        "/etc/keys.yaml", options(tmp_path)["secrets"], ["rbind", "ro"])
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -6,6 +6,8 @@ There the machine's root filesystem, cgroups and sysctls are read-only, and no m
 
 import functools
 import json
+import os
+import pathlib
 import re
 import shutil
 
@@ -57,6 +59,16 @@ def busybox_root(path):
     for name in ("sh", "cat", "id", "sleep", "stat", "touch"):
         (path / "bin" / name).symlink_to("busybox")
     return path
+
+
+def pid_of(name):
+    def is_it(pid, words):
+        if name == "nssup":
+            return "run" in words and pathlib.Path(f"/proc/{pid}/comm").read_text() == "nssup\n"
+        return name in words[:2]
+
+    # The first, since a child that has only forked looks the same.
+    return min(pid for pid, words in process.processes().items() if is_it(pid, words))
 
 
 class Docker:
@@ -152,11 +164,31 @@ class Docker:
     def image(self):
         return self.import_image(busybox_root(self.dir / "busybox"))
 
-    def package(self, *words):
-        """Runs `nssup package swarm WORDS`, and returns its directory."""
+    def bound_driver(self, command, code=build.TEST_PLUGIN.parent):
+        """Words for package(): an image that is little more than binds of the machine's own files,
+        with `code` as its /opt."""
+        root, recipe = self.dir / "driver", self.dir / "recipe.yaml"
+        if not root.exists():
+            root.mkdir()
+            for name in ("bin", "sbin", "lib", "lib64"):
+                (root / name).symlink_to(f"usr/{name}")
+        recipe.write_text(json.dumps({
+            "command": command,
+            "environment": {name: os.environ[name] for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS")},
+            "mounts": {
+                "usr": {"source": "/usr", "read-only": True},
+                "code": {"source": code, "destination": "/opt"},
+                "data": {"source": self.rig.plugin.data_dir},
+                "logs": {"source": self.rig.logs},
+            },
+        }, default=str))
+        return [recipe, "--rootfs", root]
+
+    def package(self, *words, target="swarm"):
+        """Runs `nssup package TARGET WORDS`, and returns its directory."""
         output = self.dir / "package"
         shutil.rmtree(output, ignore_errors=True)
-        self.nssup("package", "swarm", "--output", output, *words)
+        self.nssup("package", target, "--output", output, *words)
         return output
 
     def install(self, name, package, *settings):
@@ -203,6 +235,15 @@ class Docker:
         """Holds its rootfs and propagated-mount."""
         return self.data_root / "plugins" / self("plugin", "inspect", "-f", "{{.Id}}",
                                                  name).stdout.strip()
+
+    def kill_in_plugin(self, plugin, name):
+        """dockerd disables a restarted plugin that dies before its dial, and saves one that
+        answers."""
+        record = self.plugin_dir(plugin) / "config.json"
+        saved = record.stat().st_mtime_ns
+        process.kill(pid_of(name))
+        if name == "nssup":
+            wait_for(lambda: record.stat().st_mtime_ns != saved, "dockerd to reach the plugin")
 
     def volume_mounts(self):
         """The staging mounts and targets of every plugin, as the node sees them."""

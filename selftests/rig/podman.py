@@ -3,6 +3,7 @@
 import pathlib
 
 from . import mounts, process
+from .outside import hide_unified_cgroups
 
 # For `podman run`, on a machine that may have no cgroups or network to give.
 BARE = ["--cgroups=disabled", "--network=host", "--no-hosts", "--dns=none", "--ulimit=host"]
@@ -20,7 +21,8 @@ class Podman:
     """Calling it runs podman, which knows the volume plugins of `conf`, a containers.conf."""
 
     def __init__(self, rig, conf):
-        self.command = command(rig, "--runtime", "runc")
+        hide_unified_cgroups()
+        self.command = command(rig)
         self.env = {"CONTAINERS_CONF": rig.dir / "containers.conf", "PATH": "/usr/sbin:/usr/bin"}
         self.env["CONTAINERS_CONF"].write_text(conf)
 

@@ -44,7 +44,7 @@ const struct command commands[] = {
 	  .run = command_logs,
 	  .usage = "[options]",
 	  .summary = "print what nssup and its plugin have logged to --log-file",
-	  .details = "A plugin made by 'nssup package swarm' keeps such a file.\n",
+	  .details = "A plugin made by 'nssup package swarm' or 'docker' keeps such a file.\n",
 	  .example = "nssup logs --docker-plugin rbd" },
 	{ .name = "volume",
 	  .scope = FOR_VOLUME,
@@ -140,6 +140,7 @@ const struct command commands[] = {
 		  "  swarm [RECIPE]  a directory for 'docker plugin create', from --image or\n"
 		  "                  --rootfs; RECIPE is ceph-rbd, cephfs, host-path, nfs, smb\n"
 		  "                  or a file\n"
+		  "  docker [RECIPE] the same, as a volume plugin for Docker without a swarm\n"
 		  "  kubernetes      what runs a node plugin in a cluster; with --wrap, a "
 		  "driver's\n"
 		  "                  own manifests from standard input, with nssup in them\n"

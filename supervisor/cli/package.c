@@ -26,6 +26,7 @@ static const struct package_target {
 } targets[] = {
 	/* clang-format off */
 	{ "swarm", package_swarm, 1, "output name image rootfs catalogue" },
+	{ "docker", package_docker, 1, "output name image rootfs catalogue" },
 	{ "kubernetes", package_kubernetes, 0, NULL },
 	{ "nomad", package_nomad, 0, NULL },
 	{ "bundle", package_bundle, 0, "output" },

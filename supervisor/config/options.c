@@ -164,7 +164,7 @@ const struct option_spec options[] = {
 	{ "image", OPTION_TEXT, FIELD(image), FOR_PACKAGE, "IMAGE",
 	  .help = "the driver's container image" },
 	{ "rootfs", OPTION_TEXT, FIELD(rootfs), FOR_PACKAGE, "PATH",
-	  .help = "for swarm: the driver's files, as a directory or a tar archive" },
+	  .help = "for swarm and docker: the driver's files, as a directory or tar" },
 	{ "catalogue", OPTION_TEXT, FIELD(catalogue), FOR_PACKAGE, "FILE",
 	  .help = "YAML file of more drivers' recipes" },
 

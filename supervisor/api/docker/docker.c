@@ -266,6 +266,10 @@ static void on_request(struct evhttp_request *http, const char *path, void *arg)
 	/* When a connection has broken, dockerd repeats the request without its body. */
 	else if (method == DOCKER_GET && (body.size == 0 || e.kind != ERR_INVALID))
 		http_hang_up(http);
+	else if (body.size == 0)
+		refuse(http, HTTP_BADREQUEST,
+		       "the request is empty, as when a restart of nssup has interrupted it; try "
+		       "again");
 	else
 		refuse(http, HTTP_BADREQUEST, e.msg);
 }

@@ -6,6 +6,7 @@
 
 #include "supervisor/config/command_line.h"
 
+command_fn package_docker;
 command_fn package_kubernetes;
 command_fn package_wrap; /* for package_kubernetes(), with --wrap or --patch */
 command_fn package_nomad;

@@ -1,28 +1,28 @@
-#include "supervisor/tools/package/swarm_config.h"
+#include "supervisor/tools/package/docker_plugin_config.h"
 
 #include <string.h>
 #include <sys/capability.h>
 
 #include "nsutil/log.h"
+#include "nsutil/path.h"
 #include "policy/broker/call.h"
 #include "policy/names.h"
 #include "supervisor/config/options.h"
 #include "supervisor/worker/bundle.h"
 #include "supervisor/worker/json.h"
 
-#define SOCKET_NAME "csi.sock"
-
-const char *swarm_fixed_option(const char *name)
+const char *docker_plugin_fixed_option(const struct docker_plugin_kind *kind, const char *name)
 {
-	static const struct {
+	const struct {
 		const char *name, *value;
 	} fixed[] = {
 		{ "orchestrator", "swarm" },
-		{ "listen", "/run/docker/plugins/" SOCKET_NAME },
+		{ "listen", PLUGIN_SOCKET_DIR PLUGIN_CSI_SOCKET },
+		{ "docker-socket", kind->volume_socket },
 		{ "state-dir", SWARM_STATE_DIR },
 		{ "log-file", SWARM_LOG_FILE },
 		/* An upgrade keeps the old variables, so the package's options are in a file. */
-		{ "config", "/" SWARM_BUNDLE_DIR "/" SWARM_OPTIONS_FILE },
+		{ "config", "/" PLUGIN_BUNDLE_DIR "/" PLUGIN_OPTIONS_FILE },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixed); i++)
@@ -38,7 +38,7 @@ static int add_variable(json_t *list, const char *name, const char *value, const
 						     "settable", "value"));
 }
 
-static json_t *variables(const struct recipe *recipe)
+static json_t *variables(const struct docker_plugin_kind *kind, const struct recipe *recipe)
 {
 	json_auto_t *list = json_array();
 	json_auto_t *others = json_copy(recipe->environment);
@@ -46,7 +46,7 @@ static json_t *variables(const struct recipe *recipe)
 	json_t *value;
 
 	for (const struct option_spec *option = options; option->name; option++) {
-		const char *fixed = swarm_fixed_option(option->name);
+		const char *fixed = docker_plugin_fixed_option(kind, option->name);
 		char label[OPTION_LABEL_SIZE];
 
 		if (!(option->scopes & FOR_RUN) || option->command_line)
@@ -71,11 +71,10 @@ static bool machine_lacks(int capability)
 }
 
 /* Docker adds these to its own fourteen. nssup takes from the plugin what the profile refuses. */
-static json_t *capabilities(const struct profile *profile, bool heals_workloads)
+static json_t *capabilities(const struct profile *profile, uint64_t for_workloads)
 {
 	uint64_t own = BIT(CAP_SYS_ADMIN) | (profile->module_count ? BIT(CAP_SYS_MODULE) : 0) |
-		       (profile->brokered ? broker_capabilities() : 0) |
-		       (heals_workloads ? BIT(CAP_SYS_PTRACE) | BIT(CAP_SYS_CHROOT) : 0);
+		       (profile->brokered ? broker_capabilities() : 0) | for_workloads;
 	uint64_t wanted = own | profile_capability_mask(profile);
 	json_auto_t *list = json_array();
 	char name[NAMES_CAPABILITY_SIZE];
@@ -113,24 +112,36 @@ static json_t *mounts(const struct recipe *recipe, const struct profile *profile
 static json_t *entrypoint(const struct recipe *recipe)
 {
 	json_auto_t *words =
-		json_pack("[s, s, s]", "/" SWARM_BUNDLE_DIR "/" BUNDLE_LAUNCHER, "run", "--");
+		json_pack("[s, s, s]", "/" PLUGIN_BUNDLE_DIR "/" BUNDLE_LAUNCHER, "run", "--");
 
 	return json_array_extend(words, recipe->command) < 0 ? NULL : json_incref(words);
 }
 
-json_t *swarm_config(const struct recipe *recipe, const struct profile *profile)
+/* What nssup needs to see which containers have a volume, and to heal it in them. With any of these
+ * it needs the host's processes too. */
+static uint64_t workload_capabilities(const struct docker_plugin_kind *kind,
+				      const struct recipe *recipe)
+{
+	const char *heal = object_string(recipe->options, "heal");
+
+	if (heal && strcasecmp(heal, "workloads") == 0)
+		return BIT(CAP_SYS_PTRACE) | BIT(CAP_SYS_CHROOT);
+	return kind->volume_socket ? BIT(CAP_SYS_PTRACE) : 0;
+}
+
+json_t *docker_plugin_config(const struct docker_plugin_kind *kind, const struct recipe *recipe,
+			     const struct profile *profile)
 {
 	const char *description = object_string(recipe->about, "description");
-	const char *heal = object_string(recipe->options, "heal");
-	bool heals_workloads = heal && strcasecmp(heal, "workloads") == 0;
+	uint64_t for_workloads = workload_capabilities(kind, recipe);
 
 	/* clang-format off */
-	return json_pack("{s:s, s:{s:[s, s], s:s}, s:o, s:O*, s:{s:s, s:s, s:[s], s:[]}, s:o, "
+	return json_pack("{s:s, s:{s:[s, s*], s:s}, s:o, s:O*, s:{s:s, s:s, s:[s], s:[]}, s:o, "
 			 "s:{s:s}, s:o*, s:s, s:o, s:{s:o, s:b}}",
 		"description", description ?: "A CSI driver under nssup",
 		"interface",
-			"types", "docker.csicontroller/1.0", "docker.csinode/1.0",
-			"socket", SOCKET_NAME,
+			"types", kind->types[0], kind->types[1],
+			"socket", path_last_name(kind->volume_socket ?: PLUGIN_SOCKET_DIR PLUGIN_CSI_SOCKET),
 		"entrypoint", entrypoint(recipe),
 		"workdir", json_object_get(recipe->about, "workdir"),
 		"args",
@@ -138,14 +149,14 @@ json_t *swarm_config(const struct recipe *recipe, const struct profile *profile)
 			"description", "further arguments for the driver",
 			"settable", "value",
 			"value",
-		"env", variables(recipe),
+		"env", variables(kind, recipe),
 		"network",
 			"type", "host",
-		"pidhost", heals_workloads ? json_true() : NULL,
+		"pidhost", for_workloads ? json_true() : NULL,
 		"propagatedMount", SWARM_TARGET_ROOT,
 		"mounts", mounts(recipe, profile),
 		"linux",
-			"capabilities", capabilities(profile, heals_workloads),
+			"capabilities", capabilities(profile, for_workloads),
 			"allowAllDevices", needs_devices(profile));
 	/* clang-format on */
 }
