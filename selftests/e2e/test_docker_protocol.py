@@ -8,7 +8,7 @@ import stat
 
 import pytest
 
-from selftests.rig import mounts, process, run_as, wait_for
+from selftests.rig import build, mounts, process, run_as, wait_for
 from selftests.rig.engine import Engine
 from selftests.rig.volumes import canary_lives, restart_and_recover
 from selftests.rig.workload import observer
@@ -140,6 +140,16 @@ def test_the_socket_is_for_root_alone_and_not_for_a_brokered_plugin(rig):
     assert not engine.socket.exists()
 
 
+def test_docker_needs_no_csi_socket_and_cannot_share_one(rig):
+    engine = Engine(rig)
+    assert "--docker-socket" in rig.nssup("run", "--listen", rig.socket, "--docker-socket",
+                                          rig.socket, "--", "true", status=1).stderr
+    rig.spawn(build.nssup(), "run", "--state-dir", rig.state_dir, "--docker-socket", engine.socket,
+              "--", *rig.plugin.command()).wait_listening(engine.socket)
+    engine.create()
+    assert mounts.at(engine.mount("one")) and process.accepts(rig.state_dir / "csi.sock")
+
+
 def test_a_container_keeps_its_volume_whatever_the_engine_says(rig):
     engine = Engine(rig).start(*SOON)
     engine.create()
@@ -237,6 +247,14 @@ def test_a_failed_mount_is_undone_and_a_failed_release_is_repeated(rig):
     engine.unmount("one")
     wait_released(engine)
 
+    # As csi-driver-host-path does, if it has had to mount one target twice.
+    engine.mount("one")
+    before = len(changes(rig))
+    rig.plugin.fail("NodeUnstageVolume", "INTERNAL", "it is still published")
+    engine.unmount("one")
+    wait_released(engine)
+    assert changes(rig)[before:] == [*DOWN[:2], *DOWN]
+
 
 def test_an_unmount_is_answered_before_podman_gives_up_and_a_mount_may_overtake_it(rig):
     engine = Engine(rig).start()
@@ -301,6 +319,16 @@ def test_containers_may_use_a_volume_of_the_command_and_leave_it_as_it_was(rig):
     entry, = restart_and_recover(rig)["volumes"]
     assert canary_lives(own) and (entry["target_paths"], entry["managed"]["users"]) == (
         [str(own)], [])
+
+
+def test_after_a_reboot_a_volume_that_the_command_attached_is_unstaged_and_stays_attached(rig):
+    engine = Engine(rig).start(plugin=["--require-attach"])
+    engine.create()
+    rig.nssup("volume", "attach", "data")
+    engine.mount("one")
+    rig.reboot()
+    rig.server.start().wait_log("released")
+    assert changes(rig) == [*UP, *DOWN[:2]] and engine.status()["state"] == "NODE_READY"
 
 
 @pytest.mark.parametrize("namespace, words", [

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from ..rig import Rig, installed, mounts, process, run, run_as, wait_for
+from ..rig.engine import Engine
 from ..rig.manual import Reader, shown
 
 pytestmark = pytest.mark.timeout(1800)
@@ -70,6 +71,8 @@ def check_unit():
     reader.type(shown("guides/systemd.md", "systemctl enable"), {"NAME": "test", "10Gi": "32Mi"})
     volume("create fuse --parameter kind=fuse")
     volume("publish fuse --target /srv/fuse --owner 999")
+    listed = Engine(rig, "/run/docker/plugins/test.sock").call("List")["Volumes"]
+    assert [entry["Name"] for entry in listed] == ["pg", "fuse"]
     before = state()
     assert [entry.path for entry in before[0]] == ["/srv/pg", "/srv/fuse"] and before[1]
     run_as(999, 999, "touch", "/srv/pg/file", "/srv/fuse/file")

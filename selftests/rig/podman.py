@@ -31,5 +31,6 @@ class Podman:
 
     def reboot(self):
         """After rig.reboot(): empties the directories in which a boot leaves nothing."""
+        mounts.unmount_below("/var/lib/containers")
         for path in ("/run/libpod", "/run/containers", "/run/runc", "/dev/shm"):
             mounts.tmpfs(pathlib.Path(path))

@@ -205,6 +205,7 @@ class Rig:
             wait_for(lambda: not any(map(process.is_alive, others)), "processes to end")
         mounts.unmount_below(self.staging_root)
         mounts.unmount_below(self.target_root)
+        mounts.unmount_below("/run/nssup")
         isolation.detach_loop_devices()
         wait_for(lambda: not self.loop_devices(), "loop devices to be detached")
         boot_id = self.dir / "boot_id"

@@ -271,14 +271,16 @@ static void let_go_after_reboot(struct volume_table *volumes, struct volume *vol
 	containers_let_go(volumes, volume);
 
 	/* A plugin may keep records of its mounts, and refuse to detach until it is told. */
-	bool detaches = managed->goal != GOAL_ATTACHED;
+	bool unstages = true;
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		if (vpath == target || (detaches && vpath->kind == VPATH_STAGING)) {
+		unstages = unstages && !(vpath->kind == VPATH_TARGET && vpath->state.wanted);
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath == target || (unstages && vpath->kind == VPATH_STAGING)) {
 			state_change(&vpath->state, EVENT_DOWN);
 			state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
 		}
 	/* Another host may have taken it, so a Mount that comes before the detach attaches anew. */
-	if (detaches && managed->attachment.phase == PHASE_UP)
+	if (managed->goal != GOAL_ATTACHED && managed->attachment.phase == PHASE_UP)
 		state_change(&managed->attachment, EVENT_SETUP_BEGUN);
 }
 

@@ -83,13 +83,29 @@ static int decide(struct op *op)
 		if (unused_ms < op->node->settings->docker_release_ms)
 			return then(save(op), STEP_DONE);
 		log_warn("volume '%s': releasing it with no Unmount from '%.12s', since no "
-			 "container "
-			 "has had it for %lld s",
+			 "container has had it for %lld s",
 			 op->volume->name, use->users[0].id, (long long)unused_ms / 1000);
 	}
 	op->only_inspects = false;
 	containers_let_go(&op->node->volumes, op->volume);
 	return save(op);
+}
+
+/* csi-driver-host-path counts each publish that has mounted, as after a lost mount, and refuses to
+ * unstage until it has had as many unpublishes. */
+static int unpublish_again_if_refused(struct op *op)
+{
+	struct volume_table *volumes = &op->node->volumes;
+	const char *path = ((struct release_op *)op)->target;
+	struct volume_path *target = containers_vpath(volumes, op->volume);
+
+	if (volume_state(op->volume) != NODE_UNSTAGE || op->volume->calls > 0 ||
+	    (target ? vpath_is_known(target) : vpath_around(volumes, path) != NULL))
+		return STEP_NEXT;
+	if (!target && !(target = vpath_new(volumes, op->volume, VPATH_TARGET, path)))
+		return err_nomem(&op->err);
+	state_change(&target->state, EVENT_TEARDOWN_BEGUN);
+	return STEP_NEXT;
 }
 
 static int converge(struct op *op)
@@ -112,7 +128,7 @@ static int finish(struct op *op)
 }
 
 static const struct sequence release = {
-	.steps = { drop_mount, search, decide, converge, finish },
+	.steps = { drop_mount, search, decide, unpublish_again_if_refused, converge, finish },
 };
 
 static volume_timer_fn on_timer;
