@@ -220,21 +220,22 @@ static int check_mount(struct op *op)
 static int take_goal_back(struct op *op)
 {
 	struct command_op *c = (struct command_op *)op;
+	struct managed *managed = op->volume->managed;
 	struct volume_path *target = find_target(c);
 
 	/* No Unmount follows. The target is the other users' too, so it is left to release.h. */
-	if (c->user_added && op->volume->managed)
+	if (managed && c->user_added)
 		containers_drop_mount(op->volume, c->command->user);
 	if (!c->goal_pending || is_mount(c->command))
 		return -1;
-	if (c->command->verb == VERB_EXPAND)
-		op->volume->managed->controller_size = 0;
+	if (managed && c->command->verb == VERB_EXPAND)
+		managed->controller_size = 0;
 	if (target && !target->state.established && op->err.kind != ERR_PLUGIN_DOWN) {
 		state_change(&target->state, EVENT_UNWANTED);
 		op->volume->unsaved = true;
 	}
-	if (op->volume->managed && op->volume->managed->goal == GOAL_DELETED) {
-		op->volume->managed->goal = GOAL_CREATED;
+	if (managed && managed->goal == GOAL_DELETED) {
+		managed->goal = GOAL_CREATED;
 		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 	}
 	return -1;
