@@ -16,7 +16,6 @@ HOST_PATH = build.peer("hostpathplugin")
 with_peers = pytest.mark.skipif(not HOST_PATH, reason="needs hostpathplugin in NSSUP_PEERS")
 both_drivers = pytest.mark.parametrize(
     "driver", ["test-plugin", pytest.param("host-path", marks=with_peers)])
-SOON = ["--docker-release-after", "3s"]
 STAY = ["sh", "-c", "exec sleep 3600"]
 
 
@@ -62,11 +61,24 @@ class Host:
 class Service(Host):
     """As the systemd unit runs it: with no roots, in the engine's mount namespace."""
 
-    def start(self, node=None):
-        self.rig.start("--docker-socket", "/run/docker/plugins/csi.sock", *SOON, roots=False,
-                       command=[self.program, *self.words], prefix=node.enter if node else ())
+    def start(self, *options):
+        self.rig.start("--docker-socket", "/run/docker/plugins/csi.sock", *options, roots=False,
+                       command=[self.program, *self.words], prefix=self.prefix)
 
-    install = boot = start
+    def install(self, node=None):
+        self.prefix = node.enter if node else ()
+        self.start()
+
+    boot = install
+
+    def wait_released_unasked(self):
+        """Only now is the wait short, so that no container can be too slow to start."""
+        self.rig.server.kill()
+        self.start("--docker-release-after", "100ms")
+        self.wait_released()
+        assert "no Unmount" in self.rig.server.log
+        self.rig.server.kill()
+        self.start()
 
     def crash(self):
         self.rig.server.restart()
@@ -76,9 +88,6 @@ class Service(Host):
 
     def left(self):
         return mounts.below("/run/nssup", self.rig.server.pid)
-
-    def log(self):
-        return self.rig.server.log
 
 
 class Plugin(Host):
@@ -91,7 +100,8 @@ class Plugin(Host):
         words = ["--require-secret", "key=hunter2"] * (self.program == build.TEST_PLUGIN)
         driver = node.bound_driver([f"/opt/{self.program.name}", *self.words, *words],
                                    self.program.parent)
-        node.install("csi", node.package(*driver, *SOON, "--secrets", secrets, target="docker"))
+        node.install("csi", node.package(*driver, "--docker-release-after", "15s",
+                                         "--secrets", secrets, target="docker"))
 
     def boot(self, node):
         pass
@@ -108,8 +118,10 @@ class Plugin(Host):
     def left(self):
         return self.node.volume_mounts()
 
-    def log(self):
-        return self.nssup("logs").stdout
+    def wait_released_unasked(self):
+        assert "no Unmount" not in self.nssup("logs").stdout
+        self.wait_released()
+        assert "no Unmount" in self.nssup("logs").stdout
 
 
 class Diary:
@@ -162,15 +174,13 @@ def test_containers_share_a_volume_through_crashes_of_nssup_dockerd_and_the_mach
     diary.write("one", "dockerd")
     node("stop", "one")
     host.wait_released()
-    assert "no Unmount" not in host.log()
 
     node("update", "--restart=no", "one")
     node("start", "two")
     node.daemon.kill()
     host.crash()
     node.restart()
-    host.wait_released()
-    assert "no Unmount" in host.log()
+    host.wait_released_unasked()
 
     node("update", "--restart=always", "one")
     node("start", "one", "two")
@@ -259,7 +269,7 @@ def test_podman_shares_a_volume_through_crashes_of_nssup_and_the_machine(rig, dr
     host = Service(rig, driver)
     engine = podman.Podman(rig, shown("guides/podman-volumes.md", "timeout", "toml"))
     diary = Diary(engine)
-    host.start()
+    host.install()
     process.run("tar", "-C", busybox_root(rig.dir / "busybox"), "-cf", rig.dir / "root.tar", ".")
     engine("import", rig.dir / "root.tar", "busybox")
     reader = Reader(rig, env=engine.env)
@@ -278,8 +288,7 @@ def test_podman_shares_a_volume_through_crashes_of_nssup_and_the_machine(rig, dr
 
     rig.server.kill()
     engine("stop", "two", status=None)
-    rig.server.start()
-    host.wait_released()
+    host.wait_released_unasked()
     assert "no such file or directory" in engine("start", "one", status=125).stderr.lower()
     engine("volume", "unmount", "data")
     engine("start", "one")

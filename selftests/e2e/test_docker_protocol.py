@@ -15,7 +15,7 @@ from selftests.rig.workload import observer
 
 UP = ["ControllerPublishVolume", "NodeStageVolume", "NodePublishVolume"]
 DOWN = ["NodeUnpublishVolume", "NodeUnstageVolume", "ControllerUnpublishVolume"]
-SOON = ["--docker-release-after", "500ms"]
+SOON = ["--docker-release-after", "300ms"]
 
 
 def changes(rig):
@@ -27,6 +27,12 @@ def wait_released(engine):
     assert engine.status()["users"] == []
     wait_for(lambda: not any(engine.rig.target_root.iterdir()), "its directories to be removed")
     engine.rig.assert_no_leaks()
+
+
+def shorten_the_wait(engine):
+    """Only once the volume is held: a test may be slow to start its container."""
+    engine.rig.server.stop()
+    engine.start(*SOON)
 
 
 def outlast_the_wait(engine):
@@ -151,11 +157,12 @@ def test_docker_needs_no_csi_socket_and_cannot_share_one(rig):
 
 
 def test_a_container_keeps_its_volume_whatever_the_engine_says(rig):
-    engine = Engine(rig).start(*SOON)
+    engine = Engine(rig).start()
     engine.create()
     target = engine.mount("one")
     (target / "part").mkdir()
     container = engine.container(target / "part", "private")
+    shorten_the_wait(engine)
     engine.mount("one")  # as for `docker cp`
     engine.unmount("one")
     assert engine.status()["users"] == ["one"]
@@ -170,12 +177,13 @@ def test_a_container_keeps_its_volume_whatever_the_engine_says(rig):
 
 
 def test_a_copy_of_the_mount_table_holds_no_volume_but_an_open_file_does(rig):
-    engine = Engine(rig).start(*SOON)
+    engine = Engine(rig).start()
     engine.create(kind="loop", size="16Mi")
     target = engine.mount("lost")
     with open(target / "file", "w"):
         observer(rig, "slave")
         observer(rig, "private")
+        shorten_the_wait(engine)
         outlast_the_wait(engine)
         assert engine.status()["users"] == ["lost"]
     wait_released(engine)
@@ -292,10 +300,11 @@ def test_a_volume_is_there_while_its_plugin_is_not(rig):
 
 
 def test_a_dead_mount_is_healed_in_its_container(rig):
-    engine = Engine(rig).start(*SOON)
+    engine = Engine(rig).start()
     made = engine.create(kind="fuse")
     target = engine.mount("one")
     container = engine.container(target)
+    shorten_the_wait(engine)
     (target / "canary").write_text("alive")
     process.kill(rig.plugin.daemons(made)[0])
     wait_for(lambda: canary_lives(container.data), "the heal")
