@@ -8,7 +8,7 @@ BUILD ?= $(if $(filter release,$(VARIANT)),build,build/$(VARIANT))
 PKG_CONFIG ?= pkg-config
 
 PACKAGES := libnghttp2 libevent_core libprotobuf-c mount libnl-route-3.0 libseccomp libcap \
-	yaml-0.1 jansson zlib libevent_extra libargon2
+	yaml-0.1 jansson zlib libevent_extra libargon2 fuse3
 
 ifeq ($(VARIANT),fuzz)
 CC := clang

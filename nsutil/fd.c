@@ -112,45 +112,68 @@ void fd_close_others(const int *keep, size_t count)
 	}
 }
 
-union one_descriptor {
+void fd_list_close(struct fd_list *fds)
+{
+	while (fds->count > 0)
+		fd_close(&fds->list[--fds->count]);
+}
+
+union descriptors {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(int))];
+	char space[CMSG_SPACE(FD_LIST_MAX * sizeof(int))];
 };
 
-/* CMSG_SPACE() would let a second descriptor in. */
-static struct msghdr message_with(struct iovec *bytes, union one_descriptor *control)
+/* CMSG_SPACE() would let one descriptor too many in. */
+static struct msghdr message_with(struct iovec *bytes, union descriptors *control, unsigned count)
 {
 	return (struct msghdr){ .msg_iov = bytes,
 				.msg_iovlen = 1,
 				.msg_control = control,
-				.msg_controllen = CMSG_LEN(sizeof(int)) };
+				.msg_controllen = count ? CMSG_LEN(count * sizeof(int)) : 0 };
+}
+
+int fd_send_list(int socket, const void *data, size_t size, const struct fd_list *fds)
+{
+	union descriptors control = { .header = { .cmsg_len = CMSG_LEN(fds->count * sizeof(int)),
+						  .cmsg_level = SOL_SOCKET,
+						  .cmsg_type = SCM_RIGHTS } };
+	struct iovec bytes = { (void *)data, size };
+	struct msghdr message = message_with(&bytes, &control, fds->count);
+
+	memcpy(CMSG_DATA(&control.header), fds->list, fds->count * sizeof(int));
+	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
 }
 
 int fd_send_with(int socket, const void *data, size_t size, int fd)
 {
-	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof fd),
-						     .cmsg_level = SOL_SOCKET,
-						     .cmsg_type = SCM_RIGHTS } };
-	struct iovec bytes = { (void *)data, size };
-	struct msghdr message = message_with(&bytes, &control);
+	return fd_send_list(socket, data, size,
+			    &(struct fd_list){ .list = { fd }, .count = fd >= 0 });
+}
 
-	memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-	if (fd < 0)
-		message.msg_controllen = 0;
-	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? -1 : 0;
+ssize_t fd_receive_list(int socket, void *data, size_t size, struct fd_list *fds)
+{
+	union descriptors control = { 0 };
+	struct iovec bytes = { data, size };
+	struct msghdr message = message_with(&bytes, &control, FD_LIST_MAX);
+	ssize_t count = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+
+	fd_list_close(fds);
+	if (count >= 0 && control.header.cmsg_level == SOL_SOCKET &&
+	    control.header.cmsg_type == SCM_RIGHTS) {
+		fds->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+		memcpy(fds->list, CMSG_DATA(&control.header), fds->count * sizeof(int));
+	}
+	return count;
 }
 
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd)
 {
-	union one_descriptor control = { 0 };
-	struct iovec bytes = { data, size };
-	struct msghdr message = message_with(&bytes, &control);
-	ssize_t count = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+	AUTO_FD_LIST struct fd_list fds = { .count = 0 };
+	ssize_t count = fd_receive_list(socket, data, size, &fds);
 
-	if (count >= 0 && control.header.cmsg_level == SOL_SOCKET &&
-	    control.header.cmsg_type == SCM_RIGHTS) {
+	if (fds.count > 0) {
 		fd_close(fd);
-		memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
+		*fd = fd_take(&fds.list[0]);
 	}
 	return count;
 }

@@ -39,6 +39,23 @@ int fd_send_with(int socket, const void *data, size_t size, int fd);
 /* Like recv(). A descriptor that comes with the bytes replaces *fd, which is closed. */
 ssize_t fd_receive(int socket, void *data, size_t size, int *fd);
 
+enum {
+	FD_LIST_MAX = 4
+};
+
+struct fd_list {
+	int list[FD_LIST_MAX];
+	unsigned count;
+};
+
+/* Leaves it empty. Keeps errno. */
+void fd_list_close(struct fd_list *fds);
+#define AUTO_FD_LIST __attribute__((cleanup(fd_list_close)))
+
+/* The two above, for several descriptors. What *fds held is closed in any case. */
+int fd_send_list(int socket, const void *data, size_t size, const struct fd_list *fds);
+ssize_t fd_receive_list(int socket, void *data, size_t size, struct fd_list *fds);
+
 /* Closes every descriptor above 2 that is not in `keep`. For a child process after fork(). */
 void fd_close_others(const int *keep, size_t count);
 

@@ -20,18 +20,37 @@ int fuse_connections_open(void)
 	return fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
 }
 
-/* When the kernel ends a connection it sets this limit to UINT_MAX. A daemon's has 16 bits. */
-enum fuse_connection fuse_connection_state(int connections, dev_t device)
+/* To unmount even a detached mount takes milliseconds. */
+int fuse_connections_kept(void)
+{
+	static int connections = -1;
+
+	return connections >= 0 ? connections : (connections = fuse_connections_open());
+}
+
+int fuse_connection_open(int connections, dev_t device)
 {
 	char name[48];
-	struct err e;
 
 	snprintf(name, sizeof name, "%u/max_background", major(device) << 20 | minor(device));
+	return openat(connections, name, O_RDONLY | O_CLOEXEC);
+}
 
-	AUTO_FREE char *limit = file_read(connections, name, 32, NULL, &e);
-	if (!limit)
+/* When the kernel ends a connection it sets this limit to UINT_MAX. A daemon's has 16 bits. */
+enum fuse_connection fuse_connection_read(int fd)
+{
+	char limit[16] = "";
+
+	if (fd < 0 || read(fd, limit, sizeof limit - 1) < 0)
 		return FUSE_CONNECTION_UNKNOWN;
 	return strtoul(limit, NULL, 10) == UINT_MAX ? FUSE_CONNECTION_ENDED : FUSE_CONNECTION_OPEN;
+}
+
+enum fuse_connection fuse_connection_state(int connections, dev_t device)
+{
+	AUTO_FD int fd = fuse_connection_open(connections, device);
+
+	return fuse_connection_read(fd);
 }
 
 int fuse_closes_open(const struct mntns *ns, struct err *e)

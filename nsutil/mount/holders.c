@@ -320,7 +320,7 @@ static int confirm_healed(const char *point, struct err *e)
 static int overmount_inside(const struct mntns *inside, void *data, struct err *e)
 {
 	const struct holder_work *work = data;
-	int mounted = mount_overmount(inside, work->repair->point, work->tree, e);
+	int mounted = mount_overmount(inside, work->repair->point, 1, work->tree, e);
 
 	if (mounted == 0)
 		return err_set(e, ERR_STATE, 0, "another filesystem lay beneath it");

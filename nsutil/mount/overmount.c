@@ -38,6 +38,13 @@ static int attach(int tree, int parent, const char *path, struct err *e)
 	return 0;
 }
 
+int mount_attach(const char *path, int tree, struct err *e)
+{
+	AUTO_FD int parent = path_open_parent(path, e);
+
+	return parent < 0 ? -1 : attach(tree, parent, path, e);
+}
+
 int mount_isolate(const char *path, struct err *e)
 {
 	AUTO_FD int parent = path_open_parent(path, e);
@@ -89,18 +96,29 @@ int mount_replace(const char *path, int tree, struct err *e)
 	return beneath ? 0 : attach(tree, parent, path, e);
 }
 
-int mount_overmount(const struct mntns *ns, const char *path, int tree, struct err *e)
+int mount_overmount(const struct mntns *ns, const char *path, unsigned anchor, int tree,
+		    struct err *e)
 {
-	if (mount_unstack(ns, path, REMOVE_DEAD, 1, e) < 0)
+	if (mount_unstack(ns, path, REMOVE_DEAD, anchor, e) < 0)
 		return -1;
 	if (!mount_probe(path).dead)
 		return 0;
-
-	AUTO_FD int parent = path_open_parent(path, e);
-	if (parent < 0)
-		return -1;
-	if (attach(tree, parent, path, e) == 0)
+	if (mount_attach(path, tree, e) == 0)
 		return 1;
 	/* Nothing can be mounted on a directory that has been removed. */
 	return (e->sys == ENOENT || e->sys == ESTALE) && mount_replace(path, tree, e) == 0 ? 1 : -1;
+}
+
+/* A remount that changes nothing does that. */
+int mount_shrink(const char *path, struct err *e)
+{
+	AUTO_FD int parent = path_open_parent(path, e);
+	if (parent < 0)
+		return -1;
+
+	AUTO_FD int context =
+		fspick(parent, path_last_name(path), FSPICK_CLOEXEC | FSPICK_SYMLINK_NOFOLLOW);
+	if (context < 0 || fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0)
+		return err_sys(e, "cannot remount '%s'", path);
+	return 0;
 }

@@ -14,10 +14,18 @@ int mount_isolate(const char *path, struct err *e);
 /* A private clone of what is at `source`, with the MOUNT_ATTR_* restrictions in `attributes`. */
 int mount_clone(const char *source, unsigned attributes, struct err *e);
 
+/* Mounts `tree` on top of whatever is at `path`. */
+int mount_attach(const char *path, int tree, struct err *e);
+
 /* Puts `tree` in the place of the top layer. Before Linux 6.5, what is beneath shows for a moment.
  */
 int mount_replace(const char *path, int tree, struct err *e);
 
 /* Replaces the dead layers above the anchor at `path` with `tree`, and the anchor too if its
- * directory has been removed. Returns 1, or 0 if it has turned out to be alive, or -1. */
-int mount_overmount(const struct mntns *ns, const char *path, int tree, struct err *e);
+ * directory has been removed. `anchor` is its height, from 1. Returns 1, or 0 if it has turned out
+ * to be alive, or -1. */
+int mount_overmount(const struct mntns *ns, const char *path, unsigned anchor, int tree,
+		    struct err *e);
+
+/* Has the kernel drop the inodes that nobody uses, of the filesystem that is mounted at `path`. */
+int mount_shrink(const char *path, struct err *e);

@@ -36,20 +36,25 @@ static int check_in_own_namespace(const void *device)
 	return fuse_connection_state(connections, *(const dev_t *)device);
 }
 
+/* With no field asked for, statx() sends no request. */
+dev_t mount_device_of(int fd)
+{
+	struct statx status;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
+		return 0;
+	return makedev(status.stx_dev_major, status.stx_dev_minor);
+}
+
 /* No errno tells that it has ended: a daemon that has lost its servers may answer ENOTCONN too. */
 static enum fuse_connection connection_of(int fd)
 {
-	/* Kept, since to unmount even a detached mount takes milliseconds. */
-	static int connections = -1;
-	struct statx status;
+	dev_t device = mount_device_of(fd);
 
-	/* With no field asked for, it sends no request. */
-	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
+	if (!device)
 		return FUSE_CONNECTION_UNKNOWN;
 
-	dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
-	if (connections < 0)
-		connections = fuse_connections_open();
+	int connections = fuse_connections_kept();
 	if (connections >= 0)
 		return fuse_connection_state(connections, device);
 
@@ -115,19 +120,11 @@ static struct mount_probe found(enum probe_finding finding, int error)
 				     finding >= PROBE_IO_ERROR };
 }
 
-struct mount_probe mount_probe(const char *path)
+struct mount_probe mount_probe_fd(int fd)
 {
 	struct statfs usage = { 0 };
 	struct stat status;
-	struct err e;
 
-	AUTO_FD int parent = path_open_parent(path, &e);
-	if (parent < 0)
-		return found(PROBE_INCONCLUSIVE, e.sys);
-
-	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (fd < 0 && errno == ENOENT)
-		return found(PROBE_INCONCLUSIVE, errno);
 	/* statfs() is never answered from a cache; a shut-down XFS shows only in stat(). */
 	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0) {
 		if (is_removed(&usage, &status))
@@ -142,4 +139,18 @@ struct mount_probe mount_probe(const char *path)
 	if (error == EACCES && usage.f_type == CEPH_SUPER_MAGIC)
 		return found(PROBE_IO_ERROR, error);
 	return found(interpret(error, connection_of(fd), usage.f_type != 0), error);
+}
+
+struct mount_probe mount_probe(const char *path)
+{
+	struct err e;
+
+	AUTO_FD int parent = path_open_parent(path, &e);
+	if (parent < 0)
+		return found(PROBE_INCONCLUSIVE, e.sys);
+
+	AUTO_FD int fd = openat(parent, path_last_name(path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0 && errno == ENOENT)
+		return found(PROBE_INCONCLUSIVE, errno);
+	return mount_probe_fd(fd);
 }

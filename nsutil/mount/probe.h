@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 enum probe_finding {
 	PROBE_WORKS,
@@ -21,3 +22,8 @@ struct mount_probe {
 };
 
 struct mount_probe mount_probe(const char *path);
+/* If `fd` is -1, errno says why the mount could not be opened. */
+struct mount_probe mount_probe_fd(int fd);
+
+/* Of the filesystem that `fd` is on, or 0. Never hangs. */
+dev_t mount_device_of(int fd);

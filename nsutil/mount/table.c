@@ -376,6 +376,7 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 	place->point = entry->point;
 	place->root = mnt_fs_get_root(entry->fs);
 	place->source = mnt_fs_get_source(entry->fs) ?: "";
+	place->options = mnt_fs_get_fs_options(entry->fs) ?: "";
 	place->peer_group = tagged_number(tags, "shared:");
 	place->master = tagged_number(tags, "master:");
 	describe(entry, &place->layer);

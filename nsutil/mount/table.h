@@ -38,6 +38,7 @@ struct mount_place {
 	const char *point;
 	const char *root; /* the directory of the filesystem that is shown at `point` */
 	const char *source;
+	const char *options; /* the filesystem's own */
 	struct mount_layer layer;
 	unsigned peer_group; /* 0 unless it is shared */
 	unsigned master;     /* 0 unless it is a slave */

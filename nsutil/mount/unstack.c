@@ -103,7 +103,7 @@ static enum unmount_mode choose_mode(const struct mntns *ns, enum unstack_goal g
 			return LEAVE;
 		return mount_probe(path).dead ? DETACH : LEAVE;
 	case REMOVE_ALL:
-		return DETACH;
+		return stack->layers > keep ? DETACH : LEAVE;
 	case ABORT_ALL:
 		return may_abort(ns, path) ? ABORT : DETACH;
 	}

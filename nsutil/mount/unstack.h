@@ -13,7 +13,7 @@ enum unstack_goal {
 	REMOVE_ABOVE_KEEP, /* until `keep` (at least one) are left */
 	REMOVE_UNUSED,     /* all, as long as nothing uses them */
 	REMOVE_DEAD,       /* dead ones (probe.h) at the top, of which `keep` stay */
-	REMOVE_ALL,
+	REMOVE_ALL,        /* but for `keep` */
 	ABORT_ALL /* also ends a FUSE connection, unless other directories of it are mounted too */
 };
 

@@ -134,3 +134,19 @@ groups:
           command: *status
           runbook_url: >-
             {{ or $externalLabels.nssup_docs "file:///usr/share/doc/nssup/docs" }}/guides/alerts.md#nssupownershippending
+
+      # A loss usually comes with a new nssup, whose counter may never be scraped at 0.
+      - alert: NssupFilesLost
+        expr: >-
+          (increase(nssup_keeper_failed_files_total[1h]) > 0
+          or nssup_kept_targets_with_failed_files > 0)
+          * on (job, instance) group_left (driver, orchestrator, state_dir, allocation)
+          instance:nssup_instance_info:last
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Open files in volumes of {{ $labels.driver }} on {{ or $labels.node $labels.instance }}
+            have not outlived their FUSE daemon, and may have lost data.
+          command: *status
+          runbook_url: >-
+            {{ or $externalLabels.nssup_docs "file:///usr/share/doc/nssup/docs" }}/guides/alerts.md#nssupfileslost

@@ -115,6 +115,10 @@ HISTORIES = [
     ("NssupCallsFailing", {CALLS % "INTERNAL": "0+1x40", CALLS % "OK": "5x40"}),
     (None, {CALLS % "ABORTED": "0+1x40", CALLS % "OK": "0+1x40"}),
     ("NssupOwnershipPending", {"nssup_ownership_pending{": "1x40"}),
+    ("NssupFilesLost", {"nssup_keeper_failed_files_total{": "0x30 2x10"}),
+    ("NssupFilesLost", {"nssup_keeper_failed_files_total{": "2x40",
+                        "nssup_kept_targets_with_failed_files{": "1x40"}),
+    (None, {"nssup_keeper_failed_files_total{": "2x40"}),
 ]
 
 

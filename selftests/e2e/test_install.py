@@ -112,7 +112,8 @@ def test_the_image_works_as_the_init_container(rig, tmp_path):
 
 def test_systemd_accepts_the_unit(tmp_path):
     unit = installed.install(tmp_path) / "lib/systemd/system/nssup@.service"
-    verified = run("systemd-analyze", "verify", "--man=no", unit.with_name("nssup@test.service"))
+    verified = run("systemd-analyze", "verify", "--man=no", unit.with_name("nssup@test.service"),
+                   unit.with_name("nssup-keeper.service"))
     assert "nssup" not in verified.stdout + verified.stderr
 
     # `scripts/guest systemd` shows that these spare mounts and daemons. Many others would not.

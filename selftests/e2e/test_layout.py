@@ -9,7 +9,7 @@ LAYERS = {"nsutil": set(), "proto": {"nsutil"}, "policy": {"nsutil"},
           "supervisor": {"nsutil", "proto", "policy"}}
 # From the top down.
 FOLDERS = ["cli", "tools", "container", "daemon", "api", "broker", "recovery", "volume", "plugin",
-           "state", "worker", "config"]
+           "state", "worker", "keeper", "config"]
 
 # Metaphors that the field's own words have replaced.
 RETIRED = """ailment crew deed detour errand graft habit haven hearing landmark lane ledger lesson

@@ -15,6 +15,7 @@ PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 FEATURES = {
     "clone": ["open_tree", "move_mount"],
     "alter": ["open_tree", "move_mount", "mount_setattr"],
+    "keep": ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount"],
     "enter": ["pidfd_open", "pidfd_send_signal", "openat2"],
     "broker": ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount",
                "openat2", "pidfd_open", "pidfd_getfd", "landlock_create_ruleset"],

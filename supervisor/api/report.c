@@ -111,6 +111,25 @@ static json_t *report_warnings(const struct volume_path *vpath)
 	return warnings;
 }
 
+static json_t *report_keeper(const struct volume_path *vpath)
+{
+	static const char *const states[] = { [KEEPER_UNKNOWN] = "unknown",
+					      [KEEPER_SERVING] = "serving",
+					      [KEEPER_PAUSED] = "paused",
+					      [KEEPER_GONE] = "gone" };
+	const struct keeper_record *record = &vpath->record.keeper;
+
+	if (!record->id)
+		return json_null();
+
+	json_t *files = json_array();
+	for (size_t i = 0; i < record->failed_files.count; i++)
+		json_array_append_new(files, report_text(record->failed_files.items[i]));
+	return json_pack("{s:s, s:I, s:I, s:o}", "state", states[vpath->observed.keeper.state],
+			 "daemon_deaths", (json_int_t)record->deaths, "failed_count",
+			 (json_int_t)record->failed_count, "failed_files", files);
+}
+
 static void add_vpath(struct paths_report *summary, const struct node *node,
 		      const struct volume_path *vpath, const struct mount_table *table)
 {
@@ -137,6 +156,7 @@ static void add_vpath(struct paths_report *summary, const struct node *node,
 		report_method(vpath), "mapped_owner", report_swap(vpath->record.map.owner),
 		"mapped_group", report_swap(vpath->record.map.group), "held_by",
 		report_users(vpath->observed.users), "warnings", report_warnings(vpath));
+	json_object_set_new(report, "keeper", report_keeper(vpath));
 	json_array_append_new(summary->paths, with_diagnosis(report, found));
 }
 

@@ -112,6 +112,16 @@ const struct command commands[] = {
 		     "its nssup.* annotations. With --listen and --plugin-socket it leaves a\n"
 		     "supervisor on the host until the container ends.\n",
 	  .example = "nssup hook --allow-host-dir /srv/csi" },
+	{ .name = "keeper",
+	  .scope = FOR_KEEPER,
+	  .run = command_keeper,
+	  .usage = "--keeper-socket PATH [options]",
+	  .summary = "start the keepers of FUSE volumes outside the plugin's container",
+	  .details =
+		  "Give 'nssup run' the same --keeper-socket, and --heal keep. One service does\n"
+		  "for all the drivers of a node. Stopping it stops no keeper, but the end of\n"
+		  "its container does.\n",
+	  .example = "nssup keeper --keeper-socket /run/nssup-keeper/keeper.sock" },
 	{ .name = "policy",
 	  .scope = FOR_POLICY | FOR_RUN,
 	  .run = command_policy,

@@ -42,6 +42,7 @@ int arguments_parse(const struct command *command, char **words, struct settings
 command_fn command_doctor;
 command_fn command_flexvolume;
 command_fn command_hook;
+command_fn command_keeper;
 command_fn command_logs;
 command_fn command_own;
 command_fn command_package;

@@ -9,6 +9,7 @@
 #include "supervisor/cli/help.h"
 #include "supervisor/config/inherit.h"
 #include "supervisor/config/spelling.h"
+#include "supervisor/keeper/keeper.h"
 #include "supervisor/worker/bundle.h"
 #include "supervisor/worker/job.h"
 
@@ -106,6 +107,8 @@ int main(int argc, char **argv)
 	bundle_init();
 	if (argc > 1 && strcmp(argv[1], WORKER_ARGUMENT) == 0)
 		return worker_main(argv[2]);
+	if (argc > 1 && strcmp(argv[1], KEEPER_ARGUMENT) == 0)
+		return keeper_main(KEEPER_SOCKET_FD);
 	/* Requests to the supervisor may hold secrets. */
 	json_set_alloc_funcs(malloc, secret_free);
 

@@ -167,6 +167,27 @@ static void show_map(json_t *volume, json_t *path, const char *key, const char *
 		table_note(label_of(volume), line);
 }
 
+static void show_keeper(json_t *volume, json_t *path)
+{
+	json_t *keeper = json_object_get(path, "keeper"), *file;
+	char line[8192];
+	size_t i;
+
+	if (!json_is_object(keeper))
+		return;
+	snprintf(line, sizeof line,
+		 "the keeper of '%s' is %s; daemons that have died: %lld; open files that have "
+		 "failed: %lld",
+		 text_of(path, "path", "-"), text_of(keeper, "state", "-"),
+		 number_of(keeper, "daemon_deaths"), number_of(keeper, "failed_count"));
+	table_note(label_of(volume), line);
+	json_array_foreach(json_object_get(keeper, "failed_files"), i, file) {
+		snprintf(line, sizeof line, "failed while it was open: '%s'",
+			 json_string_value(file) ?: "");
+		table_note(label_of(volume), line);
+	}
+}
+
 static void show_notes(json_t *volume)
 {
 	char line[1200];
@@ -189,6 +210,7 @@ static void show_notes(json_t *volume)
 		show_map(volume, path, "mapped_group", "group");
 		show_trouble(volume, path);
 		show_warnings(volume, path);
+		show_keeper(volume, path);
 	}
 	show_calls(volume);
 	show_stranded(volume);

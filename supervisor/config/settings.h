@@ -31,7 +31,8 @@ enum option_scope {
 	FOR_LOGS = 1 << 8,
 	FOR_DOCTOR = 1 << 9,
 	FOR_FLEXVOLUME = 1 << 10,
-	FOR_PACKAGE = 1 << 11
+	FOR_PACKAGE = 1 << 11,
+	FOR_KEEPER = 1 << 12
 };
 
 /* Where a value came from, weakest first. */
@@ -57,7 +58,8 @@ enum guard_mode {
 enum heal_mode {
 	HEAL_OFF,
 	HEAL_NODE,
-	HEAL_WORKLOADS
+	HEAL_WORKLOADS,
+	HEAL_KEEP
 };
 
 enum probe_scope {
@@ -135,6 +137,8 @@ struct settings {
 	enum heal_mode heal;
 	enum probe_scope probe;
 	int64_t heal_delay_ms, probe_interval_ms;
+	int64_t keep_timeout_ms, keep_cache_ms;
+	char *keeper_socket;
 	bool volume_condition;
 
 	bool prune, forget, force, restart_plugin;

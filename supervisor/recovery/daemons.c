@@ -1,5 +1,7 @@
 #include "supervisor/recovery/daemons.h"
 
+#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/param.h>
 
 #include "nsutil/fd.h"
@@ -28,6 +30,9 @@ struct daemon_watch {
 	bool opened;
 	int connections, closes_fd;
 	struct event *closed;
+
+	int keepers_fd; /* an epoll set, which a connection leaves when it is closed */
+	struct event *keeper_news;
 };
 
 static bool has_ended(const struct daemon_watch *watch, dev_t device)
@@ -38,12 +43,20 @@ static bool has_ended(const struct daemon_watch *watch, dev_t device)
 	       (state == FUSE_CONNECTION_UNKNOWN && watch->probes_unknown);
 }
 
+static bool keeper_has_news(const struct daemon_watch *watch, const struct keeper_observed *keeper)
+{
+	return (keeper->source_device && has_ended(watch, keeper->source_device)) ||
+	       (keeper->connected && poll(&(struct pollfd){ .fd = keeper->connection }, 1, 0) > 0);
+}
+
 static bool may_have_died(const struct daemon_watch *watch, const struct volume *volume)
 {
 	const struct volume_path *vpath;
 	dev_t alive = 0; /* most paths of a volume show the same filesystem */
 
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		if (keeper_has_news(watch, &vpath->observed.keeper))
+			return true;
 		if (!vpath_has_fuse(vpath) || vpath->observed.probe_result == MOUNT_DEAD)
 			continue;
 		for (unsigned i = 0; i <= vpath->record.mount_count; i++) {
@@ -102,6 +115,26 @@ static void on_closed(evutil_socket_t fd, short what, void *arg)
 	schedule(watch, 0);
 }
 
+static void on_keeper_news(evutil_socket_t fd, short what, void *arg)
+{
+	(void)what;
+	struct epoll_event events[16];
+
+	epoll_wait(fd, events, ARRAY_SIZE(events), 0);
+	schedule(arg, 0);
+}
+
+/* What cannot be watched is left to the probes. */
+static void watch_keeper(struct daemon_watch *watch, int connection)
+{
+	if (watch->keepers_fd < 0 && (watch->keepers_fd = epoll_create1(EPOLL_CLOEXEC)) >= 0 &&
+	    (watch->keeper_news = event_new(watch->node->base, watch->keepers_fd,
+					    EV_READ | EV_PERSIST, on_keeper_news, watch)))
+		event_add(watch->keeper_news, NULL);
+	epoll_ctl(watch->keepers_fd, EPOLL_CTL_ADD, connection,
+		  &(struct epoll_event){ .events = EPOLLONESHOT });
+}
+
 static void on_orphan_exit(void *arg, pid_t pid, int status)
 {
 	(void)pid, (void)status;
@@ -129,8 +162,13 @@ static void open_descriptors(struct daemon_watch *watch)
 
 void daemon_watch_consider(struct daemon_watch *watch, struct volume *volume)
 {
+	const struct volume_path *vpath;
+
 	if (!volume_has_fuse(volume))
 		return;
+	TAILQ_FOREACH(vpath, &volume->paths, entry)
+		if (vpath->observed.keeper.connected)
+			watch_keeper(watch, vpath->observed.keeper.connection);
 	if (!watch->opened)
 		open_descriptors(watch);
 	if (volume->daemon_check_owed && !volume_has_work(volume)) {
@@ -150,7 +188,8 @@ struct daemon_watch *daemon_watch_new(struct node *node, struct children *childr
 					.timer = evtimer_new(node->base, on_timer, watch),
 					.repeat_ms = INT64_MAX,
 					.connections = -1,
-					.closes_fd = -1 };
+					.closes_fd = -1,
+					.keepers_fd = -1 };
 	if (!watch->timer) {
 		free(watch);
 		return NULL;
@@ -168,5 +207,7 @@ void daemon_watch_free(struct daemon_watch *watch)
 	event_release(&watch->closed);
 	fd_close(&watch->connections);
 	fd_close(&watch->closes_fd);
+	event_release(&watch->keeper_news);
+	fd_close(&watch->keepers_fd);
 	free(watch);
 }

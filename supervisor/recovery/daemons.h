@@ -2,6 +2,7 @@
  *
  * A close of /dev/fuse and the exit of an orphan both say that some daemon may have. The kernel's
  * list of connections then says which, so no other volume is probed and a hung one delays nothing.
+ * A volume is also probed when one of its keepers has something to report.
  */
 #pragma once
 

@@ -42,6 +42,20 @@ bool vpath_set_warning(struct volume_path *vpath, enum path_warning kind, const 
 	return is_new;
 }
 
+void vpath_disconnect_keeper(struct volume_path *vpath)
+{
+	if (vpath->observed.keeper.connected)
+		fd_close(&vpath->observed.keeper.connection);
+	vpath->observed.keeper = (struct keeper_observed){ .state = KEEPER_UNKNOWN };
+}
+
+void vpath_forget_keeper(struct volume_path *vpath)
+{
+	vpath_disconnect_keeper(vpath);
+	text_list_clear(&vpath->record.keeper.failed_files);
+	vpath->record.keeper = (struct keeper_record){ .id = 0 };
+}
+
 bool vpath_is_target_of(const struct volume_path *vpath, const struct volume_path *staging)
 {
 	return vpath->record.staging_path && strcmp(vpath->record.staging_path, staging->path) == 0;

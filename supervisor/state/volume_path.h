@@ -8,6 +8,7 @@
 #include "nsutil/mount/view.h"
 #include "nsutil/own/spec.h"
 #include "proto/wire.h"
+#include "supervisor/state/keeper_record.h"
 #include "supervisor/state/pins.h"
 #include "supervisor/state/recovery_action.h"
 #include "supervisor/state/secrets_record.h"
@@ -22,6 +23,7 @@ enum vpath_kind {
 struct traits {
 	bool block, read_only, ephemeral, had_secrets;
 	bool shareable; /* mounting it on two nodes does no harm */
+	bool keep;      /* if it is FUSE, its targets are to have a keeper */
 };
 
 struct recorded_mount {
@@ -45,6 +47,7 @@ enum path_warning {
 	WARNING_WRITABLE,
 	WARNING_READ_ONLY,
 	WARNING_OWNERSHIP,
+	WARNING_KEEPER,
 	WARNING_COUNT
 };
 
@@ -65,6 +68,7 @@ struct path_record {
 	struct ownership_spec ownership_spec;
 	struct own_map map; /* that every mount here is to have (volume/map.h) */
 	bool idmapped;      /* its mount had a map when it was recorded, whoever made that */
+	struct keeper_record keeper;
 	char *warnings[WARNING_COUNT]; /* each NULL unless it holds (volume/check.h) */
 };
 
@@ -80,6 +84,7 @@ struct path_observed {
 	bool overdue;     /* a call going up timed out, and the plugin may still be at it */
 	bool unconfirmed; /* its first setup has succeeded, but that is not recorded */
 	struct pins dead_filesystems;
+	struct keeper_observed keeper;
 	struct mount_users *users; /* that kept its last teardown from succeeding; or NULL */
 };
 
@@ -135,6 +140,8 @@ enum volume_state vpath_state(const struct volume_path *vpath);
 int vpath_set_staging(struct volume_path *vpath, const char *staging_path);
 /* NULL clears it. True if the path had no such warning before. */
 bool vpath_set_warning(struct volume_path *vpath, enum path_warning kind, const char *text);
+void vpath_disconnect_keeper(struct volume_path *vpath);
+void vpath_forget_keeper(struct volume_path *vpath);
 /* Whether a target or a scratch mount is published from `staging`. */
 bool vpath_is_target_of(const struct volume_path *vpath, const struct volume_path *staging);
 

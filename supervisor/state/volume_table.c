@@ -396,6 +396,7 @@ void vpath_free(struct volume_table *volumes, struct volume_path *vpath)
 	TAILQ_REMOVE(&vpath->volume->paths, vpath, entry);
 	index_remove(&volumes->paths_by_path, &vpath->path);
 	vpath_forget_mounts(vpath);
+	vpath_forget_keeper(vpath);
 	pins_clear(&vpath->observed.dead_filesystems);
 	wire_buffer_free(&vpath->record.request);
 	wire_buffer_free(&vpath->secret_request);

@@ -3,6 +3,7 @@
 #include "nsutil/log.h"
 #include "supervisor/volume/check.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/keeper.h"
 #include "supervisor/volume/map.h"
 #include "supervisor/volume/steps.h"
 
@@ -90,6 +91,25 @@ static int enforce_read_only(struct op *op)
 	return make_read_only(op, s->vpath, s->traits, s->fresh);
 }
 
+/* Workloads that have the plugin's own mount would not see it, so only a new target gets one. */
+static int keep(struct op *op)
+{
+	struct published *s = op_state(op);
+	struct volume_path *vpath = s->vpath;
+	const struct mount_stack *stack = mount_view_find(vpath_view(vpath), "");
+	bool interrupted = vpath->state.phase == PHASE_SETUP && vpath->record.keeper.id;
+
+	if (!s->traits.keep || vpath->kind != VPATH_TARGET || !(s->fresh || interrupted) ||
+	    !view_has_fuse(vpath_view(vpath)) || !own_map_is_empty(&vpath->record.map))
+		return STEP_NEXT;
+	if (stack && vpath->record.isolated)
+		return keeper_set_up(op, vpath);
+	check_warn(
+		vpath, WARNING_KEEPER,
+		"it has no keeper: that takes a single mount on the target itself, and Linux 5.12");
+	return STEP_NEXT;
+}
+
 static int restore_map(struct op *op)
 {
 	struct published *s = op_state(op);
@@ -105,6 +125,7 @@ static const struct sequence published = {
 		note_isolation,
 		check_not_lost,
 		enforce_read_only,
+		keep,
 		restore_map,
 	},
 };

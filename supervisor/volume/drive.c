@@ -5,6 +5,7 @@
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/keeper.h"
 #include "supervisor/volume/managed/managed.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
@@ -79,8 +80,15 @@ static struct path_chain describe_chain(const struct op *op, const struct drive 
 	return chain;
 }
 
+static bool unmounts(struct step step)
+{
+	return step.action == ACTION_TEARDOWN || step.action == ACTION_UNSTACK;
+}
+
 static int start_action(struct op *op, struct drive *s, struct volume_path *vpath)
 {
+	if (vpath && vpath->record.keeper.id && unmounts(s->step))
+		return keeper_tear_down(op, vpath);
 	switch (s->step.action) {
 	case ACTION_SETUP:
 		return vpath ? set_up(op, s, vpath) : controller_attach(op);
@@ -152,7 +160,6 @@ static int take_machine_step(struct op *op)
 	struct path_chain chain = describe_chain(op, s);
 	struct step step = machine_next(&chain, s->goal);
 	struct volume_path *vpath = path_at(s, step.level);
-	bool unmounts = step.action == ACTION_TEARDOWN || step.action == ACTION_UNSTACK;
 
 	if (step.action == ACTION_DONE)
 		return STEP_NEXT;
@@ -167,7 +174,7 @@ static int take_machine_step(struct op *op)
 			       "it has been unstaged from '%s'; stage it first", s->staging->path);
 	if (must_wait(op, s, step))
 		return then(op_park(op), STEP_RESTART);
-	if (unmounts && vpath && walk_is_on(op->volume, vpath->path))
+	if (unmounts(step) && vpath && walk_is_on(op->volume, vpath->path))
 		return then(walk_stop(op), STEP_RESTART);
 	if (s->attempts[step.action][step.level]++ == ATTEMPTS_MAX)
 		return err_set(&op->err, ERR_PENDING, 0, MOUNTS_KEEP_CHANGING);

@@ -15,6 +15,7 @@
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/keeper.h"
 #include "supervisor/volume/steps.h"
 
 #define SCRATCH_WITHOUT_ROOTS "/run/nssup"
@@ -25,6 +26,11 @@ struct heal {
 	struct volume_path *scratch;
 };
 
+static bool has_live_keeper(const struct volume_path *vpath)
+{
+	return vpath->record.keeper.id && vpath->observed.keeper.state != KEEPER_GONE;
+}
+
 /* Workloads that still hold the dead filesystem are found later by its device number. */
 static int pin_dead_filesystem(struct op *op)
 {
@@ -32,7 +38,7 @@ static int pin_dead_filesystem(struct op *op)
 	const struct volume_path *vpath = s->vpath;
 
 	if (vpath->kind != VPATH_TARGET || !vpath->state.wanted || vpath->observed.heal_unmounted ||
-	    vpath_view(vpath)->kind != PATH_MOUNT_POINT)
+	    vpath_view(vpath)->kind != PATH_MOUNT_POINT || has_live_keeper(vpath))
 		return STEP_NEXT;
 	return op_job(op, &(struct job){ .kind = JOB_PIN }, vpath->path, "");
 }
@@ -163,6 +169,22 @@ static int redirect(struct wire_buffer *out, const struct wire_buffer *request, 
 	return out->failed ? -1 : 0;
 }
 
+/* The plugin and its dead mount are to meet as they would without a keeper. Workloads have mounts
+ * of their own, so they keep it. */
+static bool hides_plugins_mount(const struct volume_path *vpath)
+{
+	return vpath->record.keeper.id && vpath_view(vpath)->stacks[0].layers > 1;
+}
+
+static int detach_keeper(struct op *op)
+{
+	struct volume_path *vpath = ((struct heal *)op_state(op))->vpath;
+
+	if (!hides_plugins_mount(vpath))
+		return STEP_NEXT;
+	return unmount_stack(op, vpath, &(struct job){ .kind = JOB_DETACH_UPPER }, 0);
+}
+
 static int inspect_again(struct op *op)
 {
 	return inspect(op, ((struct heal *)op_state(op))->vpath, INSPECT_MOUNTS);
@@ -177,7 +199,8 @@ static int set_up_target(struct op *op)
 	return set_up(op, s->drive, s->vpath);
 }
 
-static const struct sequence in_place = { .steps = { inspect_again, set_up_target } };
+static const struct sequence in_place = { .steps = { inspect_again, detach_keeper, unmount_check,
+						     inspect_again, set_up_target } };
 
 /* Some plugins take no path but their orchestrator's, and repair a dead target themselves. It is
  * not detached first, so that if they do not, it can still be overmounted later. */
@@ -227,13 +250,18 @@ static int overmount(struct op *op)
 {
 	struct heal *s = op_state(op);
 	const struct volume_path *scratch = s->scratch;
-	struct job job = { .kind = JOB_OVERMOUNT, .map = s->vpath->record.map };
+	/* Workloads were given the keeper's mount, so only what is mounted on that reaches them. */
+	struct job job = { .kind = JOB_OVERMOUNT,
+			   .overmount.anchor = s->vpath->record.keeper.id ? 2 : 1,
+			   .map = s->vpath->record.map };
 
 	if (scratch->record.mount_count != 1 || *scratch->record.mounts[0].below ||
 	    scratch->observed.probe_result != MOUNT_OK)
 		return err_set(&op->err, ERR_STATE, 0, "the plugin has no working mount at '%s'",
 			       scratch->path);
-	snprintf(job.source, sizeof job.source, "%s", scratch->path);
+	if (has_live_keeper(s->vpath))
+		return keeper_resume(op, s->vpath, scratch->path);
+	snprintf(job.overmount.source, sizeof job.overmount.source, "%s", scratch->path);
 	invalidate_observation(s->vpath);
 	return op_job(op, &job, s->vpath->path, "");
 }
@@ -242,6 +270,8 @@ static int inspect_target(struct op *op)
 {
 	struct heal *s = op_state(op);
 
+	if (has_live_keeper(s->vpath))
+		keeper_take_report(op, s->vpath);
 	return op_check_job(op) < 0 ? -1 : inspect(op, s->vpath, INSPECT_MOUNTS);
 }
 
@@ -346,6 +376,8 @@ static int detach(struct op *op)
 	struct volume_path *vpath = s->vpath;
 	unsigned turn = s->drive->attempts[ACTION_CLEAR_DEAD][vpath_level(vpath)];
 
+	if (hides_plugins_mount(vpath))
+		return detach_keeper(op);
 	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
 	if (vpath->state.wanted && !vpath->state.daemon_died) {
 		state_change(&vpath->state, EVENT_DAEMON_DIED);
@@ -363,6 +395,18 @@ static const struct sequence detach_dead = {
 	.steps = { pin_dead_filesystem, keep_pin, detach, unmount_check },
 };
 
+static int resume_from_target(struct op *op)
+{
+	struct volume_path *target = ((struct heal *)op_state(op))->vpath;
+
+	return keeper_resume(op, target, target->path);
+}
+
+/* The plugin has healed the target itself, which the keeper's workloads have yet to get. */
+static const struct sequence take_replacement = {
+	.steps = { resume_from_target, inspect_target, prepare_mount, record_and_probe, report },
+};
+
 int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpath)
 {
 	/* A second publish of an inline volume would make another. */
@@ -370,6 +414,8 @@ int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpa
 			drive->goal == PUBLISHED && vpath->record.request.size > 0 &&
 			!vpath->record.traits.ephemeral;
 
+	if (vpath->observed.keeper.replaced)
+		return op_run(op, &take_replacement, (struct heal){ drive, .vpath = vpath });
 	if (can_heal && drive->scratch_failed)
 		return err_set(&op->err, ERR_PENDING, 0,
 			       "the plugin has not replaced the dead mount at '%s'; 'nssup recover "

@@ -1,5 +1,7 @@
 #include "supervisor/volume/inspect.h"
 
+#include "supervisor/volume/keeper.h"
+
 struct inspection {
 	struct volume_path *vpath;
 	enum inspect_depth depth;
@@ -43,6 +45,8 @@ static int start_job(struct op *op)
 	}
 
 	struct job probe = { .kind = JOB_PROBE, .probes_fuse = mount_layer_is_fuse(&stack->top) };
+	if (s->vpath->record.keeper.id)
+		return keeper_job(op, &probe, s->vpath, stack->below);
 	return op_job(op, &probe, s->vpath->path, stack->below);
 }
 
@@ -114,7 +118,15 @@ static int take_result(struct op *op)
 	if (op->result->status == JOB_HUNG)
 		s->hung_device =
 			vpath_view(s->vpath)->stacks[s->vpath->work.seen->probed].top.device;
+	if (s->vpath->record.keeper.id)
+		keeper_take_report(op, s->vpath);
 	health_note_probe(s->vpath, op->result);
+	/* The keeper could only invalidate them, which unmounts what workloads have mounted there.
+	 */
+	if (s->vpath->record.keeper.id && op->result->status == JOB_DONE &&
+	    op->result->keeper.crowded && op->result->keeper.on_top)
+		return then(op_job(op, &(struct job){ .kind = JOB_SHRINK }, s->vpath->path, ""),
+			    STEP_RESTART);
 	return STEP_RESTART;
 }
 

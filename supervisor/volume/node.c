@@ -1,5 +1,6 @@
 #include "supervisor/volume/node.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -25,6 +26,15 @@ enum {
 	DISK_PATIENCE_MS = 5000
 };
 
+static void forget_keeper(const struct node *node, struct volume_path *vpath)
+{
+	AUTO_FD int state_dir = open(node->state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	if (node->volumes.writer)
+		keeper_remove_socket(state_dir, vpath->record.keeper.id);
+	vpath_forget_keeper(vpath);
+}
+
 /* Whatever has no mount to show for itself did not survive. Returns 1, or -1. */
 static int forget_last_boot(struct node *node, struct err *e)
 {
@@ -41,6 +51,8 @@ static int forget_last_boot(struct node *node, struct err *e)
 
 			pins_clear(&vpath->observed.dead_filesystems);
 			mount_table_view(table, vpath->path, &view);
+			if (view.count == 0 && vpath->record.keeper.id)
+				forget_keeper(node, vpath);
 			if (view.count > 0 || !vpath->state.established || !vpath->state.wanted)
 				continue;
 			state_change(&vpath->state, EVENT_LOST_IN_REBOOT);

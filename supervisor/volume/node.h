@@ -80,6 +80,7 @@ struct node {
 	bool searching_holders, warned_of_unseen_workloads;
 
 	uint64_t recoveries_done, recoveries_failed; /* of one volume each */
+	uint64_t keeper_deaths, keeper_failed_files;
 };
 
 enum node_mode {

@@ -310,7 +310,9 @@ static int record_result(struct op *op)
 		log_info("volume '%s': %s at '%s'", volume_label(op->volume),
 			 vpath->kind == VPATH_STAGING ? "staged" : "published", vpath->path);
 		op->recovered = op->recovered || vpath->state.established;
-		vpath->record.height = layers_added(&s->before.view, vpath_view(vpath));
+		vpath->record.height = vpath->record.keeper.id
+					       ? 1
+					       : layers_added(&s->before.view, vpath_view(vpath));
 		changed = 1;
 	}
 	changed = changed || !vpath->state.wanted;

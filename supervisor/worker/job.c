@@ -65,10 +65,10 @@ static int own(const struct mntns *ns, const struct job *job, struct job_result 
 static int overmount(const struct mntns *ns, const struct job *job, struct err *e)
 {
 	AUTO_FD int tree = own_map_is_empty(&job->map)
-				   ? mount_clone(job->source, 0, e)
-				   : own_map_clone(ns, job->source, &job->map, e);
+				   ? mount_clone(job->overmount.source, 0, e)
+				   : own_map_clone(ns, job->overmount.source, &job->map, e);
 
-	return tree < 0 ? -1 : mount_overmount(ns, job->path, tree, e);
+	return tree < 0 ? -1 : mount_overmount(ns, job->path, job->overmount.anchor, tree, e);
 }
 
 static struct broker_answer ask_supervisor(const struct broker_question *question)
@@ -92,9 +92,21 @@ static int broker(const struct mntns *ns, const struct job *job, struct job_resu
 	_exit(1);
 }
 
+static struct keeper_client keeper_of(const struct mntns *ns, const struct job *job,
+				      struct job_result *result)
+{
+	return (struct keeper_client){ .ns = ns,
+				       .target = job->path,
+				       .task = &job->keeper,
+				       .state_dir = job->fds.list[0],
+				       .report = &result->keeper,
+				       .connection = &result->fd };
+}
+
 static int perform(const struct mntns *ns, const struct job *job, struct job_result *result,
 		   int *spent)
 {
+	const struct keeper_client keeper = keeper_of(ns, job, result);
 	struct err *e = &result->err;
 
 	switch (job->kind) {
@@ -103,8 +115,12 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 	case JOB_PROBE:
 		/* The probe's short deadline starts now, however long we took to get here. */
 		send_result(result);
+		if (job->fds.count > 0)
+			return keeper_probe(&keeper, &result->probe, e);
 		result->probe = mount_probe(job->path);
 		return 0;
+	case JOB_SHRINK:
+		return mount_shrink(job->path, e);
 	case JOB_RESOLVE:
 		return path_resolve(result->resolved, job->path, e);
 	case JOB_MAKE_DIR:
@@ -146,6 +162,8 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return result->holder = holder_heal(ns, &job->holder, job->path, e);
 	case JOB_DETACH_ALL:
 		return mount_unstack(ns, job->path, job->abort ? ABORT_ALL : REMOVE_ALL, 0, e);
+	case JOB_DETACH_UPPER:
+		return mount_unstack(ns, job->path, REMOVE_ALL, 1, e);
 	case JOB_OWN:
 		return own(ns, job, result);
 	case JOB_PLAN_MAP:
@@ -153,6 +171,12 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 				    &result->map_plan, e);
 	case JOB_MAP:
 		return own_map_apply(ns, job->path, &job->map, e);
+	case JOB_KEEPER_START:
+		return keeper_start(&keeper, job->fds.list[1], e);
+	case JOB_KEEPER_ATTACH:
+		return keeper_attach(&keeper, e);
+	case JOB_KEEPER_RELEASE:
+		return keeper_release(&keeper, e);
 	case JOB_BROKER:
 		return broker(ns, job, result, spent);
 	}
@@ -191,12 +215,20 @@ int worker_main(const char *foreign)
 		return 1;
 	send(WORKER_SOCKET_FD, "", WORKER_GREETING_SIZE, MSG_NOSIGNAL);
 	/* Between jobs the working directory is "/", so that it keeps no mount busy. */
-	while (TEMP_FAILURE_RETRY(recv(WORKER_SOCKET_FD, &job, sizeof job, 0)) == sizeof job) {
-		struct job_result result = { .status = JOB_RUNNING, .fd = -1 };
+	for (struct fd_list fds = { .count = 0 };
+	     fd_receive_list(WORKER_SOCKET_FD, &job, sizeof job, &fds) == sizeof job;) {
+		struct job_result result;
 		AUTO_FD int spent = -1;
 
+		/* An initialiser would clear only the first member of its union. */
+		memset(&result, 0, sizeof result);
+		result.fd = -1;
+		job.fds = fds;
 		job.path[sizeof job.path - 1] = '\0';
 		result.status = perform(&ns, &job, &result, &spent) < 0 ? JOB_FAILED : JOB_DONE;
+		fd_list_close(&fds);
+		if (result.status == JOB_FAILED)
+			fd_close(&result.fd);
 		if (chdir("/") < 0 || !send_result(&result))
 			break;
 		fd_close(&result.fd);

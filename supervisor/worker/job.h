@@ -11,6 +11,7 @@
 #include "nsutil/own/map.h"
 #include "nsutil/own/own.h"
 #include "policy/broker/call.h"
+#include "supervisor/keeper/client.h"
 
 /* A worker is this program, started with this argument and these descriptors. */
 #define WORKER_ARGUMENT "--internal-worker"
@@ -29,6 +30,7 @@ enum {
 enum job_kind {
 	JOB_INSPECT,
 	JOB_PROBE,
+	JOB_SHRINK,
 	JOB_RESOLVE, /* follows the symlinks in the path */
 	JOB_MAKE_DIR,
 	JOB_REMOVE_DIR,
@@ -48,29 +50,40 @@ enum job_kind {
 	JOB_UNMOUNT_INSIDE,
 	JOB_DETACH_DEAD,
 	JOB_DETACH_ALL,
+	JOB_DETACH_UPPER, /* every layer but the lowest */
 	JOB_OWN,
 	JOB_PLAN_MAP,
 	JOB_MAP,
+	/* These, and a JOB_PROBE of a target with a keeper, take the state directory as their first
+	 * descriptor. They give a connection to the keeper. */
+	JOB_KEEPER_START, /* the second is the socket of the process */
+	JOB_KEEPER_ATTACH,
+	JOB_KEEPER_RELEASE,
 	JOB_BROKER /* each JOB_RUNNING is a question, and waits for task_answer() */
 };
 
 struct job {
 	enum job_kind kind;
-	bool background; /* for the pool: part of a routine probe */
+	bool background;    /* for the pool: part of a routine probe */
+	bool probes_fuse;   /* likewise, for JOB_PROBE */
+	struct fd_list fds; /* the pool takes copies */
 	union {
 		struct {
 			size_t existing;
 			mode_t mode;
 		} make;
 		unsigned keep;
-		char source[PATH_MAX];        /* JOB_OVERMOUNT */
+		struct {
+			char source[PATH_MAX];
+			unsigned anchor;
+		} overmount;
+		struct keeper_task keeper;
 		struct device_filter devices; /* JOB_HOLDERS */
 		struct holder_repair holder;
 		struct user_search users;
 		struct bind_search binds;
-		pid_t viewer;     /* JOB_VISIBLE */
-		bool abort;       /* JOB_DETACH_ALL: fail the requests that hang */
-		bool probes_fuse; /* JOB_PROBE */
+		pid_t viewer; /* JOB_VISIBLE */
+		bool abort;   /* JOB_DETACH_ALL: fail the requests that hang */
 		struct {
 			struct ownership_spec spec;
 			bool distrust_root;
@@ -99,7 +112,10 @@ struct job_result {
 	int fd;         /* of a job that gives one and is done; the receiver's to close */
 	union {
 		struct mount_view view;
-		struct mount_probe probe;
+		struct {
+			struct mount_probe probe;
+			struct keeper_report keeper;
+		};
 		char resolved[PATH_MAX];
 		uint64_t mount_id; /* JOB_PIN: the unique one of the descriptor */
 		int holder;        /* a holder_state */

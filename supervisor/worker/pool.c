@@ -1,5 +1,6 @@
 #include "supervisor/worker/pool.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -73,6 +74,13 @@ struct pool {
 	LIST_HEAD(, worker) workers;
 };
 
+static void task_free(struct task *task)
+{
+	if (task)
+		fd_list_close(&task->job.fds);
+	free(task);
+}
+
 static enum job_class class_of(const struct task *task)
 {
 	if (task->job.kind != JOB_PROBE)
@@ -138,7 +146,7 @@ static void worker_free(struct worker *worker)
 	event_release(&worker->readable);
 	event_release(&worker->timer);
 	fd_close(&worker->socket);
-	free(worker->task);
+	task_free(worker->task);
 	free(worker);
 }
 
@@ -212,7 +220,7 @@ static bool receive(struct worker *worker)
 	if (task->job.kind == JOB_OWN)
 		stop_worker(worker);
 	task->notify(task->arg, &result);
-	free(task);
+	task_free(task);
 	return true;
 }
 
@@ -321,7 +329,8 @@ static bool blocks(const struct task *stuck, const struct task *task)
 {
 	enum job_kind kind = task->job.kind;
 
-	if (strcmp(stuck->volume, task->volume) != 0)
+	/* A shrink may be waiting for the end of a keeper's pause. */
+	if (strcmp(stuck->volume, task->volume) != 0 || stuck->job.kind == JOB_SHRINK)
 		return false;
 	/* Else nothing could free the volume. A detach waits for no request. */
 	if (kind == JOB_DETACH_ALL && stuck->job.kind != JOB_DETACH_ALL)
@@ -377,7 +386,7 @@ static void assign(struct worker *worker, struct task *task)
 	enter(worker, WORKER_BUSY,
 	      worker->slot == CLASS_BACKGROUND_PROBE ? BACKGROUND_SLOW_MS : SLOW_MS);
 	set_deadline(task, task->job.kind == JOB_OWN ? limits->stall_ms : limits->job_ms);
-	if (send(worker->socket, &task->job, sizeof task->job, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
+	if (fd_send_list(worker->socket, &task->job, sizeof task->job, &task->job.fds) < 0)
 		stop_worker(worker);
 }
 
@@ -402,7 +411,7 @@ static bool start(struct pool *pool, struct task *task)
 	else
 		task->notify(task->arg,
 			     &(struct job_result){ .status = JOB_FAILED, .err = pool->obstacle });
-	free(task);
+	task_free(task);
 	return true;
 }
 
@@ -440,6 +449,12 @@ struct task *pool_submit(struct pool *pool, const char *volume, const struct job
 	if (!task)
 		return NULL;
 	*task = (struct task){ .pool = pool, .notify = notify, .arg = arg, .job = *job };
+	for (unsigned i = 0; i < job->fds.count; i++)
+		if ((task->job.fds.list[i] = fcntl(job->fds.list[i], F_DUPFD_CLOEXEC, 0)) < 0) {
+			task->job.fds.count = i;
+			task_free(task);
+			return NULL;
+		}
 	task->submitted_at = clock_now_ms();
 	memcpy(task->volume, volume, size);
 	TAILQ_INSERT_TAIL(&pool->waiting[class_of(task)], task, entry);
@@ -524,7 +539,7 @@ void pool_free(struct pool *pool)
 	for (int c = 0; c < CLASS_COUNT; c++)
 		for (struct task *task; (task = TAILQ_FIRST(&pool->waiting[c]));) {
 			TAILQ_REMOVE(&pool->waiting[c], task, entry);
-			free(task);
+			task_free(task);
 		}
 	event_release(&pool->dispatch);
 	event_release(&pool->retry);

@@ -46,7 +46,7 @@ bool pool_is_stuck(const struct pool *pool, const char *volume, enum job_kind ki
  * task. */
 typedef void task_fn(void *arg, const struct job_result *result);
 
-/* Copies `volume` and `job`. NULL if memory has run out. */
+/* Copies `volume` and `job`. NULL if memory or descriptors have run out. */
 struct task *pool_submit(struct pool *pool, const char *volume, const struct job *job,
 			 task_fn *notify, void *arg);
 

@@ -126,8 +126,9 @@ void model_run_job(const struct job *job, struct job_result *result)
 		place->layers = 1;
 		break;
 	case JOB_OVERMOUNT:
-		assert_true(place_is_dead(place) && place_works(model_place(job->source)));
-		add_layer(place, top_of(model_place(job->source)));
+		assert_true(place_is_dead(place) &&
+			    place_works(model_place(job->overmount.source)));
+		add_layer(place, top_of(model_place(job->overmount.source)));
 		break;
 	case JOB_DETACH_DEAD:
 		assert_true(place_is_dead(place));

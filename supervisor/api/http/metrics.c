@@ -171,6 +171,7 @@ static void write_calls(const struct call_counts *counts, FILE *out)
 struct volume_counts {
 	uint64_t volumes[VOLUME_STATE_COUNT][HEALTH_COUNT];
 	uint64_t needing_attention;
+	uint64_t kept, paused, with_failed_files;
 	uint64_t ownership_pending, walks;
 	struct own_counts walked;
 };
@@ -192,6 +193,17 @@ static void count_ownership(struct volume_counts *totals, const struct volume *v
 	}
 }
 
+static void count_keepers(struct volume_counts *totals, const struct volume *volume)
+{
+	const struct volume_path *vpath;
+
+	TAILQ_FOREACH(vpath, &volume->paths, entry) {
+		totals->kept += vpath->observed.keeper.state == KEEPER_SERVING;
+		totals->paused += vpath->observed.keeper.state == KEEPER_PAUSED;
+		totals->with_failed_files += vpath->record.keeper.failed_count > 0;
+	}
+}
+
 static void count_volumes(struct volume_counts *totals, const struct node *node,
 			  const struct mount_table *table)
 {
@@ -206,6 +218,7 @@ static void count_volumes(struct volume_counts *totals, const struct node *node,
 		totals->volumes[volume_state(volume)][health.worst.health]++;
 		totals->needing_attention += health.needs_attention;
 		count_ownership(totals, volume);
+		count_keepers(totals, volume);
 	}
 }
 
@@ -262,6 +275,23 @@ static void write_volumes(FILE *out, const struct node *node, const struct volum
 		    "Entries that the walks in progress have changed.");
 }
 
+static void write_keepers(FILE *out, const struct node *node, const struct volume_counts *totals)
+{
+	struct family family =
+		family_begin(out, "nssup_kept_targets", "gauge", "Targets that have a keeper.");
+
+	family_add(family, totals->kept, LABELS("state", "serving"));
+	family_add(family, totals->paused, LABELS("state", "paused"));
+	write_gauge(out, "nssup_kept_targets_with_failed_files", totals->with_failed_files,
+		    "Targets at which an open file has not outlived its FUSE daemon.");
+	family_add(family_begin(out, "nssup_keeper_daemon_deaths_total", "counter",
+				"FUSE daemons that have died behind a keeper."),
+		   node->keeper_deaths, NULL);
+	family_add(family_begin(out, "nssup_keeper_failed_files_total", "counter",
+				"Open files that have not outlived their FUSE daemon."),
+		   node->keeper_failed_files, NULL);
+}
+
 char *metrics_page(const struct monitor_parts *parts, const struct call_counts *calls,
 		   const struct mount_table *table, struct err *e)
 {
@@ -279,6 +309,7 @@ char *metrics_page(const struct monitor_parts *parts, const struct call_counts *
 			    "Whether the state disk takes the checkpoint's records.");
 		write_calls(calls, out);
 		write_volumes(out, parts->node, &totals);
+		write_keepers(out, parts->node, &totals);
 
 		bool failed = ferror(out);
 		if (fclose(out) == 0 && !failed && page)

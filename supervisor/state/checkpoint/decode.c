@@ -130,6 +130,24 @@ static int take_warnings(struct volume_path *vpath, const Nssup__Checkpoint__Vol
 	return 0;
 }
 
+static int take_keeper(struct keeper_record *record, const Nssup__Checkpoint__Keeper *message)
+{
+	if (!message || !message->id)
+		return 0;
+	*record = (struct keeper_record){ .id = message->id,
+					  .source_hash = message->source_hash,
+					  .deaths = message->deaths,
+					  .failed_count = message->failed_count };
+	for (size_t i = 0; i < message->n_failed_files && i < KEEPER_FILES_MAX; i++) {
+		ProtobufCBinaryData name = message->failed_files[i];
+		AUTO_FREE char *text = strndup(name.len ? (char *)name.data : "", name.len);
+
+		if (!text || text_list_add(&record->failed_files, text) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 static int take_vpath(struct volume_table *volumes, struct volume *volume,
 		      const Nssup__Checkpoint__VolumePath *message)
 {
@@ -160,6 +178,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 						.read_only = message->read_only,
 						.ephemeral = message->ephemeral,
 						.shareable = message->shareable,
+						.keep = message->keep,
 						.had_secrets = message->had_secrets };
 	take_digest(&vpath->record.secrets, message->had_secrets, message->secrets_digest);
 	vpath->record.ownership = (enum ownership)message->ownership;
@@ -183,7 +202,8 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 		return -1;
 	if (as_text(path, message->healed_target) && !(vpath->record.healed_target = strdup(path)))
 		return -1;
-	if (take_warnings(vpath, message) < 0)
+	if (take_warnings(vpath, message) < 0 ||
+	    take_keeper(&vpath->record.keeper, message->keeper) < 0)
 		return -1;
 	return take_mounts(vpath, message);
 }

@@ -8,6 +8,8 @@ struct vpath_message {
 	Nssup__Checkpoint__VolumePath vpath;
 	Nssup__Checkpoint__OwnershipSpec spec;
 	Nssup__Checkpoint__IdMap map;
+	Nssup__Checkpoint__Keeper keeper;
+	ProtobufCBinaryData failed_files[KEEPER_FILES_MAX];
 	Nssup__Checkpoint__SecretsDigest digest;
 	Nssup__Checkpoint__Mount mounts[MOUNT_VIEW_MAX], *mount_list[MOUNT_VIEW_MAX];
 	ProtobufCBinaryData warnings[WARNING_COUNT];
@@ -110,6 +112,22 @@ static void fill_dead_mounts(struct vpath_message *parts, const struct pins *pin
 	}
 }
 
+static void fill_keeper(struct vpath_message *parts, const struct keeper_record *record)
+{
+	Nssup__Checkpoint__Keeper *message = &parts->keeper;
+
+	nssup__checkpoint__keeper__init(message);
+	message->id = record->id;
+	message->source_hash = record->source_hash;
+	message->deaths = record->deaths;
+	message->failed_count = record->failed_count;
+	message->failed_files = parts->failed_files;
+	for (size_t i = 0; i < record->failed_files.count && i < KEEPER_FILES_MAX; i++)
+		parts->failed_files[message->n_failed_files++] =
+			csi_bytes(record->failed_files.items[i]);
+	parts->vpath.keeper = record->id ? message : NULL;
+}
+
 static void fill_vpath(struct vpath_message *parts, const struct volume_path *vpath)
 {
 	Nssup__Checkpoint__VolumePath *message = &parts->vpath;
@@ -143,6 +161,8 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	}
 	message->map = fill_map(&parts->map, &vpath->record.map);
 	message->idmapped = vpath->record.idmapped;
+	message->keep = vpath->record.traits.keep;
+	fill_keeper(parts, &vpath->record.keeper);
 	message->warnings = parts->warnings;
 	for (size_t kind = 0; kind < WARNING_COUNT; kind++) {
 		parts->warnings[kind] = csi_bytes(vpath->record.warnings[kind]);

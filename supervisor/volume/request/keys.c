@@ -29,7 +29,16 @@ void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, u
 		wire_put_entry(out, to, key, value);
 }
 
-static int parse_one(struct ownership_spec *spec, const char *key, const char *value, struct err *e)
+static int parse_heal(const char *key, const char *value, bool *keep, struct err *e)
+{
+	if (strcasecmp(value, "keep") != 0 && strcasecmp(value, "node") != 0)
+		return err_set(e, ERR_INVALID, 0, "%s: '%s' is neither keep nor node", key, value);
+	*keep = strcasecmp(value, "keep") == 0;
+	return 0;
+}
+
+static int parse_one(struct ownership_spec *spec, bool *keep, const char *key, const char *value,
+		     struct err *e)
 {
 	const char *name = key + strlen(PREFIX);
 
@@ -49,13 +58,16 @@ static int parse_one(struct ownership_spec *spec, const char *key, const char *v
 		return own_parse_change(key, value, &spec->change, e);
 	if (strcasecmp(name, "ownership-method") == 0)
 		return own_parse_method(key, value, &spec->method, e);
+	if (strcasecmp(name, "heal") == 0)
+		return parse_heal(key, value, keep, e);
 	return err_set(e, ERR_INVALID, 0,
 		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode, "
-		       "nssup.fs-group-change and nssup.ownership-method",
+		       "nssup.fs-group-change, nssup.ownership-method and nssup.heal",
 		       key);
 }
 
-int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field, struct err *e)
+static int parse_all(struct ownership_spec *spec, bool *keep, struct wire_span message,
+		     uint32_t field, struct err *e)
 {
 	for (struct wire_span key, value; next_key(&message, field, &key, &value);) {
 		char key_text[80], value_text[80];
@@ -68,8 +80,22 @@ int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t f
 		if (value.size >= sizeof value_text)
 			return err_set(e, ERR_INVALID, 0, "%s: the value is too long", key_text);
 		text_escape(value_text, sizeof value_text, (const char *)value.data, value.size);
-		if (*value_text && parse_one(spec, key_text, value_text, e) < 0)
+		if (*value_text && parse_one(spec, keep, key_text, value_text, e) < 0)
 			return -1;
 	}
 	return 0;
+}
+
+int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field, struct err *e)
+{
+	return parse_all(spec, &(bool){ false }, message, field, e);
+}
+
+bool keys_want_keeper(struct wire_span message, uint32_t field, bool otherwise)
+{
+	struct ownership_spec unused = { 0 };
+	struct err e;
+
+	parse_all(&unused, &otherwise, message, field, &e);
+	return otherwise;
 }

@@ -15,3 +15,5 @@ void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, u
  * or a bad value, is ERR_INVALID and names the key. An empty value counts as unset. */
 int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field,
 	       struct err *e);
+/* What `nssup.heal` says, in a map that keys_parse() has taken. */
+bool keys_want_keeper(struct wire_span message, uint32_t field, bool otherwise);

@@ -123,6 +123,11 @@ static int take_setup(struct request *request, struct wire_span message,
 	if (request->level == LEVEL_PUBLISH) {
 		request->spec = decision.ours;
 		request->withheld = decision.withheld;
+		/* A keeper is of no use where nothing is healed. */
+		request->traits.keep =
+			!request->traits.ephemeral && settings->heal != HEAL_OFF &&
+			keys_want_keeper(message, request_layouts[LEVEL_PUBLISH].context,
+					 settings->heal == HEAL_KEEP);
 	}
 	if (decision.hand_over)
 		snprintf(group, sizeof group, "%u", decision.group);

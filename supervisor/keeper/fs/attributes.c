@@ -1,0 +1,263 @@
+/* Requests about an inode's attributes, extended ones too, and about the filesystem's. */
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "supervisor/keeper/fs/operations.h"
+#include "supervisor/keeper/fs/threads.h"
+
+/* A file with several names changes through inodes of which the kernel does not know that. */
+double attributes_timeout(const struct stat *status)
+{
+	return status->st_nlink > 1 && !S_ISDIR(status->st_mode) ? 0 : fs.cache_seconds;
+}
+
+/* With a negative offset it leaves the pages alone, and so waits for no request. */
+void attributes_expire(const struct kept_inode *inode)
+{
+	fuse_lowlevel_notify_inval_inode(fs.session, inode_id(inode), -1, 0);
+}
+
+static int descriptor_of(struct fs_call *call, int *fd)
+{
+	return call->file ? call_file(call, call->file, fd) : call_path(call, call->inode, fd);
+}
+
+static int try_getattr(struct fs_call *call, struct stat *status)
+{
+	int fd, error = descriptor_of(call, &fd);
+
+	if (error || (error = errno_of(fstat(fd, status))))
+		return error;
+	fs_lock();
+	if (call_is_current(call))
+		inode_note(call->inode, status);
+	else
+		error = ENOTCONN;
+	fs_unlock();
+	return error;
+}
+
+static void reply_with_attributes(struct fs_call *call)
+{
+	struct stat status = { .st_nlink = 0 };
+
+	while (call_next(call))
+		call->error = try_getattr(call, &status);
+	if (call->error)
+		fuse_reply_err(call->req, call->error);
+	else
+		fuse_reply_attr(call->req, &status, attributes_timeout(&status));
+}
+
+/* The handle of a directory is no struct kept_file. */
+static struct fs_call call_for(fuse_req_t req, fuse_ino_t id, const struct fuse_file_info *info)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+
+	fs_lock();
+	call.file = S_ISREG(call.inode->mode) ? file_of(info) : NULL;
+	fs_unlock();
+	return call;
+}
+
+static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *info)
+{
+	struct fs_call call = call_for(req, id, info);
+
+	reply_with_attributes(&call);
+}
+
+static struct timespec time_to_set(struct timespec given, int fields, int field, int now_field)
+{
+	if (fields & now_field)
+		return (struct timespec){ .tv_nsec = UTIME_NOW };
+	return fields & field ? given : (struct timespec){ .tv_nsec = UTIME_OMIT };
+}
+
+static int try_setattr(struct fs_call *call, const struct stat *to, int fields)
+{
+	struct timespec times[] = {
+		time_to_set(to->st_atim, fields, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW),
+		time_to_set(to->st_mtim, fields, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW),
+	};
+	bool resizes = fields & FUSE_SET_ATTR_SIZE;
+	char name[FD_NAME_SIZE];
+	int fd, error = descriptor_of(call, &fd);
+
+	if (error || (resizes && (error = call_begin_write(call))))
+		return error;
+	call->changing = true;
+	fd_name(name, fd);
+	/* The owner first, since a change of it clears set-ID bits. */
+	if ((fields & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) &&
+	    fchownat(fd, "", fields & FUSE_SET_ATTR_UID ? to->st_uid : (uid_t)-1,
+		     fields & FUSE_SET_ATTR_GID ? to->st_gid : (gid_t)-1, AT_EMPTY_PATH) < 0)
+		return errno;
+	if ((fields & FUSE_SET_ATTR_MODE) && chmod(name, to->st_mode & ALLPERMS) < 0)
+		return errno;
+	if (resizes && (call->file ? ftruncate(fd, to->st_size) : truncate(name, to->st_size)) < 0)
+		return errno;
+	/* A truncation has set the time already, and some daemons cannot set one. */
+	if (resizes && times[1].tv_nsec == UTIME_NOW)
+		times[1].tv_nsec = UTIME_OMIT;
+	/* What chown(-1, -1) sends. */
+	if (fields == 0)
+		return errno_of(fchownat(fd, "", -1, -1, AT_EMPTY_PATH));
+	return errno_of(utimensat(AT_FDCWD, name, times, 0));
+}
+
+static void on_setattr(fuse_req_t req, fuse_ino_t id, struct stat *to, int fields,
+		       struct fuse_file_info *info)
+{
+	struct fs_call call = call_for(req, id, info);
+
+	while (call_next(&call))
+		call.error = try_setattr(&call, to, fields);
+	if (call.error) {
+		fuse_reply_err(req, call.error);
+		return;
+	}
+	call = call_for(req, id, info);
+	call.uninterruptible = true;
+	reply_with_attributes(&call);
+}
+
+/* Only without default_permissions, where it is the daemon that decides. */
+static void on_access(fuse_req_t req, fuse_ino_t id, int mask)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+	int fd = -1;
+
+	while (call_next(&call))
+		call.error =
+			call_path(&call, call.inode, &fd)
+				?: errno_of(faccessat(fd, "", mask, AT_EACCESS | AT_EMPTY_PATH));
+	fuse_reply_err(req, call.error);
+}
+
+static void on_readlink(fuse_req_t req, fuse_ino_t id)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+	char text[PATH_MAX + 1] = "";
+	int fd = -1;
+
+	while (call_next(&call))
+		call.error = call_path(&call, call.inode, &fd)
+				     ?: errno_of(readlinkat(fd, "", text, PATH_MAX));
+	if (call.error)
+		fuse_reply_err(req, call.error);
+	else
+		fuse_reply_readlink(req, text);
+}
+
+static void on_statfs(fuse_req_t req, fuse_ino_t id)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+	struct statvfs usage;
+	int fd = -1;
+
+	while (call_next(&call))
+		call.error = call_path(&call, call.inode, &fd) ?: errno_of(fstatvfs(fd, &usage));
+	if (call.error)
+		fuse_reply_err(req, call.error);
+	else
+		fuse_reply_statfs(req, &usage);
+}
+
+/* Lists the names if `key` is NULL. */
+static int try_read_xattr(struct fs_call *call, const char *key, char *value, size_t size,
+			  ssize_t *length)
+{
+	static const char acl[] = "system.posix_acl_";
+	char name[FD_NAME_SIZE];
+	int fd, error = value ? call_path(call, call->inode, &fd) : ENOMEM;
+
+	if (error)
+		return error;
+	fd_name(name, fd);
+	*length = key ? getxattr(name, key, value, size) : listxattr(name, value, size);
+	error = errno_of(*length);
+	/* The kernel asks in order to check a permission, and would refuse it for any other error.
+	 */
+	if (error == EOPNOTSUPP && fs.default_permissions && key &&
+	    strncmp(key, acl, strlen(acl)) == 0)
+		return ENODATA;
+	return error;
+}
+
+static void on_getxattr(fuse_req_t req, fuse_ino_t id, const char *key, size_t size)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+	char *value = thread_buffer();
+	ssize_t length = 0;
+
+	/* Without CAP_SYS_ADMIN the answer would be that there is none. nssup's probe relies on
+	 * this being refused even during a pause. */
+	if (key && strncmp(key, "trusted.", strlen("trusted.")) == 0) {
+		fuse_reply_err(req, EOPNOTSUPP);
+		return;
+	}
+	while (call_next(&call))
+		call.error = try_read_xattr(&call, key, value, MIN(size, TRANSFER_MAX), &length);
+	/* The kernel asks this before each write, and the write itself is to give the error. */
+	if (call.error == ESTALE && key && strcmp(key, "security.capability") == 0)
+		call.error = ENODATA;
+	if (call.error)
+		fuse_reply_err(req, call.error);
+	else if (size == 0)
+		fuse_reply_xattr(req, length);
+	else
+		fuse_reply_buf(req, value, length);
+}
+
+static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
+{
+	on_getxattr(req, id, NULL, size);
+}
+
+/* Removes it if `value` is NULL. */
+static int try_write_xattr(struct fs_call *call, const char *key, const char *value, size_t size,
+			   int flags)
+{
+	char name[FD_NAME_SIZE];
+	int fd, error = call_path(call, call->inode, &fd);
+
+	if (error)
+		return error;
+	call->changing = true;
+	fd_name(name, fd);
+	return errno_of(value ? setxattr(name, key, value, size, flags) : removexattr(name, key));
+}
+
+static void on_setxattr(fuse_req_t req, fuse_ino_t id, const char *key, const char *value,
+			size_t size, int flags)
+{
+	struct fs_call call = { .req = req, .inode = inode_of(id) };
+
+	while (call_next(&call))
+		call.error = try_write_xattr(&call, key, value, size, flags);
+	fuse_reply_err(req, call.error);
+}
+
+static void on_removexattr(fuse_req_t req, fuse_ino_t id, const char *key)
+{
+	on_setxattr(req, id, key, NULL, 0, 0);
+}
+
+void attributes_add_operations(struct fuse_lowlevel_ops *operations)
+{
+	operations->getattr = on_getattr;
+	operations->setattr = on_setattr;
+	operations->access = on_access;
+	operations->readlink = on_readlink;
+	operations->statfs = on_statfs;
+	operations->getxattr = on_getxattr;
+	operations->listxattr = on_listxattr;
+	operations->setxattr = on_setxattr;
+	operations->removexattr = on_removexattr;
+}
