@@ -190,7 +190,7 @@ def test_a_pause_has_a_limit_and_files_resume_after_it(rig):
     kill_daemons(rig, volume)
     with fails_with(errno.ENOTCONN):
         os.statvfs(volume.target)
-    with fails_with(errno.EIO):
+    with fails_with(errno.ENOTCONN):
         pages.flush()
     rig.nssup("recover")
     assert read_anew(held) == b"alive"

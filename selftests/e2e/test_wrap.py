@@ -110,6 +110,20 @@ def test_the_catalogue_gives_the_entrypoint_and_the_profile(env, words, profile)
     assert [entry["value"] for entry in driver["env"] if "PROFILE" in entry["name"]] == [profile]
 
 
+def test_keepers_get_a_daemon_set_of_their_own_once():
+    item, words = simple(nodeSelector={"disk": "yes"}), ["--heal", "keep"]
+    for given in item, *wrapped(item):
+        driver, keepers = wrapped(given, words=words)
+        assert keepers["spec"]["updateStrategy"] == {"type": "OnDelete"}
+        assert pod_of(keepers)["nodeSelector"] == {"disk": "yes"}
+        ours, keeper = containers(driver)["driver"], containers(keepers)["keeper"]
+        assert (variables(ours)["NSSUP_KEEPER_SOCKET"].replace(
+            "/var/lib/nssup", on_host(driver, ours, "/var/lib/nssup"))
+            == on_host(keepers, keeper, "/keeper") + keeper["command"][-1].removeprefix("/keeper"))
+        assert wrapped(driver, keepers, words=words) == [driver, keepers]
+    assert len(wrapped(item, words=[*words, "--keeper-socket", "/run/keeper.sock"])) == 1
+
+
 def test_a_program_in_args(tmp_path):
     item = workload("node", plugin("driver", "mine:1", "/bin/mine", "-v"), registrar())
     assert "docker image inspect --format '{{json .Config.Entrypoint}}' mine:1" in wrap(

@@ -25,7 +25,9 @@ CONTROLLERS = "daemonset,attachdetach,persistentvolume-binder,serviceaccount,gar
 class Node:
     """A cluster on the host whose one node is the guest."""
 
-    def __init__(self, guest, root_dir):
+    driver, namespace = DRIVER, "kube-system"
+
+    def __init__(self, guest, root_dir, with_test_plugin=True):
         self.guest = guest
         self.root_dir = root_dir
         self.socket_dir = f"{root_dir}/plugins/{DRIVER}"
@@ -34,9 +36,10 @@ class Node:
         self.kubectl.start("kube-controller-manager", f"--controllers={CONTROLLERS}")
         shutil.copy(self.kubectl.kubeconfig, guest.shared)
 
-        driver = images.driver_root(guest.dir / "driver")
-        shutil.copy(pathlib.Path(__file__).with_name("registrar"), driver / "opt")
-        kubelet.write_image(driver, DRIVER_IMAGE, guest.shared)
+        if with_test_plugin:
+            driver = images.driver_root(guest.dir / "driver")
+            shutil.copy(pathlib.Path(__file__).with_name("registrar"), driver / "opt")
+            kubelet.write_image(driver, DRIVER_IMAGE, guest.shared)
         shutil.copy(installed.package("image", "-*.oci.tar"), guest.shared)
         kubelet.write_image(busybox_root(guest.dir / "busybox"), kubelet.PAUSE_IMAGE, guest.shared,
                             ["/bin/sleep", "86400"])
@@ -51,13 +54,13 @@ class Node:
 
     def is_registered(self):
         nodes = self.kubectl.get("csinodes")["items"]
-        return any(driver["name"] == DRIVER and driver["nodeID"] == kubelet.NODE
+        return any(driver["name"] == self.driver and driver["nodeID"] == kubelet.NODE
                    for node in nodes for driver in node["spec"]["drivers"] or [])
 
     def wait_plugin(self, other_than=None):
         """Returns the plugin's pod once it is the only one, and ready."""
         def ready():
-            pods = self.kubectl.get("pods", "-n", "kube-system")["items"]
+            pods = self.kubectl.get("pods", "-n", self.namespace)["items"]
             states = [container["ready"] for pod in pods
                       for container in pod["status"].get("containerStatuses", [])]
             return (len(pods) == 1 and states and all(states) and self.is_registered()

@@ -64,3 +64,11 @@ exec {home}/bin/postgres -k /tmp -h ''
 """)
     (root / "entrypoint").chmod(0o755)
     return root
+
+
+def add_programs(root, *names):
+    programs = [shutil.which(name) for name in names]
+    for path in programs:
+        _copy(path, root)
+    _copy_libraries(root, *programs)
+    return root

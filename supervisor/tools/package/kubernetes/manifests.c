@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "supervisor/tools/package/kubernetes/csi_driver.h"
+#include "supervisor/tools/package/kubernetes/keepers.h"
 #include "supervisor/tools/package/kubernetes/pod.h"
 #include "supervisor/tools/package/package.h"
 
@@ -250,9 +251,17 @@ int package_kubernetes(const struct settings *settings, const struct arguments *
 
 	if (!plugin || plan(&manifests, e) < 0)
 		return -1;
+
+	bool keeps = keepers_are_needed(&manifests.pod);
+	char keepers[sizeof manifests.stem + sizeof KEEPERS_ENDING];
+	if (keeps && keepers_name_socket(&manifests.pod, e) < 0)
+		return -1;
+	snprintf(keepers, sizeof keepers, "%s" KEEPERS_ENDING, manifests.stem);
 	csi_driver_add(&out, settings->name, settings->attach_required, true, given);
 	add_account(&manifests);
 	add_daemon_set(&manifests, plugin);
+	if (keeps)
+		keepers_add(&out, &manifests.pod, keepers, manifests.namespace, NULL);
 	add_class(settings, &out);
 	return document_save(&out, settings->output, e);
 }

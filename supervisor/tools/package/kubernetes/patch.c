@@ -5,6 +5,7 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/config/options.h"
+#include "supervisor/tools/package/kubernetes/keepers.h"
 
 #define CONTAINER "        - name: %q\n"
 /* A word of the manifest's own keeps the variables in it. */
@@ -147,6 +148,57 @@ static int plan(struct patch *patch, size_t index, struct err *e)
 	if (socket->node && plan_node(patch, pod, socket, e) < 0)
 		return -1;
 	return pod_check_socket(pod, e);
+}
+
+static bool has_daemon_set(const struct manifest_stream *stream, const char *name,
+			   const char *namespace)
+{
+	for (size_t i = 0; i < stream->object_count; i++) {
+		const struct yaml_node *metadata = yaml_member(stream->objects[i].node, "metadata");
+
+		if (strcmp(stream->objects[i].kind, "DaemonSet") == 0 &&
+		    strcmp(yaml_text_of(metadata, "name"), name) == 0 &&
+		    strcmp(yaml_text_of(metadata, "namespace"), namespace ?: "") == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Of a workload that has nssup already. */
+static void read_state_dir(const struct workload *workload, const struct container *plugin,
+			   struct pod *pod)
+{
+	YAML_FOREACH(mount, plugin->node, "volumeMounts")
+		YAML_FOREACH(volume, workload->pod, "volumes")
+			if (strcmp(yaml_text_of(mount, "mountPath"), POD_STATE_DIR) == 0 &&
+			    strcmp(yaml_text_of(mount, "name"), yaml_text_of(volume, "name")) == 0)
+				snprintf(pod->state_dir, sizeof pod->state_dir, "%s",
+					 yaml_text_of(yaml_member(volume, "hostPath"), "path"));
+}
+
+static int plan_keepers(struct patch *patch, size_t index, struct err *e)
+{
+	const struct workload *workload = patch->workload;
+	const struct patch_context *context = patch->context;
+	struct pod *pod = &patch->pods[index];
+	char name[NAME_MAX + 1];
+
+	if (pod->outer || !keepers_are_needed(pod))
+		return 0;
+	if (workload->wrapped)
+		read_state_dir(workload, workload->sockets[index].plugin, pod);
+	if (!context->new_objects || !*pod->state_dir) {
+		log_warn("the keepers of '%.200s' will end with its pod; to keep them through a "
+			 "rollout, give the driver's own manifest to --wrap",
+			 workload->name);
+		return 0;
+	}
+	snprintf(name, sizeof name, "%.200s" KEEPERS_ENDING, workload->name);
+	if (index > 0)
+		snprintf(name + strlen(name), sizeof name - strlen(name), "-%zu", index + 1);
+	if (!has_daemon_set(context->stream, name, workload->namespace))
+		keepers_add(context->new_objects, pod, name, workload->namespace, workload->pod);
+	return keepers_name_socket(pod, e);
 }
 
 static int add_own_words(struct document *out, const struct container *container, const char *list,
@@ -301,7 +353,7 @@ int patch_add(struct document *out, const struct workload *workload, struct patc
 	patch->workload = workload;
 	patch->context = context;
 	for (size_t i = 0; i < workload->socket_count; i++) {
-		if (plan(patch, i, e) < 0)
+		if (plan(patch, i, e) < 0 || plan_keepers(patch, i, e) < 0)
 			return -1;
 		host_pids |= deployment_needs_host_pids(patch->pods[i].options);
 	}

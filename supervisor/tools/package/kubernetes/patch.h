@@ -13,6 +13,8 @@ struct patch_context {
 	json_t *given;           /* the options of `run` */
 	char *const *entrypoint; /* the words after "--", or NULL */
 	struct ports host_ports;
+	const struct manifest_stream *stream;
+	struct document *new_objects; /* NULL where only patches can be written */
 
 	/* So far, or NULL. Neither may be shared with another driver. */
 	const char *entrypoint_image, *directories_user;

@@ -6,7 +6,6 @@
 #include "nsutil/path.h"
 #include "supervisor/api/http/address.h"
 
-#define STATE_DIR "/var/lib/nssup"
 #define REGISTRATION_DIR "/nssup/registration"
 #define SECRET_STORE "/nssup/secrets"
 
@@ -57,7 +56,8 @@ int pod_find_places(struct pod *pod, const char *usual_kubelet_dir, const char *
 
 	json_object_del(pod->options, "state-dir");
 	json_object_del(pod->options, "secret-store");
-	if (take_place(pod->state_dir, "state-dir", state, STATE_DIR, state_name, ending, e) < 0)
+	if (take_place(pod->state_dir, "state-dir", state, POD_STATE_DIR, state_name, ending, e) <
+	    0)
 		return -1;
 	/* An emptyDir would end with the pod, which every update of the DaemonSet replaces. */
 	if ((store || !settings_is_set(settings, "secret-store")) &&
@@ -124,7 +124,7 @@ void pod_add_outer_words(struct document *document, const struct pod *outer)
 	add_path_word(document, "listen", dir, outer->socket);
 	add_path_word(document, "plugin-socket", dir, outer->plugin_socket);
 	document_add(document,
-		     "            - --state-dir=" STATE_DIR "%s\n"
+		     "            - --state-dir=" POD_STATE_DIR "%s\n"
 		     "            - --profile=unconfined\n"
 		     "            - --restart=never\n",
 		     outer->suffix);
@@ -285,7 +285,7 @@ void pod_add_driver_mounts(struct document *document, const struct pod *pod)
 {
 	if (!pod->controller)
 		add_driver_mount(document, pod, "nssup-socket", POD_SOCKET_DIR);
-	add_driver_mount(document, pod, "nssup-state", STATE_DIR);
+	add_driver_mount(document, pod, "nssup-state", POD_STATE_DIR);
 	if (*pod->secret_store)
 		add_driver_mount(document, pod, "nssup-secrets", SECRET_STORE);
 }

@@ -10,6 +10,7 @@
 #define POD_INIT_CONTAINER "nssup"
 #define POD_NSSUP "/nssup/bundle/nssup"
 #define POD_SOCKET_DIR "/nssup/socket"
+#define POD_STATE_DIR "/var/lib/nssup"
 #define POD_HTTP_PORT 9808
 
 /* One nssup in the pod. */

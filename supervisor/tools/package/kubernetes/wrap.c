@@ -32,7 +32,7 @@ struct wrap {
 	struct patch_context context;
 	const struct catalogue *catalogue;
 	json_t *policies;
-	struct document *patches, *csi_drivers;
+	struct document *patches, *new_objects;
 	size_t count; /* of workloads with a plugin */
 	bool container_found;
 };
@@ -77,7 +77,7 @@ static int wrap_workload(struct wrap *wrap, struct stream_object *object, struct
 					 strcmp(settings->container, socket->plugin->name) == 0;
 		if (socket->node &&
 		    csi_driver_check(&workload, socket, settings, wrap->context.given,
-				     wrap->policies, wrap->csi_drivers, e) < 0)
+				     wrap->policies, wrap->new_objects, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -112,14 +112,18 @@ int wrap_stream(struct manifest_stream *stream, const struct catalogue *catalogu
 		const struct settings *settings, json_t *given, char *const *entrypoint,
 		struct document *out, struct err *e)
 {
-	AUTO_DOCUMENT struct document csi_drivers = { .format = DOCUMENT_KUBERNETES };
+	AUTO_DOCUMENT struct document new_objects = { .format = DOCUMENT_KUBERNETES };
 	json_auto_t *policies = csi_driver_policies(stream);
 	struct wrap wrap = {
-		.context = { .settings = settings, .given = given, .entrypoint = entrypoint },
+		.context = { .settings = settings,
+			     .given = given,
+			     .entrypoint = entrypoint,
+			     .stream = stream,
+			     .new_objects = settings->wrap ? &new_objects : NULL },
 		.catalogue = catalogue,
 		.policies = policies,
 		.patches = out,
-		.csi_drivers = &csi_drivers,
+		.new_objects = &new_objects,
 	};
 
 	if (!policies)
@@ -143,7 +147,7 @@ int wrap_stream(struct manifest_stream *stream, const struct catalogue *catalogu
 		log_warn(NO_PLUGIN "; it passes through unchanged");
 	if (manifests_write(stream, &out->text, e) < 0)
 		return -1;
-	return append_objects(&out->text, stream, &csi_drivers, e);
+	return append_objects(&out->text, stream, &new_objects, e);
 }
 
 int package_wrap(const struct settings *settings, const struct arguments *arguments, struct err *e)
