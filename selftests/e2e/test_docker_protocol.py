@@ -101,7 +101,8 @@ def test_what_is_wrong_is_refused_by_name_and_leaves_nothing(rig):
     engine = Engine(rig).start()
     for name in ("../x", ".docker", "a b", "", "n" * 129):
         assert f"'{name}' cannot name a volume" in engine.refusal("Create", name)
-    for key, value in [("size", "big"), ("size", 1), ("volume-id", ""), ("access-mode", "rw"),
+    for key, value in [("size", "big"), ("size", 1), ("size", "0"), ("volume-id", ""),
+                       ("access-mode", "rw"),
                        ("mount-flag", 'a,b="hunter2'), ("nssup.owner", "me"), ("nssup.onwer", "1"),
                        ("secret", "hunter2"), ("Secrets.key", "hunter2"),
                        ("csi.storage.k8s.io/node-stage-secret-name", "x")]:

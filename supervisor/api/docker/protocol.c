@@ -43,7 +43,12 @@ static json_t *parse_size(const char *text, struct err *e)
 {
 	int64_t bytes;
 
-	return value_size(text, &bytes, e) < 0 ? NULL : json_integer(bytes) ?: err_nomem_null(e);
+	if (value_size(text, &bytes, e) < 0)
+		return NULL;
+	if (bytes == 0)
+		return err_set_null(e, ERR_INVALID, 0,
+				    "it is 0; leave it out for the driver's own size");
+	return json_integer(bytes) ?: err_nomem_null(e);
 }
 
 static json_t *parse_access_mode(const char *text, struct err *e)
