@@ -11,8 +11,13 @@
 const char *const grant_keys[GRANT_KIND_COUNT] = {
 	[GRANT_FILESYSTEM] = "filesystems", [GRANT_DEVICE] = "devices",
 	[GRANT_DIRECTORY] = "directories",  [GRANT_FLAG] = "flags",
-	[GRANT_IOCTL] = "ioctls",
+	[GRANT_IOCTL] = "ioctls",           [GRANT_WORKING_DIR] = "working-directories",
 };
+
+static bool is_path(enum grant_kind kind)
+{
+	return kind == GRANT_DIRECTORY || kind == GRANT_WORKING_DIR;
+}
 
 static bool consists_of(const char *text, const char *punctuation)
 {
@@ -38,9 +43,10 @@ static const char *advice_on(enum grant_kind kind, const char *name)
 
 int grants_normalize(enum grant_kind kind, const char *text, char out[PATH_MAX], struct err *e)
 {
-	if (kind == GRANT_DIRECTORY) {
+	if (is_path(kind)) {
 		if (path_clean(out, text, strlen(text), e) < 0)
-			return err_wrap(e, "'%.64s' cannot be a data directory", text);
+			return err_wrap(e, "'%.64s' cannot be a %s directory", text,
+					kind == GRANT_DIRECTORY ? "data" : "working");
 		return 0;
 	}
 	snprintf(out, PATH_MAX, "%s", text);
@@ -86,7 +92,7 @@ static bool matches(enum grant_kind kind, const char *name, const char *thing)
 {
 	if (kind == GRANT_DEVICE)
 		return fnmatch(name, thing, FNM_CASEFOLD) == 0;
-	return kind == GRANT_DIRECTORY ? path_below(name, thing) != NULL : strcmp(name, thing) == 0;
+	return is_path(kind) ? path_below(name, thing) != NULL : strcmp(name, thing) == 0;
 }
 
 bool grants_allow(const struct grants *grants, enum grant_kind kind, const char *thing)

@@ -7,11 +7,12 @@
 #include "nsutil/err.h"
 
 enum grant_kind {
-	GRANT_FILESYSTEM, /* a type, without its subtype */
-	GRANT_DEVICE,     /* a pattern for the kernel's name of a device, such as "loop*" */
-	GRANT_DIRECTORY,  /* a clean path, at or beneath which bind sources may lie */
-	GRANT_FLAG,       /* "suid" or "dev" */
-	GRANT_IOCTL,      /* a name from ioctls.h */
+	GRANT_FILESYSTEM,  /* a type, without its subtype */
+	GRANT_DEVICE,      /* a pattern for the kernel's name of a device, such as "loop*" */
+	GRANT_DIRECTORY,   /* a clean path, at or beneath which bind sources may lie */
+	GRANT_FLAG,        /* "suid" or "dev" */
+	GRANT_IOCTL,       /* a name from ioctls.h */
+	GRANT_WORKING_DIR, /* a clean path, beneath which a controller may mount a filesystem */
 	GRANT_KIND_COUNT
 };
 

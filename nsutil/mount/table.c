@@ -379,6 +379,7 @@ static bool fill_place(const struct entry *entry, struct mount_place *place)
 	place->options = mnt_fs_get_fs_options(entry->fs) ?: "";
 	place->peer_group = tagged_number(tags, "shared:");
 	place->master = tagged_number(tags, "master:");
+	place->unbindable = tags && strstr(tags, "unbindable");
 	describe(entry, &place->layer);
 	return true;
 }

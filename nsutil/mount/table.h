@@ -42,6 +42,7 @@ struct mount_place {
 	struct mount_layer layer;
 	unsigned peer_group; /* 0 unless it is shared */
 	unsigned master;     /* 0 unless it is a slave */
+	bool unbindable;
 };
 
 /* False in a chroot whose own mount the table does not list. */

@@ -65,7 +65,8 @@ struct broker_answer {
 	bool abandon; /* the caller has gone, so its number may be another process's by now */
 	bool waits;   /* in this very call */
 	enum mount_owner owner;
-	int error; /* an errno, if the planned mount could not be recorded */
+	bool in_root; /* with `owner`: the path is at or beneath one of the roots */
+	int error;    /* an errno, if the planned mount could not be recorded */
 };
 
 /* Nothing is changed before a question has had another answer than `abandon`. */

@@ -64,11 +64,18 @@ enum mount_owner context_mount_owner(struct syscall_context *ctx, const struct l
 	return ask(ctx, &(struct broker_question){ .kind = BROKER_OWNER, .where = *where }).owner;
 }
 
+bool context_is_unrooted(struct syscall_context *ctx, const struct location *where)
+{
+	struct broker_answer answer =
+		ask(ctx, &(struct broker_question){ .kind = BROKER_OWNER, .where = *where });
+
+	return !answer.abandon && answer.owner == OWNER_OUTSIDE && !answer.in_root;
+}
+
 int refuse_owner(struct syscall_context *ctx, enum mount_owner owner)
 {
 	if (owner == OWNER_OUTSIDE)
-		return context_refuse(
-			ctx, "that is not at or beneath a path that a call to it has named");
+		return context_refuse(ctx, NO_NAMED_PATH);
 	return context_refuse(
 		ctx, "a mount there was neither made for it nor there at its first brokered start");
 }
@@ -98,16 +105,22 @@ bool context_has_grant(struct syscall_context *ctx, enum grant_kind kind, const 
 	return granted;
 }
 
-int need_grant(struct syscall_context *ctx, enum grant_kind kind, const char *thing)
+int refuse_ungranted(struct syscall_context *ctx, const char *reason, enum grant_kind kind,
+		     const char *thing)
 {
 	char quoted[400], line[512];
 
+	snprintf(line, sizeof line, "'broker: {%s: [{allow: %s, reason: WHY}]}'", grant_keys[kind],
+		 text_quote_yaml(quoted, sizeof quoted, thing));
+	return refuse(ctx, reason, line);
+}
+
+int need_grant(struct syscall_context *ctx, enum grant_kind kind, const char *thing)
+{
 	if (context_has_grant(ctx, kind, thing) ||
 	    (ctx->request->learning && grants_add(&ctx->outcome->used, kind, thing)))
 		return 0;
-	snprintf(line, sizeof line, "'broker: {%s: [{allow: %s, reason: WHY}]}'", grant_keys[kind],
-		 text_quote_yaml(quoted, sizeof quoted, thing));
-	return refuse(ctx, "to allow it, add ", line);
+	return refuse_ungranted(ctx, "to allow it, add ", kind, thing);
 }
 
 struct mount_table *context_read_table(const struct syscall_context *ctx)

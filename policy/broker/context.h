@@ -10,6 +10,8 @@
 #include "policy/broker/call.h"
 #include "policy/broker/caller.h"
 
+#define NO_NAMED_PATH "that is not at or beneath a path that a call to it has named"
+
 struct syscall_context {
 	const struct broker_request *request;
 	struct broker_outcome *outcome;
@@ -25,6 +27,7 @@ struct syscall_context {
 };
 
 int perform_mount(struct syscall_context *ctx);
+/* The mount is recorded at `where`, unless that is NULL. */
 int perform_new_mount(struct syscall_context *ctx, int target, const struct location *where,
 		      unsigned long flags);
 int perform_unmount(struct syscall_context *ctx);
@@ -64,12 +67,24 @@ int need_mount_record(struct syscall_context *ctx, const struct location *where,
 /* No mount that is somebody else's may lie beneath that path. */
 int need_none_foreign_beneath(struct syscall_context *ctx, const char *path);
 int refuse_owner(struct syscall_context *ctx, enum mount_owner owner);
+/* Ends the reason with the line of a profile that grants that thing. Returns -EPERM. */
+int refuse_ungranted(struct syscall_context *ctx, const char *reason, enum grant_kind kind,
+		     const char *thing);
 int need_grant(struct syscall_context *ctx, enum grant_kind kind, const char *thing);
 int need_own_filesystem(struct syscall_context *ctx, dev_t filesystem);
 /* The profile must grant the device of this node. */
 int need_device(struct syscall_context *ctx, const struct stat *node);
 /* The block device, open as `fd`, must be unclaimed or hold a filesystem of the plugin's. */
 int need_free_device(struct syscall_context *ctx, int fd, const struct stat *node);
+
+/* Whether it lies outside every volume path and every root, so that only a working directory can
+ * allow a mount there. */
+bool context_is_unrooted(struct syscall_context *ctx, const struct location *where);
+/* `target` must be an empty directory beneath a working directory, and on the same mount. */
+int need_working_dir(struct syscall_context *ctx, int target, const struct location *where);
+int mark_working_mount(int mount);
+/* It must lie beneath a working directory, and have been marked. */
+int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where);
 
 /* What can be known of a file without a request to its filesystem. */
 struct file_info {

@@ -153,7 +153,7 @@ int perform_new_mount(struct syscall_context *ctx, int target, const struct loca
 	if (strcmp(type, "btrfs") == 0)
 		planned.device = 0;
 
-	return need_mount_record(ctx, where, planned)
+	return (where ? need_mount_record(ctx, where, planned) : need_caller(ctx))
 		       ?: mount_on(ctx, target, ctx->request->data.args[0] ? ctx->source : NULL,
 				   ctx->type, flags | forced_flags(ctx));
 }

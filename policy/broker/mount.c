@@ -267,6 +267,19 @@ static int open_last_name(int parent, const char *path)
 					   O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
+static int working_mount(struct syscall_context *ctx, int parent, int target,
+			 const struct location *where, unsigned long flags)
+{
+	int result =
+		need_working_dir(ctx, target, where) ?: perform_new_mount(ctx, target, NULL, flags);
+	if (result < 0)
+		return result;
+
+	AUTO_FD int made = caller_join(&ctx->caller) ?: open_last_name(parent, where->path);
+	ctx->outcome->result.added_mount = true;
+	return made < 0 ? made : mark_working_mount(made);
+}
+
 static int new_mount(struct syscall_context *ctx, const char *path, unsigned long flags)
 {
 	AUTO_FD int parent = open_parent(path);
@@ -275,8 +288,13 @@ static int new_mount(struct syscall_context *ctx, const char *path, unsigned lon
 
 	context_describe(ctx, "a mount of type '%.40s' on '%.300s'", ctx->type, path);
 
-	int result = target < 0 ? target : context_locate(ctx, target, path, &where) ?:
-		     need_volume_path(ctx, &where) ?: perform_new_mount(ctx, target, &where, flags);
+	int result = target < 0 ? target : context_locate(ctx, target, path, &where);
+	if (result < 0)
+		return result;
+	if (context_is_unrooted(ctx, &where))
+		return working_mount(ctx, parent, target, &where, flags);
+
+	result = need_volume_path(ctx, &where) ?: perform_new_mount(ctx, target, &where, flags);
 	if (result < 0)
 		return result;
 
@@ -345,6 +363,14 @@ static void report_unmount(struct syscall_context *ctx, int parent, const struct
 					    .where = *where });
 }
 
+static int need_volume_mount(struct syscall_context *ctx, const struct location *where, int flags)
+{
+	/* Force aborts the filesystem's requests, whoever made them. */
+	return need_volume_path(ctx, where)
+		       ?: flags & MNT_FORCE ? need_own_filesystem(ctx, where->device)
+					    : 0;
+}
+
 int perform_unmount(struct syscall_context *ctx)
 {
 	int flags = (int)ctx->request->data.args[1];
@@ -366,16 +392,14 @@ int perform_unmount(struct syscall_context *ctx)
 	/* Not a refusal: Kubernetes' mount library tries this on a directory in /tmp at start. */
 	if (real[where.point_length])
 		return -EINVAL;
-	/* A descriptor would keep the mount busy. */
-	fd_close(&target);
 
 	context_describe(ctx, "an unmount of '%.300s'", real);
-	result = need_volume_path(ctx, &where);
-	/* Force aborts the filesystem's requests, whoever made them. */
-	if (result == 0 && (flags & MNT_FORCE))
-		result = need_own_filesystem(ctx, where.device);
+	result = context_is_unrooted(ctx, &where) ? need_working_mount(ctx, target, &where)
+						  : need_volume_mount(ctx, &where, flags);
 	if (result < 0)
 		return result;
+	/* A descriptor would keep the mount busy. */
+	fd_close(&target);
 
 	add_device_node(ctx, where.device);
 

@@ -8,6 +8,8 @@ capabilities:
     reason: for NFSv3, mount.nfs and rpcbind use reserved ports
   - allow: [CAP_SETUID, CAP_SETGID]
     reason: rpc.statd, which NFSv3 needs for locks, changes to a user of its own
+  - allow: CAP_SETPCAP
+    reason: rpc.statd exits unless it can empty its bounding set
 
 broker:
   filesystems:
@@ -16,3 +18,6 @@ broker:
     - deny: [fuse, tmpfs]
   devices:
     - deny: fuse
+  working-directories:
+    - allow: /tmp
+      reason: csi-driver-nfs mounts the share there to make and delete a volume's directory

@@ -22,11 +22,25 @@ def overlay_programs(rig):
         mounts.mount("overlay", f"/{name}", "overlay",
                      data=f"lowerdir={UNPACKED}/{name}:/{name},upperdir={layers}/upper,"
                           f"workdir={layers}/work")
+    run("useradd", "--system", "--no-log-init", "_rpc")  # rpcbind's user
 
 
-def _listens(port):
+def start_rpcbind(rig):
+    """NFSv3 needs it on both sides. In the guest, rpc.statd is left for mount.nfs to start."""
+    os.makedirs("/run/rpcbind", exist_ok=True)
+    rig.spawn("rpcbind", "-f").wait_until(lambda: _listens(111, "127.0.0.1"), "rpcbind to listen")
+
+
+def make_statd_directory(path="/var/lib/nfs"):
+    """As Debian's package does. rpc.statd changes to the user who owns it."""
+    for name in ("", "sm", "sm.bak"):
+        os.makedirs(f"{path}/{name}", exist_ok=True)
+        shutil.chown(f"{path}/{name}", "nobody")
+
+
+def _listens(port, address=HOST_ADDRESS):
     with socket.socket() as probe:
-        return probe.connect_ex((HOST_ADDRESS, port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
 class FileServer:
@@ -68,18 +82,22 @@ class FileServer:
 
 
 class Ganesha(FileServer):
+    """NFSv4, and NFSv3 with locks."""
+
     context = {"server": HOST_ADDRESS, "share": "/export"}
 
     def start(self, rig):
+        start_rpcbind(rig)
+        make_statd_directory(self.dir / "statd")
+        run("rpc.statd", "--no-notify", "--state-directory-path", self.dir / "statd")
         (self.dir / "ganesha.conf").write_text(f"""
-            NFS_CORE_PARAM {{ Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false;
-                              Enable_UDP = false; }}
+            NFS_CORE_PARAM {{ Protocols = 3, 4; Enable_RQUOTA = false; Mount_Path_Pseudo = true; }}
             NFSv4 {{ Graceless = true; Only_Numeric_Owners = true; RecoveryRoot = {self.dir}; }}
             NFS_KRB5 {{ Active_krb5 = false; }}
             # The test changes the export behind the server's back.
             MDCACHE {{ Dir_Chunk = 0; }}
             EXPORT {{
-                Export_Id = 1; Path = {self.export}; Pseudo = /export; Protocols = 4;
+                Export_Id = 1; Path = {self.export}; Pseudo = /export; Protocols = 3, 4;
                 Access_Type = RW; Squash = None; SecType = sys; Attr_Expiration_Time = 0;
                 FSAL {{ Name = VFS; }}
             }}

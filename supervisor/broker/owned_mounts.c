@@ -35,6 +35,16 @@ static bool is_within_roots(const struct roots *roots, const char *point)
 	return within;
 }
 
+bool owned_mounts_in_root(const struct owned_mounts *owned, const char *path)
+{
+	const struct roots *roots = &owned->node->roots;
+
+	for (const struct root *root = roots->list; root < roots->list + roots->count; root++)
+		if (path_below(root->path, path))
+			return true;
+	return false;
+}
+
 static bool is_record_of(const struct owned_mount *record, const char *point, uint64_t inode)
 {
 	return strcmp(record->point, point) == 0 &&

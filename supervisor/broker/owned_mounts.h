@@ -37,6 +37,8 @@ bool owned_mounts_await_review(struct owned_mounts *owned, struct review_wait *w
 void owned_mounts_end_wait(struct owned_mounts *owned, struct review_wait *wait);
 
 mount_owner_fn owned_mounts_owner;
+/* Whether that path is at or beneath a root. */
+bool owned_mounts_in_root(const struct owned_mounts *owned, const char *path);
 
 /* Records a mount that is about to be made, once `wait` is settled. owned_mounts_finish() must
  * follow. */

@@ -80,8 +80,10 @@ static struct broker_answer answer_question(struct pending_syscall *call,
 	if (!answer.waits && !(listener && listener->interruptible && call->confirmed))
 		return (struct broker_answer){ .abandon = true };
 	call->confirmed = true;
-	if (kind == BROKER_OWNER || kind == BROKER_MOUNTING)
+	if (kind == BROKER_OWNER || kind == BROKER_MOUNTING) {
 		answer.owner = owned_mounts_owner(owned, &question->where);
+		answer.in_root = owned_mounts_in_root(owned, question->where.path);
+	}
 	if (kind == BROKER_MOUNTING && answer.owner >= OWNER_UNDERLYING)
 		answer.error = record_mount(call, question);
 	return answer;

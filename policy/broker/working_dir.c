@@ -1,0 +1,90 @@
+/* Mounts in a working directory, where a controller has its share mounted for a moment.
+ *
+ * They need not propagate, so the supervisor may never see them and can keep no record. Each is
+ * made unbindable instead: that mark lasts as long as the mount, and the plugin can put it on no
+ * mount of anybody else's. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "nsutil/fd.h"
+#include "nsutil/path.h"
+#include "nsutil/text.h"
+#include "policy/broker/context.h"
+
+/* The deepest working directory that `path` lies beneath, or NULL. */
+static const char *find_working_dir(const struct grants *grants, const char *path)
+{
+	const char *found = NULL;
+
+	GRANTS_FOREACH(dir, grants, GRANT_WORKING_DIR) {
+		const char *below = path_below(dir, path);
+
+		if (below && *below && (!found || path_below(found, dir)))
+			found = dir;
+	}
+	return found;
+}
+
+static bool is_empty_dir(int target)
+{
+	AUTO_FD int fd = openat(target, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	struct dirent *entry;
+
+	if (!dir)
+		return false;
+	fd_take(&fd);
+	errno = 0;
+	do
+		entry = readdir(dir);
+	while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+
+	bool empty = !entry && errno == 0;
+	closedir(dir);
+	return empty;
+}
+
+int need_working_dir(struct syscall_context *ctx, int target, const struct location *where)
+{
+	const char *dir = find_working_dir(&ctx->request->grants, where->path);
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof parent, "%.*s",
+		 (int)path_parent_length(where->path, strlen(where->path)), where->path);
+	if (!parent[0])
+		return refuse_owner(ctx, OWNER_OUTSIDE);
+	if (!dir && !ctx->request->learning)
+		return refuse_ungranted(ctx, NO_NAMED_PATH "; if its controller works there, add ",
+					GRANT_WORKING_DIR, parent);
+	if (dir && where->point_length > strlen(dir))
+		return context_refuse(ctx,
+				      "another mount lies between it and the working directory");
+	/* If the mount propagates, it must not hide the host's files, or nssup's own. */
+	if (!is_empty_dir(target))
+		return context_refuse(ctx, "that is not an empty directory");
+	return need_grant(ctx, GRANT_WORKING_DIR, dir ?: parent);
+}
+
+int mark_working_mount(int mount)
+{
+	struct mount_attr mark = { .propagation = MS_UNBINDABLE };
+
+	return (int)result_or_errno(mount_setattr(mount, "", AT_EMPTY_PATH, &mark, sizeof mark));
+}
+
+int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where)
+{
+	if (!ctx->request->learning && !find_working_dir(&ctx->request->grants, where->path))
+		return refuse_owner(ctx, OWNER_OUTSIDE);
+
+	int id = fd_mount_id(ctx->caller.proc_fd, mount);
+	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
+	struct mount_place place;
+
+	for (size_t i = 0; table && mount_table_entry(table, i, &place); i++)
+		if (place.id == id && place.unbindable)
+			return need_caller(ctx);
+	return context_refuse(ctx, "that mount was not made for it");
+}
