@@ -71,6 +71,24 @@ char *text_escape(char *out, size_t size, const char *text, size_t length)
 	return out;
 }
 
+char *text_join_lines(char *text)
+{
+	size_t size = strlen(text) + 1;
+	char *out = text;
+
+	for (const char *in = text; *in; in += strspn(in, "\r\n\t ")) {
+		size_t length = strcspn(in, "\r\n");
+
+		if (out > text)
+			*out++ = ' ';
+		memmove(out, in, length);
+		out += length;
+		in += length;
+	}
+	memset(out, 0, size - (out - text));
+	return text;
+}
+
 bool text_is_among(const char *text, const char *const *words)
 {
 	while (*words && strcmp(text, *words) != 0)

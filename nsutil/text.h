@@ -16,6 +16,9 @@ uint32_t text_code_point(const char *text, size_t length);
 /* Copies `length` bytes to `out` as one line of valid UTF-8: control characters and stray bytes
  * become \n, \t, \r or \xNN. Cuts what does not fit. Returns `out`. */
 char *text_escape(char *out, size_t size, const char *text, size_t length);
+/* Puts one space in place of each line break and the blanks after it; none at the ends. Returns
+ * `text`. */
+char *text_join_lines(char *text);
 /* Writes `text` in double quotes, on one line, cut to fit `size` (3 or more). Returns `out`. */
 char *text_quote_yaml(char *out, size_t size, const char *text);
 /* Adds to the text in `out`, after `separator` unless that text is empty. Cuts what does not fit.

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "nsutil/log.h"
-#include "nsutil/text.h"
 #include "policy/names.h"
 #include "policy/profile.h"
 
@@ -25,16 +24,12 @@ int capabilities_held(uint64_t *permitted, struct err *e)
 
 static void log_missing(uint64_t missing)
 {
-	char names[1024] = "", name[NAMES_CAPABILITY_SIZE];
+	char names[1024];
 
-	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++)
-		if (missing & BIT(number))
-			text_append(names, sizeof names, ", ", "%s",
-				    names_capability_name(number, name));
 	/* Docker gives no plugin this one, and it serves only to grow a mounted ext4. */
 	log_line(missing == BIT(CAP_SYS_RESOURCE) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
 		 "the plugin runs without %s, which its profile grants but nssup itself lacks",
-		 names);
+		 names_capability_list(missing, names, sizeof names));
 }
 
 static bool exec_grants_capabilities(void)

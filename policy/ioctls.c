@@ -1,5 +1,6 @@
 #include "policy/ioctls.h"
 
+#include <linux/btrfs.h>
 #include <linux/fs.h>
 #include <linux/loop.h>
 #include <string.h>
@@ -18,6 +19,12 @@ const struct brokered_ioctl brokered_ioctls[] = {
 	{ REQUEST(EXT4_IOC_RESIZE_FS, FILESYSTEM), "grow", sizeof(uint64_t), false },
 	{ REQUEST(XFS_IOC_FSGROWFSDATA, FILESYSTEM), "grow", sizeof(struct xfs_growfs_data),
 	  false },
+	{ REQUEST(BTRFS_IOC_RESIZE, FILESYSTEM), "grow", sizeof(struct btrfs_ioctl_vol_args),
+	  false },
+	/* btrfs(8) lists the devices first. It shows nothing that the plugin cannot read on them.
+	 */
+	{ REQUEST(BTRFS_IOC_TREE_SEARCH, FILESYSTEM), "grow",
+	  sizeof(struct btrfs_ioctl_search_args), true },
 	{ REQUEST(FIFREEZE, FILESYSTEM), "freeze", 0, false },
 	{ REQUEST(FITHAW, FILESYSTEM), "freeze", 0, false },
 	{ REQUEST(FITRIM, FILESYSTEM), "trim", sizeof(struct fstrim_range), true },

@@ -14,7 +14,7 @@ enum ioctl_subject {
 };
 
 enum {
-	IOCTL_ARGUMENT_MAX = 24
+	IOCTL_ARGUMENT_MAX = 4096
 };
 
 struct brokered_ioctl {

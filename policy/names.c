@@ -9,7 +9,7 @@
 #include <strings.h>
 #include <sys/capability.h>
 
-#include "nsutil/util.h"
+#include "nsutil/text.h"
 
 /* Calls that libseccomp 2.5 may not know. Since Linux 5.1 a new call has the same number on every
  * architecture that has it. */
@@ -109,6 +109,17 @@ char *names_capability_name(int number, char name[NAMES_CAPABILITY_SIZE])
 }
 
 const char names_errno_choices[] = "EPERM, ENOSYS, EACCES, EINVAL or EOPNOTSUPP";
+
+char *names_capability_list(uint64_t mask, char *out, size_t size)
+{
+	char name[NAMES_CAPABILITY_SIZE];
+
+	*out = '\0';
+	for (int number = 0; mask; number++, mask >>= 1)
+		if (mask & 1)
+			text_append(out, size, ", ", "%s", names_capability_name(number, name));
+	return out;
+}
 
 int names_errno_number(const char *name)
 {

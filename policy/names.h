@@ -21,6 +21,8 @@ enum {
 
 /* Writes "CAP_CHOWN", or the number if it has no name yet. Returns `name`. */
 char *names_capability_name(int number, char name[NAMES_CAPABILITY_SIZE]);
+/* The names of those in a mask, with commas between. Cuts what does not fit. Returns `out`. */
+char *names_capability_list(uint64_t mask, char *out, size_t size);
 
 /* The value of "EPERM" or another error that a profile may answer with, in either case, or -1. */
 int names_errno_number(const char *name);

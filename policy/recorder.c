@@ -79,6 +79,35 @@ void recorder_note_grants(struct profile_recorder *recorder, const struct grants
 		}
 }
 
+/* A program falls back from the first kind of refusal, and the broker cannot do without the second.
+ */
+static bool base_lacks_call(const struct profile_recorder *recorder, const struct profile *base,
+			    int number, const char *name)
+{
+	return recorder->calls[number].refused &&
+	       !filter_rule_is_fallback(profile_syscall_rule(base, name)) &&
+	       !(base->brokered && profile_rule_allows_user_namespace(&seen, name));
+}
+
+static int learn_additions(struct profile *learnt, const struct profile_recorder *recorder,
+			   const struct profile *base)
+{
+	char name[PROFILE_SYSCALL_NAME_SIZE];
+	struct grants granted = { 0 };
+	int result = 0;
+
+	for (int number = 0; number < RECORDER_CALLS; number++)
+		if (names_syscall_name(number, name, sizeof name) &&
+		    base_lacks_call(recorder, base, number, name))
+			result |= profile_set_syscall(learnt, name, &seen);
+	profile_pack_grants(base, &granted);
+	for (enum grant_kind kind = 0; kind < GRANT_KIND_COUNT; kind++)
+		GRANTS_FOREACH(thing, &recorder->grants, kind)
+			if (!grants_allow(&granted, kind, thing))
+				result |= profile_set_grant(learnt, kind, thing, &seen);
+	return result;
+}
+
 static int learn_calls(struct profile *learnt, const struct profile_recorder *recorder,
 		       const struct profile *base)
 {
@@ -147,25 +176,41 @@ static int learn_grants(struct profile *learnt, const struct profile_recorder *r
 	return result;
 }
 
-int recorder_write(const struct profile_recorder *recorder, const struct profile *base, FILE *out,
-		   struct err *e)
+static int learn_everything(struct profile *learnt, const struct profile_recorder *recorder,
+			    const struct profile *base)
+{
+	learnt->other_syscalls = &unseen;
+
+	int result = learn_calls(learnt, recorder, base) | learn_grants(learnt, recorder, base);
+	learn_capabilities(learnt, base);
+	memcpy(learnt->modules, base->modules, sizeof learnt->modules);
+	learnt->module_count = base->module_count;
+	return result;
+}
+
+int recorder_write(const struct profile_recorder *recorder, const struct profile *base,
+		   bool from_scratch, FILE *out, struct err *e)
 {
 	struct profile learnt = { .description =
 					  "Learnt by watching the plugin. Review it before use.",
-				  .other_syscalls = &unseen,
 				  .brokered = base->brokered,
 				  .hotplug = base->hotplug };
-	int result = learn_calls(&learnt, recorder, base) | learn_grants(&learnt, recorder, base);
+	char extends[PATH_MAX];
 
-	learn_capabilities(&learnt, base);
-	memcpy(learnt.modules, base->modules, sizeof learnt.modules);
-	learnt.module_count = base->module_count;
+	/* A relative name would be looked for beside the new file. */
+	if (!profile_name_is_file(base->name))
+		snprintf(extends, sizeof extends, "%s", base->name);
+	else if (path_resolve(extends, base->name, e) < 0)
+		return -1;
+
+	int result = from_scratch ? learn_everything(&learnt, recorder, base)
+				  : learn_additions(&learnt, recorder, base);
 	if (result < 0)
 		(void)err_nomem(e);
 	else if (recorder->overflowed)
 		result = err_set(e, ERR_STATE, 0, "the plugin used more than a profile can grant");
 	else
-		result = profile_show(&learnt, out, e);
+		result = profile_show(&learnt, from_scratch ? NULL : extends, out, e);
 	profile_drop_grants(&learnt);
 	free(learnt.syscalls);
 	return result;

@@ -1,4 +1,4 @@
-/* recorder.h: what a plugin was seen to do, and the smallest profile that allows it. */
+/* recorder.h: what a plugin was seen to do, and a profile that allows it. */
 #pragma once
 
 #include <stdio.h>
@@ -23,6 +23,7 @@ void recorder_note_call(struct profile_recorder *recorder, int number, bool allo
 void recorder_note_grants(struct profile_recorder *recorder, const struct grants *base,
 			  const struct grants *used);
 
-/* Writes a profile that extends none. `base` is the one that the plugin ran under. */
-int recorder_write(const struct profile_recorder *recorder, const struct profile *base, FILE *out,
-		   struct err *e);
+/* Writes a profile that extends `base`, the one that the plugin ran under, by what it lacks. With
+ * `from_scratch` it extends none, and allows only what was used. */
+int recorder_write(const struct profile_recorder *recorder, const struct profile *base,
+		   bool from_scratch, FILE *out, struct err *e);

@@ -154,7 +154,7 @@ static void write_syscalls(const struct profile *profile, struct show_list list)
 	write_list(&list);
 }
 
-int profile_show(const struct profile *profile, FILE *out, struct err *e)
+int profile_show(const struct profile *profile, const char *extends, FILE *out, struct err *e)
 {
 	AUTO_FREE struct show_item *items =
 		calloc(profile->syscall_count + GRANTS_SIZE, sizeof *items);
@@ -162,6 +162,7 @@ int profile_show(const struct profile *profile, FILE *out, struct err *e)
 
 	fprintf(out, "version: %d\n", PROFILE_VERSION);
 	write_text(out, 0, "description", profile->description);
+	write_text(out, 0, "extends", extends);
 	if (!items || write_capabilities(profile, list) < 0)
 		return err_nomem(e);
 	if (profile->brokered)

@@ -5,5 +5,6 @@
 
 #include "policy/profile.h"
 
-/* A comment gives the file and line of each rule. The caller checks `out` for errors. */
-int profile_show(const struct profile *profile, FILE *out, struct err *e);
+/* A comment gives the file and line of each rule. The caller checks `out` for errors.
+ * `extends` is NULL, unless the profile holds only additions to that one. */
+int profile_show(const struct profile *profile, const char *extends, FILE *out, struct err *e);

@@ -395,6 +395,14 @@ bool mount_table_has_mount(const struct mount_table *table, const char *point, d
 	return false;
 }
 
+bool mount_table_find_id(const struct mount_table *table, int id, struct mount_place *place)
+{
+	for (size_t i = 0; mount_table_entry(table, i, place); i++)
+		if (place->id == id)
+			return true;
+	return false;
+}
+
 bool mount_table_has_group(const struct mount_table *table, unsigned group)
 {
 	for (size_t i = 0; group && i < table->count; i++) {

@@ -60,6 +60,9 @@ bool mount_table_entry(const struct mount_table *table, size_t index, struct mou
  * same for a copy of it in any namespace. 0 if the table does not show that directory. */
 uint64_t mount_table_point_hash(const struct mount_table *table, size_t index);
 
+/* The mount with that id, though others may hide it. */
+bool mount_table_find_id(const struct mount_table *table, int id, struct mount_place *place);
+
 /* Calls `visit` for each mount point strictly beneath `dir`, but not for those inside them.
  * Returns how many there are. `visit` may be NULL. */
 typedef void mount_visitor(const char *point, const struct mount_stack *stack, void *data);

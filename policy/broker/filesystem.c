@@ -150,8 +150,10 @@ int perform_new_mount(struct syscall_context *ctx, int target, const struct loca
 	    (ctx->node_root = prepare_device(ctx, &planned.device)) < 0)
 		return fd_take(&ctx->node_root);
 	/* Its mounts do not show the number of its device. */
-	if (strcmp(type, "btrfs") == 0)
+	if (strcmp(type, "btrfs") == 0) {
+		planned.disk = planned.device;
 		planned.device = 0;
+	}
 
 	return (where ? need_mount_record(ctx, where, planned) : need_caller(ctx))
 		       ?: mount_on(ctx, target, ctx->request->data.args[0] ? ctx->source : NULL,

@@ -3,6 +3,7 @@
 #include <linux/major.h>
 #include <stdalign.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
@@ -15,16 +16,30 @@ enum {
 	LOOP_CONTROL_MINOR = 237
 };
 
+/* A file on btrfs shows a number of its subvolume's, which is in no mount table. */
+static dev_t filesystem_of(const struct syscall_context *ctx, const struct file_info *info)
+{
+	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
+	struct mount_place place;
+
+	return table && mount_table_find_id(table, info->mount_id, &place) &&
+			       strcmp(place.layer.fs_type, "btrfs") == 0
+		       ? place.layer.device
+		       : info->status.st_dev;
+}
+
 /* The same number can mean anything to another driver, so the kind of file is checked first. */
 static int check_file(struct syscall_context *ctx, const struct brokered_ioctl *row, int fd,
-		      const struct stat *file)
+		      const struct file_info *info)
 {
+	const struct stat *file = &info->status;
+
 	switch (row->subject) {
 	case IOCTL_ON_FILESYSTEM:
 		if (!S_ISDIR(file->st_mode) && !S_ISREG(file->st_mode))
 			break;
 		return need_grant(ctx, GRANT_IOCTL, row->grant)
-			       ?: need_own_filesystem(ctx, file->st_dev);
+			       ?: need_own_filesystem(ctx, filesystem_of(ctx, info));
 	case IOCTL_ON_BLOCK_DEVICE:
 		if (!S_ISBLK(file->st_mode))
 			break;
@@ -74,7 +89,7 @@ int perform_ioctl(struct syscall_context *ctx)
 	context_describe(ctx, "the ioctl %s", row->name);
 
 	int result = caller_read(&ctx->caller, row->size ? data->args[2] : 0, argument, row->size) ?:
-		     file_info_read(fd, &info) ?: check_file(ctx, row, fd, &info.status) ?: need_caller(ctx);
+		     file_info_read(fd, &info) ?: check_file(ctx, row, fd, &info) ?: need_caller(ctx);
 	if (result < 0)
 		return result;
 

@@ -147,9 +147,14 @@ static int bind_mount(struct syscall_context *ctx, int target, const struct loca
 	AUTO_FD int tree =
 		is_disk ? clone_node(ctx, source, real, &info) : clone_tree(source, recursive);
 
-	result = tree < 0 ? tree : file_info_read(tree, &info) ?:
-		 need_mount_record(ctx, onto, (struct planned_mount){ is_disk ? info.status.st_dev : from.device,
-			   info.status.st_ino, owner == OWNER_PLUGIN_FS });
+	result = tree < 0 ? tree : file_info_read(tree, &info);
+	if (result < 0)
+		return result;
+
+	struct planned_mount planned = { .device = is_disk ? info.status.st_dev : from.device,
+					 .inode = info.status.st_ino,
+					 .own_filesystem = owner == OWNER_PLUGIN_FS };
+	result = need_mount_record(ctx, onto, planned);
 	if (result < 0)
 		return result;
 

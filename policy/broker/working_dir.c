@@ -83,8 +83,7 @@ int need_working_mount(struct syscall_context *ctx, int mount, const struct loca
 	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
 	struct mount_place place;
 
-	for (size_t i = 0; table && mount_table_entry(table, i, &place); i++)
-		if (place.id == id && place.unbindable)
-			return need_caller(ctx);
+	if (table && mount_table_find_id(table, id, &place) && place.unbindable)
+		return need_caller(ctx);
 	return context_refuse(ctx, "that mount was not made for it");
 }

@@ -1,7 +1,7 @@
 version: 1
 description: >-
   Keeps CAP_SYS_ADMIN, because these drivers run the host's own iscsiadm and mount, write to /sys and
-  use device-mapper. That is as good as root on the node. Not yet run against a real driver.
+  use device-mapper. That is as good as root on the node. Run against csi-driver-iscsi.
 extends: default
 
 capabilities:

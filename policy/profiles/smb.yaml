@@ -5,6 +5,8 @@ description: >-
 extends: default
 
 capabilities:
+  - allow: CAP_SYS_ADMIN
+    reason: mount.cifs raises it to mount
   - allow: CAP_DAC_READ_SEARCH
     reason: mount.cifs raises it to read the file of credentials
   - allow: CAP_SETPCAP

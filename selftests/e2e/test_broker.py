@@ -71,6 +71,31 @@ def test_grow_freeze_and_trim_are_for_its_own_volumes(rig, strict):
         "the ioctl FITRIM", "the ioctl FITHAW"]
 
 
+def test_btrfs_grows_but_not_the_hosts(rig, strict):
+    host = rig.dir / "host"
+    host.mkdir()
+    run("truncate", "--size", "128M", rig.dir / "host.img")
+    run("mkfs.btrfs", "-q", rig.dir / "host.img")
+    run("mount", "-o", "loop", rig.dir / "host.img", host)
+    strict.start(filesystems=["btrfs"])
+    path, image = strict.directory("disk") / "disk", rig.plugin.data_dir / "btrfs.img"
+    device = strict.sh(f"truncate --size 128M {image}; losetup --find --show {image}")
+    strict.sh(f"mkfs.btrfs -q {device} && mount -t btrfs {device} {path}")
+    before = os.statvfs(path).f_blocks
+    rig.server.restart()
+    strict.sh(f"blkid -p {device} && truncate --size 256M {image} && losetup -c {device} && "
+              f"btrfs filesystem resize max {path} && fstrim {path}")
+    assert os.statvfs(path).f_blocks == 2 * before and strict.refusals() == []
+
+    strict.sh(f"btrfs filesystem resize max {host}", status=1)
+    assert strict(f"fcntl.ioctl(os.open('{host}', os.O_RDONLY), 0x50009403, "
+                  "bytearray(8) + b'max'.ljust(4088, bytes(1)))") == "EPERM"
+    assert [line.split(";")[0] for line in strict.refusals()] == [
+        f"the ioctl BTRFS_IOC_{name}: that filesystem is the host's, not one of its volumes"
+        for name in ("TREE_SEARCH", "RESIZE")]
+    assert strict(f"os.open('{mounts.at(host)[0].source}', os.O_RDONLY)") == "ENOENT"
+
+
 def test_fuse_outlives_the_plugin_and_keeps_its_broker(rig, strict):
     strict.start("--restart", "always")
     volume = rig.csi.up(rig.csi.create("fuse", kind="fuse"))

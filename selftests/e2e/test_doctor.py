@@ -345,3 +345,16 @@ def test_kubelets_root_from_a_pod(rig):
     mounts.unmount("/var/lib/kubelet")
     mounts.bind(host / "var/lib/k0s/kubelet", "/var/lib/kubelet")
     assert doctor(rig, "--orchestrator", "kubernetes").summary == set()
+
+
+@pytest.mark.parametrize("driver, profile, lacking", [
+    ("smb.csi.k8s.io", "default", "CAP_DAC_READ_SEARCH"), ("smb.csi.k8s.io", "smb", None),
+    ("iscsi.csi.k8s.io", "default", "CAP_SYS_CHROOT")])
+def test_doctor_knows_what_a_driver_needs(rig, driver, profile, lacking):
+    rig.start("--profile", profile, plugin=["--name", driver])
+    report = doctor(rig)
+    assert report.has("driver-capability") == bool(lacking)
+    if lacking:
+        found = report.one("driver-capability", driver)
+        assert lacking in found["problem"]
+        assert f"--profile {driver.split('.')[0]}," in found["remedy"]

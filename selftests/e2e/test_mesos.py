@@ -8,7 +8,7 @@ import urllib.parse
 
 import pytest
 
-from selftests.rig import mounts, refused, run, run_as
+from selftests.rig import build, mounts, refused, run, run_as
 
 WORK_DIR = pathlib.Path("/var/lib/mesos")
 MOUNT_ROOT = WORK_DIR / "csi/org.example.test/local/mounts"
@@ -18,8 +18,9 @@ VOLUME_ID = "pool/volume 1"
 class Agent:
     """Mesos makes the directories but the target, and removes them."""
 
-    def __init__(self, rig):
+    def __init__(self, rig, mount_root=MOUNT_ROOT):
         self.rig = rig
+        self.mount_root = mount_root
         self.socket = rig.dir / "mesos-csi-a1B2c3/endpoint.sock"
         self.socket.parent.mkdir()
         self.csi = None
@@ -38,7 +39,7 @@ class Agent:
             self.csi.call(method)
 
     def create(self):
-        home = MOUNT_ROOT / urllib.parse.quote(VOLUME_ID, safe="")
+        home = self.mount_root / urllib.parse.quote(VOLUME_ID, safe="")
         return dataclasses.replace(self.csi.create(VOLUME_ID, fs_type="ext4"),
                                    staging=home / "staging", target=home / "target")
 
@@ -117,3 +118,52 @@ def test_another_work_directory_is_refused_with_the_roots(rig, agent):
     agent.start_plugin()
     with refused("INVALID_ARGUMENT", "/var/lib/mesos/csi"):
         agent.csi.stage(agent.create(), "/var/lib/agent/csi/type/name/mounts/v/staging")
+
+
+# As Mesos's launcher does: every mount but the one that holds the mount root becomes a slave.
+LAUNCH = """
+findmnt -rno TARGET | grep -vx "$(findmnt -no TARGET --target {root})" | while read -r point; do
+    mount --make-slave "$point" 2>/dev/null || true
+done
+{image}
+exec "$@"
+"""
+# Of an image, only the agent's directory matters: it holds nothing but the bound mount root.
+IMAGE = """
+mount -t tmpfs image {spare}
+mount --make-private {spare}
+mkdir -p {spare}/{below}
+mount --rbind {root} {spare}/{below}
+mount --make-slave {work_dir}
+mount --rbind {spare} {work_dir}
+"""
+
+
+@pytest.mark.parametrize("layout", ["own mount", "shared root", "image"])
+def test_each_layout_of_the_plugins_container(rig, layout):
+    mounts.replace_root()
+    # Here /var/lib is a mount of its own.
+    work_dir = pathlib.Path("/data/mesos") if layout == "shared root" else WORK_DIR
+    roots = ["--staging-root", work_dir / "csi", "--target-root", work_dir / "csi"]
+    below = MOUNT_ROOT.relative_to(WORK_DIR)
+    if layout == "shared root":
+        mounts.set_propagation("/", "shared")
+    else:
+        mounts.tmpfs(work_dir, "shared")
+    agent = Agent(rig, work_dir / below)
+    agent.mount_root.mkdir(parents=True)
+    (rig.dir / "spare").mkdir()
+    image = IMAGE.format(spare=rig.dir / "spare", root=agent.mount_root, work_dir=work_dir,
+                         below=below)
+    script = LAUNCH.format(root=agent.mount_root, image=image if layout == "image" else "")
+    rig.serve("unshare", "--mount", "--propagation", "unchanged", "sh", "-ec", script, "sh",
+              build.nssup(), "run", "--orchestrator", "mesos", "--state-dir", rig.state_dir,
+              *roots * (work_dir != WORK_DIR), "--listen", agent.socket,
+              "--", *rig.plugin.command(), socket=agent.socket)
+    agent.greet()
+    volume = agent.create()
+    agent.publish(volume)
+    assert [mount.fs_type for mount in mounts.at(volume.target)] == ["ext4"]
+    assert "warn" not in rig.server.log
+    agent.csi.down(volume)
+    assert mounts.below(agent.mount_root) == []

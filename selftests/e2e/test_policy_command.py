@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from selftests.rig import build, run
 from selftests.rig.strict import Strict
@@ -140,9 +141,10 @@ def test_learn_writes_what_the_plugin_needs_and_no_more(rig):
             rig.csi.delete(volume)
 
     learnt = rig.dir / "learnt.yaml"
-    command = [build.nssup(), "policy", "learn", learnt, "--profile", "strict", "--listen",
-               rig.socket, "--state-dir", rig.state_dir, "--staging-root", rig.staging_root,
-               "--target-root", rig.target_root, "--", *rig.plugin.command()]
+    command = [build.nssup(), "policy", "learn", learnt, "--from-scratch", "--profile", "strict",
+               "--listen", rig.socket, "--state-dir", rig.state_dir,
+               "--staging-root", rig.staging_root, "--target-root", rig.target_root,
+               "--", *rig.plugin.command()]
     rig.serve(*command)
     work()
     assert rig.server.stop() == 0
@@ -159,9 +161,42 @@ def test_learn_writes_what_the_plugin_needs_and_no_more(rig):
 
 
 @pytest.mark.needs("broker")
-def test_learn_gives_a_brokered_plugin_no_user_namespace(rig):
+def test_learn_adds_to_its_base_profile(rig):
+    base, learnt = rig.dir / "base.yaml", rig.dir / "elsewhere/learnt.yaml"
+    base.write_text("version: 1\nextends: strict\nbroker: {filesystems: [deny: tmpfs]}\n")
+    learnt.parent.mkdir()
+    share = rig.dir / "work/share"
+    share.mkdir(parents=True)
+    script = f"setarch -R true && mount -t tmpfs none {share} && umount {share}"
+    rig.serve("env", "--chdir", rig.dir, build.nssup(), "policy", "learn", learnt,
+              "--profile", base.name, "--listen", rig.socket, "--state-dir", rig.state_dir,
+              "--staging-root", rig.staging_root, "--target-root", rig.target_root,
+              "--", *rig.plugin.command())
+    for name in ("one", "two"):
+        rig.csi.down(rig.csi.up(rig.csi.create(name)))
+    Strict(rig).sh(script)
+    assert rig.server.stop() == 0
+
+    def added(rules):
+        return [name for rule in rules for name in rule["allow"]]
+
+    written = yaml.safe_load(learnt.read_text())
+    assert written["extends"] == str(base) and added(written["syscalls"]) == ["personality"]
+    assert {key: added(rules) for key, rules in written["broker"].items() if key != "hotplug"} == {
+        "filesystems": ["tmpfs"], "working-directories": [str(share.parent)],
+        "directories": [f"{rig.plugin.data_dir}/volumes"]}
+
+    plugin = Strict(rig).start(profile=learnt)
+    plugin.sh(script)
+    assert plugin("libc('inotify_init1', 0)") == "ok"
+    rig.csi.down(rig.csi.up(rig.csi.create("unseen", fs_type="ext4")))
+
+
+@pytest.mark.needs("broker")
+@pytest.mark.parametrize("options", [[], ["--from-scratch"]])
+def test_learn_gives_a_brokered_plugin_no_user_namespace(rig, options):
     learnt = rig.dir / "learnt.yaml"
-    rig.nssup("policy", "learn", learnt, "--profile", "strict", "--restart", "never", "--listen",
-              rig.socket, "--", "unshare", "--user", "true")
-    assert re.search(r"unshare.*\n.*when: {arg: 0", learnt.read_text())
+    rig.nssup("policy", "learn", learnt, *options, "--profile", "strict", "--restart", "never",
+              "--listen", rig.socket, "--", "unshare", "--user", "true")
+    assert re.search(r"unshare.*\n.*when: {arg: 0", policy("show", learnt).stdout)
     assert policy("check", learnt).stdout == "ok\n"

@@ -57,6 +57,14 @@ def test_kubelets_raw_block_paths(rig):
     assert mounts.below(KUBELET) == []
 
 
+def test_a_root_that_the_container_lacks_is_mentioned_only_when_it_is_needed(rig):
+    mounts.replace_root()
+    mounts.tmpfs(f"{KUBELET}/pods", "shared")
+    assert "volumeDevices" not in start_preset(rig, "kubernetes").log
+    with refused("INVALID_ARGUMENT", "the host would not see mounts beneath", "volumeDevices"):
+        rig.csi.publish(rig.csi.create(block=True), f"{KUBELET_CSI}/volumeDevices/publish/pv/u1")
+
+
 def arrive(path, how):
     if how == "private":
         mounts.tmpfs(path)

@@ -107,10 +107,8 @@ def test_a_volume_with_secrets_heals_when_the_plugins_container_is_replaced(rig)
 
 def test_draining_a_node_unmounts_before_the_other_attaches(rig):
     first, second = Docker(rig, "node-1"), Docker(rig, "node-2", own_network=True)
-    run("ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns",
-        second.holder.pid)
-    for node, address in ((first, "10.9.9.1/24"), (second, "10.9.9.2/24")):
-        run(*node.enter, "sh", "-ec", f"ip address add {address} dev wire; ip link set wire up")
+    first.link(second, "10.9.9.1", "10.9.9.2")
+    for node in (first, second):
         node.install(DRIVER, package(node))
     first.init_swarm("10.9.9.1")
     first.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")

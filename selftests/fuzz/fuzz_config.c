@@ -79,6 +79,7 @@ static void spell(struct wire_buffer *out, const struct settings *settings,
 		require(**(char *const *)field == '/');
 		return put_value(out, "%s", *(char *const *)field);
 	case OPTION_TEXT:
+	case OPTION_FS_TYPE:
 		return put_value(out, "%s", *(char *const *)field);
 	case OPTION_SOCKET:
 		return put_value(out, "unix://%s", *(char *const *)field);

@@ -129,6 +129,13 @@ static void require_hidden(const struct request *request, struct wire_span secre
 	require(strspn(masked, "*") == secret.size);
 }
 
+/* Known options before it may show. */
+static char *from_password(char *flag)
+{
+	return strncmp(flag, "password=", strlen("password=")) == 0 ? flag
+								    : strstr(flag, ",password=");
+}
+
 /* None reaches the checkpoint, nor the log when the plugin quotes it. */
 static void check_secrets(const struct request *request, const struct view *sent)
 {
@@ -147,7 +154,8 @@ static void check_secrets(const struct request *request, const struct view *sent
 	for (size_t i = 0; i < sent->secret_count; i++)
 		require_hidden(request, SPAN_OF(sent->secrets[i]->value));
 	for (size_t i = 0; mount && i < mount->n_mount_flags; i++)
-		for (char *rest = mount->mount_flags[i], *piece; (piece = strsep(&rest, ",="));)
+		for (char *rest = from_password(mount->mount_flags[i]), *piece;
+		     (piece = strsep(&rest, ",="));)
 			require_hidden(request, WIRE_SPAN(piece, strlen(piece)));
 }
 

@@ -87,7 +87,7 @@ static void check_showing(const struct profile *profile)
 	struct err e;
 
 	capture_begin();
-	require_ok(profile_show(profile, stdout, &e) == 0);
+	require_ok(profile_show(profile, NULL, stdout, &e) == 0);
 
 	AUTO_FREE char *text = capture_end();
 	require_printable(text);

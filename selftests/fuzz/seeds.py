@@ -30,7 +30,8 @@ def entries(number, pairs):
 
 
 KEYS = {"nssup.owner": "1000", "NSSUP.fs-group": "5\n", "nssup.mode": "0o750", "pool": "fast",
-        "nssup.fs-group-change": "Always"}
+        "nssup.fs-group-change": "Always", "nssup.fs-type": "XFS\n",
+        "nssup.mount-flag": 'ro, context="a,b",password=abc'}
 CAPABILITY = (field(2, field(1, "ext4"), field(2, "user=a,password=hunter2"), field(3, "999")) +
               field(3, field(1, 1)))
 STAGE = (field(1, "v") + entries(2, {"device": "/dev/a"}) + field(3, "/data/staged/v") +

@@ -10,23 +10,21 @@ import tempfile
 from ..rig import build, mounts, process, run
 from . import HOST_ADDRESS
 
-UNPACKED = build.CACHE / "file-servers"
 
-
-def overlay_programs(rig):
+def overlay_programs(rig, unpacked="file-servers"):
     """A guest that boots afterwards has the mount helpers too."""
     for name in ("usr", "etc"):
         layers = rig.dir / f"layers-{name}"
         for layer in ("upper", "work"):
             (layers / layer).mkdir(parents=True)
         mounts.mount("overlay", f"/{name}", "overlay",
-                     data=f"lowerdir={UNPACKED}/{name}:/{name},upperdir={layers}/upper,"
-                          f"workdir={layers}/work")
-    run("useradd", "--system", "--no-log-init", "_rpc")  # rpcbind's user
+                     data=f"lowerdir={build.CACHE}/{unpacked}/{name}:/{name},"
+                          f"upperdir={layers}/upper,workdir={layers}/work")
 
 
 def start_rpcbind(rig):
     """NFSv3 needs it on both sides. In the guest, rpc.statd is left for mount.nfs to start."""
+    run("useradd", "--system", "--no-log-init", "_rpc", status=None)  # its user, which may exist
     os.makedirs("/run/rpcbind", exist_ok=True)
     rig.spawn("rpcbind", "-f").wait_until(lambda: _listens(111, "127.0.0.1"), "rpcbind to listen")
 

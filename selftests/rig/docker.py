@@ -144,6 +144,14 @@ class Docker:
         manager("save", "-o", self.dir / "image.tar", manager.image)
         self("load", "-i", self.dir / "image.tar")
 
+    def link(self, other, address, others_address):
+        """Joins it to a node that has a network of its own."""
+        process.run("ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns",
+                    other.holder.pid)
+        for node, own in ((self, address), (other, others_address)):
+            process.run(*node.enter, "sh", "-ec",
+                        f"ip address add {own}/24 dev wire; ip link set wire up")
+
     def start_registry(self):
         """Returns the address of a registry on this node's loopback."""
         address = "127.0.0.1:5000"

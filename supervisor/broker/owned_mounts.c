@@ -64,12 +64,22 @@ static bool keeps_disk(const struct volume_table *volumes, const struct owned_mo
 	return false;
 }
 
+/* The mount table does not tell which disk a btrfs is on. */
+static bool is_mounted_from(const struct volume_table *volumes, const struct owned_mount *record,
+			    dev_t disk)
+{
+	return record->disk == disk && record->device && record->own_filesystem &&
+	       record->disk_sequence && vpath_around(volumes, record->point) &&
+	       device_sequence(disk) == record->disk_sequence;
+}
+
 static enum mount_owner disk_owner(const struct volume_table *volumes, dev_t device)
 {
 	const struct owned_mount *record;
 
 	LIST_FOREACH(record, &volumes->owned_mounts, entry)
-		if (record->device == device && keeps_disk(volumes, record))
+		if ((record->device == device && keeps_disk(volumes, record)) ||
+		    is_mounted_from(volumes, record, device))
 			return OWNER_PLUGIN_FS;
 	return OWNER_OUTSIDE;
 }
@@ -212,9 +222,11 @@ static struct owned_mount *add_record(struct volume_table *volumes, const char *
 
 	if (record) {
 		record->device = mount.device;
+		record->disk = mount.disk;
 		record->inode = mount.inode;
 		record->own_filesystem = mount.own_filesystem;
-		record->disk_sequence = mount.own_filesystem ? device_sequence(mount.device) : 0;
+		record->disk_sequence =
+			mount.own_filesystem ? device_sequence(mount.disk ?: mount.device) : 0;
 	}
 	return record;
 }

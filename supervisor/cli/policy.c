@@ -25,7 +25,7 @@ static int list_one(const struct settings *settings, const struct profile *profi
 static int show(const struct settings *settings, const struct profile *profile, struct err *e)
 {
 	(void)settings;
-	return profile_show(profile, stdout, e);
+	return profile_show(profile, NULL, stdout, e);
 }
 
 static int check(const struct settings *settings, const struct profile *profile, struct err *e)
@@ -87,7 +87,7 @@ static int watch_plugin(const struct settings *settings, char **plugin, FILE *ou
 	int result =
 		status == SPAWN_CANNOT_RUN || status == SPAWN_NOT_FOUND
 			? err_set(e, ERR_STATE, 0, "the plugin did not run, so nothing was learnt")
-			: recorder_write(recorder, s->profile, out, e);
+			: recorder_write(recorder, s->profile, settings->from_scratch, out, e);
 	supervisor_close(s);
 	return result;
 }

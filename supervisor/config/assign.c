@@ -32,6 +32,13 @@ static int check_absolute(const char *path, struct err *e)
 	return 0;
 }
 
+static int set_fs_type(char **field, const char *text, struct err *e)
+{
+	char type[FS_TYPE_SIZE];
+
+	return value_fs_type(text, type, e) < 0 ? -1 : set_text(field, type, e);
+}
+
 static int check_room(size_t count, struct err *e)
 {
 	if (count == MAX_ITEMS)
@@ -114,6 +121,8 @@ static int parse_into(void *field, const struct option_spec *option, const char 
 		return check_absolute(text, e) < 0 ? -1 : set_text(field, text, e);
 	case OPTION_SOCKET:
 		return value_socket(text, &text, e) < 0 ? -1 : set_text(field, text, e);
+	case OPTION_FS_TYPE:
+		return set_fs_type(field, text, e);
 	case OPTION_CHOICE:
 		return set_choice(field, option, text, e);
 	case OPTION_DURATION:
@@ -236,7 +245,7 @@ void assign_clear(struct settings *settings, const struct option_spec *option)
 	void *field = field_of(settings, option);
 
 	if (option->type == OPTION_TEXT || option->type == OPTION_ABSOLUTE ||
-	    option->type == OPTION_SOCKET) {
+	    option->type == OPTION_FS_TYPE || option->type == OPTION_SOCKET) {
 		free(*(char **)field);
 		*(char **)field = NULL;
 	} else if (option->type == OPTION_PAIRS) {

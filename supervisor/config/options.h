@@ -16,6 +16,7 @@ enum option_type {
 	OPTION_TEXT,     /* char * */
 	OPTION_ABSOLUTE, /* char *: an absolute path */
 	OPTION_SOCKET,   /* char *: a path, with any unix:// taken off */
+	OPTION_FS_TYPE,  /* char *: in lower case */
 	OPTION_CHOICE,   /* an enum, in the order of the words in `value` */
 	OPTION_DURATION, /* int64_t: milliseconds */
 	OPTION_SIZE,     /* int64_t: bytes */

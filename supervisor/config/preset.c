@@ -62,6 +62,7 @@ const struct preset presets[ORCHESTRATOR_COUNT] = {
 		.name = "mesos",
 		.staging_roots = { { .path = "/var/lib/mesos/csi" } },
 		.target_roots = { { .path = "/var/lib/mesos/csi" } },
+		.shared_below_root = "/*/*/mounts",
 		.must_propagate = true,
 		.propagation_remedy = mesos_remedy,
 	},

@@ -51,6 +51,9 @@ struct preset {
 	const char *persistent_dir;
 	/* The name on the host of a target root that a restart may cut off (docker_restart.h). */
 	const char *propagated_mount;
+	/* A container with an image gets no root, but only the directory in it that fits this
+	 * pattern. One with no image has the host's own root filesystem. */
+	const char *shared_below_root;
 	/* What to change if mounts would not propagate, in its own terms; for err_hint(). */
 	const char *propagation_remedy;
 	/* The plugin runs in a container, and mounts under target roots must reach the host. */

@@ -101,7 +101,7 @@ struct settings {
 	char *log_file;
 	char *state_dir;
 	char *docker_plugin;
-	bool security_context;
+	bool security_context, from_scratch;
 	bool json;
 	bool dry_run;
 
@@ -113,6 +113,8 @@ struct settings {
 	char *node_name;
 	enum restart_policy restart;
 	bool create_target;
+	char *default_fs_type;
+	struct text_list default_mount_flags;
 	enum guard_mode guards;
 	bool unmounted_ok;
 	int64_t call_timeout_ms, worker_timeout_ms;  /* above 0 */

@@ -160,3 +160,21 @@ int value_pid(const char *text, pid_t *pid, struct err *e)
 	*pid = (pid_t)number;
 	return 0;
 }
+
+int value_fs_type(const char *text, char type[FS_TYPE_SIZE], struct err *e)
+{
+	size_t length = 0;
+
+	for (; length < FS_TYPE_SIZE - 1; length++) {
+		unsigned char c = text[length];
+
+		if (!isalnum(c) && !(length > 0 && c && strchr("._-", c)))
+			break;
+		type[length] = (char)tolower(c);
+	}
+	type[length] = '\0';
+	if (length == 0 || text[length])
+		return err_set(e, ERR_INVALID, 0, "'%.40s' is not a filesystem type, such as ext4",
+			       text);
+	return 0;
+}

@@ -25,3 +25,10 @@ int value_size(const char *text, int64_t *bytes, struct err *e);
 int value_socket(const char *text, const char **path, struct err *e);
 
 int value_pid(const char *text, pid_t *pid, struct err *e);
+
+enum {
+	FS_TYPE_SIZE = 32
+};
+
+/* The name of a filesystem, put in lower case. Plugins make a program's name of it. */
+int value_fs_type(const char *text, char type[FS_TYPE_SIZE], struct err *e);

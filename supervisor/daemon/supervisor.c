@@ -11,6 +11,7 @@
 #include "nsutil/log.h"
 #include "nsutil/notify.h"
 #include "nsutil/path.h"
+#include "policy/capabilities.h"
 #include "policy/confine.h"
 #include "policy/modules.h"
 #include "proto/grpc/events.h"
@@ -202,6 +203,9 @@ static int open_process(struct supervisor *s, char *const *command, struct rlimi
 	s->process = process_new(s->base, s->children, &options, e);
 	if (!s->process)
 		return -1;
+	if (capabilities_held(&s->node->plugin_capabilities, e) < 0)
+		return -1;
+	s->node->plugin_capabilities &= profile_capability_mask(s->profile);
 	s->node->open_calls =
 		open_calls_new(s->process, s->node->ns.proc_fd, settings->call_timeout_ms);
 	if (!s->node->open_calls)

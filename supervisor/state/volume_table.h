@@ -125,6 +125,7 @@ struct owned_mount {
 	dev_t device;   /* 0 until the mount has been made */
 	uint64_t inode; /* of its root; 0 for any */
 	bool own_filesystem;
+	dev_t disk; /* its block device, if that is not `device`, as with btrfs; else 0 */
 	uint64_t disk_sequence; /* of its block device, or 0 */
 
 	/* Never written down. */

@@ -8,6 +8,8 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "nsutil/secret.h"
+#include "nsutil/text.h"
+#include "policy/helpers.h"
 #include "proto/csi.h"
 #include "proto/grpc/events.h"
 #include "supervisor/volume/check.h"
@@ -290,7 +292,7 @@ static char *redacted_text(const struct op *op)
 			redact_request(text, level, sent);
 	if (strcmp(op->call.method, CSI_NODE_EXPAND_VOLUME) == 0)
 		redact_expand(text, sent);
-	return text.masked;
+	return text_join_lines(text.masked);
 }
 
 int reply_check(struct op *op)
@@ -315,7 +317,8 @@ int reply_check(struct op *op)
 			 text ? text : "");
 
 	char wait[sizeof op->caller.note];
-	const char *hint = check_explain_failure(op) ?: explain_wait(op, wait, sizeof wait);
+	char lack[HELPER_HINT_SIZE];
+	const char *hint = helpers_explain(lack, reply->text, op->node->plugin_capabilities) ?: check_explain_failure(op) ?: explain_wait(op, wait, sizeof wait);
 	if (!hint)
 		return -1;
 	snprintf(op->caller.note, sizeof op->caller.note, "%s", hint);

@@ -207,7 +207,8 @@ struct node *node_open(const struct node_parts *parts, enum node_mode mode, stru
 	*node = (struct node){ .settings = parts->settings,
 			       .base = parts->base,
 			       .stop = parts->stop,
-			       .ns = MNTNS_CLOSED };
+			       .ns = MNTNS_CLOSED,
+			       .plugin_capabilities = UINT64_MAX };
 	volume_table_init(&node->volumes);
 	if (open_parts(node, parts, mode, e) == 0)
 		return node;

@@ -55,6 +55,7 @@ struct node {
 	struct mntns ns;
 	bool brokered; /* the plugin may mount only at the volume table's paths, so it must add none
 			*/
+	uint64_t plugin_capabilities; /* a bit for each; all are set unless we run the plugin */
 	struct roots roots;
 	struct volume_table volumes;
 	struct table_reader *reader;          /* of the mount table, for all who run on the loop */

@@ -1,4 +1,5 @@
 #include "nsutil/log.h"
+#include "policy/export.h"
 #include "proto/grpc/events.h"
 #include "supervisor/api/control/control.h"
 #include "supervisor/api/report.h"
@@ -23,11 +24,12 @@ static json_t *report_plugin(const struct control_parts *parts)
 	const char *name = facts && *facts->name ? facts->name : node->volumes.driver;
 	pid_t pid = parts->process ? process_pid(parts->process) : node->ns.pid;
 
-	return json_pack("{s:o, s:o, s:b, s:o, s:i}", "name", report_text(*name ? name : NULL),
-			 "version", report_text(facts && *facts->version ? facts->version : NULL),
-			 "ready", node_has_plugin(node), "pid",
-			 pid ? json_integer(pid) : json_null(), "restarts",
-			 parts->process ? (int)process_restarts(parts->process) : 0);
+	return json_pack(
+		"{s:o, s:o, s:b, s:o, s:i, s:o}", "name", report_text(*name ? name : NULL),
+		"version", report_text(facts && *facts->version ? facts->version : NULL), "ready",
+		node_has_plugin(node), "pid", pid ? json_integer(pid) : json_null(), "restarts",
+		parts->process ? (int)process_restarts(parts->process) : 0, "capabilities",
+		parts->process ? export_capabilities(node->plugin_capabilities) : json_null());
 }
 
 static void on_table(void *arg, const struct mount_table *table, const struct err *e)

@@ -27,6 +27,7 @@ struct call_kind {
 	const struct sequence *sequence;
 	/* For one that passes at once: the maps that may hold our keys. */
 	uint32_t maps[2];
+	uint32_t capability; /* the field that gets a default fs type and mount flags, or 0 */
 };
 
 /* The staging path or target that a request names, if that volume is to be mounted there. */

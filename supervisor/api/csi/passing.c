@@ -1,13 +1,17 @@
-
+#include "nsutil/log.h"
+#include "nsutil/path.h"
+#include "policy/helpers.h"
 #include "proto/csi.h"
 #include "proto/fields.h"
 #include "supervisor/api/csi/calls.h"
+#include "supervisor/volume/request/defaults.h"
 #include "supervisor/volume/request/keys.h"
 
 /* Appends the plugin's successful answer to `out`, with `addition` in its place. */
 typedef int amend_fn(struct wire_buffer *out, struct wire_span answer, void *addition);
 
 struct passed_call {
+	const struct node *node;
 	struct grpc_call *call;
 	struct grpc_invocation *invocation;
 	amend_fn *amend;
@@ -33,7 +37,10 @@ static void on_reply(struct grpc_reply *reply, void *arg)
 {
 	struct passed_call *passed = arg;
 	AUTO_WIRE struct wire_buffer amended = { 0 };
+	char hint[HELPER_HINT_SIZE];
 
+	if (helpers_explain(hint, reply->text, passed->node->plugin_capabilities))
+		log_warn("%s has failed: %s", path_last_name(grpc_call_method(passed->call)), hint);
 	if (reply->code != GRPC_OK || !passed->amend)
 		grpc_call_reply(passed->call, reply);
 	else if (passed->amend(&amended, wire_buffer_span(&reply->message), &passed->addition) == 0)
@@ -62,31 +69,50 @@ static void pass(struct node *node, struct grpc_call *call, struct wire_span mes
 		grpc_call_fail(call, GRPC_UNAVAILABLE, "out of memory");
 		return;
 	}
+	passed->node = node;
 	passed->call = call;
 	passed->amend = amend;
 	grpc_call_watch(call, on_gone, passed);
 }
 
-static void pass_without_keys(struct call_route *route, struct grpc_call *call,
-			      struct wire_span message, amend_fn *amend,
-			      const struct wire_buffer *addition)
+/* Appends the request as the plugin is to get it: with the defaults, and without our keys. */
+static int edit_for_plugin(struct wire_buffer *out, const struct call_route *route,
+			   struct wire_span message, struct mount_defaults *defaults, struct err *e)
 {
+	const struct call_kind *kind = route->kind;
 	AUTO_WIRE struct wire_buffer first = { 0 };
 	AUTO_WIRE struct wire_buffer second = { 0 };
-	const uint32_t *maps = route->kind->maps;
 
-	if (wire_drop_entries(&first, message, maps[0], keys_is_ours, NULL) < 0 ||
-	    wire_drop_entries(&second, wire_buffer_span(&first), maps[1], keys_is_ours, NULL) < 0)
-		grpc_call_fail(call, GRPC_INVALID_ARGUMENT, "the request cannot be decoded");
-	else if (second.size == message.size)
-		grpc_call_relay(call, link_channel(route->node->link));
-	else
-		pass(route->node, call, wire_buffer_span(&second), amend, addition);
+	if (defaults_read(defaults, route->node->settings, message,
+			  kind->capability ? kind->maps[0] : 0, e) < 0)
+		return -1;
+	if (wire_drop_entries(&first, message, kind->maps[0], keys_is_ours, NULL) < 0 ||
+	    wire_drop_entries(&second, wire_buffer_span(&first), kind->maps[1], keys_is_ours,
+			      NULL) < 0 ||
+	    wire_rewrite(out, wire_buffer_span(&second),
+			 defaults_are_empty(defaults) ? 0 : kind->capability, defaults_fill,
+			 defaults) < 0)
+		return err_set(e, ERR_INVALID, 0, "the request cannot be decoded");
+	return 0;
+}
+
+static void refuse(struct grpc_call *call, const struct err *e)
+{
+	log_warn("refusing %s: %s", path_last_name(grpc_call_method(call)), e->msg);
+	grpc_call_fail_err(call, e);
 }
 
 void handle_without_keys(struct grpc_call *call, struct wire_span message, void *arg)
 {
-	pass_without_keys(arg, call, message, NULL, NULL);
+	struct call_route *route = arg;
+	AUTO_WIRE struct wire_buffer edited = { 0 };
+	struct mount_defaults defaults;
+	struct err e;
+
+	if (edit_for_plugin(&edited, route, message, &defaults, &e) < 0)
+		refuse(call, &e);
+	else
+		pass(route->node, call, wire_buffer_span(&edited), NULL, NULL);
 }
 
 static int append_to(struct wire_buffer *out, struct wire_span message, void *addition)
@@ -108,15 +134,20 @@ void handle_create_volume(struct grpc_call *call, struct wire_span message, void
 {
 	struct call_route *route = arg;
 	AUTO_WIRE struct wire_buffer keys = { 0 };
+	AUTO_WIRE struct wire_buffer edited = { 0 };
 	struct ownership_spec checked = { 0 };
+	struct mount_defaults defaults;
 	struct err e;
 
-	if (keys_parse(&checked, message, route->kind->maps[0], &e) < 0) {
-		grpc_call_fail_err(call, &e);
+	if (keys_parse(&checked, message, route->kind->maps[0], &e) < 0 ||
+	    edit_for_plugin(&edited, route, message, &defaults, &e) < 0) {
+		refuse(call, &e);
 		return;
 	}
 	keys_copy(&keys, VOLUME_CONTEXT, message, route->kind->maps[0]);
-	pass_without_keys(route, call, message, add_to_context, &keys);
+	defaults_put_key(&keys, VOLUME_CONTEXT, &defaults);
+	pass(route->node, call, wire_buffer_span(&edited),
+	     keys.size > 0 || keys.failed ? add_to_context : NULL, &keys);
 }
 
 static void put_capability(struct wire_buffer *out, Csi__V1__NodeServiceCapability__RPC__Type type)

@@ -22,6 +22,8 @@ static const struct permitted {
 	{ "staging-root", false },
 	{ "target-root", false },
 	{ "create-target", false },
+	{ "default-fs-type", false },
+	{ "default-mount-flag", false },
 	{ "guards", false },
 	{ "unmounted-ok", false },
 	{ "call-timeout", false },

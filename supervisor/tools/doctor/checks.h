@@ -31,6 +31,9 @@ check_fn check_kernel, check_capabilities, check_devices, check_plugin;
 /* These need the roots. */
 check_fn check_propagation, check_state, check_kubelet_root, check_mounts;
 
+/* A running supervisor's `status` tells which driver it is, and the catalogue what that needs. */
+int check_driver_capabilities(struct doctor_context *context, json_t *status, struct err *e);
+
 struct point {
 	const char *path; /* belongs to the table */
 	unsigned layers, copies;

@@ -111,6 +111,9 @@ int check_plugin(struct doctor_context *context, struct err *e)
 			       "then check 'nssup status'");
 	}
 
+	if (check_driver_capabilities(context, status, e) < 0)
+		return -1;
+
 	/* A supervisor takes a plugin for ready until it exits, even if it no longer answers. */
 	int ready = 1;
 	if (settings->plugin_socket)

@@ -88,7 +88,8 @@ static void report_in_container(struct doctor_context *context, const struct roo
 
 static void check_root(struct doctor_context *context, const struct root *root)
 {
-	const char *fault = propagation_fault(root, context->table, context->on_host);
+	const char *fault =
+		propagation_fault(&context->roots, root, context->table, context->on_host);
 	struct mount_place place;
 
 	/* `run` moves such a staging root into the target root. */

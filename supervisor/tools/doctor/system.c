@@ -9,6 +9,8 @@
 #include "policy/names.h"
 #include "policy/profile.h"
 #include "supervisor/tools/doctor/checks.h"
+#include "supervisor/tools/package/catalogue.h"
+#include "supervisor/worker/json.h"
 
 static const struct feature {
 	enum kernel_call call;
@@ -146,6 +148,63 @@ int check_capabilities(struct doctor_context *context, struct err *e)
 	if (profile)
 		compare(context, profile, own, plugin);
 	return profile ? 0 : -1;
+}
+
+/* Only what that profile itself adds counts: it inherits much that one driver has no use for. */
+static void compare_with_known(struct findings *findings, const char *driver,
+			       const struct profile *known, json_t *held)
+{
+	uint64_t lacking = 0;
+	char names[256];
+	json_t *name;
+	size_t i;
+
+	for (int number = 0; number < PROFILE_CAPABILITY_COUNT; number++) {
+		const struct profile_rule *rule = known->capabilities[number];
+
+		if (rule && rule->allow && rule->depth == 0 && !rule->names_all)
+			lacking |= UINT64_C(1) << number;
+	}
+	json_array_foreach(held, i, name) {
+		int number = names_capability_number(json_string_value(name) ?: "");
+
+		if (number >= 0)
+			lacking &= ~(UINT64_C(1) << number);
+	}
+	if (!lacking)
+		return;
+	finding_add(findings, SEVERITY_WARNING, "driver-capability", driver,
+		    "the driver '%s' runs without %s, so it may answer and yet fail to mount",
+		    driver, names_capability_list(lacking, names, sizeof names));
+	finding_remedy(findings,
+		       "use --profile %s, in a container that has what that grants; 'nssup policy "
+		       "show %s' gives the reasons",
+		       known->name, known->name);
+}
+
+int check_driver_capabilities(struct doctor_context *context, json_t *status, struct err *e)
+{
+	const char *driver = object_string(status, "plugin.name");
+	json_t *held = json_object_get(json_object_get(status, "plugin"), "capabilities");
+	AUTO_CATALOGUE struct catalogue catalogue = { 0 };
+
+	if (!driver || !json_is_array(held))
+		return 0;
+	if (catalogue_open(&catalogue, context->settings, e) < 0)
+		return -1;
+	for (size_t i = 0; i < catalogue.count; i++) {
+		const struct recipe *recipe = &catalogue.recipes[i];
+		const char *name = object_string(recipe->options, "profile");
+
+		if (!name || strcmp(recipe_text(recipe, "driver") ?: "", driver) != 0)
+			continue;
+
+		AUTO_PROFILE struct profile *known = profile_load(name, e);
+		if (known)
+			compare_with_known(context->findings, driver, known, held);
+		return known ? 0 : -1;
+	}
+	return 0;
 }
 
 int check_devices(struct doctor_context *context, struct err *e)

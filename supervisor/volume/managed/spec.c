@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "proto/csi.h"
+#include "supervisor/volume/request/defaults.h"
 #include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/request/request.h"
@@ -197,6 +198,21 @@ static int choose_name(char out[CSI_NAME_MAX + 1], const char *name, bool unique
 	return 0;
 }
 
+/* They become the volume's own, so that it keeps them when the options change. */
+static int add_defaults(struct managed *managed, const struct settings *settings, struct err *e)
+{
+	AUTO_WIRE struct wire_buffer filled = { 0 };
+	struct mount_defaults defaults;
+
+	if (defaults_read(&defaults, settings, wire_buffer_span(&managed->context), ENTRIES_FIELD,
+			  e) < 0)
+		return -1;
+	if (defaults_fill(&filled, wire_buffer_span(&managed->capability), &defaults) < 0 ||
+	    wire_buffer_set(&managed->capability, wire_buffer_span(&filled)) < 0)
+		return err_nomem(e);
+	return 0;
+}
+
 static int define(struct node *node, struct volume *volume, const struct volume_spec *spec,
 		  struct err *e)
 {
@@ -206,7 +222,7 @@ static int define(struct node *node, struct volume *volume, const struct volume_
 
 	managed->created = time(NULL);
 	if (build_capability(&managed->capability, WIRE_SPAN(NULL, 0), spec, e) < 0 ||
-	    amend_context(managed, spec, e) < 0)
+	    amend_context(managed, spec, e) < 0 || add_defaults(managed, node->settings, e) < 0)
 		return -1;
 	if (id)
 		return import(node, volume, id, e);

@@ -29,6 +29,30 @@ void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, u
 		wire_put_entry(out, to, key, value);
 }
 
+/* YAML's block scalars end in a newline. */
+static struct wire_span without_newline(struct wire_span value)
+{
+	while (value.size > 0 &&
+	       (value.data[value.size - 1] == '\n' || value.data[value.size - 1] == '\r'))
+		value.size--;
+	return value;
+}
+
+static bool is_key(struct wire_span key, const char *name)
+{
+	return key.size == strlen(name) && strncasecmp((const char *)key.data, name, key.size) == 0;
+}
+
+struct wire_span keys_find(struct wire_span message, uint32_t field, const char *name)
+{
+	struct wire_span found = WIRE_SPAN("", 0);
+
+	for (struct wire_span key, value; next_key(&message, field, &key, &value);)
+		if (is_key(key, name))
+			found = without_newline(value);
+	return found;
+}
+
 static int parse_heal(const char *key, const char *value, bool *keep, struct err *e)
 {
 	if (strcasecmp(value, "keep") != 0 && strcasecmp(value, "node") != 0)
@@ -62,7 +86,8 @@ static int parse_one(struct ownership_spec *spec, bool *keep, const char *key, c
 		return parse_heal(key, value, keep, e);
 	return err_set(e, ERR_INVALID, 0,
 		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode, "
-		       "nssup.fs-group-change, nssup.ownership-method and nssup.heal",
+		       "nssup.fs-group-change, nssup.ownership-method, nssup.heal, " KEY_FS_TYPE
+		       " and " KEY_MOUNT_FLAG,
 		       key);
 }
 
@@ -72,10 +97,9 @@ static int parse_all(struct ownership_spec *spec, bool *keep, struct wire_span m
 	for (struct wire_span key, value; next_key(&message, field, &key, &value);) {
 		char key_text[80], value_text[80];
 
-		/* YAML's block scalars end in a newline. */
-		while (value.size > 0 && strchr("\r\n", value.data[value.size - 1]) &&
-		       value.data[value.size - 1])
-			value.size--;
+		if (is_key(key, KEY_FS_TYPE) || is_key(key, KEY_MOUNT_FLAG))
+			continue;
+		value = without_newline(value);
 		text_escape(key_text, sizeof key_text, (const char *)key.data, key.size);
 		if (value.size >= sizeof value_text)
 			return err_set(e, ERR_INVALID, 0, "%s: the value is too long", key_text);

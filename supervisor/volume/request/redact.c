@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "nsutil/text.h"
 #include "proto/fields.h"
 #include "supervisor/volume/request/entries.h"
 #include "supervisor/volume/request/request.h"
@@ -46,12 +47,56 @@ void redact_map(struct redaction text, struct wire_span message, uint32_t field)
 	redact_entries(text, message, field, false);
 }
 
+/* Flags that hold no secret, and that whoever reads an error needs to see. */
+static const char *const plain_flags[] = {
+	"ro",           "rw",          "bind",        "defaults",    "_netdev",    "sync",
+	"async",        "noatime",     "nodiratime",  "relatime",    "nosuid",     "nodev",
+	"noexec",       "discard",     "nouuid",      "errors=",     "data=",      "compress=",
+	"uid=",         "gid=",        "vers=",       "nfsvers=",    "proto=",     "port=",
+	"hard",         "soft",        "nolock",      "noac",        "noresvport", "timeo=",
+	"retrans=",     "rsize=",      "wsize=",      "nconnect=",   "actimeo=",   "sec=",
+	"nosharecache", "nosharesock", "dir_mode=",   "file_mode=",  "cache=",     "mfsymlinks",
+	"noperm",       "nobrl",       "noserverino", "allow_other", NULL
+};
+
+/* A value must be one word, since some plugins take several arguments from one flag. */
+static bool is_plain(struct wire_span option)
+{
+	char text[32];
+
+	if (option.size >= sizeof text ||
+	    strlen(text_escape(text, sizeof text, (const char *)option.data, option.size)) !=
+		    option.size)
+		return false;
+
+	char *value = strchr(text, '=');
+	if (value && value[1 + strspn(value + 1, "abcdefghijklmnopqrstuvwxyz0123456789.:-")])
+		return false;
+	if (value)
+		value[1] = '\0';
+	return text_is_among(text, plain_flags);
+}
+
+/* What follows an unknown option may be the rest of a password with a comma in it. */
+static struct wire_span skip_plain_options(struct wire_span flag)
+{
+	for (;;) {
+		const uint8_t *comma = flag.size ? memchr(flag.data, ',', flag.size) : NULL;
+		size_t length = comma ? (size_t)(comma - flag.data) : flag.size;
+
+		if (!is_plain(WIRE_SPAN(flag.data, length)))
+			return flag;
+		length += comma != NULL;
+		flag = WIRE_SPAN(flag.data + length, flag.size - length);
+	}
+}
+
 /* A decoder merges the parts of a message that is given twice, so each counts. */
 static void redact_capability(struct redaction text, struct wire_span capability)
 {
 	for (struct wire_span mount; wire_next_bytes(&capability, CAPABILITY_MOUNT, &mount);)
 		for (struct wire_span flag; wire_next_bytes(&mount, MOUNT_FLAGS, &flag);)
-			redact_pieces(text, flag, ",=");
+			redact_pieces(text, skip_plain_options(flag), ",=");
 }
 
 void redact_request(struct redaction text, enum level level, struct wire_span message)

@@ -1,5 +1,5 @@
-/* redact.h: takes secrets and mount flags out of what a plugin says, before it is logged or kept.
- * Plugins quote whole mount commands in their errors. Pure. */
+/* redact.h: takes secrets, and mount flags that may hold one, out of what a plugin says, before it
+ * is logged or kept. Plugins quote whole mount commands in their errors. Pure. */
 #pragma once
 
 #include "supervisor/state/volume_table.h"

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "nsutil/text.h"
+#include "supervisor/volume/request/defaults.h"
 #include "supervisor/volume/request/keys.h"
 #include "supervisor/volume/request/ownership.h"
 
@@ -140,6 +141,31 @@ static int take_setup(struct request *request, struct wire_span message,
 	return 0;
 }
 
+/* Leaves `out` empty if there is nothing to add. A bad key fails even a stage, which would else
+ * format the disk with another filesystem. */
+static int add_defaults(struct wire_buffer *out, enum level level, struct wire_span message,
+			const struct setup_fields *parts, const struct settings *settings,
+			struct err *e)
+{
+	const struct request_layout *layout = &request_layouts[level];
+	const Csi__V1__VolumeCapability *capability = parts->capability;
+	struct mount_defaults defaults;
+
+	if (!capability || !capability->mount || capability->block)
+		return 0;
+	/* An inline volume's context is written by the pod's author. */
+	if (defaults_read(&defaults, settings, message, is_inline(parts) ? 0 : layout->context, e) <
+	    0)
+		return -1;
+	/* It may be in another part of the message. */
+	if (*capability->mount->fs_type)
+		defaults.fs_type[0] = '\0';
+	if (!defaults_are_empty(&defaults) &&
+	    wire_rewrite(out, message, layout->capability, defaults_fill, &defaults) < 0)
+		return err_set(e, ERR_INVALID, 0, "the request cannot be decoded");
+	return 0;
+}
+
 static int take(struct request *request, struct wire_span message, const struct settings *settings,
 		const struct plugin_facts *facts, struct err *e)
 {
@@ -155,13 +181,23 @@ static int take(struct request *request, struct wire_span message, const struct 
 	AUTO_CSI ProtobufCMessage *decoded = csi_unpack(type, message, e);
 	if (!decoded)
 		return err_wrap(e, "the request cannot be decoded");
-	if (request->is_setup) {
-		struct setup_fields parts = common_parts(request->level, decoded);
-
-		return take_setup(request, message, &parts, settings, facts, e);
+	if (!request->is_setup) {
+		request->complete = true;
+		return wire_buffer_set(&request->message, message) < 0 ? err_nomem(e) : 0;
 	}
-	request->complete = true;
-	return wire_buffer_set(&request->message, message) < 0 ? err_nomem(e) : 0;
+
+	struct setup_fields parts = common_parts(request->level, decoded);
+	AUTO_WIRE struct wire_buffer filled = { 0 };
+	if (add_defaults(&filled, request->level, message, &parts, settings, e) < 0)
+		return -1;
+	if (filled.size == 0)
+		return take_setup(request, message, &parts, settings, facts, e);
+
+	AUTO_CSI ProtobufCMessage *again = csi_unpack(type, wire_buffer_span(&filled), e);
+	if (!again)
+		return err_wrap(e, "the request cannot be decoded");
+	parts = common_parts(request->level, again);
+	return take_setup(request, wire_buffer_span(&filled), &parts, settings, facts, e);
 }
 
 struct request *request_new(enum level level, bool is_setup, struct wire_span message,

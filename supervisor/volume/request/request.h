@@ -33,7 +33,8 @@ struct request {
 	const char *withheld; /* see struct ownership_decision */
 };
 
-/* A malformed message, or a bad ownership setting in a publish, is ERR_INVALID. */
+/* A malformed message, a bad default (defaults.h), or bad ownership in a publish, is ERR_INVALID.
+ */
 struct request *request_new(enum level level, bool is_setup, struct wire_span message,
 			    const struct settings *settings, const struct plugin_facts *facts,
 			    struct err *e);

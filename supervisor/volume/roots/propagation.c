@@ -8,13 +8,14 @@
 #include "nsutil/path.h"
 #include "supervisor/volume/roots/persistent_dir.h"
 
-const char *propagation_fault(const struct root *root, const struct mount_table *table,
-			      bool on_host)
+const char *propagation_fault(const struct roots *roots, const struct root *root,
+			      const struct mount_table *table, bool on_host)
 {
+	bool may_have_hosts_root = on_host || roots->preset->shared_below_root;
 	struct mount_place place;
 
 	if (!mount_table_place(table, root->path, &place) ||
-	    (strcmp(place.point, "/") == 0 && !on_host))
+	    (strcmp(place.point, "/") == 0 && !may_have_hosts_root))
 		return "is on the container's root filesystem";
 	if (place.master && !on_host)
 		return "is on a slave mount";
@@ -24,7 +25,7 @@ const char *propagation_fault(const struct root *root, const struct mount_table 
 int propagation_check(const struct roots *roots, const struct root *root,
 		      const struct mount_table *table, bool on_host, struct err *e)
 {
-	const char *fault = propagation_fault(root, table, on_host);
+	const char *fault = propagation_fault(roots, root, table, on_host);
 
 	if (!fault)
 		return 0;
@@ -90,7 +91,7 @@ static int check_all(struct preparation *work, const struct mount_table *table, 
 		if (work->lenient) {
 			log_warn("%s", e->msg);
 		} else if (root->optional) {
-			log_info("calls for one root will be refused: %s", e->msg);
+			log_debug("leaving out a root that not every driver needs: %s", e->msg);
 			work->dropped[i] = true;
 		} else {
 			return -1;
@@ -146,7 +147,8 @@ int roots_prepare(struct roots *roots, const struct mntns *ns, bool lenient, str
 			roots->list[kept++] = roots->list[i];
 			continue;
 		}
-		free(roots->list[i].name);
+		free(roots->dropped);
+		roots->dropped = roots->list[i].name;
 		free(roots->list[i].path);
 	}
 	roots->count = kept;

@@ -5,8 +5,8 @@
 #include "supervisor/volume/roots/roots.h"
 
 /* Why mounts beneath `root` would not reach the host ("is on a private mount"), or NULL. */
-const char *propagation_fault(const struct root *root, const struct mount_table *table,
-			      bool on_host);
+const char *propagation_fault(const struct roots *roots, const struct root *root,
+			      const struct mount_table *table, bool on_host);
 
 /* Whether mounts beneath `root` reach the host; if not, ERR_STATE says why and names the remedy.
  * `on_host` is mntns_is_host(). */

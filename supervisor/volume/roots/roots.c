@@ -1,41 +1,70 @@
 #include "supervisor/volume/roots/roots.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/mount/table.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
 #include "supervisor/volume/roots/persistent_dir.h"
 
-static int resolve_inside(const struct mntns *inside, void *path, struct err *e)
-{
-	(void)inside;
-	char resolved[PATH_MAX];
+struct resolution {
+	const struct preset *preset;
+	char name[PATH_MAX], path[PATH_MAX];
+	char below[PATH_MAX]; /* the directory in it that the container was given, or "" */
+};
 
-	if (path_resolve(resolved, path, e) < 0)
+static void note_shared_dir(const char *point, const struct mount_stack *stack, void *data)
+{
+	(void)stack;
+	struct resolution *r = data;
+	const char *below = path_below(r->path, point);
+
+	if (fnmatch(r->preset->shared_below_root, below, FNM_PATHNAME) == 0)
+		snprintf(r->below, sizeof r->below, "%s", below);
+}
+
+static int resolve_inside(const struct mntns *inside, void *data, struct err *e)
+{
+	struct resolution *r = data;
+	struct mount_place place;
+
+	if (path_resolve(r->path, r->name, e) < 0)
 		return -1;
-	memcpy(path, resolved, strlen(resolved) + 1);
+	if (!r->preset->shared_below_root)
+		return 0;
+
+	AUTO_MOUNT_TABLE struct mount_table *table = mount_table_read(inside, e);
+	if (!table)
+		return -1;
+	if (!mount_table_place(table, r->path, &place) || !place.peer_group || place.master)
+		mount_table_each_beneath(table, r->path, note_shared_dir, r);
+	text_append(r->name, sizeof r->name, "", "%s", r->below);
+	text_append(r->path, sizeof r->path, "", "%s", r->below);
 	return 0;
 }
 
 static int add(struct roots *roots, const struct mntns *ns, enum level level,
 	       struct preset_root given, struct err *e)
 {
-	char path[PATH_MAX];
+	struct resolution r = { .preset = roots->preset };
 
 	if (roots->count == ROOTS_MAX)
 		return err_set(
 			e, ERR_INVALID, 0,
 			"there are more than %d roots; give a directory that holds several of them",
 			ROOTS_MAX);
-	if (path_clean(path, given.path, strlen(given.path), e) < 0)
+	if (path_clean(r.name, given.path, strlen(given.path), e) < 0)
 		return err_wrap(e, "'%s' cannot be a root", given.path);
+	if (mntns_run(ns, resolve_inside, &r, sizeof r, e) < 0)
+		return -1;
 
 	struct root *root = &roots->list[roots->count++];
-	*root = (struct root){ .name = strdup(path), .level = level, .optional = given.optional };
-	if (mntns_run(ns, resolve_inside, path, sizeof path, e) < 0)
-		return -1;
-	root->path = strdup(path);
+	*root = (struct root){ .name = strdup(r.name),
+			       .path = strdup(r.path),
+			       .level = level,
+			       .optional = given.optional };
 	return root->name && root->path ? 0 : err_nomem(e);
 }
 
@@ -67,6 +96,8 @@ void roots_clear(struct roots *roots)
 		free(roots->list[roots->count].name);
 		free(roots->list[roots->count].path);
 	}
+	free(roots->dropped);
+	roots->dropped = NULL;
 }
 
 const struct root *roots_first(const struct roots *roots, enum level level)
@@ -121,6 +152,11 @@ static int match(const struct roots *roots, enum level level, const char *clean,
 	const char *below = roots->count ? below_root(roots, level, clean, &root) : clean;
 	const char *base = root && root->path[1] ? root->path : "";
 
+	if (!below && level == LEVEL_PUBLISH && roots->dropped && path_below(roots->dropped, clean))
+		return err_set(e, ERR_INVALID, 0,
+			       "the host would not see mounts beneath '%s'; give the container "
+			       "that directory too, with shared propagation",
+			       roots->dropped);
 	if (!below || strcmp(below, "/") == 0)
 		return err_set(e, ERR_INVALID, 0, "it is outside the roots");
 	if (snprintf(out, PATH_MAX, "%s%s", base, below) >= PATH_MAX)

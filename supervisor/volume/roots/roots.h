@@ -27,6 +27,7 @@ struct roots {
 	const struct preset *preset;
 	struct root list[ROOTS_MAX];
 	size_t count;
+	char *dropped; /* the name of an optional target root that does not propagate, or NULL */
 };
 
 /* Takes the given lists, or the preset's for one that is empty, and resolves them in `ns`. Changes

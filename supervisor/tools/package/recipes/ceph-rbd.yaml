@@ -15,6 +15,8 @@ command:
   - --endpoint={endpoint}
 options:
   profile: ceph
+  # Given no type, it makes ext2, which it then cannot stage.
+  default-fs-type: ext4
 mounts:
   # It holds config.json, which lists each cluster's monitors.
   config: {source: /etc/ceph-csi-config, read-only: true}
