@@ -53,10 +53,10 @@ static int filter_calls(struct err *e)
 				    SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD));
 	failed = failed
 			 ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(unshare), 1,
-					     SCMP_A0(SCMP_CMP_EQ, CLONE_FS));
+					     SCMP_A0(SCMP_CMP_EQ, CLONE_FS, 0));
 	failed = failed
 			 ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
-					     SCMP_A0(SCMP_CMP_EQ, getpid()));
+					     SCMP_A0(SCMP_CMP_EQ, getpid(), 0));
 	failed = failed ?: seccomp_load(filter);
 	seccomp_release(filter);
 	return failed ? err_set(e, ERR_STATE, -failed, "it cannot filter its system calls") : 0;
