@@ -61,6 +61,23 @@ int mount_isolate(const char *path, struct err *e)
 	return attach(tree, parent, path, e);
 }
 
+int mount_stop_propagation(const char *path, struct err *e)
+{
+	struct mount_attr leave = { .propagation = MS_SLAVE };
+	/* A runtime in this namespace refuses a private mount to a container that asks for rslave.
+	 */
+	struct mount_attr share = { .propagation = MS_SHARED };
+	const char *name = path_last_name(path);
+
+	AUTO_FD int parent = path_open_parent(path, e);
+	if (parent < 0)
+		return -1;
+	if (mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &leave, sizeof leave) < 0 ||
+	    mount_setattr(parent, name, AT_SYMLINK_NOFOLLOW, &share, sizeof share) < 0)
+		return err_sys(e, "cannot change the propagation of '%s'", path);
+	return 0;
+}
+
 int mount_clone(const char *source, unsigned attributes, struct err *e)
 {
 	struct mount_attr attr = { .attr_set = attributes, .propagation = MS_PRIVATE };

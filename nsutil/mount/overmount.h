@@ -11,6 +11,10 @@
  * then reaches its workloads, and not the other binds of the same source. Fails if it is in use. */
 int mount_isolate(const char *path, struct err *e);
 
+/* What is mounted on `path` in this namespace then reaches no other, nor any bind made so far. Its
+ * unmount still does. */
+int mount_stop_propagation(const char *path, struct err *e);
+
 /* A private clone of what is at `source`, with the MOUNT_ATTR_* restrictions in `attributes`. */
 int mount_clone(const char *source, unsigned attributes, struct err *e);
 

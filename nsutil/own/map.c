@@ -11,6 +11,7 @@
 #include "nsutil/mount/inspect.h"
 #include "nsutil/mount/overmount.h"
 #include "nsutil/mount/table.h"
+#include "nsutil/mount/unstack.h"
 #include "nsutil/own/root.h"
 #include "nsutil/userns.h"
 
@@ -23,6 +24,8 @@ static int find_top(const struct mntns *ns, const char *path, struct mount_layer
 		return -1;
 
 	const struct mount_stack *stack = mount_view_find(&view, "");
+	if (view.kind == PATH_SYMLINK)
+		return err_set(e, ERR_STATE, 0, "it is a symbolic link");
 	if (!stack)
 		return err_set(e, ERR_STATE, 0, "the target is no mount point");
 	*top = stack->top;
@@ -152,7 +155,18 @@ int own_map_plan(const struct mntns *ns, const char *path, const struct ownershi
 	return why && (reader || read_only) ? err_set(e, ERR_STATE, 0, "%s", why) : 0;
 }
 
-int own_map_apply(const struct mntns *ns, const char *path, const struct own_map *map,
+int own_map_attach(const struct mntns *ns, const char *source, const char *path,
+		   const struct own_map *map, struct err *e)
+{
+	AUTO_FD int tree = own_map_clone(ns, source, map, e);
+	struct mount_view view;
+
+	if (tree < 0 || mount_inspect(ns, path, &view, e) < 0)
+		return -1;
+	return view.count > 0 ? 0 : mount_attach(path, tree, e);
+}
+
+int own_map_apply(const struct mntns *ns, const char *path, const struct own_map *map, bool alone,
 		  struct err *e)
 {
 	struct mount_layer top;
@@ -172,7 +186,8 @@ int own_map_apply(const struct mntns *ns, const char *path, const struct own_map
 	if (tree < 0)
 		return -1;
 	CRASH_POINT("map.before");
-	if (mount_replace(path, tree, e) < 0)
+	if ((alone && mount_unstack(ns, path, REMOVE_ABOVE_KEEP, 1, e) < 0) ||
+	    mount_replace(path, tree, e) < 0)
 		return -1;
 	CRASH_POINT("map.after");
 	return 0;

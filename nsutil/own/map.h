@@ -25,6 +25,11 @@ int own_map_plan(const struct mntns *ns, const char *path, const struct ownershi
 int own_map_clone(const struct mntns *ns, const char *path, const struct own_map *map,
 		  struct err *e);
 
-/* Replaces the top layer at `path` with such a clone, unless it is ID-mapped already. */
-int own_map_apply(const struct mntns *ns, const char *path, const struct own_map *map,
+/* Replaces the top layer at `path` with such a clone, unless it is ID-mapped already. With `alone`,
+ * the layers beneath go too. */
+int own_map_apply(const struct mntns *ns, const char *path, const struct own_map *map, bool alone,
 		  struct err *e);
+
+/* Mounts such a clone of `source` on `path`, unless something is mounted there. */
+int own_map_attach(const struct mntns *ns, const char *source, const char *path,
+		   const struct own_map *map, struct err *e);

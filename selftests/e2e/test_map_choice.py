@@ -78,8 +78,9 @@ def test_a_target_that_waits_for_anothers_walk_is_mapped(rig):
     calls = [rig.csi.publish(first, wait=False)]
     walk.wait()
     calls.append(rig.csi.publish(second, wait=False))
-    rig.server.wait_log(f"published at '{second.target}'")
-    assert not calls[1].done()
+    # Calls on a volume take turns, so the second has had its first by now.
+    rig.csi.unpublish(asking(volume, "c"))
+    assert not calls[1].done() and layers(second.target) == []
     walk.release()
     for call in calls:
         call.result()

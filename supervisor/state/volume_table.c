@@ -369,7 +369,8 @@ bool scratch_is_spent(const struct volume_table *volumes, const struct volume_pa
 							    scratch->record.healed_target);
 
 	return !target || target->state.phase == PHASE_DOWN ||
-	       scratch->state.phase == PHASE_TEARDOWN;
+	       scratch->state.phase == PHASE_TEARDOWN ||
+	       (!own_map_is_empty(&target->record.map) && !target->record.isolated);
 }
 
 struct volume_path *vpath_new(struct volume_table *volumes, struct volume *volume,

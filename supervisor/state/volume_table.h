@@ -228,7 +228,7 @@ struct volume_path *vpath_scratch(const struct volume_path *target);
 /* Another volume that is recorded on the filesystem that an inspected path shows. */
 const struct volume *volume_sharing(const struct volume_table *volumes,
 				    const struct volume_path *vpath);
-/* Whether a scratch mount has outlived the target that it heals. */
+/* Whether a scratch mount has outlived the target that it heals, or the repair of a mapped one. */
 bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch);
 
 /* `path` must be free. The path is down and not wanted. */

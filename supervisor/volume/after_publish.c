@@ -27,12 +27,14 @@ static int compare_with_request(struct op *op)
 	return STEP_NEXT;
 }
 
-/* What a symlink leads to is not known to be the volume. */
+/* What a symlink leads to is not known to be the volume. Under `map`, map.h refuses it. */
 static int skip_ownership_of_symlink(struct op *op)
 {
 	struct volume_path *vpath = ((struct published *)op_state(op))->vpath;
 
-	if (vpath_view(vpath)->kind != PATH_SYMLINK || vpath->record.ownership == OWNERSHIP_SETTLED)
+	if (vpath_view(vpath)->kind != PATH_SYMLINK ||
+	    vpath->record.ownership == OWNERSHIP_SETTLED ||
+	    vpath->record.ownership_spec.method == OWN_METHOD_MAP)
 		return STEP_NEXT;
 	check_warn(vpath, WARNING_OWNERSHIP, "ownership is not applied: it is a symbolic link");
 	vpath->record.ownership = OWNERSHIP_SETTLED;

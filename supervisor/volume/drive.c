@@ -91,7 +91,7 @@ static int start_action(struct op *op, struct drive *s, struct volume_path *vpat
 		return keeper_tear_down(op, vpath);
 	switch (s->step.action) {
 	case ACTION_SETUP:
-		return vpath ? set_up(op, s, vpath) : controller_attach(op);
+		return vpath ? set_up_or_remap(op, s, vpath) : controller_attach(op);
 	case ACTION_TEARDOWN:
 		return vpath ? tear_down(op, s, vpath) : controller_detach(op);
 	case ACTION_MARK_UP:

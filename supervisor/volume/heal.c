@@ -2,7 +2,10 @@
  *
  * The plugin publishes the volume once more, to a scratch mount of nssup's own, and that is bound
  * on top of the dead mount (nsutil/mount/overmount.h). The scratch mount stays until its target is
- * unpublished. Any other dead mount is detached, and the machine then has it mounted again. */
+ * unpublished. Any other dead mount is detached, and the machine then has it mounted again.
+ *
+ * A mapped target that has lost its mount comes back by a scratch mount too, so that the plugin's
+ * own, which has no map, is never at the target. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -12,6 +15,7 @@
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
+#include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
@@ -424,4 +428,69 @@ int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpa
 	/* on_heal_failure() must not take an earlier reply for the scratch mount's. */
 	op->call.method = NULL;
 	return op_run(op, can_heal ? &heal : &detach_dead, (struct heal){ drive, .vpath = vpath });
+}
+
+static bool is_bind_of(const struct volume_path *staging, const struct volume_path *vpath,
+		       dev_t device)
+{
+	return vpath->record.mount_count == 1 && !*vpath->record.mounts[0].below &&
+	       vpath_shows(staging, device, vpath->record.mounts[0].root_hash);
+}
+
+static int attach_with_map(struct op *op)
+{
+	struct heal *s = op_state(op);
+	const struct volume_path *scratch = s->scratch;
+	struct job job = { .kind = JOB_ATTACH_MAP, .map = s->vpath->record.map };
+
+	if (scratch->record.mount_count == 0 ||
+	    !is_bind_of(s->drive->staging, scratch, scratch->record.mounts[0].device))
+		return err_set(&op->err, ERR_STATE, 0, "'%s' is no bind of its staging path",
+			       scratch->path);
+	snprintf(job.overmount.source, sizeof job.overmount.source, "%s", scratch->path);
+	invalidate_observation(s->vpath);
+	return op_job(op, &job, s->vpath->path, "");
+}
+
+/* If nssup were taken off, nobody would unpublish it, and it would keep a disk mounted. */
+static int unpublish_scratch(struct op *op)
+{
+	struct volume_path *scratch = vpath_scratch(((struct heal *)op_state(op))->vpath);
+
+	return scratch && !vpath_is_busy(op, scratch) ? drive_down(op, scratch) : STEP_NEXT;
+}
+
+static int on_remap_failure(struct op *op)
+{
+	struct heal *s = op_state(op);
+
+	if (op->err.kind == ERR_PLUGIN_DOWN || s->drive->scratch_failed)
+		return -1;
+	s->drive->scratch_failed = true;
+	log_warn("volume '%s': '%s' is repaired in place, and has no map for a moment: %s",
+		 volume_label(op->volume), s->vpath->path, op->err.msg);
+	return then(unpublish_scratch(op), STEP_DONE);
+}
+
+static const struct sequence remap = {
+	.steps = { publish_scratch, check_still_wanted, attach_with_map, inspect_target,
+		   prepare_mount, record_and_probe, report, unpublish_scratch },
+	.on_failure = on_remap_failure,
+};
+
+/* Only the unpublish of a bind is known to take nothing from the target. */
+int set_up_or_remap(struct op *op, struct drive *drive, struct volume_path *vpath)
+{
+	const struct volume_path *staging = drive->staging;
+	const struct mount_view *view = vpath_view(vpath);
+	bool is_lost = vpath->state.phase == PHASE_UP && !vpath->state.daemon_died &&
+		       view->count == 0 && (view->kind == PATH_EMPTY_DIR || view->kind == PATH_DIR);
+
+	/* A new staging mount may have another device number. */
+	if (own_map_is_empty(&vpath->record.map) || !is_lost || drive->scratch_failed ||
+	    vpath->record.traits.ephemeral || !staging || staging->record.mount_count == 0 ||
+	    !is_bind_of(staging, vpath, staging->record.mounts[0].device) ||
+	    (is_requested(op, vpath, true) && !is_recorded_request(op, vpath)))
+		return set_up(op, drive, vpath);
+	return op_run(op, &remap, (struct heal){ drive, .vpath = vpath });
 }

@@ -1,5 +1,7 @@
 #include "supervisor/volume/map.h"
 
+#include <sys/mount.h>
+
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/check.h"
@@ -8,11 +10,12 @@
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/request/ownership.h"
 #include "supervisor/volume/secrets/digests.h"
+#include "supervisor/volume/steps.h"
 
 struct mapping {
 	struct volume_path *target;
 	bool *must_walk;
-	bool fresh, is_down;
+	bool fresh, alone, is_down;
 	struct err why;
 };
 
@@ -208,13 +211,13 @@ static int choose(struct op *op)
 
 static int replace_mount(struct op *op)
 {
-	struct volume_path *target = ((struct mapping *)op_state(op))->target;
+	struct mapping *s = op_state(op);
+	struct job job = { .kind = JOB_MAP, .alone = s->alone, .map = s->target->record.map };
 
-	if (own_map_is_empty(&target->record.map))
+	if (own_map_is_empty(&job.map))
 		return STEP_NEXT;
-	invalidate_observation(target);
-	return op_job(op, &(struct job){ .kind = JOB_MAP, .map = target->record.map }, target->path,
-		      "");
+	invalidate_observation(s->target);
+	return op_job(op, &job, s->target->path, "");
 }
 
 static void log_swap(const struct volume_path *target, const char *what, struct id_swap swap)
@@ -250,6 +253,33 @@ int map_ownership(struct op *op, struct volume_path *target, bool *must_walk)
 	return op_run(op, &mapping, (struct mapping){ target, .must_walk = must_walk });
 }
 
+/* Whether its lowest mount has a map, and need pass nothing on to its workloads. A heal of FUSE or
+ * of a share reaches them by a mount on top. */
+static bool may_stop_propagation(const struct volume_path *target)
+{
+	const struct mount_stack *stack = mount_view_find(vpath_view(target), "");
+
+	return stack && vpath_is_mapped(target) && (stack->bottom.attributes & MOUNT_ATTR_IDMAP) &&
+	       (!target->record.isolated ||
+		(mount_layer_is_local(&stack->bottom) && !mount_layer_is_fuse(&stack->bottom)));
+}
+
+static int stop_propagation(struct op *op)
+{
+	const struct volume_path *target = ((struct mapping *)op_state(op))->target;
+
+	return op_job(op, &(struct job){ .kind = JOB_STOP_PROPAGATION }, target->path, "");
+}
+
+int map_before_repeat(struct op *op, struct volume_path *target)
+{
+	static const struct sequence stopping = { .steps = { stop_propagation, unmount_check } };
+
+	return may_stop_propagation(target)
+		       ? op_run(op, &stopping, (struct mapping){ .target = target })
+		       : STEP_NEXT;
+}
+
 static int unmount_after_failure(struct op *op)
 {
 	struct mapping *s = op_state(op);
@@ -278,7 +308,10 @@ int map_restore(struct op *op, struct volume_path *target, bool fresh)
 		target->record.idmapped = false;
 		return STEP_NEXT;
 	}
-	return op_run(op, &restoring, (struct mapping){ target, .fresh = fresh });
+	/* What lies on a mount that does not propagate would never reach the host. */
+	return op_run(
+		op, &restoring,
+		(struct mapping){ target, .fresh = fresh, .alone = may_stop_propagation(target) });
 }
 
 /* New secrets and tokens serve a daemon, or fill a target that has no staging mount behind it. */
@@ -293,7 +326,7 @@ static bool plugin_may_need_repeat(const struct op *op, const struct volume_path
 }
 
 /* Some plugins bind again at every publish. Until it had been unstacked, that mount would show
- * without the map, even inside workloads with slave propagation. */
+ * without the map wherever map_before_repeat() cannot keep it out. */
 int map_skip_repeat(struct op *op)
 {
 	struct volume_path *target = op->caller.vpath;

@@ -24,5 +24,9 @@ int map_undo_publish(struct op *op, struct volume_path *target);
 /* Before a walk. The maps that were made for the old ids, and lost in a reboot, are chosen anew. */
 void map_forget_others(const struct volume_path *target);
 
+/* Before the plugin is given an inspected target that may have a map: keeps what it mounts on top
+ * from reaching the host and the workloads. */
+int map_before_repeat(struct op *op, struct volume_path *target);
+
 /* A step of a publish: answers a repeat for a mapped target without the plugin, if it can. */
 int map_skip_repeat(struct op *op);

@@ -5,6 +5,7 @@
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/map.h"
 #include "supervisor/volume/record.h"
 #include "supervisor/volume/secrets/digests.h"
 #include "supervisor/volume/steps.h"
@@ -39,6 +40,11 @@ static int check_path(struct op *op)
 		return err_set(&op->err, ERR_STATE, 0, "its mount at '%s' has gone meanwhile",
 			       vpath->path);
 	return STEP_NEXT;
+}
+
+static int protect_map(struct op *op)
+{
+	return map_before_repeat(op, ((struct setup *)op_state(op))->vpath);
 }
 
 static int compose_request(struct op *op)
@@ -215,6 +221,24 @@ static bool is_fresh(const struct setup *s)
 	       (now->count > 0 && has_replaced_top(before->stacks, now->stacks));
 }
 
+/* A symlink or a copy that was there before the call may have a workload. It cannot be mapped, and
+ * a refusal would unpublish it. */
+static int spare_adopted_target(struct op *op)
+{
+	struct setup *s = op_state(op);
+	struct path_record *record = &s->vpath->record;
+	enum path_kind kind = s->before.view.kind;
+
+	if (record->ownership_spec.method != OWN_METHOD_MAP || s->phase_before != PHASE_DOWN ||
+	    record->ownership == OWNERSHIP_SETTLED || vpath_view(s->vpath)->count > 0 ||
+	    (kind != PATH_SYMLINK && kind != PATH_DIR))
+		return STEP_NEXT;
+	check_warn(s->vpath, WARNING_OWNERSHIP,
+		   "ownership is not applied: it was published already, and is no mount point");
+	record->ownership = OWNERSHIP_SETTLED;
+	return STEP_NEXT;
+}
+
 static int prepare_mount(struct op *op)
 {
 	struct setup *s = op_state(op);
@@ -325,6 +349,7 @@ static int record_result(struct op *op)
 static const struct sequence setup = {
 	.steps = {
 		check_path,
+		protect_map,
 		compose_request,
 		plan_ownership,
 		record_intent, /* before the plugin hears of it */
@@ -332,6 +357,7 @@ static const struct sequence setup = {
 		send_request,
 		inspect_and_unstack,
 		check_reply,
+		spare_adopted_target,
 		prepare_mount,
 		probe_mount,
 		check_alive,

@@ -38,6 +38,9 @@ int make_read_only(struct op *op, struct volume_path *vpath, struct traits trait
 /* Heals a mount whose FUSE daemon has gone, or else detaches it (heal.c). */
 int clear_dead_mount(struct op *op, struct drive *drive, struct volume_path *vpath);
 
+/* set_up(), but a target that has lost its mapped mount gets that from a scratch mount (heal.c). */
+int set_up_or_remap(struct op *op, struct drive *drive, struct volume_path *vpath);
+
 /* Before a dead target is detached: notes its filesystem, so that its workloads can be found. */
 int pin_for_workloads(struct op *op, struct volume_path *vpath);
 /* Detaches a scratch mount that the plugin will not unpublish. */

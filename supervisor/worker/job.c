@@ -170,7 +170,11 @@ static int perform(const struct mntns *ns, const struct job *job, struct job_res
 		return own_map_plan(ns, job->path, &job->plan_map.spec, job->plan_map.reader,
 				    &result->map_plan, e);
 	case JOB_MAP:
-		return own_map_apply(ns, job->path, &job->map, e);
+		return own_map_apply(ns, job->path, &job->map, job->alone, e);
+	case JOB_ATTACH_MAP:
+		return own_map_attach(ns, job->overmount.source, job->path, &job->map, e);
+	case JOB_STOP_PROPAGATION:
+		return mount_stop_propagation(job->path, e);
 	case JOB_KEEPER_START:
 		return keeper_start(&keeper, job->fds.list[1], e);
 	case JOB_KEEPER_ATTACH:

@@ -54,6 +54,8 @@ enum job_kind {
 	JOB_OWN,
 	JOB_PLAN_MAP,
 	JOB_MAP,
+	JOB_ATTACH_MAP,
+	JOB_STOP_PROPAGATION,
 	/* These, and a JOB_PROBE of a target with a keeper, take the state directory as their first
 	 * descriptor. They give a connection to the keeper. */
 	JOB_KEEPER_START, /* the second is the socket of the process */
@@ -76,7 +78,7 @@ struct job {
 		struct {
 			char source[PATH_MAX];
 			unsigned anchor;
-		} overmount;
+		} overmount; /* JOB_ATTACH_MAP too */
 		struct keeper_task keeper;
 		struct device_filter devices; /* JOB_HOLDERS */
 		struct holder_repair holder;
@@ -84,6 +86,7 @@ struct job {
 		struct bind_search binds;
 		pid_t viewer; /* JOB_VISIBLE */
 		bool abort;   /* JOB_DETACH_ALL: fail the requests that hang */
+		bool alone;   /* JOB_MAP */
 		struct {
 			struct ownership_spec spec;
 			bool distrust_root;
@@ -95,7 +98,7 @@ struct job {
 		} plan_map;
 		struct broker_request broker;
 	};
-	struct own_map map;  /* for JOB_MAP and JOB_OVERMOUNT */
+	struct own_map map;  /* for JOB_MAP, JOB_ATTACH_MAP and JOB_OVERMOUNT */
 	char path[PATH_MAX]; /* clean */
 };
 

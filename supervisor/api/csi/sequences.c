@@ -10,11 +10,37 @@ static int drive_to_staged(struct op *op)
 	return drive_to(op, op->caller.vpath, NULL, VOL_READY);
 }
 
+static bool map_must_wait(const struct volume_call *vc)
+{
+	const struct ownership_spec *spec = &vc->op.caller.request->spec;
+
+	return spec->method != OWN_METHOD_WALK && !ownership_spec_is_empty(spec) &&
+	       vc->op.volume->walk && !walk_is_on(vc->op.volume, vc->path);
+}
+
+/* A new target would have no map while it waits, and Nomad takes any mount for a success. */
+static int await_other_walk(struct op *op)
+{
+	struct volume_call *vc = (struct volume_call *)op;
+	const struct volume_path *target = vpath_find(&op->node->volumes, vc->path);
+
+	if (!map_must_wait(vc) || (target && target->state.phase != PHASE_DOWN))
+		return STEP_NEXT;
+	answer_before_deadline(vc);
+	return then(op_park(op), STEP_AGAIN);
+}
+
 static int await_ownership(struct op *op)
 {
+	struct volume_call *vc = (struct volume_call *)op;
+
 	if (op->caller.vpath->record.ownership == OWNERSHIP_SETTLED)
 		return STEP_NEXT;
-	answer_before_deadline((struct volume_call *)op);
+	/* That walk has begun during the plugin's call. undo_publish() takes the mount off. */
+	if (vc->new_target && map_must_wait(vc))
+		return err_set(&op->err, ERR_PENDING, 0,
+			       "the ownership of another target is still being applied; try again");
+	answer_before_deadline(vc);
 	return walk_await(op, op->caller.vpath);
 }
 
@@ -88,6 +114,7 @@ const struct sequence stage_call = {
 
 const struct sequence publish_call = {
 	.steps = {
+		await_other_walk,
 		claim_path,
 		check_path_is_beneath_root,
 		quirks_skip_repeat,

@@ -108,6 +108,7 @@ void answer_before_deadline(struct volume_call *vc)
 
 	if (left == GRPC_NO_TIMEOUT)
 		return;
+	event_release(&vc->not_yet);
 	vc->not_yet = evtimer_new(vc->op.node->base, on_not_yet, vc);
 	if (vc->not_yet)
 		timer_start(vc->not_yet, left > 3000 ? left - 1000 : left * 2 / 3);
