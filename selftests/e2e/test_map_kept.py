@@ -267,7 +267,11 @@ def test_a_fault_at_every_point(rig, fault, work):
         assert is_mapped(volume.target), sweep.trigger.fired
         sweep.disarm()
         assert is_mapped(volume.target) and maps.inodes(volume.staged) == before
-    assert sweep.reached >= ({"map.set", "userns.fork"} if fault == "EIO" else
-                             {"map.before", "replace.between", "map.after"})
+        if fault == "supervisor":
+            assert [entry.path for entry in mounts.below(rig.staging_root)
+                    if ".nssup-heal" in entry.path] == [], sweep.trigger.fired
+    crashes = {"publish": {"map.before", "replace.between", "map.after"},
+               "repair": {"attach.before", "attach.after"}}
+    assert sweep.reached >= ({"map.set", "userns.fork"} if fault == "EIO" else crashes[work])
     rig.csi.down(volume)
     rig.assert_no_leaks()
