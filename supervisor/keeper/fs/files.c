@@ -8,7 +8,9 @@
 #include "supervisor/keeper/fs/threads.h"
 
 enum {
-	RELEASE_WAIT_MS = 100
+	RELEASE_WAIT_MS = 100,
+	READ_WAIT_MS = 20,
+	READ_AHEAD_MIN = 32 << 10
 };
 
 static bool is_closing(const struct kept_inode *inode)
@@ -252,6 +254,22 @@ static int try_read(struct fs_call *call, char *data, size_t size, off_t offset,
 	return error;
 }
 
+/* The kernel reads ahead with several requests at once, and their threads overtake each other. A
+ * daemon that streams would then start its download anew. */
+static void await_earlier_reads(struct kept_file *file, off_t offset, off_t size)
+{
+	int64_t end = clock_now_ms() + READ_WAIT_MS;
+
+	fs_lock();
+	file->skips = file->skips && offset != file->read_end;
+	while (size >= READ_AHEAD_MIN && !file->skips && offset > file->read_end &&
+	       offset - file->read_end <= 2 * size) {
+		fs_wait(end);
+		file->skips = clock_now_ms() >= end;
+	}
+	fs_unlock();
+}
+
 static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 		    struct fuse_file_info *info)
 {
@@ -260,8 +278,13 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 	char *data = thread_buffer();
 	size_t done = 0;
 
+	await_earlier_reads(call.file, offset, (off_t)size);
 	while (call_next(&call))
 		call.error = try_read(&call, data, size, offset, &done);
+	fs_lock();
+	call.file->read_end = offset + (off_t)done;
+	fs_wake();
+	fs_unlock();
 	if (call.error)
 		fuse_reply_err(req, call.error);
 	else
