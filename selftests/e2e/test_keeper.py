@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import signal
+import socket
 
 import pytest
 
@@ -271,18 +272,46 @@ def test_a_plugin_in_another_mount_namespace_is_kept(rig):
     assert_nothing_left(rig)
 
 
+@pytest.mark.needs("broker")
+def test_a_brokered_plugin_does_not_see_the_services_socket(rig):
+    (rig.dir / "service").mkdir()
+    path = rig.dir / "service/keeper.sock"
+    rig.start("--keeper-socket", path, "--profile", rig.profile("fuse"))
+    rig.spawn(build.nssup(), "keeper", "--keeper-socket", path).wait_log("starting keepers")
+    assert rig.plugin.attempt(rig.csi, f"os.path.exists('{path}')") is False
+
+
+def test_a_keeper_answers_a_later_release(rig):
+    """The bytes are spelled out, since no release may change them."""
+    rig.start("--heal", "keep")
+    volume = with_canary(rig, kind="fuse")
+
+    def ask(request):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            connection.connect(str(*rig.state_dir.glob("keeper-*")))
+            connection.send(request)
+            return connection.recv(4096)
+
+    assert ask(b"\x08\x63").startswith(b"\x0a\x1dit does not know this request")
+    kill_daemons(rig, volume)
+    wait_resumed(rig, volume, 1)
+    status_with_unknown_field = b"\x08\x02\x78\x01"
+    reply = ask(status_with_unknown_field)
+    assert reply.startswith(b"\x10") and reply.endswith(b"\x20\x01")
+
+
 def test_the_keepers_of_the_service_outlive_the_plugins_container_and_the_service(rig):
-    socket = rig.dir / "keeper.sock"
+    path = rig.dir / "keeper.sock"
     granted = re.findall(r"CAP_(\w+)", (build.TOP / "scripts/nssup-keeper.service").read_text())
     service = rig.spawn("setpriv", "--bounding-set", ",+".join(["-all", *granted]).lower(),
-                        build.nssup(), "keeper", "--keeper-socket", socket)
+                        build.nssup(), "keeper", "--keeper-socket", path)
     service.wait_log("starting keepers")
-    assert socket.stat().st_mode & 0o777 == 0o600
-    rig.start("--heal", "keep", "--keeper-socket", socket,
+    assert path.stat().st_mode & 0o777 == 0o600
+    rig.start("--heal", "keep", "--keeper-socket", path,
               prefix=["unshare", "--pid", "--mount-proc", "--propagation", "unchanged",
                       "--kill-child"])
     volume = with_canary(rig, kind="fuse")
-    assert service.stop() == 0 and not socket.exists()
+    assert service.stop() == 0 and not path.exists()
     with open(volume.target / "canary", "rb") as held:
         rig.server.kill()
         wait_for(lambda: not rig.plugin.daemons(volume))

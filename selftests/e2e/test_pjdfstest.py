@@ -23,8 +23,9 @@ def results(script, directory):
 def test_the_results_are_those_of_bindfs(rig):
     scripts = sorted(PROGRAM.parent.glob("tests/*/*.t"))
     rig.start("--heal", "keep")
-    kept, own = (rig.csi.up(rig.csi.create(name, kind="fuse", parameters={"nssup.heal": heal}))
-                 for name, heal in (("kept", "keep"), ("own", "node")))
+    # With its cache, the checks of hard links on bindfs itself depend on the clock.
+    kept, own = (rig.csi.up(rig.csi.create(heal, kind="fuse", parameters={
+        "nssup.heal": heal, "bindfs": "-o attr_timeout=0"})) for heal in ("keep", "node"))
     checks, failures, differences = 0, 0, []
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         runs = [[pool.submit(results, script, volume.target / str(number))

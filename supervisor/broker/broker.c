@@ -38,7 +38,7 @@ struct broker {
 	struct children *children;
 	struct child_watch disk_child;
 	bool adding_disks;
-	char socket_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
+	char socket_dir[PATH_MAX], keeper_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
 static void watch_free(struct listener_watch *watch)
@@ -141,6 +141,11 @@ void broker_take_foreign_listener(struct broker *broker, int listener)
 	take(broker, (struct seccomp_listener){ listener, true });
 }
 
+static void name_parent(char out[PATH_MAX], const char *path)
+{
+	snprintf(out, PATH_MAX, "%.*s", (int)path_parent_length(path, strlen(path)) ?: 1, path);
+}
+
 const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 {
 	const struct settings *settings = broker->node->settings;
@@ -151,15 +156,17 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		return NULL;
 	if (settings->log_file && realpath(settings->log_file, log))
 		snprintf(broker->older_log, sizeof broker->older_log, "%s" OLDER_LOG_SUFFIX, log);
-	snprintf(broker->socket_dir, sizeof broker->socket_dir, "%.*s",
-		 (int)path_parent_length(socket, strlen(socket)) ?: 1, socket);
+	name_parent(broker->socket_dir, socket);
+	/* A keeper works on any directory that it is sent, and its service makes the socket anew. */
+	if (settings->keeper_socket)
+		name_parent(broker->keeper_dir, settings->keeper_socket);
 	broker->sandbox = (struct sandbox){
 		.state_dir = settings->state_dir,
 		.socket_dir = broker->socket_dir,
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
 			    broker->older_log, settings_secret_store(settings),
-			    broker->node->control_dir, settings->docker_socket },
+			    broker->node->control_dir, settings->docker_socket, broker->keeper_dir },
 		.read_only = { settings->config, bundle_self() },
 		.owners = { &broker->pending.grants, owned_mounts_owner,
 			    broker->pending.owned_mounts },
