@@ -1,6 +1,5 @@
 """`nssup package kubernetes --wrap`: what it finds in a stream, and what it writes."""
 
-import difflib
 import json
 import subprocess
 
@@ -45,13 +44,16 @@ def on_host(item, member, path):
 
 
 def test_all_else_keeps_its_very_bytes():
-    before, middle, after = wrap(OTHER, VENDOR, OTHER).stdout.split("\n---\n")
+    vendor = VENDOR.replace("privileged: true}", "privileged: true}  # a must")
+    before, middle, after = wrap(OTHER, vendor, OTHER).stdout.split("\n---\n")
     assert before + "\n" == after == OTHER
-    lost = [line[2:].strip() for line in difflib.ndiff(VENDOR.splitlines(), middle.splitlines())
-            if line.startswith("- ")]
-    assert "- name: registrar" in lost and "- name: liveness-probe" in lost
-    assert not [line for line in lost if "#" in line or "vendor/" in line.replace("s/vendor/", "")]
-    assert list(containers(yaml.safe_load(middle))) == ["driver", "exporter"]
+    kept = middle.splitlines()
+    assert [line.strip() for line in vendor.splitlines()
+            if line not in kept and "csi.sock" not in line] == [
+        "- name: liveness-probe", "image: sig-storage/livenessprobe:v2.15.0",
+        "command: [/driver, --node=$(NODE)]", "tcpSocket: {port: 29653}",
+        "- name: registrar", "image: sig-storage/csi-node-driver-registrar:v2.13.0",
+        "- {name: registration, mountPath: /registration}"]
 
 
 @pytest.mark.parametrize("form", [
@@ -266,6 +268,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     (workload("bad", plugin("driver", SMB, sockets="abcdefghi"), *map(registrar, "abcdefghi")), [],
      "the limit of 8 drivers"),
     (VENDOR, ["--add-csi-driver"], "give the name of its driver with --name"),
+    (VENDOR.replace("name: vendor-node", "name:"), [], "it has no metadata.name"),
     (OTHER, ["--patch", "x"], "--wrap' does not take --patch"),
     ("a: [\n", [], "standard input:"),
     ("Error: no such chart\nUsage\n", [], "standard input:"),

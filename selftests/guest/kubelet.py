@@ -68,6 +68,15 @@ def restart_kubelet():
     _running["kubelet"].start()
 
 
+def kill_container(uid, name):
+    """All of its processes at once, as when it runs out of memory."""
+    ctr = [TOOLS / "ctr", "-n", "k8s.io"]
+    labels = f'labels."io.kubernetes.pod.uid"=={uid},labels."io.kubernetes.container.name"=={name}'
+    wanted, = (set(run(*ctr, "containers", "list", "-q", labels).stdout.split())
+               & set(run(*ctr, "tasks", "list", "-q").stdout.split()))
+    run(*ctr, "tasks", "kill", "--all", "--signal", "KILL", wanted)
+
+
 def create_volume(socket, name):
     """In place of external-provisioner: an ext4 filesystem, of which no fsType tells."""
     Client(socket, pathlib.Path("/"), pathlib.Path("/")).create(name, kind="loop")

@@ -28,18 +28,25 @@ def _copy_libraries(root, *programs):
         _copy(library, root)
 
 
+def programs_root(root, names, files=()):
+    """Those programs and files, and the libraries that they need."""
+    programs = list(map(shutil.which, names))
+    for path in (*programs, *files):
+        _copy(path, root)
+    _copy_libraries(root, *programs, *root.rglob("*.so"))
+    (root / "tmp").mkdir()
+    return root
+
+
 def driver_root(root):
     """The test plugin and what it runs. Like many a driver's image, it has no shell and no cp."""
     python = pathlib.Path("/usr/bin/python3")
     packages = pathlib.Path("/usr/lib/python3/dist-packages")
-    programs = [python, *map(shutil.which, _PROGRAMS)]
-    for path in (*programs, f"/usr/lib/{python.resolve().name}", "/etc/mke2fs.conf",
-                 "/usr/include/google/protobuf", packages / "grpc", packages / "google"):
-        _copy(path, root)
-    _copy_libraries(root, *programs, *root.rglob("*.so"))
+    programs_root(root, [python, *_PROGRAMS], [
+        f"/usr/lib/{python.resolve().name}", "/etc/mke2fs.conf", "/usr/include/google/protobuf",
+        packages / "grpc", packages / "google"])
     shutil.copytree(build.TEST_PLUGIN.parent / "plugin", root / "opt/plugin")
     shutil.copy(build.TEST_PLUGIN, root / "opt")
-    (root / "tmp").mkdir()
     return root
 
 

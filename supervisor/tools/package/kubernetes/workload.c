@@ -288,7 +288,9 @@ static int check_names(const struct workload *workload, struct err *e)
 {
 	bool has_init = false;
 
-	if (!*workload->name || *workload->name == '.' || strchr(workload->name, '/') ||
+	if (!*workload->name)
+		return yaml_fail(e, workload->pod, "it has no metadata.name");
+	if (*workload->name == '.' || strchr(workload->name, '/') ||
 	    strpbrk(workload->namespace ?: "", "./"))
 		return yaml_fail(e, workload->pod, "that is not the name of a %s", workload->kind);
 	FOREACH_CONTAINER(container, workload)

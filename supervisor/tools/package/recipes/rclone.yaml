@@ -3,4 +3,4 @@ images: [csi-driver-rclone]
 entrypoint: [/rcloneplugin]
 driver: rclone.csi.veloxpack.io
 attach-required: false
-established: source
+established: run
