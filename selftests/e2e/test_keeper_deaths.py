@@ -114,6 +114,8 @@ def test_a_file_that_may_have_lost_something_fails_and_is_reported(rig):
     os.unlink(top / "unlinked")
     os.rename(top / "moved", top / "elsewhere")
     assert read_anew(fds["changed"]) == b"before"
+    for name in ("written", "truncated", 'new "\n'):
+        os.fstat(fds[name])  # so that the next daemon shows the size and time that the keeper knows
 
     rig.server.kill()
     kill_daemons(rig, volume)
@@ -152,6 +154,7 @@ def test_pages_that_a_mapping_has_changed_are_stored_or_fail(rig):
              for name in ("synced", "canary")}
     pages["synced"][:1] = b"A"
     pages["synced"].flush()
+    (volume.target / "synced").stat()
     pages["canary"][:1] = b"A"
     kill_daemons(rig, volume)
     pages["canary"].flush()

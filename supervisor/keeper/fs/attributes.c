@@ -60,7 +60,7 @@ static struct fs_call call_for(fuse_req_t req, fuse_ino_t id, const struct fuse_
 	struct fs_call call = { .req = req, .inode = inode_of(id) };
 
 	fs_lock();
-	call.file = S_ISREG(call.inode->mode) ? file_of(info) : NULL;
+	call.file = info && S_ISREG(call.inode->mode) ? file_of(info) : NULL;
 	fs_unlock();
 	return call;
 }

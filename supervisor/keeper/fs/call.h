@@ -66,5 +66,5 @@ static inline int errno_of(long result)
 static inline struct kept_file *file_of(const struct fuse_file_info *info)
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	return info ? (struct kept_file *)(uintptr_t)info->fh : NULL;
+	return (struct kept_file *)(uintptr_t)info->fh;
 }
