@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from selftests.rig import build, installed, podman, run
+from selftests.rig.manual import shown
 from selftests.rig.outside import hide_unified_cgroups
 from selftests.rig.wait import PATIENCE
 
@@ -108,6 +109,25 @@ def test_the_image_works_as_the_init_container(rig, tmp_path):
         f"--volume={tmp_path}:{init['volumeMounts'][0]['mountPath']}",
         "--entrypoint", json.dumps(init["command"]), init["image"])
     installed.do_main_job(rig, tmp_path / "nssup")
+
+
+def test_the_unit_has_to_do_with_docker_only_once_it_is_told_to(tmp_path):
+    units = installed.install(tmp_path) / "lib/systemd/system"
+    (units / "docker.service").write_text("[Service]\nExecStart=/bin/true\n")
+    (units / "nssup@test.service.d").mkdir()
+
+    def verify(addition):
+        (units / "nssup@test.service.d/override.conf").write_text(addition)
+        done = run("systemd-analyze", "verify", "--man=no", units / "nssup@test.service",
+                   status=None)
+        return done.stdout + done.stderr
+
+    # As for a driver that runs in a container. systemd breaks a cycle by not starting one of them.
+    needs_docker = "[Unit]\nRequires=docker.service\nAfter=docker.service\n"
+    for_docker = shown("guides/systemd.md", "NSSUP_DOCKER_SOCKET", "ini")
+    assert "DOCKER" not in (units / "nssup@.service").read_text()
+    assert "nssup" not in verify(needs_docker) + verify(for_docker)
+    assert "ordering cycle" in verify(needs_docker + for_docker)
 
 
 def test_systemd_accepts_the_unit(tmp_path):

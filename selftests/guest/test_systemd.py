@@ -71,6 +71,12 @@ def check_unit():
     reader.type(shown("guides/systemd.md", "systemctl enable"), {"NAME": "test", "10Gi": "32Mi"})
     volume("create fuse --parameter kind=fuse")
     volume("publish fuse --target /srv/fuse --owner 999")
+    assert not os.path.exists("/run/docker/plugins/test.sock")
+    (UNITS / "nssup@.service.d/docker.conf").write_text(
+        shown("guides/systemd.md", "NSSUP_DOCKER_SOCKET", "ini"))
+    run(*systemctl.enter, "systemctl", "daemon-reload")
+    systemctl("restart")
+    volume("publish fuse --target /srv/fuse")
     listed = Engine(rig, "/run/docker/plugins/test.sock").call("List")["Volumes"]
     assert [entry["Name"] for entry in listed] == ["pg", "fuse"]
     before = state()
