@@ -1,10 +1,14 @@
 """--docker-socket, with the test in the engine's place. test_docker_engines.py has real ones."""
 
+import concurrent.futures
 import errno
 import http.client
 import json
+import random
 import re
+import socket
 import stat
+import time
 
 import pytest
 
@@ -25,7 +29,8 @@ def changes(rig):
 def wait_released(engine):
     wait_for(lambda: engine.status()["state"] == "CREATED", "the volume to be released")
     assert engine.status()["users"] == []
-    wait_for(lambda: not any(engine.rig.target_root.iterdir()), "its directories to be removed")
+    for root in (engine.rig.target_root, engine.rig.staging_root):
+        wait_for(lambda root=root: not any(root.iterdir()), "its directories to be removed")
     engine.rig.assert_no_leaks()
 
 
@@ -99,8 +104,11 @@ def test_two_hosts_share_a_volume_only_by_its_id(rig):
 
 def test_what_is_wrong_is_refused_by_name_and_leaves_nothing(rig):
     engine = Engine(rig).start()
-    for name in ("../x", ".docker", "a b", "", "n" * 129):
+    for name in ("../x", ".docker", "a b", "", "n" * 129, "dätä", "%s%n"):
         assert f"'{name}' cannot name a volume" in engine.refusal("Create", name)
+    # The message cuts these in the middle of a character.
+    assert "cannot name a volume" in engine.refusal("Create", "€" * 5000)
+    assert "is refused" in engine.refusal("Create", Opts={"€" * 5000: 1})
     for key, value in [("size", "big"), ("size", 1), ("size", "0"), ("volume-id", ""),
                        ("access-mode", "rw"),
                        ("mount-flag", 'a,b="hunter2'), ("nssup.owner", "me"), ("nssup.onwer", "1"),
@@ -126,6 +134,37 @@ def test_what_is_wrong_is_refused_by_name_and_leaves_nothing(rig):
     # An error would tell dockerd that the volume has gone.
     with pytest.raises(http.client.RemoteDisconnected):
         engine.send("/VolumeDriver.Get", b"").getresponse()
+
+
+def test_undoing_a_failed_create_spares_the_volume_that_another_has_made_meanwhile(rig):
+    engine = Engine(rig).start()
+    with rig.plugin.gate("NodeGetInfo") as gate:
+        rig.plugin.fail("CreateVolume", "INTERNAL")
+        calls = [engine.send("/VolumeDriver.Create", {"Name": "data", "Opts": {"kind": "dir"}})
+                 for _ in range(2)]
+        gate.wait()
+        engine.call("List")
+    assert sorted(call.getresponse().status for call in calls) == [200, 500]
+    assert rig.plugin.calls("DeleteVolume") == [] and engine.status()["state"] == "CREATED"
+
+
+def test_the_socket_of_another_plugin_is_left_to_it(rig):
+    engine = Engine(rig, rig.dir / "other.sock")
+    with socket.socket(socket.AF_UNIX) as other:
+        other.bind(str(engine.socket))
+        other.listen()
+        refusal = rig.nssup("run", "--docker-socket", engine.socket, "--", "true", status=1).stderr
+        assert "another process listens" in refusal and process.accepts(engine.socket)
+
+
+def test_a_plugin_with_no_controller_serves_volumes_by_their_ids(rig):
+    made = Engine(rig).start().create("made")
+    rig.server.stop()
+    engine = Engine(rig).start("--state-dir", rig.dir / "other-host",
+                               plugin=["--controller-caps", ""])
+    assert "the option volume-id" in engine.refusal("Create")
+    engine.create(volume_id=made)
+    assert mounts.at(engine.mount("one"))
 
 
 def test_the_socket_is_for_root_alone_and_not_for_a_brokered_plugin(rig):
@@ -187,8 +226,25 @@ def test_a_copy_of_the_mount_table_holds_no_volume_but_an_open_file_does(rig):
         shorten_the_wait(engine)
         outlast_the_wait(engine)
         assert engine.status()["users"] == ["lost"]
+        assert "in use by process" in engine.refusal("Remove")
     wait_released(engine)
     assert "no Unmount from 'lost'" in rig.server.log
+
+
+def test_a_volume_whose_users_cannot_be_seen_is_not_deleted_until_it_is_detached(rig):
+    engine = Engine(rig).start(*SOON)
+    rig.plugin.quirk("symlink_target")
+    engine.create()
+    target = engine.mount("one")
+    (target / "canary").write_text("alive")
+
+    def refusal():
+        return rig.nssup("volume", "delete", "data", status=1).stderr
+
+    wait_for(lambda: "may be starting" not in refusal(), "the wait to end")
+    assert "nssup volume detach" in refusal() and canary_lives(target)
+    rig.nssup("volume", "detach", "data")
+    engine.call("Remove")
 
 
 def test_a_search_that_fails_releases_nothing(rig):
@@ -240,29 +296,23 @@ def test_only_a_mount_brings_a_lost_volume_back(rig):
     rig.reboot()
     rig.server.start()
     wait_released(engine)
-    assert changes(rig)[before:] == DOWN
+    assert changes(rig)[before:] == [DOWN[0], *DOWN]  # `recover` has published it a second time
     assert canary_lives(engine.mount("one"))
 
 
 def test_a_failed_mount_is_undone_and_a_failed_release_is_repeated(rig):
     engine = Engine(rig).start(plugin=["--require-attach"])
     engine.create()
-    rig.plugin.fail("NodePublishVolume", message="no route")
-    assert "no route" in engine.refusal("Mount", ID="one")
-    wait_released(engine)
+    for method in UP:
+        rig.plugin.fail(method, message="no route")
+        assert "no route" in engine.refusal("Mount", ID="one")
+        assert engine.status()["users"] == []
+        wait_released(engine)
 
     engine.mount("one")
     rig.plugin.fail("ControllerUnpublishVolume", times=2)
     engine.unmount("one")
     wait_released(engine)
-
-    # As csi-driver-host-path does, if it has had to mount one target twice.
-    engine.mount("one")
-    before = len(changes(rig))
-    rig.plugin.fail("NodeUnstageVolume", "INTERNAL", "it is still published")
-    engine.unmount("one")
-    wait_released(engine)
-    assert changes(rig)[before:] == [*DOWN[:2], *DOWN]
 
 
 def test_an_unmount_is_answered_before_podman_gives_up_and_a_mount_may_overtake_it(rig):
@@ -275,6 +325,25 @@ def test_an_unmount_is_answered_before_podman_gives_up_and_a_mount_may_overtake_
         wait_for(lambda: engine.status()["users"] == ["two"])
     assert mounts.at(json.load(mounting.getresponse())["Mountpoint"])
     assert "ControllerUnpublishVolume" not in changes(rig) and rig.status()["healthy"]
+
+
+def test_no_concurrent_call_takes_a_volume_from_one_who_has_mounted_it(rig):
+    engine = Engine(rig).start(plugin=["--require-attach"])
+    made = engine.create()
+    (rig.plugin.files(made) / "canary").write_text("alive")
+
+    def use(user):
+        pause = random.Random(user)
+        for _ in range(5):
+            target = engine.mount(user)
+            engine.unmount("never mounted")
+            assert "in use" in engine.refusal("Remove") and canary_lives(target)
+            engine.unmount(user)
+            time.sleep(pause.random() / 10)  # so that it is sometimes the last
+
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        list(threads.map(use, "abc"))
+    wait_released(engine)
 
 
 def test_a_mount_that_its_engine_gave_up_on_is_released(rig):

@@ -61,6 +61,7 @@ struct path_record {
 	struct recorded_mount *mounts;
 	unsigned mount_count;
 	unsigned height;      /* layers that the plugin mounts in one call; 0 stands for 1 */
+	unsigned republishes; /* by nssup, after its mount was lost; each is owed an unpublish */
 	bool isolated;        /* its mount has a peer group of its own */
 	bool local;           /* mounting it takes no network */
 	bool asked_read_only; /* by `nssup volume publish` */

@@ -10,6 +10,11 @@
 #include "supervisor/volume/secrets/digests.h"
 #include "supervisor/volume/steps.h"
 
+/* So that a daemon that keeps dying cannot make a teardown endless. */
+enum {
+	REPUBLISHES_MAX = 1000
+};
+
 struct setup {
 	const struct drive *drive;
 	struct volume_path *vpath;
@@ -93,6 +98,14 @@ static int plan_ownership(struct op *op)
 	return STEP_NEXT;
 }
 
+/* Whether nssup itself is about to have a lost mount published anew (see teardown.c). */
+static bool is_republish(const struct op *op, const struct setup *s)
+{
+	return s->vpath->kind != VPATH_STAGING && s->vpath->state.established &&
+	       s->before.view.count == 0 && s->phase_before != PHASE_SETUP &&
+	       !(s->requested && op->caller.metadata);
+}
+
 static int record_intent(struct op *op)
 {
 	struct setup *s = op_state(op);
@@ -108,6 +121,8 @@ static int record_intent(struct op *op)
 		vpath->record.isolated = false;
 	if (dirs_plan(op, vpath, &s->before) < 0)
 		return -1;
+	if (is_republish(op, s) && vpath->record.republishes < REPUBLISHES_MAX)
+		vpath->record.republishes++;
 	return record_setup_begun(op, vpath,
 				  s->before.view.count > 0 ? EVENT_SETUP_BEGUN_ON_MOUNT
 							   : EVENT_SETUP_BEGUN);

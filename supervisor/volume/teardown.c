@@ -12,6 +12,7 @@ struct teardown {
 	struct volume_path *vpath;
 	bool requested;  /* the request is the caller's own */
 	bool stays_down; /* it is not only finished on the way up again */
+	bool repeated;   /* the plugin has already answered it with OK */
 	enum phase phase_before;
 	enum obstacle obstacle; /* that nssup is clearing */
 };
@@ -127,13 +128,27 @@ static int check_cleared(struct op *op)
 	return STEP_DONE;
 }
 
+/* csi-driver-host-path counts each publish that has mounted, and refuses to unstage until it has
+ * had as many unpublishes. To other plugins a repeat is nothing. */
+static int repeat_for_republishes(struct op *op)
+{
+	struct teardown *s = op_state(op);
+	unsigned *owed = &s->vpath->record.republishes;
+
+	if (*owed == 0 || op->call.reply->code != GRPC_OK || vpath_view(s->vpath)->count > 0)
+		return STEP_NEXT;
+	--*owed;
+	s->repeated = op->volume->unsaved = true;
+	return STEP_RESTART;
+}
+
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
  * mounted; but a failed unstage may also have left a device in use, and a detach may follow. */
 static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 {
 	bool is_staging = s->vpath->kind == VPATH_STAGING;
 
-	if (op->node->settings->unmounted_ok || op->forced)
+	if (op->node->settings->unmounted_ok || op->forced || s->repeated)
 		return true;
 	/* nssup has unmounted the target itself, or the plugin cannot remove its directory for the
 	 * files that are in it. Those are left. */
@@ -204,6 +219,7 @@ static void record_down(struct op *op, const struct teardown *s)
 	if (wanted)
 		state_change(&vpath->state, EVENT_WANTED);
 	vpath->record.ownership = OWNERSHIP_SETTLED;
+	vpath->record.republishes = 0;
 	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 }
 
@@ -238,6 +254,7 @@ static const struct sequence teardown = {
 		send_request,
 		clear_after_call,
 		check_cleared,
+		repeat_for_republishes,
 		record_result,
 		fail, /* once those who hold the path have been named */
 	},

@@ -69,6 +69,7 @@ static int decode(struct volume_inquiry *v, struct err *e)
 		.for_containers = object_flag(inquiry->request, "for_containers"),
 		.user = object_text(inquiry->request, "user"),
 		.engine = json_integer_value(json_object_get(inquiry->request, "engine")),
+		.undoes_create = object_flag(inquiry->request, "undoes_create"),
 		.done = on_done,
 	};
 	v->command.spec = (struct volume_spec){

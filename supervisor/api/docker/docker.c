@@ -122,8 +122,8 @@ static void on_undone(void *arg, json_t *result, const struct err *e)
 /* The engine knows nothing of a volume whose Create has failed, and so would never remove it. */
 static void undo_create(struct docker_call *call, const struct err *e)
 {
-	json_auto_t *request = json_pack("{s:s, s:O}", "verb", "delete", "name",
-					 json_object_get(call->request, "name"));
+	json_auto_t *request = json_pack("{s:s, s:b, s:O}", "verb", "delete", "undoes_create", true,
+					 "name", json_object_get(call->request, "name"));
 
 	call->failure = *e;
 	control_ask(call->api->control, CONTROL_VOLUME, request, on_undone, call);

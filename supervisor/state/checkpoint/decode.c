@@ -172,6 +172,7 @@ static int take_vpath(struct volume_table *volumes, struct volume *volume,
 					     .inherited = message->inherited };
 	vpath->record.asked_read_only = message->asked_read_only;
 	vpath->record.height = message->height;
+	vpath->record.republishes = message->republishes;
 	vpath->record.isolated = message->isolated;
 	vpath->record.local = message->local;
 	vpath->record.traits = (struct traits){ .block = message->block,

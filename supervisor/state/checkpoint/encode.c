@@ -151,6 +151,7 @@ static void fill_vpath(struct vpath_message *parts, const struct volume_path *vp
 	message->asked_read_only = vpath->record.asked_read_only;
 	message->inherited = vpath->state.inherited;
 	message->height = vpath->record.height;
+	message->republishes = vpath->record.republishes;
 	message->isolated = vpath->record.isolated;
 	message->healed_target = csi_bytes(vpath->record.healed_target);
 	message->local = vpath->record.local;

@@ -71,6 +71,9 @@ static int take_spec(struct op *op)
 	const struct volume_command *command = ((struct command_op *)op)->command;
 	struct volume *volume = op->volume;
 
+	/* Another create may have had its turn first. */
+	if (command->undoes_create && !(volume->managed && volume->managed->create_failed))
+		return STEP_DONE;
 	/* Whatever the failed create was given may be what was wrong with it. */
 	if (volume->managed && volume->managed->create_failed &&
 	    (command->verb == VERB_CREATE || command->spec.volume_id))
@@ -114,7 +117,9 @@ static int refuse_if_in_use(struct op *op)
 			return err_set(&op->err, ERR_CONFLICT, 0,
 				       "it is in use at '%s'; run 'nssup volume unpublish' first",
 				       vpath->path);
-	return takes_down(c, shared) ? containers_require_none(op) : STEP_NEXT;
+	if (!takes_down(c, shared))
+		return STEP_NEXT;
+	return containers_require_none(op, c->command->verb == VERB_DELETE);
 }
 
 static int want_target(struct command_op *c)
@@ -164,7 +169,7 @@ static int set_goal(struct op *op)
 		containers_let_go(&op->node->volumes, op->volume);
 	TAILQ_FOREACH(vpath, &op->volume->paths, entry)
 		if (takes_down(c, vpath) && vpath->kind != VPATH_STAGING)
-			state_change(&vpath->state, EVENT_UNWANTED);
+			managed_give_up_path(vpath);
 	if (verb == VERB_ATTACH || (verb == VERB_PUBLISH && !is_mount(c->command)))
 		managed->containers.own_attachment = false;
 	if (verb == VERB_ATTACH || verb == VERB_PUBLISH)

@@ -31,6 +31,7 @@ struct volume_command {
 	bool for_containers;
 	const char *user; /* its id */
 	pid_t engine;
+	bool undoes_create; /* a delete only of what a failed create has left */
 
 	/* `e` is NULL on success. The volume is no longer a managed one after VERB_DELETE. */
 	void (*done)(struct volume_command *command, const struct volume *volume,

@@ -6,6 +6,7 @@
 #include "nsutil/clock.h"
 #include "nsutil/hash.h"
 #include "supervisor/volume/inspect.h"
+#include "supervisor/volume/managed/managed.h"
 
 /* Not in the state directory: whoever deletes that would delete through the mounts. */
 #define DEFAULT_TARGET_DIR "/run/nssup/targets"
@@ -216,9 +217,15 @@ int containers_search(struct op *op, bool thorough)
 	return op_push(op, &search, &thorough, sizeof thorough);
 }
 
-static int search_leniently(struct op *op)
+/* Whether the data of a volume that an engine still claims is at stake. */
+static bool deletes_claimed(const struct op *op)
 {
-	return containers_search(op, false);
+	return *(bool *)op_state(op) && op->volume->managed->containers.user_count > 0;
+}
+
+static int search_for_command(struct op *op)
+{
+	return containers_search(op, deletes_claimed(op));
 }
 
 static int refuse_if_used(struct op *op)
@@ -237,15 +244,20 @@ static int refuse_if_used(struct op *op)
 				       "it is in use by '%.12s', whose container may be starting; "
 				       "stop that, or try again in %lld s",
 				       use->users[i].id, (long long)left_ms / 1000 + 1);
+	if (use->holder < 0 && deletes_claimed(op))
+		return err_set(&op->err, ERR_CONFLICT, 0,
+			       "it is in use by '%.12s', for all that nssup can see; if that "
+			       "container has gone, run 'nssup volume detach' first",
+			       use->users[0].id);
 	return STEP_NEXT;
 }
 
-int containers_require_none(struct op *op)
+int containers_require_none(struct op *op, bool deletes)
 {
-	static const struct sequence check = { .steps = { search_leniently, refuse_if_used } };
+	static const struct sequence check = { .steps = { search_for_command, refuse_if_used } };
 	const struct volume_path *target = containers_vpath(&op->node->volumes, op->volume);
 
-	return target && target->state.wanted ? op_push(op, &check, NULL, 0) : STEP_NEXT;
+	return target && target->state.wanted ? op_run(op, &check, deletes) : STEP_NEXT;
 }
 
 void containers_let_go(struct volume_table *volumes, struct volume *volume)
@@ -255,7 +267,7 @@ void containers_let_go(struct volume_table *volumes, struct volume *volume)
 
 	managed->containers.user_count = 0;
 	if (target)
-		state_change(&target->state, EVENT_UNWANTED);
+		managed_give_up_path(target);
 	if (managed->containers.own_attachment && managed->goal == GOAL_ATTACHED)
 		managed->goal = GOAL_CREATED;
 	managed->containers.own_attachment = false;
@@ -265,20 +277,17 @@ void containers_let_go(struct volume_table *volumes, struct volume *volume)
 static void let_go_after_reboot(struct volume_table *volumes, struct volume *volume)
 {
 	struct managed *managed = volume->managed;
-	const struct volume_path *target = containers_vpath(volumes, volume);
 	struct volume_path *vpath;
 
 	containers_let_go(volumes, volume);
 
-	/* A plugin may keep records of its mounts, and refuse to detach until it is told. */
+	/* Else recovery would stage it again. */
 	bool unstages = true;
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
 		unstages = unstages && !(vpath->kind == VPATH_TARGET && vpath->state.wanted);
 	TAILQ_FOREACH(vpath, &volume->paths, entry)
-		if (vpath == target || (unstages && vpath->kind == VPATH_STAGING)) {
-			state_change(&vpath->state, EVENT_DOWN);
-			state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
-		}
+		if (unstages && vpath->kind == VPATH_STAGING)
+			managed_give_up_path(vpath);
 	/* Another host may have taken it, so a Mount that comes before the detach attaches anew. */
 	if (managed->goal != GOAL_ATTACHED && managed->attachment.phase == PHASE_UP)
 		state_change(&managed->attachment, EVENT_SETUP_BEGUN);

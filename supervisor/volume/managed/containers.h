@@ -26,8 +26,9 @@ int containers_check_mount(struct op *op, const char *id, pid_t engine);
 /* Asks the kernel, and leaves in managed->containers.holder a thread that has the volume, 0 if none
  * has, or -1 if there is no mount to go by. `thorough` is that of nsutil/mount/binds.h. */
 int containers_search(struct op *op, bool thorough);
-/* Before a command takes the target down: fails if a container has it, or is about to. */
-int containers_require_none(struct op *op);
+/* Before a command takes the target down: fails if a container has it, or is about to. A
+ * command that `deletes` overrules an engine only on the evidence that a release would need. */
+int containers_require_none(struct op *op, bool deletes);
 /* Forgets the users, and makes the goal what it would be without them. */
 void containers_let_go(struct volume_table *volumes, struct volume *volume);
 

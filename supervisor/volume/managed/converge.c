@@ -157,6 +157,16 @@ static int create(struct op *op)
 	return op->volume->id ? STEP_NEXT : then(controller_create(op), STEP_RESTART);
 }
 
+void managed_give_up_path(struct volume_path *vpath)
+{
+	if (vpath->state.phase == PHASE_DOWN && vpath->state.established) {
+		state_change(&vpath->state, EVENT_DOWN);
+		state_change(&vpath->state, EVENT_TEARDOWN_BEGUN);
+	}
+	state_change(&vpath->state, EVENT_UNWANTED);
+	vpath->volume->unsaved = true;
+}
+
 /* After a setup that timed out, a teardown counts only the second time. */
 static int take_down(struct op *op, struct volume_path *vpath)
 {
@@ -184,8 +194,7 @@ static int unstage(struct op *op)
 
 	if (!staging || find_vpath(volume, VPATH_TARGET, true))
 		return STEP_NEXT;
-	state_change(&staging->state, EVENT_UNWANTED);
-	volume->unsaved = true;
+	managed_give_up_path(staging);
 	return take_down(op, staging);
 }
 

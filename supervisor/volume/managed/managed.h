@@ -11,6 +11,10 @@
  * unless it is `target`, or that is empty. */
 int managed_converge(struct op *op, const char *target);
 
+/* Makes a path unwanted. If a reboot has taken its mount, the plugin is still to be told: it may
+ * keep records of its mounts, and refuse to detach until then. */
+void managed_give_up_path(struct volume_path *vpath);
+
 /* The controller's calls (controller.c). */
 int controller_create(struct op *op);
 int controller_delete(struct op *op);

@@ -91,23 +91,6 @@ static int decide(struct op *op)
 	return save(op);
 }
 
-/* csi-driver-host-path counts each publish that has mounted, as after a lost mount, and refuses to
- * unstage until it has had as many unpublishes. */
-static int unpublish_again_if_refused(struct op *op)
-{
-	struct volume_table *volumes = &op->node->volumes;
-	const char *path = ((struct release_op *)op)->target;
-	struct volume_path *target = containers_vpath(volumes, op->volume);
-
-	if (volume_state(op->volume) != NODE_UNSTAGE || op->volume->calls > 0 ||
-	    (target ? vpath_is_known(target) : vpath_around(volumes, path) != NULL))
-		return STEP_NEXT;
-	if (!target && !(target = vpath_new(volumes, op->volume, VPATH_TARGET, path)))
-		return err_nomem(&op->err);
-	state_change(&target->state, EVENT_TEARDOWN_BEGUN);
-	return STEP_NEXT;
-}
-
 static int converge(struct op *op)
 {
 	return managed_converge(op, ((struct release_op *)op)->target);
@@ -128,7 +111,7 @@ static int finish(struct op *op)
 }
 
 static const struct sequence release = {
-	.steps = { drop_mount, search, decide, unpublish_again_if_refused, converge, finish },
+	.steps = { drop_mount, search, decide, converge, finish },
 };
 
 static volume_timer_fn on_timer;
