@@ -1,9 +1,13 @@
 """What the benchmarks share: timing, and one way to print a figure beside its peer and its aim."""
 
+import os
+import signal
 import statistics
 import time
 
 from selftests.rig import proc, process
+from selftests.rig.volumes import canary_lives
+from selftests.rig.wait import PATIENCE
 
 
 def seconds(action):
@@ -20,6 +24,18 @@ def cpu_percent(pid, action):
     before = used()
     took = seconds(action)
     return (used() - before) / took * 100
+
+
+def time_death(rig, volume):
+    """Kills its FUSE daemon, and returns the seconds until its canary reads again."""
+    daemon, = rig.plugin.daemons(volume)
+    time.sleep(0.05)
+    start = time.perf_counter()
+    os.kill(daemon, signal.SIGKILL)
+    while process.is_alive(daemon) or not canary_lives(volume.target):
+        assert time.perf_counter() - start < PATIENCE, "the volume was not healed"
+        time.sleep(0.0002)
+    return time.perf_counter() - start
 
 
 def medians(samplers, rounds):

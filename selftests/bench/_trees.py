@@ -3,7 +3,7 @@
 import os
 import tempfile
 
-from selftests.rig import build, isolation, mounts, run
+from selftests.rig import build, isolation, maps, mounts, run
 
 FILES = int(os.environ.get("BENCH_FILES", 500_000))
 FILES_PER_DIRECTORY, DIRECTORIES_PER_DIRECTORY = 100, 70
@@ -53,3 +53,12 @@ class Volume:
     def close(self):
         mounts.unmount(self.path)
         self.image.close()
+
+
+def staged(rig, name, fs_type, files):
+    volume = rig.csi.create(name)
+    disk = Volume(fs_type, "bushy", files, rig.plugin.files(volume))
+    run(build.nssup(), "own", disk.path, "--fs-group", maps.GROUP, timeout=None)
+    disk.settle(cold=False)
+    rig.csi.stage(volume)
+    return volume, disk

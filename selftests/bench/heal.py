@@ -1,26 +1,13 @@
 """How soon a workload reads again after its FUSE daemon has died, and what watching costs."""
 
 import os
-import signal
 import time
 
-from selftests.bench import cpu_percent, figure, medians, ratio, seconds
-from selftests.rig import Rig, process
-from selftests.rig.volumes import canary_lives, with_canary
-from selftests.rig.wait import PATIENCE
+from selftests.bench import cpu_percent, figure, medians, ratio, seconds, time_death
+from selftests.rig import Rig
+from selftests.rig.volumes import with_canary
 
 VOLUMES = int(os.environ.get("BENCH_VOLUMES", 1000))
-
-
-def heal(rig, volume):
-    daemon, = rig.plugin.daemons(volume)
-    time.sleep(0.05)
-    start = time.perf_counter()
-    os.kill(daemon, signal.SIGKILL)
-    while process.is_alive(daemon) or not canary_lives(volume.target):
-        assert time.perf_counter() - start < PATIENCE, "the volume was not healed"
-        time.sleep(0.0002)
-    return time.perf_counter() - start
 
 
 def bring_up(plugin, volume):
@@ -34,7 +21,8 @@ with Rig() as rig:
     healed, fresh = with_canary(rig, kind="fuse"), rig.csi.create("fresh", kind="fuse")
     fresh.staging.mkdir()
     plugin = rig.client(rig.plugin.socket, persistent=True)
-    took = medians({"heal": lambda: heal(rig, healed), "up": lambda: bring_up(plugin, fresh)}, 50)
+    took = medians({"heal": lambda: time_death(rig, healed),
+                    "up": lambda: bring_up(plugin, fresh)}, 50)
     figure("from the daemon's death to the first good read", took["heal"] * 1000, "ms")
     figure("the plugin's own stage and publish", took["up"] * 1000, "ms")
     ratio("heal against that", took["heal"], took["up"], at_most=2)

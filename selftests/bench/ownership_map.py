@@ -10,20 +10,11 @@ import os
 import statistics
 
 from selftests.bench import figure, medians, ratio, seconds
-from selftests.bench._trees import FILES, Volume, kubelets
-from selftests.rig import Rig, build, maps, run
+from selftests.bench._trees import FILES, kubelets, staged
+from selftests.rig import Rig, maps, run
 
 BLOCK, BLOCKS = 4096, 4096
 groups = itertools.count(2000)
-
-
-def staged(rig, name, fs_type, files):
-    volume = rig.csi.create(name)
-    disk = Volume(fs_type, "bushy", files, rig.plugin.files(volume))
-    run(build.nssup(), "own", disk.path, "--fs-group", maps.GROUP, timeout=None)
-    disk.settle(cold=False)
-    rig.csi.stage(volume)
-    return volume, disk
 
 
 def publish(csi, volume):

@@ -26,7 +26,7 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="soak", description=__doc__,
                                      formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
-    add("--volumes", type=at_least(7), default=200, help="of all kinds together")
+    add("--volumes", type=at_least(8), default=200, help="of all kinds together")
     add("--clients", type=at_least(1), default=32, help="callers at a time")
     add("--calls", type=at_least(100), default=100_000, help="that must succeed")
     add("--rounds", type=at_least(3), default=20, help="everything is measured after each")

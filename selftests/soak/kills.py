@@ -17,7 +17,7 @@ CALLS_PER_KILL = {"daemon": 200, "share": 1000, "plugin": 1500, "supervisor": 60
 class Killer:
     def __init__(self, rig, claims, seed):
         self.rig = rig
-        self.fuse_claims = [claim for claim in claims if claim.kind == "fuse"]
+        self.fuse_claims = [claim for claim in claims if claim.kind in ("fuse", "kept")]
         self.shares = [claim for claim in claims if claim.kind == "share"]
         self.random = random.Random(seed)
         self.kills = collections.Counter()

@@ -15,6 +15,7 @@ _serials = itertools.count()
 KINDS = {
     "dir": {"kind": "dir"},
     "fuse": {"kind": "fuse"},
+    "kept": {"kind": "fuse", "parameters": {"nssup.heal": "keep"}},
     "loop": {"kind": "loop"},
     "mapped": {"kind": "loop", "parameters": {"nssup.ownership-method": "map"}},
     "share": {"kind": "dir", "mode": "MULTI_NODE_MULTI_WRITER"},
@@ -23,7 +24,8 @@ KINDS = {
 
 def kinds(count):
     """Mostly bound directories, which are cheap; a tenth are FUSE, and a few of each other kind."""
-    costly = ["fuse"] * max(2, count // 10) + ["loop", "mapped", "share"] * max(1, count // 50)
+    costly = ["fuse"] * max(2, count // 10)
+    costly += ["kept", "loop", "mapped", "share"] * max(1, count // 50)
     return costly + ["dir"] * (count - len(costly))
 
 
@@ -32,7 +34,7 @@ class Claim:
 
     def __init__(self, kind):
         self.kind = kind
-        self.may_die = kind in ("fuse", "share")
+        self.may_die = kind in ("fuse", "kept", "share")
         self.volume = self.data = None
         self.users = 0
         self.lock = threading.Lock()
