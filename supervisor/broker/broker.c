@@ -38,7 +38,8 @@ struct broker {
 	struct children *children;
 	struct child_watch disk_child;
 	bool adding_disks;
-	char socket_dir[PATH_MAX], keeper_dir[PATH_MAX], older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
+	char socket_dir[PATH_MAX], keeper_dir[PATH_MAX],
+		older_log[PATH_MAX + sizeof OLDER_LOG_SUFFIX];
 };
 
 static void watch_free(struct listener_watch *watch)
@@ -157,7 +158,8 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 	if (settings->log_file && realpath(settings->log_file, log))
 		snprintf(broker->older_log, sizeof broker->older_log, "%s" OLDER_LOG_SUFFIX, log);
 	name_parent(broker->socket_dir, socket);
-	/* A keeper works on any directory that it is sent, and its service makes the socket anew. */
+	/* A keeper works on any directory that it is sent, and its service makes the socket anew.
+	 */
 	if (settings->keeper_socket)
 		name_parent(broker->keeper_dir, settings->keeper_socket);
 	broker->sandbox = (struct sandbox){
@@ -166,7 +168,8 @@ const struct sandbox *broker_sandbox(struct broker *broker, const char *socket)
 		/* Through --listen it could name any path under the roots to itself. */
 		.hidden = { settings->listen, settings->secrets, settings->log_file,
 			    broker->older_log, settings_secret_store(settings),
-			    broker->node->control_dir, settings->docker_socket, broker->keeper_dir },
+			    broker->node->control_dir, settings->docker_socket,
+			    broker->keeper_dir },
 		.read_only = { settings->config, bundle_self() },
 		.owners = { &broker->pending.grants, owned_mounts_owner,
 			    broker->pending.owned_mounts },
