@@ -20,7 +20,7 @@ struct kept_file {
 	gid_t gid;
 	unsigned borrowers; /* requests that use it, though they do not name it */
 	bool flocked, released;
-	bool closing; /* its last request was a flush, so its release is probably on its way */
+	bool closing;   /* its last request was a flush, so its release is probably on its way */
 	off_t read_end; /* of its last read */
 	bool skips;     /* it has been waited for in vain since it last read in sequence */
 };
