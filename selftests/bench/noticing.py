@@ -1,13 +1,11 @@
 """How soon a death is noticed on a troubled node, and what the mounts of others cost."""
 
-import os
 import signal
 import time
 
-from selftests.bench import cpu_percent, figure, medians, ratio
+from selftests.bench import cpu_percent, figure, medians, ratio, time_death
 from selftests.rig import Rig, mounts, process, syscalls
-from selftests.rig.volumes import canary_lives, signal_daemons, wait_idle, with_canary
-from selftests.rig.wait import PATIENCE
+from selftests.rig.volumes import signal_daemons, wait_idle, with_canary
 
 FOREIGN_MOUNTS = 20000
 CHANGES_PER_SECOND = 10
@@ -15,20 +13,10 @@ WARM_UP_SECONDS = 5
 WATCH_SECONDS = 30
 
 
-def heal(rig, volume):
-    daemon, = rig.plugin.daemons(volume)
-    start = time.perf_counter()
-    os.kill(daemon, signal.SIGKILL)
-    while process.is_alive(daemon) or not canary_lives(volume.target):
-        assert time.perf_counter() - start < PATIENCE, "the volume was not healed"
-        time.sleep(0.001)
-    return time.perf_counter() - start
-
-
 def heal_one_of(rig, volumes):
     def sample():
         time.sleep(0.3)
-        return heal(rig, volumes.pop())
+        return time_death(rig, volumes.pop())
 
     return medians({"heal": sample}, 5)["heal"]
 

@@ -111,7 +111,7 @@ json_t *deployment_command(const struct settings *settings, char *const *given, 
 	/* A recipe's mounts are a Docker plugin's, and its command may count on them. */
 	if (recipe && !given && json_array_size(recipe->mounts) == 0)
 		start = recipe->command;
-	else if (recipe && given && **given == '-')
+	else if (recipe && given && *given && **given == '-')
 		start = recipe->entrypoint;
 	if ((start && json_array_extend(command, start) < 0) ||
 	    json_array_extend(command, words) < 0)
