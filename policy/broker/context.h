@@ -84,7 +84,8 @@ bool context_is_unrooted(struct syscall_context *ctx, const struct location *whe
 int need_working_dir(struct syscall_context *ctx, int target, const struct location *where);
 int mark_working_mount(int mount);
 /* It must lie beneath a working directory, and have been marked. */
-int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where);
+int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where,
+		       int flags);
 
 /* What can be known of a file without a request to its filesystem. */
 struct file_info {

@@ -399,7 +399,7 @@ int perform_unmount(struct syscall_context *ctx)
 		return -EINVAL;
 
 	context_describe(ctx, "an unmount of '%.300s'", real);
-	result = context_is_unrooted(ctx, &where) ? need_working_mount(ctx, target, &where)
+	result = context_is_unrooted(ctx, &where) ? need_working_mount(ctx, target, &where, flags)
 						  : need_volume_mount(ctx, &where, flags);
 	if (result < 0)
 		return result;

@@ -1,8 +1,8 @@
 /* Mounts in a working directory, where a controller has its share mounted for a moment.
  *
  * They need not propagate, so the supervisor may never see them and can keep no record. Each is
- * made unbindable instead: that mark lasts as long as the mount, and the plugin can put it on no
- * mount of anybody else's. */
+ * made unbindable instead: that mark lasts as long as the mount, and does not propagate. So a mount
+ * that has it in the supervisor's namespace too was marked by somebody else. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
@@ -74,16 +74,39 @@ int mark_working_mount(int mount)
 	return (int)result_or_errno(mount_setattr(mount, "", AT_EMPTY_PATH, &mark, sizeof mark));
 }
 
-int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where)
+/* Whether the filesystem of `mount` has another mount, which is marked or else is not. */
+static bool has_other_mount(const struct mount_table *table, const struct mount_place *mount,
+			    bool marked)
+{
+	struct mount_place other;
+
+	for (size_t i = 0; mount_table_entry(table, i, &other); i++)
+		if (other.id != mount->id && other.layer.device == mount->layer.device &&
+		    other.unbindable == marked)
+			return true;
+	return false;
+}
+
+int need_working_mount(struct syscall_context *ctx, int mount, const struct location *where,
+		       int flags)
 {
 	if (!ctx->request->learning && !find_working_dir(&ctx->request->grants, where->path))
 		return refuse_owner(ctx, OWNER_OUTSIDE);
 
 	int id = fd_mount_id(ctx->caller.proc_fd, mount);
 	AUTO_MOUNT_TABLE struct mount_table *table = context_read_table(ctx);
+	AUTO_MOUNT_TABLE struct mount_table *outside =
+		context_leave_caller(ctx) == 0 ? context_read_table(ctx) : NULL;
 	struct mount_place place;
 
-	if (table && mount_table_find_id(table, id, &place) && place.unbindable)
-		return need_caller(ctx);
-	return context_refuse(ctx, "that mount was not made for it");
+	int result = caller_join(&ctx->caller);
+	if (result < 0)
+		return result;
+	if (!table || !outside || !mount_table_find_id(table, id, &place) || !place.unbindable ||
+	    has_other_mount(outside, &place, true))
+		return context_refuse(ctx, "that mount was not made for it");
+	/* Force aborts the requests of every mount of one NFS export. */
+	if ((flags & MNT_FORCE) && has_other_mount(table, &place, false))
+		return need_own_filesystem(ctx, where->device);
+	return need_caller(ctx);
 }

@@ -4,7 +4,7 @@ import pathlib
 
 import pytest
 
-from selftests.rig import mounts
+from selftests.rig import mounts, run
 from selftests.rig.strict import Strict
 
 pytestmark = pytest.mark.needs("broker")
@@ -57,3 +57,29 @@ def test_without_the_grant_the_log_has_its_line(rig):
     strict = Strict(rig).start()
     assert strict(f"mount('none', '{rig.dir}/work/share', 'tmpfs')") == "EPERM"
     assert f'{{working-directories: [{{allow: "{rig.dir}/work", ' in strict.refusals()[-1]
+
+
+def test_a_mount_that_the_host_made_unbindable_is_not_taken_for_its_own(rig):
+    work = rig.dir / "work"
+    work.mkdir()
+    mounts.tmpfs(work, "shared")
+    run("mount", "--make-unbindable", mounts.tmpfs(work / "host"))
+    strict = start(rig, work)
+    assert strict(f"unmount('{work}/host')") == "EPERM"
+    assert mounts.at(work / "host")
+
+
+def test_force_does_not_abort_a_filesystem_that_the_host_uses_too(rig):
+    """The bind stands for another mount of one NFS export, which shares its superblock."""
+    work, host = rig.dir / "work", rig.dir / "host"
+    for path in work, host:
+        path.mkdir()
+        mounts.tmpfs(path, "shared")
+    (host / "same").mkdir()
+    strict = start(rig, work, "share")
+    strict.sh(f"mount -t tmpfs none {work}/share")
+    run("mount", "--bind", work / "share", host / "same")
+    strict.sh(f"umount --force {work}/share", status=32)
+    assert "that filesystem is the host's" in strict.refusals()[-1]
+    strict.sh(f"umount {work}/share")
+    assert mounts.at(host / "same") and not mounts.at(work / "share")
