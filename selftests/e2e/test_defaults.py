@@ -108,3 +108,24 @@ def test_a_bad_value_is_refused_and_logged_before_anything_is_formatted(rig):
     assert rig.server.log.count("refusing CreateVolume: ") == 7
     assert "hunter2" not in rig.server.log + json.dumps(rig.status())
     assert rig.plugin.methods(volume) == ["CreateVolume"] and not rig.plugin.calls(volume="bad")
+
+
+@pytest.mark.parametrize("key", ["fsType", "fs_type"])
+def test_the_option_gives_way_to_a_drivers_own_parameter(rig, key):
+    """Such a driver may prefer the capability's type, and would format with that."""
+    rig.start(*OPTIONS[:2])
+    volume = rig.csi.create(kind="loop", parameters={key: "xfs"})
+    assert "nssup.fs-type" not in volume.context
+    rig.csi.up(volume)
+    assert seen(rig, volume) == ["mount", ""]
+
+
+def test_a_volume_that_is_up_outlives_a_new_option(rig):
+    rig.start()
+    volume = rig.csi.up(rig.csi.create(kind="loop"))
+    (volume.target / "file").write_text("kept")
+    rig.server.stop()
+    rig.start(*OPTIONS)
+    rig.csi.stage(volume)
+    rig.csi.publish(volume)
+    assert (volume.target / "file").read_text() == "kept"

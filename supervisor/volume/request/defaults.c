@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "nsutil/text.h"
 #include "proto/fields.h"
@@ -26,10 +27,27 @@ static int check_flags(struct wire_span flags, struct err *e)
 	return 0;
 }
 
+/* A plugin with such a key of its own may prefer the capability's type, and format with it. */
+static bool has_plugins_fs_type(struct wire_span message, uint32_t field)
+{
+	static const char *const names[] = { "fstype", "fs_type", "fs-type" };
+
+	for (struct wire_span entry, key, value; wire_next_bytes(&message, field, &entry);) {
+		if (wire_entry(entry, &key, &value) < 0 || value.size == 0)
+			continue;
+		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+			if (key.size == strlen(names[i]) &&
+			    strncasecmp((const char *)key.data, names[i], key.size) == 0)
+				return true;
+	}
+	return false;
+}
+
 int defaults_read(struct mount_defaults *defaults, const struct settings *settings,
 		  struct wire_span message, uint32_t field, struct err *e)
 {
 	struct wire_span type = keys_find(message, field, KEY_FS_TYPE);
+	const char *option = has_plugins_fs_type(message, field) ? NULL : settings->default_fs_type;
 	char text[2 * FS_TYPE_SIZE];
 
 	*defaults = (struct mount_defaults){
@@ -39,8 +57,7 @@ int defaults_read(struct mount_defaults *defaults, const struct settings *settin
 	};
 	text_escape(text, sizeof text, (const char *)type.data, type.size);
 	if (type.size == 0)
-		snprintf(defaults->fs_type, sizeof defaults->fs_type, "%s",
-			 settings->default_fs_type ?: "");
+		snprintf(defaults->fs_type, sizeof defaults->fs_type, "%s", option ?: "");
 	else if (value_fs_type(text, defaults->fs_type, e) < 0)
 		return err_wrap(e, KEY_FS_TYPE);
 	return check_flags(defaults->flags_of_key, e);
