@@ -287,3 +287,9 @@ def test_a_patch_is_written_for_each_plugin_of_a_stream():
     patches = list(yaml.safe_load_all(package("--patch", "-", input=text).stdout))
     assert [patch["metadata"]["name"] for patch in patches] == ["vendor-node", "node"]
     assert containers(patches[1])["driver"]["command"][-1] == "/smbplugin"
+
+
+def test_json_may_escape_a_character_as_a_surrogate_pair():
+    item = simple()
+    item["metadata"]["annotations"] = notes = {"a": "é😀😀", "b": r"\ud83d\ude00", "c": "\\😀"}
+    assert json.loads(wrap(json.dumps(item)).stdout)["metadata"]["annotations"] == notes

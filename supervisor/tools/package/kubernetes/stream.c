@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,6 +30,14 @@ static void append_utf8(struct wire_buffer *out, uint32_t point)
 		wire_append(out, &(uint8_t){ 0x80 | (point >> 6 * more & 0x3f) }, 1);
 }
 
+/* 0 unless they are a pair. */
+static uint32_t join_surrogates(uint32_t high, uint32_t low)
+{
+	if (high >> 10 != 0xd800 >> 10 || low >> 10 != 0xdc00 >> 10)
+		return 0;
+	return 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
+}
+
 /* PowerShell's ">" writes UTF-16. The bundle has no module for iconv(3). A broken character
  * becomes one that the parser refuses. */
 static void append_as_utf8(struct wire_buffer *out, struct wire_span text)
@@ -44,12 +53,11 @@ static void append_as_utf8(struct wire_buffer *out, struct wire_span text)
 		uint32_t unit = i + 1 < text.size ? bytes[i + little] << 8 | bytes[i + !little] : 0;
 		uint32_t low =
 			i + 3 < text.size ? bytes[i + 2 + little] << 8 | bytes[i + 2 + !little] : 0;
+		uint32_t pair = join_surrogates(unit, low);
 
-		if (unit >> 10 == 0xd800 >> 10 && low >> 10 == 0xdc00 >> 10) {
-			unit = 0x10000 + ((unit & 0x3ff) << 10 | (low & 0x3ff));
+		append_utf8(out, pair ?: unit);
+		if (pair)
 			i += 2;
-		}
-		append_utf8(out, unit);
 	}
 }
 
@@ -60,6 +68,48 @@ static bool begins_with_brace(const char *text, const char *end)
 	while (text < end && isspace((unsigned char)*text))
 		text++;
 	return text < end && *text == '{';
+}
+
+/* The unit of the \uXXXX at `text`, or 0. */
+static uint32_t escaped_unit(const char *text, const char *end)
+{
+	char digits[5] = "";
+
+	if (end - text < 6 || !has_prefix(text, end, "\\u"))
+		return 0;
+	memcpy(digits, text + 2, 4);
+	return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtoul(digits, NULL, 16) : 0;
+}
+
+/* JSON may escape a character as a surrogate pair, which YAML's parser refuses. */
+static void append_with_pairs_joined(struct wire_buffer *out, struct wire_span json)
+{
+	const char *done = (const char *)json.data, *end = done + json.size;
+
+	for (const char *c = done; end - c >= 12; c += *c == '\\' ? 2 : 1) {
+		uint32_t point = join_surrogates(escaped_unit(c, end), escaped_unit(c + 6, end));
+
+		if (!point)
+			continue;
+		wire_append(out, done, c - done);
+		append_utf8(out, point);
+		done = c + 12;
+	}
+	wire_append(out, done, end - done);
+}
+
+static int take_text(struct wire_buffer *out, struct wire_span bytes)
+{
+	AUTO_WIRE struct wire_buffer utf8 = { 0 };
+
+	append_as_utf8(&utf8, bytes);
+
+	const char *text = (const char *)utf8.data;
+	if (utf8.size > 0 && begins_with_brace(text, text + utf8.size))
+		append_with_pairs_joined(out, wire_buffer_span(&utf8));
+	else
+		wire_append(out, utf8.data, utf8.size);
+	return utf8.failed || out->failed ? -1 : 0;
 }
 
 /* The next document begins at a line with "---", at a byte order mark, which shows where files
@@ -156,8 +206,7 @@ int manifests_parse(struct manifest_stream *stream, const char *name, struct wir
 	struct yaml_budget budget = FULL_BUDGET;
 	unsigned next_line = 1;
 
-	append_as_utf8(&stream->text, bytes);
-	if (stream->text.failed)
+	if (take_text(&stream->text, bytes) < 0)
 		return err_nomem(e);
 	for (size_t at = 0; at < stream->text.size;) {
 		const char *all = (const char *)stream->text.data;
