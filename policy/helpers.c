@@ -22,7 +22,7 @@ static const struct failure {
 	{ "rpc.statd",
 	  { "rpc.statd is not running", "" },
 	  CAP(SETUID) | CAP(SETGID) | CAP(SETPCAP) | CAP(NET_BIND_SERVICE),
-	  "nfs" },
+	  "nfs-unbrokered" },
 	/* "cannot" in coreutils, and "can't" in BusyBox. */
 	{ "chroot",
 	  { "t change root directory", "Operation not permitted" },

@@ -1,6 +1,7 @@
 """The catalogue of drivers, as Kubernetes, Nomad and Swarm get it."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -96,3 +97,13 @@ def test_a_wrong_file_is_refused(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     done = package("kubernetes", "x", "--catalogue", tmp_path / "mine.yaml", "--", "x", status=2)
     assert message in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize("image", [["nfsplugin", "--", "-v"], ["cephcsi", "--", "--type=nfs"]])
+def test_an_nfs_driver_can_start_statd_and_loses_nothing_of_default(image):
+    def capabilities(profile):
+        done = run(build.nssup(), "policy", "export", "--security-context", "--profile", profile)
+        return set(re.findall(r"\b[A-Z][A-Z_]+\b", done.stdout))
+
+    assert capabilities(plugin(*image)[1] or "default") == capabilities("default") | {
+        "SETUID", "SETGID", "SETPCAP", "NET_BIND_SERVICE"}

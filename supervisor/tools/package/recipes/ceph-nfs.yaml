@@ -5,3 +5,6 @@ entrypoint: [/usr/local/bin/cephcsi]
 driver: nfs.csi.ceph.com
 attach-required: false
 established: source
+notes: It runs mount.nfs.
+options:
+  profile: nfs-unbrokered

@@ -3,7 +3,7 @@ images: [iscsiplugin]
 entrypoint: [/iscsiplugin]
 driver: iscsi.csi.k8s.io
 attach-required: false
-established: source
+established: run
 notes: It runs the host's iscsiadm through chroot.
 options:
   profile: iscsi

@@ -3,9 +3,14 @@ images: [nfsplugin]
 entrypoint: [/nfsplugin]
 driver: nfs.csi.k8s.io
 attach-required: false
-established: run
+established: source
+notes: >-
+  It has been run under default with NFSv4, and under nfs with NFSv3 too; this profile grants what
+  both do. Where the broker works, give nfs.
 image: registry.k8s.io/sig-storage/nfsplugin:v4.9.0
 command:
   - /nfsplugin
   - --nodeid={node}
   - --endpoint={endpoint}
+options:
+  profile: nfs-unbrokered
