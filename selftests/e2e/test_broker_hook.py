@@ -18,12 +18,12 @@ RACE = "/opt/mount_race"
 FITRIM = 0xC0185879
 
 
-def launch(rig, runtime):
+def launch(rig, runtime, **grants):
     container = Plain(rig, runtime=runtime)
     container.bind(build.tool("mount_race"), RACE, "ro")
     container.write(*container.plugin_command())
-    process.run(build.nssup(), "package", "oci", container.bundle, "--profile", rig.profile(),
-                *container.share, *ROOTS, *container.supervision)
+    process.run(build.nssup(), "package", "oci", container.bundle, "--profile",
+                rig.profile(**grants), *container.share, *ROOTS, *container.supervision)
     # The same hook, with the harness's variables.
     container.config = json.loads((container.bundle / "config.json").read_text())
     container.add_hook(*container.config["hooks"]["createRuntime"][0]["args"][2:])
@@ -153,3 +153,8 @@ def test_a_brokered_profile_needs_a_supervisor(rig):
     container = Plain(rig).write()
     done = rig.nssup("package", "oci", container.bundle, "--profile", "strict", status=2)
     assert "give --listen and --plugin-socket" in done.stderr
+
+
+def test_a_controller_mounts_in_its_working_directory(rig):
+    _, plugin = launch(rig, "runc", **{"working-directories": ["/tmp"]})
+    plugin.sh("mkdir /tmp/share && mount -t tmpfs none /tmp/share && umount --force /tmp/share")
