@@ -1,6 +1,6 @@
 # Builds policy/profiles/*.yaml into the program, as the table that policy/builtin.h declares.
 
-PROFILES := $(sort $(wildcard policy/profiles/*.yaml))
+PROFILES := $(addsuffix .yaml,$(sort $(basename $(wildcard policy/profiles/*.yaml))))
 GENERATED += $(BUILD)/gen/policy/builtin.c
 
 # The folder is a prerequisite so that removing a profile is noticed.

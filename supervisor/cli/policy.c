@@ -18,7 +18,7 @@ typedef int profile_verb(const struct settings *settings, const struct profile *
 static int list_one(const struct settings *settings, const struct profile *profile, struct err *e)
 {
 	(void)settings, (void)e;
-	printf("%-11s %s\n", profile->name, profile->description);
+	printf("%-15s %s\n", profile->name, profile->description);
 	return 0;
 }
 
