@@ -9,6 +9,7 @@ import os
 import pathlib
 import random
 import signal
+import sys
 
 import pytest
 
@@ -209,3 +210,51 @@ def test_a_process_that_waits_in_a_pause_can_be_killed(rig):
     wait_for(lambda: "request" in pathlib.Path(f"/proc/{waiting.pid}/wchan").read_text())
     assert waiting.kill() == -signal.SIGKILL
     assert proc.state(*keepers()) == "S"
+
+
+def replace(path, text):
+    path.with_name("new").write_text(text)
+    path.with_name("new").rename(path)
+
+
+@pytest.mark.parametrize("first_use", ["by name", "by another handle"])
+def test_a_file_that_is_replaced_after_it_has_resumed_keeps_its_bytes(rig, first_use):
+    rig.start("--heal", "keep", "--keep-cache", "0s")
+    volume = with_canary(rig, kind="fuse")
+    (rig.plugin.files(volume) / "file").write_text("before")
+    held, other = (os.open(volume.target / "file", os.O_RDONLY) for _ in range(2))
+    kill_daemons(rig, volume)
+    if first_use == "by name":
+        (volume.target / "file").stat()
+    else:
+        read_anew(other)
+    replace(rig.plugin.files(volume) / "file", "after!")
+    assert read_anew(held) == b"before"
+
+
+def test_a_handle_does_not_resume_on_a_file_that_had_taken_its_name(rig):
+    """bindfs answers a stat of the old file with the size and time of the new."""
+    rig.start("--heal", "keep", "--keep-cache", "0s")
+    volume = with_canary(rig, kind="fuse")
+    (rig.plugin.files(volume) / "file").write_text("before")
+    held = os.open(volume.target / "file", os.O_RDONLY)
+    number = os.stat(volume.staged / "file").st_ino
+    replace(rig.plugin.files(volume) / "file", "after!")
+    wait_for(lambda: os.stat(volume.staged / "file").st_ino != number)
+    assert read_anew(held) == b"before"
+    kill_daemons(rig, volume)
+    with fails_with(errno.EIO):
+        read_anew(held)
+    assert wait_resumed(rig, volume, 1)["failed_files"] == ["file"]
+
+
+def test_a_death_ends_the_wait_for_a_lock_on_an_inherited_file(rig):
+    rig.start("--heal", "keep")
+    volume = with_canary(rig, kind="fuse")
+    held = os.open(volume.target / "canary", os.O_RDWR)
+    fcntl.lockf(held, fcntl.LOCK_EX)
+    waiter = rig.spawn(sys.executable, "-c", f"import fcntl; fcntl.lockf({held}, fcntl.LOCK_EX)",
+                       pass_fds=[held])
+    wait_for(lambda: waiting_threads("lock", "setlk"))
+    kill_daemons(rig, volume)
+    assert waiter.wait() == 1 and "Input/output error" in waiter.log

@@ -186,20 +186,6 @@ static int find_path(struct fs_call *call, struct kept_inode *inode)
 	}
 }
 
-int call_path(struct fs_call *call, struct kept_inode *inode, int *fd)
-{
-	fs_lock();
-	call_hold_inode(call, inode);
-
-	int error = find_path(call, inode);
-	if (!error) {
-		*fd = call_hold_fd(call, path_of(inode));
-		inode_touch(inode);
-	}
-	fs_unlock();
-	return error;
-}
-
 int call_open(int path_fd, int flags, struct source_fd **fd)
 {
 	char name[FD_NAME_SIZE];
@@ -240,6 +226,42 @@ static int open_again(struct fs_call *call, struct kept_file *file)
 	return file->inode->failed ? EIO : error;
 }
 
+int call_resume_files(struct fs_call *call, struct kept_inode *inode)
+{
+	struct kept_file *file = LIST_FIRST(&inode->files);
+	int error = 0;
+
+	while (inode->resuming && file && !error) {
+		if (file->fd || file->released) {
+			file = LIST_NEXT(file, entry);
+			continue;
+		}
+		file->borrowers++;
+		error = open_again(call, file);
+		file->borrowers--;
+		fs_wake();
+		file = LIST_FIRST(&inode->files);
+	}
+	if (!error)
+		inode->resuming = false;
+	return inode->failed ? 0 : error;
+}
+
+int call_path(struct fs_call *call, struct kept_inode *inode, int *fd)
+{
+	fs_lock();
+	call_hold_inode(call, inode);
+
+	int error = find_path(call, inode);
+	if (!error) {
+		*fd = call_hold_fd(call, path_of(inode));
+		inode_touch(inode);
+		call_resume_files(call, inode);
+	}
+	fs_unlock();
+	return error;
+}
+
 int call_file(struct fs_call *call, struct kept_file *file, int *fd)
 {
 	fs_lock();
@@ -248,6 +270,8 @@ int call_file(struct fs_call *call, struct kept_file *file, int *fd)
 	int error = !call_is_current(call) ? ENOTCONN : file->fd ? 0 : open_again(call, file);
 	if (!error && fd)
 		*fd = call_hold_fd(call, file->fd);
+	if (!error)
+		call_resume_files(call, file->inode);
 	fs_unlock();
 	return error;
 }

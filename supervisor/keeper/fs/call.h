@@ -54,6 +54,10 @@ int call_begin_write(struct fs_call *call);
 
 /* Whether the attempt's source is still the keeper's. What came from another must not be kept. */
 bool call_is_current(const struct fs_call *call);
+/* Opens all of an inode's files again once it has been found after a death. Later, its name might
+ * be another file's, which most daemons would open in its place. Gives the lock up meanwhile. After
+ * an error, the inode's next use tries again. */
+int call_resume_files(struct fs_call *call, struct kept_inode *inode);
 /* Keep a descriptor or an inode until the attempt ends. */
 int call_hold_fd(struct fs_call *call, struct source_fd *fd);
 void call_hold_inode(struct fs_call *call, struct kept_inode *inode);

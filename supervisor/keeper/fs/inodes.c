@@ -264,6 +264,9 @@ void inode_note(struct kept_inode *inode, struct stat *status)
 	/* The first daemon's number for the root stays. */
 	if (inode == &root && root.source_number == 0)
 		root.number = root.source_number = status->st_ino ?: FUSE_ROOT_ID;
+	/* Most daemons answer for whatever has the name now. Open files must not resume on that. */
+	if (!LIST_EMPTY(&inode->files) && inode->source_number != status->st_ino)
+		inode_remove_name(inode);
 	inode->mode = status->st_mode;
 	inode->uid = status->st_uid;
 	inode->gid = status->st_gid;
@@ -343,6 +346,7 @@ void inodes_detach(void)
 		move_to(inode, &used);
 	while ((inode = TAILQ_FIRST(&used))) {
 		drop_descriptors(inode);
+		inode->resuming = true;
 		if (inode->written || !inode->parent || is_locked(inode))
 			inode_fail(inode);
 		inode_touch(inode);

@@ -60,8 +60,9 @@ struct kept_inode {
 
 	LIST_HEAD(, kept_file) files;
 	LIST_HEAD(, lock_owner) lock_owners;
-	bool written; /* since it last had no open file */
-	bool failed;  /* for good */
+	bool written;  /* since it last had no open file */
+	bool resuming; /* some of `files` may have no descriptor */
+	bool failed;   /* for good */
 };
 
 struct kept_inode *inode_of(fuse_ino_t id);

@@ -66,24 +66,27 @@ static bool is_taken(const struct kept_file *file)
 }
 
 /* Needs the lock, and gives it up meanwhile. */
-static int give_descriptor(struct fs_call *call, struct lock_owner *owner, int file_fd)
+static int give_descriptor(struct fs_call *call, struct lock_owner *owner)
 {
 	struct kept_file *file = call->file;
-	struct source_fd *fd = NULL;
 	int error = 0;
 
-	if (file->fd && !is_taken(file)) {
-		fd = source_fd_ref(file->fd);
-	} else {
+	if (!file->fd)
+		return ENOTCONN;
+
+	struct source_fd *fd = source_fd_ref(file->fd);
+	if (is_taken(file)) {
+		struct source_fd *taken = fd;
+
 		fs_unlock();
-		error = call_open(file_fd, file->flags & O_ACCMODE, &fd);
+		error = call_open(taken->fd, file->flags & O_ACCMODE, &fd);
 		fs_lock();
+		source_fd_drop(&taken);
 	}
 	if (!error && (!call_is_current(call) || file->inode->failed))
 		error = EIO;
-	if (!error && !owner->fd) {
+	if (!error && !owner->fd)
 		owner->fd = source_fd_ref(fd);
-	}
 	source_fd_drop(&fd);
 	return error;
 }
@@ -103,16 +106,18 @@ static void note_range(struct lock_owner *owner, const struct flock *lock)
 
 static int try_record_lock(struct fs_call *call, uint64_t id, int command, struct flock *lock)
 {
-	int fd, error = call_file(call, call->file, &fd);
+	/* The file's descriptor may have the lock that this waits for, so a death must close it. */
+	int error = call_file(call, call->file, NULL);
 
 	if (error)
 		return error;
 	fs_lock();
 
 	struct lock_owner *owner = use_owner(call->file, id);
-	error = !owner ? ENOLCK : owner->fd ? 0 : give_descriptor(call, owner, fd);
+	error = !owner ? ENOLCK : owner->fd ? 0 : give_descriptor(call, owner);
 	if (owner && !error) {
-		fd = call_hold_fd(call, owner->fd);
+		int fd = call_hold_fd(call, owner->fd);
+
 		fs_unlock();
 		lock->l_pid = 0;
 		error = errno_of(fcntl(fd, command, lock));

@@ -61,6 +61,8 @@ static int try_lookup(struct fs_call *call, const char *name, struct fuse_entry_
 			error = names_enter(call, name, path, entry);
 		else if (!moved && known && error == ENOENT && call_is_current(call))
 			note_absence(known);
+		if (!moved && !error)
+			call_resume_files(call, inode_of(entry->ino));
 		source_fd_drop(&path);
 		inode_unhold(known);
 		fs_unlock();
@@ -160,28 +162,6 @@ static void on_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 	make(req, parent, &(struct new_name){ .name = name, .original = inode_of(id) });
 }
 
-/* Needs the lock, and gives it up meanwhile. */
-static int open_files_again(struct fs_call *call, struct kept_inode *inode)
-{
-	struct kept_file *file = LIST_FIRST(&inode->files);
-	int error = 0;
-
-	while (file && !error) {
-		if (file->fd || file->released) {
-			file = LIST_NEXT(file, entry);
-			continue;
-		}
-		file->borrowers++;
-		fs_unlock();
-		error = call_file(call, file, NULL);
-		fs_lock();
-		file->borrowers--;
-		fs_wake();
-		file = LIST_FIRST(&inode->files);
-	}
-	return inode->failed ? 0 : error;
-}
-
 /* Before a name is moved or removed, its inode gets all that it could no longer get by that name.
  * *inode is NULL if the name has none. */
 static int hold_name(struct fs_call *call, struct kept_inode *parent, const char *name, bool goes,
@@ -201,7 +181,7 @@ static int hold_name(struct fs_call *call, struct kept_inode *parent, const char
 		error = call_path(call, *inode, &fd);
 	if (*inode && goes && !error) {
 		fs_lock();
-		error = open_files_again(call, *inode);
+		error = call_resume_files(call, *inode);
 		fs_unlock();
 	}
 	return error;
