@@ -125,6 +125,7 @@ static int plan(struct patch *patch, size_t index, struct err *e)
 	const struct workload *workload = patch->workload;
 	const struct plugin_socket *socket = &workload->sockets[index];
 	struct pod *pod = &patch->pods[index];
+	char suffix[sizeof pod->suffix] = "";
 
 	*pod = (struct pod){
 		.settings = patch->context->settings,
@@ -142,8 +143,9 @@ static int plan(struct patch *patch, size_t index, struct err *e)
 	for (size_t i = 0; i < index; i++)
 		pod->outer |= workload->sockets[i].plugin == socket->plugin;
 	if (index > 0)
-		snprintf(pod->suffix, sizeof pod->suffix, "-%c", (char)('1' + index));
-	snprintf(pod->socket, sizeof pod->socket, "nssup%s.sock", pod->suffix);
+		snprintf(suffix, sizeof suffix, "-%c", (char)('1' + index));
+	memcpy(pod->suffix, suffix, sizeof suffix);
+	snprintf(pod->socket, sizeof pod->socket, "nssup%s.sock", suffix);
 	snprintf(pod->socket_dir, sizeof pod->socket_dir, "%s", socket->dir);
 	if (socket->node && plan_node(patch, pod, socket, e) < 0)
 		return -1;
