@@ -1,5 +1,6 @@
 """A kept mount as a filesystem, and the keeper's confinement."""
 
+import concurrent.futures
 import errno
 import fcntl
 import mmap
@@ -8,6 +9,7 @@ import pathlib
 import random
 import signal
 import stat
+import struct
 import sys
 
 import pytest
@@ -18,6 +20,7 @@ from selftests.rig.volumes import kill_daemons, with_canary
 
 pytestmark = pytest.mark.needs("keep")
 SEEDS = int(os.environ.get("NSSUP_KEEPER_SEEDS", 3))
+ACL = "system.posix_acl_access"
 
 
 @pytest.fixture
@@ -122,6 +125,87 @@ def test_callers_have_their_own_rights(rig, volume):
         (top / "canary").chmod(0o6777)
         run_as(1000, 1000, "sh", "-c", script, top / "canary")
         assert (rig.plugin.files(volume) / "canary").stat().st_mode & 0o7777 == 0o777
+
+
+def acl(user, owning_group, group, other):
+    """With entries for user 1000 and group 500, and a mask that lets them read and write."""
+    entries = [(0x01, 6, -1), (0x02, user, 1000), (0x04, owning_group, -1), (0x08, group, 500),
+               (0x10, 6, -1), (0x20, other, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+def test_an_acl_lets_in_nobody_whom_the_mode_or_the_acl_refuses(rig, volume):
+    """bindfs shows ACLs and ignores them. The directory behind it enforces them."""
+    stored = rig.plugin.files(volume)
+    acls = {"grants": acl(6, 6, 6, 0), "reads": acl(6, 4, 6, 4), "denies": acl(0, 4, 0, 4)}
+    for name, value in acls.items():
+        (stored / name).touch()
+        os.chown(stored / name, 0, 600)
+        os.setxattr(stored / name, ACL, value)
+
+    def rights(top, user, groups):
+        script = 'for f; do true <$f && echo read $f; true >>$f && echo write $f; done; true'
+        return set(process.run("sh", "-c", script, "sh", *acls, user=user, group=user,
+                               extra_groups=groups, cwd=top).stdout.splitlines())
+
+    for caller in ((1000, []), (1001, [500]), (1001, [600]), (1001, [])):
+        allowed = rights(volume.staged, *caller) & rights(stored, *caller)
+        assert "read reads" in allowed and rights(volume.target, *caller) == allowed, caller
+
+
+def test_an_acl_that_is_shown_cut_down_is_not_stored_so(rig, volume):
+    kept, stored = volume.target / "canary", rig.plugin.files(volume) / "canary"
+    os.setxattr(kept, ACL, acl(6, 4, 6, 4))
+    assert outcome(lambda _: os.setxattr(kept, ACL, os.getxattr(kept, ACL)), None) == "ENOTSUP"
+    assert os.getxattr(stored, ACL) == acl(6, 4, 6, 4)
+    os.removexattr(kept, ACL)
+    for value in (acl(4, 4, 4, 4), acl(0, 4, 4, 4)):
+        os.setxattr(kept, ACL, value)
+        assert os.getxattr(kept, ACL) == os.getxattr(stored, ACL) == value
+
+
+def open_to_append(path, flags=0):
+    """If bindfs saw the flag at the open, it would append whatever the offset."""
+    fd = os.open(path, os.O_RDWR)
+    fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND | flags)
+    return open(fd, "r+b", buffering=0)
+
+
+def test_appends_through_two_hard_links_all_land(rig, volume):
+    names = volume.target / "one", volume.target / "two"
+    names[0].touch()
+    os.link(*names)
+    lines = [b"%d\n" % number for number in range(400)]
+    with open_to_append(names[0]) as one, open_to_append(names[1]) as two:
+        for number, line in enumerate(lines[:10]):
+            (one, two)[number % 2].write(line)
+        assert (rig.plugin.files(volume) / "one").read_bytes() == b"".join(lines[:10])
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda file, own: [file.write(line) for line in own],
+                          (one, two), (lines[10::2], lines[11::2])))
+    assert sorted((rig.plugin.files(volume) / "one").read_bytes().splitlines(True)) == sorted(lines)
+
+
+def test_an_append_follows_one_on_the_daemons_mount_and_a_mapping_stays_in_place(rig, volume):
+    (volume.target / "log").write_text("start")
+    with open_to_append(volume.target / "log") as kept, \
+            open_to_append(volume.staged / "log") as own, mmap.mmap(kept.fileno(), 0) as pages:
+        pages[:] = b"START"
+        pages.flush()
+        own.write(b" own")
+        kept.write(b" kept")
+        assert (rig.plugin.files(volume) / "log").read_bytes() == b"START own kept"
+        assert os.pread(kept.fileno(), 100, 0) == b"START own kept"
+
+
+def test_a_long_direct_append_stays_in_order(rig, volume):
+    (volume.target / "log").touch()
+    with open_to_append(volume.target / "log", os.O_DIRECT) as file, \
+            mmap.mmap(-1, 16 << 20) as data:
+        data[:] = random.Random(1).randbytes(len(data))
+        file.write(data)
+        in_order = (rig.plugin.files(volume) / "log").read_bytes() == data[:]
+    assert in_order
 
 
 def test_a_hard_link_is_the_same_file(volume):

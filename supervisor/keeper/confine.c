@@ -21,10 +21,11 @@ static const char *const calls[] = {
 	"chmod", "close", "faccessat2", "fallocate", "fchmodat", "fchownat", "fcntl", "fcntl64",
 	"fdatasync", "flock", "fstat", "fstat64", "fstatat64", "fstatfs", "fstatfs64", "fsync",
 	"ftruncate", "ftruncate64", "getdents64", "getxattr", "linkat", "listxattr", "lseek",
-	"_llseek", "mkdirat", "mknodat", "newfstatat", "open", "openat", "pread64", "pwrite64", "read",
-	"readlinkat", "removexattr", "renameat", "renameat2", "setxattr", "statx", "symlinkat",
-	"truncate", "truncate64", "umask", "unlinkat", "utimensat", "utimensat_time64", "write",
-	"writev", "setfsgid", "setfsgid32", "setfsuid", "setfsuid32",
+	"_llseek", "mkdirat", "mknodat", "newfstatat", "open", "openat", "pread64", "pwrite64",
+	"pwritev2", "read", "readlinkat", "removexattr", "renameat", "renameat2",
+	"setxattr", "statx", "symlinkat", "truncate", "truncate64", "umask", "unlinkat",
+	"utimensat", "utimensat_time64", "write", "writev", "setfsgid", "setfsgid32",
+	"setfsuid", "setfsuid32",
 	/* nssup's connections. */
 	"accept4", "eventfd2", "poll", "ppoll", "recvmsg", "sendmsg",
 	/* Memory, threads and time. */

@@ -1,12 +1,14 @@
 /* Requests about an inode's attributes, extended ones too, and about the filesystem's. */
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "supervisor/keeper/fs/acl.h"
 #include "supervisor/keeper/fs/operations.h"
 #include "supervisor/keeper/fs/threads.h"
 
@@ -169,12 +171,18 @@ static void on_statfs(fuse_req_t req, fuse_ino_t id)
 		fuse_reply_statfs(req, &usage);
 }
 
+static bool is_enforced_acl(const char *key)
+{
+	return fs.default_permissions && key && strcmp(key, "system.posix_acl_access") == 0;
+}
+
 /* Lists the names if `key` is NULL. */
 static int try_read_xattr(struct fs_call *call, const char *key, char *value, size_t size,
 			  ssize_t *length)
 {
 	static const char acl[] = "system.posix_acl_";
 	char name[FD_NAME_SIZE];
+	struct stat status;
 	int fd, error = value ? call_path(call, call->inode, &fd) : ENOMEM;
 
 	if (error)
@@ -187,6 +195,8 @@ static int try_read_xattr(struct fs_call *call, const char *key, char *value, si
 	if (error == EOPNOTSUPP && fs.default_permissions && key &&
 	    strncmp(key, acl, strlen(acl)) == 0)
 		return ENODATA;
+	if (!error && size > 0 && is_enforced_acl(key) && !(error = errno_of(fstat(fd, &status))))
+		acl_limit_to_mode(value, *length, status.st_mode);
 	return error;
 }
 
@@ -220,6 +230,24 @@ static void on_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
 	on_getxattr(req, id, NULL, size);
 }
 
+/* Programs edit an ACL by reading it and writing it back. If it is shown with fewer rights than it
+ * has, that would take them away for good. */
+static int check_acl_is_shown_whole(int fd, const char *key)
+{
+	char name[FD_NAME_SIZE], *acl = malloc(XATTR_SIZE_MAX);
+	struct stat status;
+
+	if (!acl)
+		return ENOMEM;
+
+	ssize_t length = getxattr(fd_name(name, fd), key, acl, XATTR_SIZE_MAX);
+	int error = errno_of(length) ?: errno_of(fstat(fd, &status));
+	if (!error && acl_limit_to_mode(acl, length, status.st_mode))
+		error = EOPNOTSUPP;
+	free(acl);
+	return error == ENODATA ? 0 : error;
+}
+
 /* Removes it if `value` is NULL. */
 static int try_write_xattr(struct fs_call *call, const char *key, const char *value, size_t size,
 			   int flags)
@@ -227,6 +255,8 @@ static int try_write_xattr(struct fs_call *call, const char *key, const char *va
 	char name[FD_NAME_SIZE];
 	int fd, error = call_path(call, call->inode, &fd);
 
+	if (!error && is_enforced_acl(key) && acl_is_extended(size))
+		error = check_acl_is_shown_whole(fd, key);
 	if (error)
 		return error;
 	call->changing = true;

@@ -194,8 +194,8 @@ int call_open(int path_fd, int flags, struct source_fd **fd)
 	*fd = source_fd_new(open(fd_name(name, path_fd), flags | O_CLOEXEC));
 	if (!*fd)
 		return errno;
-	/* The daemon has seen the flag. The offsets are those that the kernel has given us, as it
-	 * would have given them to the daemon; with the flag, a mapping's pages would be appended.
+	/* The daemon has seen the flag. From here on each write says whether it appends, since a
+	 * mapping's pages must not.
 	 */
 	return flags & O_APPEND ? errno_of(fcntl((*fd)->fd, F_SETFL, flags & ~O_APPEND)) : 0;
 }

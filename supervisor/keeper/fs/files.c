@@ -1,6 +1,7 @@
 /* Requests that open, read, write and close regular files. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "nsutil/clock.h"
@@ -291,14 +292,39 @@ static void on_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 		fuse_reply_buf(req, data, done);
 }
 
+/* The kernel's offset is the size that it has cached for one name, so the source picks the place.
+ * It too may have a size for each name, and no lock across them. */
+static ssize_t append(const struct kept_inode *inode, int fd, const char *data, size_t size)
+{
+	static pthread_mutex_t links_lock = PTHREAD_MUTEX_INITIALIZER;
+	struct iovec part = { .iov_base = (char *)data, .iov_len = size };
+	struct statx status;
+
+	fs_lock();
+
+	bool linked = inode->linked;
+	fs_unlock();
+	if (!linked)
+		return pwritev2(fd, &part, 1, 0, RWF_APPEND);
+	pthread_mutex_lock(&links_lock);
+
+	ssize_t done = statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &status)
+			       ?: pwritev2(fd, &part, 1, 0, RWF_APPEND);
+	pthread_mutex_unlock(&links_lock);
+	return done;
+}
+
 /* The kernel takes a mapping's pages for written unless it gets an error, whatever the count. */
 static int try_write(struct fs_call *call, const char *data, size_t size, off_t offset,
-		     bool all_or_error, size_t *done)
+		     const struct fuse_file_info *info, size_t *done)
 {
+	bool all_or_error = info->writepage, appends = (info->flags & O_APPEND) && !info->writepage;
 	int fd, error = call_file(call, call->file, &fd) ?: call_begin_write(call);
 
 	for (*done = 0; !error && *done < size;) {
-		ssize_t part = pwrite(fd, data + *done, size - *done, offset + (off_t)*done);
+		ssize_t part =
+			appends ? append(call->inode, fd, data + *done, size - *done)
+				: pwrite(fd, data + *done, size - *done, offset + (off_t)*done);
 
 		if (part > 0)
 			*done += part;
@@ -318,7 +344,7 @@ static void on_write(fuse_req_t req, fuse_ino_t id, const char *data, size_t siz
 	size_t done = 0;
 
 	while (call_next(&call))
-		call.error = try_write(&call, data, size, offset, info->writepage, &done);
+		call.error = try_write(&call, data, size, offset, info, &done);
 	/* The pause has run out, and the kernel does not send a mapping's pages twice. */
 	if (call.error && info->writepage) {
 		fs_lock();

@@ -272,6 +272,7 @@ void inode_note(struct kept_inode *inode, struct stat *status)
 	inode->gid = status->st_gid;
 	inode->size = status->st_size;
 	inode->mtime = status->st_mtim;
+	inode->linked = inode->linked || status->st_nlink > 1;
 	status->st_ino = inode->number;
 }
 

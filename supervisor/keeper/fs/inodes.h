@@ -60,6 +60,7 @@ struct kept_inode {
 
 	LIST_HEAD(, kept_file) files;
 	LIST_HEAD(, lock_owner) lock_owners;
+	bool linked;   /* it has been seen to have another name */
 	bool written;  /* since it last had no open file */
 	bool resuming; /* some of `files` may have no descriptor */
 	bool failed;   /* for good */

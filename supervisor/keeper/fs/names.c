@@ -136,8 +136,12 @@ static void make(fuse_req_t req, fuse_ino_t parent, const struct new_name *new)
 		fuse_reply_err(req, call.error);
 		return;
 	}
-	if (new->original)
+	if (new->original) {
+		fs_lock();
+		new->original->linked = true;
+		fs_unlock();
 		attributes_expire(new->original);
+	}
 	call = (struct fs_call){ .req = req, .inode = call.inode, .uninterruptible = true };
 	reply_with_entry(&call, new->name);
 }

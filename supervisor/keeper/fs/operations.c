@@ -9,8 +9,9 @@ static void on_init(void *unused, struct fuse_conn_info *connection)
 	(void)unused;
 	/* With no write-back cache, a write has reached the daemon when it is answered. Without
 	 * HANDLE_KILLPRIV the kernel clears set-ID bits, since only it knows the caller's rights.
+	 * With ASYNC_DIO, the parts of a long direct append would overtake each other.
 	 */
-	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS |
+	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_PARALLEL_DIROPS |
 			  FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
 			  FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
 
