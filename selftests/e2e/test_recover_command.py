@@ -212,7 +212,8 @@ def test_wrong_use(rig, words, status, text):
     assert text in rig.nssup("recover", *words, status=status).stderr
 
 
-def test_status_says_when_it_has_found_no_checkpoint(rig):
-    assert "holds no checkpoint; give the driver's --state-dir" in rig.nssup("status").stderr
+@pytest.mark.parametrize("command", ["status", "recover"])
+def test_a_command_says_when_it_has_found_no_checkpoint(rig, command):
+    assert "holds no checkpoint; give the driver's --state-dir" in rig.nssup(command).stderr
     rig.start().stop()
-    assert rig.nssup("status").stderr == ""
+    assert rig.nssup(command).stderr == ""

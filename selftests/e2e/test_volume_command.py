@@ -6,7 +6,7 @@ import json
 import pytest
 
 from selftests.rig import build, mounts, refused, run_as, wait_for
-from selftests.rig.volumes import canary_lives, restart_and_recover
+from selftests.rig.volumes import canary_lives, kill_daemons, restart_and_recover, wait_idle
 
 STRICT = ["--require-attach"]
 
@@ -188,3 +188,15 @@ def test_stats_pass_for_the_target_of_a_volume_that_has_no_id_yet(rig):
         with refused("NOT_FOUND"):
             rig.csi.stats(other)
     assert publish.wait() == 0
+
+
+def test_a_heal_that_has_worked_leaves_no_error(rig):
+    rig.start()
+    target = rig.target_root / "data"
+    volume(rig, "create", "--parameter", "kind=fuse")
+    volume(rig, "publish", "--target", target)
+    (target / "canary").write_text("alive")
+    kill_daemons(rig, rig.status()["volumes"][0]["id"])
+    wait_for(lambda: canary_lives(target), "the heal")
+    assert wait_idle(rig)["volumes"][0]["last_error"] is None
+    assert "cannot recover" not in rig.server.log

@@ -219,3 +219,16 @@ int ask_add_text(json_t *container, const char *key, const char *text, struct er
 		return err_set(e, ERR_INVALID, 0, "'%s' is not UTF-8 text", key ? key : text);
 	return 0;
 }
+
+void warn_without_checkpoint(const struct settings *settings)
+{
+	char path[PATH_MAX + sizeof STORE_NAME];
+
+	if (settings->docker_plugin)
+		return;
+	snprintf(path, sizeof path, "%s/" STORE_NAME, settings->state_dir);
+	if (access(path, F_OK) < 0 && errno == ENOENT)
+		log_warn("'%s' holds no checkpoint; give the driver's --state-dir, or "
+			 "--docker-plugin NAME",
+			 settings->state_dir);
+}

@@ -15,6 +15,9 @@ enum ask_mode {
 json_t *ask(const struct settings *settings, const struct arguments *arguments, enum ask_mode mode,
 	    const char *method, json_t *request, struct err *e);
 
+/* A directory that nothing has used looks just like a healthy node with no volumes. */
+void warn_without_checkpoint(const struct settings *settings);
+
 /* Adds the file of --secrets to a request, if there is one. */
 int ask_add_secrets(json_t *request, const struct settings *settings, struct err *e);
 /* Adds `text`, unless it is NULL. With no `key` it is appended to an array. */

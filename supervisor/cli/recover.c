@@ -55,6 +55,7 @@ int command_recover(const struct settings *settings, const struct arguments *arg
 
 	if (fill_request(request, settings, arguments, e) < 0)
 		return -1;
+	warn_without_checkpoint(settings);
 	if (settings->restart_plugin && !settings->dry_run &&
 	    restart_plugin(settings, arguments, e) < 0)
 		return -1;

@@ -13,7 +13,6 @@ struct path_recovery {
 	enum recovery_action action;
 	bool forcing; /* nssup detaches the mounts itself */
 	unsigned unmounts;
-	bool probed_again; /* a new FUSE mount is not probed by the call that makes it */
 };
 
 static int inspect_path(struct op *op)
@@ -100,14 +99,7 @@ static int probe_repair(struct op *op)
 	if ((s->action != RECOVERY_SETUP && s->action != RECOVERY_REPLACE) || op->volume->managed ||
 	    !s->vpath->state.wanted)
 		return STEP_DONE;
-	if (!is_inspected(s->vpath, INSPECT_PROBE_ALL))
-		return then(inspect(op, s->vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
-	if (health_as_inspected(s->vpath).health == HEALTH_UNKNOWN && !s->probed_again) {
-		s->probed_again = true;
-		invalidate_observation(s->vpath);
-		return STEP_AGAIN;
-	}
-	return inspect_require_working(op, s->vpath);
+	return probe_and_require_working(op, s->vpath);
 }
 
 static int force_if_asked(struct op *op)

@@ -151,10 +151,10 @@ static int check_repairs(struct op *op)
 		if (!r->acted || op->failed || vpath->kind == VPATH_SCRATCH ||
 		    !op->volume->managed || !rows_plan_for(&r->rows, vpath) || !vpath->state.wanted)
 			continue;
-		if (!is_inspected(vpath, INSPECT_PROBE_ALL))
-			return then(inspect(op, vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
-		if (inspect_require_working(op, vpath) < 0)
-			return -1;
+
+		int next = probe_and_require_working(op, vpath);
+		if (next != STEP_NEXT)
+			return next;
 	}
 	return STEP_NEXT;
 }

@@ -154,6 +154,38 @@ int inspect_require_working(struct op *op, const struct volume_path *vpath)
 		       found.description, found.remedy);
 }
 
+static int probe_path(struct op *op)
+{
+	return inspect(op, ((struct inspection *)op_state(op))->vpath, INSPECT_PROBE_ALL);
+}
+
+/* A new FUSE mount is not probed by the call that makes it. */
+static int forget_if_unknown(struct op *op)
+{
+	struct inspection *s = op_state(op);
+
+	if (health_as_inspected(s->vpath).health == HEALTH_UNKNOWN)
+		invalidate_observation(s->vpath);
+	return STEP_NEXT;
+}
+
+static int require_working(struct op *op)
+{
+	return inspect_require_working(op, ((struct inspection *)op_state(op))->vpath);
+}
+
+int probe_and_require_working(struct op *op, struct volume_path *vpath)
+{
+	static const struct sequence probing = {
+		.steps = { probe_path, forget_if_unknown, probe_path, require_working },
+	};
+
+	if (is_inspected(vpath, INSPECT_PROBE_ALL) &&
+	    health_as_inspected(vpath).health == HEALTH_OK)
+		return STEP_NEXT;
+	return then(op_run(op, &probing, (struct inspection){ .vpath = vpath }), STEP_AGAIN);
+}
+
 void invalidate_observation(struct volume_path *vpath)
 {
 	free(vpath->work.seen);

@@ -21,6 +21,8 @@ int inspect_many(struct op *op, const struct volume_path *staging, enum inspect_
 
 /* Fails, with the cause and the remedy, unless the path has been inspected and seen to work. */
 int inspect_require_working(struct op *op, const struct volume_path *vpath);
+/* The same, but probes it if need be. A step returns what this does: STEP_NEXT once it works. */
+int probe_and_require_working(struct op *op, struct volume_path *vpath);
 
 /* After something may have changed it. */
 void invalidate_observation(struct volume_path *vpath);

@@ -93,7 +93,6 @@ bool containers_drop_mount(struct volume *volume, const char *id)
 struct mount_check {
 	const char *id;
 	pid_t engine;
-	bool probed_again; /* a new FUSE mount is not probed by the call that makes it */
 };
 
 static int require_working(struct op *op)
@@ -104,14 +103,7 @@ static int require_working(struct op *op)
 	if (!target || !target->state.wanted || target->state.phase != PHASE_UP ||
 	    !containers_find_user(op->volume->managed, s->id))
 		return err_set(&op->err, ERR_PENDING, 0, "it has been unpublished meanwhile");
-	if (!is_inspected(target, INSPECT_PROBE_ALL))
-		return then(inspect(op, target, INSPECT_PROBE_ALL), STEP_AGAIN);
-	if (health_as_inspected(target).health == HEALTH_UNKNOWN && !s->probed_again) {
-		s->probed_again = true;
-		invalidate_observation(target);
-		return STEP_AGAIN;
-	}
-	return inspect_require_working(op, target);
+	return probe_and_require_working(op, target);
 }
 
 static int ask_if_visible(struct op *op)
