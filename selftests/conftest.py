@@ -20,7 +20,16 @@ def pytest_sessionstart(session):
         build.make()
 
 
+def _spread_sweeps(items):
+    """Workers take tests in runs, so one would get all the long ones while the other idles."""
+    sweeps = [item for item in items if item.get_closest_marker("sweep")]
+    items[:] = [item for item in items if item not in sweeps]
+    for number, sweep in enumerate(sweeps):
+        items.insert(number * len(items) // (2 * len(sweeps)), sweep)
+
+
 def pytest_collection_modifyitems(items):
+    _spread_sweeps(items)
     for item in items:
         if os.geteuid() != 0 and ("rig" in item.fixturenames or item.get_closest_marker("root")):
             item.add_marker(pytest.mark.skip(reason="needs root"))

@@ -314,7 +314,7 @@ def test_the_keepers_of_the_service_outlive_the_plugins_container_and_the_servic
     assert service.stop() == 0 and not path.exists()
     with open(volume.target / "canary", "rb") as held:
         rig.server.kill()
-        wait_for(lambda: not rig.plugin.daemons(volume))
+        wait_for(lambda: not rig.plugin.daemons(volume) and not process.accepts(rig.socket))
         rig.server.start()
         assert read_anew(held) == b"alive"
     wait_resumed(rig, volume, 1)

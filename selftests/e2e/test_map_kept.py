@@ -52,7 +52,9 @@ def test_a_plugin_that_binds_at_every_publish(rig):
 
     rig.csi.publish(dataclasses.replace(volume, publish_context={"key": "new"}))
     assert len(rig.plugin.calls("NodePublishVolume")) == 3
-    assert mounts.at(volume.target) == before and is_mapped(volume.target)
+    # It is in a new peer group by now.
+    assert [entry.id for entry in mounts.at(volume.target)] == [entry.id for entry in before]
+    assert is_mapped(volume.target)
     rig.csi.down(volume)
     assert ids(rig.plugin.files(volume) / "canary") == (OWNER, GROUP)
     rig.assert_no_leaks()
