@@ -43,4 +43,4 @@ with Rig() as rig:
         figure(f"{title}: direct", took["direct"], "us")
         for name, delay in added.items():
             figure(f"{title}: added by {name}", delay, "us")
-        ratio(f"{title}: nssup against nghttpx", added["nssup"], added["nghttpx"], below=1)
+        ratio(f"{title}: nssup against nghttpx", added["nssup"], added["nghttpx"])

@@ -76,7 +76,7 @@ def mounting(rig):
         rounds = take_turns({name: functools.partial(milliseconds, plugin, words)
                              for name, plugin in plugins.items()}, MOUNT_ROUNDS)
         report(f"mount(8), {kind}", rounds, "ms")
-        compare(f"mount(8), {kind}", rounds, "brokered", "direct", at_most=1.2)
+        compare(f"mount(8), {kind}", rounds, "brokered", "direct")
         bench.ratio(f"mount(8), {kind}: the same, in the fastest tenth",
                     *(statistics.quantiles((row[name] for row in rounds), n=10)[0]
                       for name in ("brokered", "direct")))

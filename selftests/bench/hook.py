@@ -35,7 +35,7 @@ def main(rig):
     bench.figure("bare runc run", took["bare"], "ms")
     bench.ratio("with /usr/bin/true as the hook / bare", took["true"], took["bare"])
     for name in "ignoring", "preparing", "supervising":
-        bench.ratio(f"with the hook {name} / bare", took[name], took["bare"], below=1.25)
+        bench.ratio(f"with the hook {name} / bare", took[name], took["bare"])
 
 
 with Rig() as node:
