@@ -7,7 +7,7 @@
 #include "nsutil/text.h"
 #include "policy/names.h"
 
-#define CAP(name) (UINT64_C(1) << CAP_##name)
+#define CAP(name) BIT(CAP_##name)
 
 static const struct failure {
 	const char *helper;

@@ -314,16 +314,10 @@ static int name_users(struct op *op)
 	return obstacle_name_users(op, ((struct keeping *)op_state(op))->target);
 }
 
-static int fail(struct op *op)
-{
-	(void)op;
-	return -1;
-}
-
 int keeper_tear_down(struct op *op, struct volume_path *target)
 {
 	static const struct sequence releasing = {
-		.steps = { unmount_keeper, forget_keeper, name_users, fail },
+		.steps = { unmount_keeper, forget_keeper, name_users, op_fail },
 	};
 
 	return op_run(op, &releasing, (struct keeping){ .target = target });

@@ -41,6 +41,13 @@ static inline int then(int started, int where)
 	return started < 0 ? -1 : where;
 }
 
+/* A step that fails with the error that an earlier one has left in op->err. */
+static inline int op_fail(struct op *op)
+{
+	(void)op;
+	return -1;
+}
+
 /* The request that an operation is to deliver, if it has one. */
 struct op_caller {
 	struct request *request;

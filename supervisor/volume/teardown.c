@@ -240,12 +240,6 @@ static int record_result(struct op *op)
 	return success ? STEP_DONE : obstacle_name_users(op, s->vpath);
 }
 
-static int fail(struct op *op)
-{
-	(void)op;
-	return -1;
-}
-
 /* NodeUnstageVolume and NodeUnpublishVolume alike. */
 static const struct sequence teardown = {
 	.steps = {
@@ -256,7 +250,7 @@ static const struct sequence teardown = {
 		check_cleared,
 		repeat_for_republishes,
 		record_result,
-		fail, /* once those who hold the path have been named */
+		op_fail, /* once those who hold the path have been named */
 	},
 };
 

@@ -26,6 +26,11 @@ bool call_is_current(const struct fs_call *call)
 	return call->source == fs.deaths;
 }
 
+bool call_has_lost_source(const struct fs_call *call)
+{
+	return !call_is_current(call) || source_has_ended(call->connection);
+}
+
 int call_hold_fd(struct fs_call *call, struct source_fd *fd)
 {
 	assert(call->fd_count < CALL_HELD_MAX);
@@ -215,7 +220,7 @@ static int open_again(struct fs_call *call, struct kept_file *file)
 		fs_lock();
 		source_fd_drop(&path);
 	}
-	if (!call_is_current(call) || source_has_ended(call->connection))
+	if (call_has_lost_source(call))
 		error = ENOTCONN;
 	else if (error == ESTALE || error == ENOENT)
 		inode_fail(file->inode);

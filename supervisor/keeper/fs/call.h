@@ -54,6 +54,8 @@ int call_begin_write(struct fs_call *call);
 
 /* Whether the attempt's source is still the keeper's. What came from another must not be kept. */
 bool call_is_current(const struct fs_call *call);
+/* Whether it is not, or its daemon has gone and no request has noticed yet. */
+bool call_has_lost_source(const struct fs_call *call);
 /* Opens all of an inode's files again once it has been found after a death. Later, its name might
  * be another file's, which most daemons would open in its place. Gives the lock up meanwhile. After
  * an error, the inode's next use tries again. */

@@ -125,7 +125,7 @@ static int try_record_lock(struct fs_call *call, uint64_t id, int command, struc
 		/* It holds locks through a descriptor that was not opened for this kind. */
 		if (error == EBADF)
 			error = ENOLCK;
-		if (!call_is_current(call) || source_has_ended(call->connection))
+		if (call_has_lost_source(call))
 			error = ENOTCONN;
 		if (!error && command != F_OFD_GETLK)
 			note_range(owner, lock);
@@ -230,7 +230,7 @@ static int try_flock(struct fs_call *call, int operation)
 		return error;
 	error = errno_of(flock(fd, operation));
 	fs_lock();
-	if (!call_is_current(call) || source_has_ended(call->connection))
+	if (call_has_lost_source(call))
 		error = ENOTCONN;
 	if (!error)
 		call->file->flocked = !(operation & LOCK_UN);

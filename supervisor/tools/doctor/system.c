@@ -163,13 +163,13 @@ static void compare_with_known(struct findings *findings, const char *driver,
 		const struct profile_rule *rule = known->capabilities[number];
 
 		if (rule && rule->allow && rule->depth == 0 && !rule->names_all)
-			lacking |= UINT64_C(1) << number;
+			lacking |= BIT(number);
 	}
 	json_array_foreach(held, i, name) {
 		int number = names_capability_number(json_string_value(name) ?: "");
 
 		if (number >= 0)
-			lacking &= ~(UINT64_C(1) << number);
+			lacking &= ~BIT(number);
 	}
 	if (!lacking)
 		return;

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "nsutil/text.h"
 #include "proto/fields.h"
@@ -36,8 +35,7 @@ static bool has_plugins_fs_type(struct wire_span message, uint32_t field)
 		if (wire_entry(entry, &key, &value) < 0 || value.size == 0)
 			continue;
 		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-			if (key.size == strlen(names[i]) &&
-			    strncasecmp((const char *)key.data, names[i], key.size) == 0)
+			if (keys_is_named(key, names[i]))
 				return true;
 	}
 	return false;

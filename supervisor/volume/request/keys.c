@@ -38,7 +38,7 @@ static struct wire_span without_newline(struct wire_span value)
 	return value;
 }
 
-static bool is_key(struct wire_span key, const char *name)
+bool keys_is_named(struct wire_span key, const char *name)
 {
 	return key.size == strlen(name) && strncasecmp((const char *)key.data, name, key.size) == 0;
 }
@@ -48,7 +48,7 @@ struct wire_span keys_find(struct wire_span message, uint32_t field, const char 
 	struct wire_span found = WIRE_SPAN("", 0);
 
 	for (struct wire_span key, value; next_key(&message, field, &key, &value);)
-		if (is_key(key, name))
+		if (keys_is_named(key, name))
 			found = without_newline(value);
 	return found;
 }
@@ -97,7 +97,7 @@ static int parse_all(struct ownership_spec *spec, bool *keep, struct wire_span m
 	for (struct wire_span key, value; next_key(&message, field, &key, &value);) {
 		char key_text[80], value_text[80];
 
-		if (is_key(key, KEY_FS_TYPE) || is_key(key, KEY_MOUNT_FLAG))
+		if (keys_is_named(key, KEY_FS_TYPE) || keys_is_named(key, KEY_MOUNT_FLAG))
 			continue;
 		value = without_newline(value);
 		text_escape(key_text, sizeof key_text, (const char *)key.data, key.size);

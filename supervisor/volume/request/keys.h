@@ -14,6 +14,9 @@ wire_entry_fn keys_is_ours;
 /* Appends our entries of map `from` in `message` as map `to`. */
 void keys_copy(struct wire_buffer *out, uint32_t to, struct wire_span message, uint32_t from);
 
+/* Whether a key, ours or not, has that name in any letter case. */
+bool keys_is_named(struct wire_span key, const char *name);
+
 /* The value of that key of ours in map `field`, without a final newline; empty if it has none. */
 struct wire_span keys_find(struct wire_span message, uint32_t field, const char *name);
 
