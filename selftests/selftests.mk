@@ -13,6 +13,10 @@ selftests: tools $(UNIT_PROGRAMS)
 
 tools: $(TOOL_PROGRAMS)
 
+ifeq ($(VARIANT),sanitize)
+$(BUILD)/nssup: $(BUILD)/obj/selftests/asan_options.o
+endif
+
 $(BUILD)/selftests/unit/%: LDLIBS += $(shell $(PKG_CONFIG) --libs cmocka)
 
 $(BUILD)/selftests/%: $(BUILD)/obj/selftests/%.o $(BUILD)/libnssup.a

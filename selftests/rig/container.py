@@ -45,8 +45,6 @@ class Container:
             "linux": {"rootfsPropagation": "rshared",
                       "namespaces": [{"type": kind} for kind in ("mount", "pid", "ipc", "uts")]},
         }
-        if build.VARIANT == "sanitize":
-            self.config["process"]["env"] += ["ASAN_OPTIONS=verify_asan_link_order=0"]
         self._furnish()
 
     def _furnish(self):

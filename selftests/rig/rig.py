@@ -55,8 +55,6 @@ class Rig:
         self.server = None  # the latest start() or start_plugin()
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             os.environ[name] = f"{os.environ.get(name, '')}:log_path={self.logs}/sanitizer"
-        # Workers preload the libraries that the supervisor started with.
-        os.environ["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
         self.adapt_test_profile()
 
     def __enter__(self):
