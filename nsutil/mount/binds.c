@@ -1,6 +1,5 @@
 #include "nsutil/mount/binds.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/hash.h"
@@ -148,20 +148,13 @@ typedef pid_t visit_fn(struct bind_scan *scan, pid_t pid, struct err *e);
 
 static pid_t visit_each(struct bind_scan *scan, const char *name, visit_fn *visit, struct err *e)
 {
-	AUTO_FD int fd = openat(scan->proc_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO_DIR DIR *dir = dir_open(scan->proc_fd, name, 0);
 	pid_t found = 0;
 
 	if (!dir)
 		return has_ended(errno) ? 0 : err_sys(e, "cannot list the processes");
-	fd_take(&fd);
-	for (struct dirent *entry; found == 0 && (entry = readdir(dir));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0)
-			found = visit(scan, pid, e);
-	}
-	closedir(dir);
+	for (pid_t pid; found == 0 && (pid = dir_next_pid(dir));)
+		found = visit(scan, pid, e);
 	return found;
 }
 

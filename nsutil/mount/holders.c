@@ -1,6 +1,5 @@
 #include "nsutil/mount/holders.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <search.h>
 #include <stdalign.h>
@@ -13,6 +12,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/mount/inspect.h"
@@ -205,21 +205,14 @@ static int visit_process(struct holder_scan *scan, pid_t pid, struct err *e)
 
 static int visit_all(struct holder_scan *scan, struct err *e)
 {
-	AUTO_FD int fd = openat(scan->ns->proc_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *processes = fd < 0 ? NULL : fdopendir(fd);
+	AUTO_DIR DIR *processes = dir_open(scan->ns->proc_fd, ".", 0);
 
 	if (!processes)
 		return err_sys(e, "cannot list the processes");
-	fd_take(&fd);
 
 	int result = visit_process(scan, 0, e);
-	for (struct dirent *entry; result == 0 && (entry = readdir(processes));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0)
-			result = visit_process(scan, pid, e);
-	}
-	closedir(processes);
+	for (pid_t pid; result == 0 && (pid = dir_next_pid(processes));)
+		result = visit_process(scan, pid, e);
 	return result;
 }
 

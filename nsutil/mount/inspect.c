@@ -1,11 +1,11 @@
 #include "nsutil/mount/inspect.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/mount/statmount.h"
@@ -30,8 +30,7 @@ static enum path_kind scan_entry(struct directory_scan *scan, int dir, const cha
 static enum path_kind scan_directory(struct directory_scan *scan, int parent, const char *name,
 				     unsigned depth)
 {
-	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO_DIR DIR *dir = dir_open(parent, name, O_NOFOLLOW);
 	enum path_kind kind = PATH_EMPTY_DIR;
 	size_t length = strlen(scan->below);
 
@@ -39,20 +38,16 @@ static enum path_kind scan_directory(struct directory_scan *scan, int parent, co
 		scan->needs_table = true;
 		return PATH_DIR;
 	}
-	fd_take(&fd);
-	for (struct dirent *entry; (entry = readdir(dir));) {
-		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-			continue;
+	for (const char *entry; (entry = dir_next(dir));) {
 		kind = PATH_DIR;
 		if (depth == MOUNT_VIEW_DEPTH || scan->budget == 0)
 			scan->needs_table = true;
 		if (scan->needs_table)
 			break;
 		scan->budget--;
-		snprintf(scan->below + length, sizeof scan->below - length, "/%s", entry->d_name);
-		scan_entry(scan, dirfd(dir), entry->d_name, depth + 1);
+		snprintf(scan->below + length, sizeof scan->below - length, "/%s", entry);
+		scan_entry(scan, dirfd(dir), entry, depth + 1);
 	}
-	closedir(dir);
 	return kind;
 }
 

@@ -1,6 +1,5 @@
 #include "nsutil/mount/users.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 
@@ -16,16 +16,6 @@ struct user_scan {
 	struct user_search search;
 	ino_t last_namespace; /* whose mounts were read */
 };
-
-static DIR *open_directory(int parent, const char *name)
-{
-	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-
-	if (dir)
-		fd_take(&fd);
-	return dir;
-}
 
 /* `name` is one of /proc's links. */
 static bool leads_into_mount(const struct user_scan *scan, int dir, const char *name)
@@ -47,12 +37,10 @@ static bool has_file_open(const struct user_scan *scan, int process)
 	bool open = leads_into_mount(scan, process, "cwd") ||
 		    leads_into_mount(scan, process, "exe") ||
 		    leads_into_mount(scan, process, "root");
-	DIR *fds = open ? NULL : open_directory(process, "fd");
+	AUTO_DIR DIR *fds = open ? NULL : dir_open(process, "fd", 0);
 
-	for (struct dirent *entry; fds && !open && (entry = readdir(fds));)
-		open = leads_into_mount(scan, dirfd(fds), entry->d_name);
-	if (fds)
-		closedir(fds);
+	for (const char *name; fds && !open && (name = dir_next(fds));)
+		open = leads_into_mount(scan, dirfd(fds), name);
 	return open;
 }
 
@@ -93,23 +81,23 @@ int mount_users_find(const struct mntns *ns, const char *path, struct user_searc
 		     struct mount_users *found, struct err *e)
 {
 	struct user_scan scan = { .path = path, .search = search };
-	DIR *processes = open_directory(ns->proc_fd, ".");
+	AUTO_DIR DIR *processes = dir_open(ns->proc_fd, ".", 0);
 
 	if (!processes)
 		return err_sys(e, "cannot list the processes");
 	*found = (struct mount_users){ .count = 0 };
-	for (struct dirent *entry;
-	     found->count < MOUNT_USERS_MAX && (entry = readdir(processes));) {
-		struct mount_user user = { .pid = (pid_t)strtol(entry->d_name, NULL, 10) };
-		AUTO_FD int process =
-			user.pid > 0 ? openat(ns->proc_fd, entry->d_name, O_PATH | O_CLOEXEC) : -1;
+	for (pid_t pid; found->count < MOUNT_USERS_MAX && (pid = dir_next_pid(processes));) {
+		struct mount_user user = { .pid = pid };
+		char name[16];
 
+		snprintf(name, sizeof name, "%d", pid);
+
+		AUTO_FD int process = openat(ns->proc_fd, name, O_PATH | O_CLOEXEC);
 		user.has_mount = process >= 0 && !search.only_files && has_mount(&scan, process);
 		if (user.has_mount || (process >= 0 && has_file_open(&scan, process))) {
 			describe(&user, process);
 			found->list[found->count++] = user;
 		}
 	}
-	closedir(processes);
 	return 0;
 }

@@ -3,11 +3,11 @@
  * They need not propagate, so the supervisor may never see them and can keep no record. Each is
  * made unbindable instead: that mark lasts as long as the mount, and does not propagate. So a mount
  * that has it in the supervisor's namespace too was marked by somebody else. */
-#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mount.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"
@@ -27,25 +27,6 @@ static const char *find_working_dir(const struct grants *grants, const char *pat
 	return found;
 }
 
-static bool is_empty_dir(int target)
-{
-	AUTO_FD int fd = openat(target, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-	struct dirent *entry;
-
-	if (!dir)
-		return false;
-	fd_take(&fd);
-	errno = 0;
-	do
-		entry = readdir(dir);
-	while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
-
-	bool empty = !entry && errno == 0;
-	closedir(dir);
-	return empty;
-}
-
 int need_working_dir(struct syscall_context *ctx, int target, const struct location *where)
 {
 	const char *dir = find_working_dir(&ctx->request->grants, where->path);
@@ -62,7 +43,7 @@ int need_working_dir(struct syscall_context *ctx, int target, const struct locat
 		return context_refuse(ctx,
 				      "another mount lies between it and the working directory");
 	/* If the mount propagates, it must not hide the host's files, or nssup's own. */
-	if (!is_empty_dir(target))
+	if (dir_is_empty(target, ".") != 1)
 		return context_refuse(ctx, "that is not an empty directory");
 	return need_grant(ctx, GRANT_WORKING_DIR, dir ?: parent);
 }

@@ -1,5 +1,4 @@
 /* Leaves the plugin only the devices that its profile grants and the host does not use. */
-#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/major.h>
@@ -10,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "policy/sandbox/mounts.h"
@@ -98,20 +98,15 @@ static bool may_use(const struct device_scan *scan, const struct stat *node)
 static int each_entry(const struct device_scan *scan, int parent, const char *name, entry_fn *visit,
 		      struct err *e)
 {
-	AUTO_FD int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	AUTO_DIR DIR *dir = dir_open(parent, name, O_NOFOLLOW);
 	struct stat status;
 	int result = 0;
 
 	if (!dir)
 		return err_sys(e, "cannot list '%s'", name);
-	fd_take(&fd);
-	for (struct dirent *entry; result == 0 && (entry = readdir(dir));)
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-		    fstatat(dirfd(dir), entry->d_name, &status,
-			    AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0)
-			result = visit(scan, dirfd(dir), entry->d_name, &status, e);
-	closedir(dir);
+	for (const char *entry; result == 0 && (entry = dir_next(dir));)
+		if (fstatat(dirfd(dir), entry, &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0)
+			result = visit(scan, dirfd(dir), entry, &status, e);
 	return result;
 }
 

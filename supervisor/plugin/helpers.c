@@ -1,12 +1,12 @@
 #include "supervisor/plugin/helpers.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 
 enum {
@@ -23,16 +23,6 @@ int64_t helpers_now(void)
 
 	clock_gettime(CLOCK_BOOTTIME, &now);
 	return now.tv_sec * per_second + now.tv_nsec * per_second / 1000000000;
-}
-
-static DIR *open_directory(int proc_fd, const char *path)
-{
-	AUTO_FD int fd = openat(proc_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-
-	if (dir)
-		fd_take(&fd);
-	return dir;
 }
 
 static int64_t stat_field(const char *fields, int index)
@@ -79,18 +69,14 @@ static int add_process(int proc_fd, pid_t pid, struct helpers *found, struct err
 
 static int list_session(int proc_fd, pid_t plugin, struct helpers *found, struct err *e)
 {
-	DIR *processes = open_directory(proc_fd, ".");
+	AUTO_DIR DIR *processes = dir_open(proc_fd, ".", 0);
 	int result = 0;
 
 	if (!processes)
 		return err_sys(e, "cannot list processes");
-	for (struct dirent *entry; result >= 0 && (entry = readdir(processes));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0 && pid != plugin && getsid(pid) == plugin)
+	for (pid_t pid; result >= 0 && (pid = dir_next_pid(processes));)
+		if (pid != plugin && getsid(pid) == plugin)
 			result = add_process(proc_fd, pid, found, e);
-	}
-	closedir(processes);
 	return result;
 }
 
@@ -118,15 +104,13 @@ static bool serves_fuse(int proc_fd, pid_t pid)
 	bool serves = false;
 
 	snprintf(path, sizeof path, "%d/fd", pid);
-	DIR *fds = open_directory(proc_fd, path);
-	if (!fds)
-		return false;
-	for (struct dirent *entry; !serves && (entry = readdir(fds));) {
-		ssize_t length = readlinkat(dirfd(fds), entry->d_name, link, sizeof link);
+
+	AUTO_DIR DIR *fds = dir_open(proc_fd, path, 0);
+	for (const char *name; fds && !serves && (name = dir_next(fds));) {
+		ssize_t length = readlinkat(dirfd(fds), name, link, sizeof link);
 
 		serves = length > 0 && memmem(link, length, device, strlen(device));
 	}
-	closedir(fds);
 	return serves;
 }
 

@@ -1,11 +1,11 @@
 #include "supervisor/tools/kubernetes/kubelet.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
 #include "nsutil/yaml.h"
@@ -53,10 +53,9 @@ static pid_t *place_of(struct kube_processes *found, const char *status)
 struct kube_processes kube_processes_find(void)
 {
 	struct kube_processes found = { 0 };
-	DIR *proc = opendir("/proc");
+	AUTO_DIR DIR *proc = opendir("/proc");
 
-	for (struct dirent *entry; proc && (entry = readdir(proc));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+	for (pid_t pid; proc && (pid = dir_next_pid(proc));) {
 		struct err ignored;
 		char file[32];
 
@@ -67,8 +66,6 @@ struct kube_processes kube_processes_find(void)
 		if (place && !*place && belongs_here(status))
 			*place = pid;
 	}
-	if (proc)
-		closedir(proc);
 	return found;
 }
 

@@ -1,11 +1,11 @@
 #include "supervisor/tools/package/docker_plugin.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
@@ -82,16 +82,11 @@ static int plan_profile(struct plan *plan, struct err *e)
 
 static int check_empty(const char *path, struct err *e)
 {
-	DIR *dir = opendir(path);
-	int entries = 0;
+	int empty = dir_is_empty(AT_FDCWD, path);
 
-	if (!dir)
-		return errno == ENOENT ? 0
-				       : err_set(e, ERR_INVALID, errno, "cannot use '%s'", path);
-	while (entries <= 2 && readdir(dir))
-		entries++;
-	closedir(dir);
-	if (entries > 2)
+	if (empty < 0 && errno != ENOENT)
+		return err_set(e, ERR_INVALID, errno, "cannot use '%s'", path);
+	if (empty == 0)
 		return err_set(e, ERR_INVALID, 0,
 			       "'%s' is not empty; remove it, or give another --output", path);
 	return 0;
