@@ -88,6 +88,8 @@ def test_commas_in_quotes_stay_in_their_flag(rig):
     label = 'context="system_u:object_r:container_file_t:s0:c1,c2"'
     volume = rig.csi.create(parameters={"nssup.mount-flag": f"ro,{label}"})
     assert seen(rig, volume) == ["mount", "", "ro", label]
+    volume = rig.csi.create("open", parameters={"nssup.mount-flag": 'ro , a="b,c'})
+    assert seen(rig, volume) == ["mount", "", "ro", 'a="b,c']
 
 
 def test_a_bad_value_is_refused_and_logged_before_anything_is_formatted(rig):

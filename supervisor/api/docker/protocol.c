@@ -1,9 +1,9 @@
 #include "supervisor/api/docker/protocol.h"
 
-#include <libmount.h>
 #include <string.h>
 #include <strings.h>
 
+#include "nsutil/mount/options.h"
 #include "supervisor/config/options.h"
 #include "supervisor/config/value.h"
 #include "supervisor/state/volume_table.h"
@@ -61,22 +61,15 @@ static json_t *parse_access_mode(const char *text, struct err *e)
 	return json_integer(index + option->least) ?: err_nomem_null(e);
 }
 
-/* As mount(8) has them, so that a comma may be quoted. */
 static json_t *parse_mount_flags(const char *text, struct err *e)
 {
 	json_auto_t *flags = json_array();
-	char *rest = (char *)text, *name, *value;
-	size_t name_length, value_length;
-	int end;
+	size_t length;
 
-	while ((end = mnt_optstr_next_option(&rest, &name, &name_length, &value, &value_length)) ==
-	       0) {
-		size_t length = value ? (size_t)(value - name) + value_length : name_length;
-
-		if (json_array_append_new(flags, json_stringn(name, length)) < 0)
+	for (const char *flag; (flag = mount_options_next(&text, &length));)
+		if (json_array_append_new(flags, json_stringn(flag, length)) < 0)
 			return err_nomem_null(e);
-	}
-	if (end < 0 || rest[strspn(rest, ",")])
+	if (*text)
 		return err_set_null(e, ERR_INVALID, 0, "it is not a list of mount options");
 	return json_incref(flags) ?: err_nomem_null(e);
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/mount/options.h"
+#include "nsutil/secret.h"
 #include "nsutil/text.h"
 #include "proto/fields.h"
 #include "supervisor/volume/request/keys.h"
@@ -61,30 +63,16 @@ int defaults_read(struct mount_defaults *defaults, const struct settings *settin
 	return check_flags(defaults->flags_of_key, e);
 }
 
-static void put_flag(struct wire_buffer *mount, const uint8_t *start, const uint8_t *end)
+/* Plugins look for a flag such as "ro" only as a whole entry. */
+static void put_flags(struct wire_buffer *mount, const char *list)
 {
-	while (start < end && *start == ' ')
-		start++;
-	while (start < end && end[-1] == ' ')
-		end--;
-	if (start < end)
-		wire_put_bytes(mount, MOUNT_FLAGS, start, end - start);
-}
+	size_t length;
 
-/* Plugins look for a flag such as "ro" only as a whole entry. SELinux's have commas in quotes. */
-static void put_flags(struct wire_buffer *mount, struct wire_span list)
-{
-	const uint8_t *start = list.data, *end = list.data + list.size;
-	bool quoted = false;
-
-	for (const uint8_t *c = start; c < end; c++) {
-		quoted ^= *c == '"';
-		if (*c == ',' && !quoted) {
-			put_flag(mount, start, c);
-			start = c + 1;
-		}
-	}
-	put_flag(mount, start, end);
+	for (const char *flag; (flag = mount_options_next(&list, &length));)
+		wire_put_bytes(mount, MOUNT_FLAGS, flag, length);
+	/* What is no option is the plugin's to refuse. */
+	if (*list)
+		wire_put_bytes(mount, MOUNT_FLAGS, list, strlen(list));
 }
 
 static bool has_flags(struct wire_span mount)
@@ -106,9 +94,14 @@ static int fill_mount(struct wire_buffer *out, struct wire_span mount, void *arg
 		defaults->gave_fs_type = true;
 	}
 	if (!has_flags(mount)) {
-		put_flags(out, defaults->flags_of_key);
-		for (size_t i = 0; defaults->flags_of_key.size == 0 && i < options->count; i++)
-			put_flags(out, WIRE_SPAN(options->items[i], strlen(options->items[i])));
+		struct wire_span key = defaults->flags_of_key;
+		AUTO_SECRET char *flags = strndup((const char *)key.data, key.size);
+
+		if (!flags)
+			return -1;
+		put_flags(out, flags);
+		for (size_t i = 0; !*flags && i < options->count; i++)
+			put_flags(out, options->items[i]);
 	}
 	return out->failed ? -1 : 0;
 }

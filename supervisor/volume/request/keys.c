@@ -53,16 +53,14 @@ struct wire_span keys_find(struct wire_span message, uint32_t field, const char 
 	return found;
 }
 
-static int parse_heal(const char *key, const char *value, bool *keep, struct err *e)
+static int check_heal(const char *key, const char *value, struct err *e)
 {
 	if (strcasecmp(value, "keep") != 0 && strcasecmp(value, "node") != 0)
 		return err_set(e, ERR_INVALID, 0, "%s: '%s' is neither keep nor node", key, value);
-	*keep = strcasecmp(value, "keep") == 0;
 	return 0;
 }
 
-static int parse_one(struct ownership_spec *spec, bool *keep, const char *key, const char *value,
-		     struct err *e)
+static int parse_one(struct ownership_spec *spec, const char *key, const char *value, struct err *e)
 {
 	const char *name = key + strlen(PREFIX);
 
@@ -83,7 +81,7 @@ static int parse_one(struct ownership_spec *spec, bool *keep, const char *key, c
 	if (strcasecmp(name, "ownership-method") == 0)
 		return own_parse_method(key, value, &spec->method, e);
 	if (strcasecmp(name, "heal") == 0)
-		return parse_heal(key, value, keep, e);
+		return check_heal(key, value, e);
 	return err_set(e, ERR_INVALID, 0,
 		       "unknown key '%s'; there are nssup.owner, nssup.fs-group, nssup.mode, "
 		       "nssup.fs-group-change, nssup.ownership-method, nssup.heal, " KEY_FS_TYPE
@@ -91,8 +89,7 @@ static int parse_one(struct ownership_spec *spec, bool *keep, const char *key, c
 		       key);
 }
 
-static int parse_all(struct ownership_spec *spec, bool *keep, struct wire_span message,
-		     uint32_t field, struct err *e)
+int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field, struct err *e)
 {
 	for (struct wire_span key, value; next_key(&message, field, &key, &value);) {
 		char key_text[80], value_text[80];
@@ -104,22 +101,15 @@ static int parse_all(struct ownership_spec *spec, bool *keep, struct wire_span m
 		if (value.size >= sizeof value_text)
 			return err_set(e, ERR_INVALID, 0, "%s: the value is too long", key_text);
 		text_escape(value_text, sizeof value_text, (const char *)value.data, value.size);
-		if (*value_text && parse_one(spec, keep, key_text, value_text, e) < 0)
+		if (*value_text && parse_one(spec, key_text, value_text, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-int keys_parse(struct ownership_spec *spec, struct wire_span message, uint32_t field, struct err *e)
-{
-	return parse_all(spec, &(bool){ false }, message, field, e);
-}
-
 bool keys_want_keeper(struct wire_span message, uint32_t field, bool otherwise)
 {
-	struct ownership_spec unused = { 0 };
-	struct err e;
+	struct wire_span value = keys_find(message, field, PREFIX "heal");
 
-	parse_all(&unused, &otherwise, message, field, &e);
-	return otherwise;
+	return value.size > 0 ? keys_is_named(value, "keep") : otherwise;
 }
