@@ -31,6 +31,7 @@ int operations_open(int fuse_fd)
 	names_add_operations(&operations);
 	attributes_add_operations(&operations);
 	files_add_operations(&operations);
+	io_add_operations(&operations);
 	directories_add_operations(&operations);
 	locks_add_operations(&operations);
 	fs.session = fuse_session_new(&arguments, &operations, sizeof operations, NULL);

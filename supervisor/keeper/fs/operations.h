@@ -27,6 +27,9 @@ void files_add_operations(struct fuse_lowlevel_ops *operations);
  * for those that seem to be on their way, and returns whether there were any. Needs the lock. */
 bool files_await_releases(struct kept_inode *inode);
 
+/* io.c */
+void io_add_operations(struct fuse_lowlevel_ops *operations);
+
 /* directories.c */
 void directories_add_operations(struct fuse_lowlevel_ops *operations);
 
