@@ -11,9 +11,9 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
-#include "supervisor/volume/drive.h"
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/persistent_dir.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/worker/json.h"
 
 enum {

@@ -7,6 +7,7 @@
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/keeper.h"
 #include "supervisor/volume/managed/managed.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/volume/steps.h"
 #include "supervisor/volume/walk.h"
 
@@ -237,7 +238,7 @@ static int on_drive_failure(struct op *op)
 	    (op->caller.request || vpath->kind == VPATH_SCRATCH))
 		return abandon_teardown(op, vpath);
 	if (!going_up && vpath->kind == VPATH_SCRATCH)
-		return then(discard_scratch(op, vpath), STEP_DONE);
+		return then(scratch_discard(op, vpath), STEP_DONE);
 	return s->step.action == ACTION_SETUP && vpath == s->staging ? explain_lost_staging(op, s)
 								     : -1;
 }

@@ -5,7 +5,6 @@
 
 #include "supervisor/volume/op.h"
 
-#define SCRATCH_NAME ".nssup-heal"
 #define MOUNTS_KEEP_CHANGING "its mounts keep changing; find what else mounts or unmounts there"
 
 /* `staging` and `target` may each be NULL. A managed volume's attachment is part of the chain,
@@ -16,7 +15,3 @@ int drive_to(struct op *op, struct volume_path *staging, struct volume_path *tar
 int drive_up_alone(struct op *op, struct volume_path *vpath);
 /* Drives a path down. For a staging path, first those of its targets that are not live. */
 int drive_down(struct op *op, struct volume_path *vpath);
-
-/* A step before an unpublish of op->caller.vpath: finds its scratch mount, if the checkpoint that
- * knew of that has been lost (heal.c). */
-step_fn adopt_scratch;

@@ -7,12 +7,8 @@
  * A mapped target that has lost its mount comes back by a scratch mount too, so that the plugin's
  * own, which has no map, is never at the target. */
 #include <stdio.h>
-#include <string.h>
-#include <sys/param.h>
 
-#include "nsutil/hash.h"
 #include "nsutil/log.h"
-#include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
@@ -20,9 +16,8 @@
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/keeper.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/volume/steps.h"
-
-#define SCRATCH_WITHOUT_ROOTS "/run/nssup"
 
 struct heal {
 	struct drive *drive;
@@ -72,107 +67,6 @@ int pin_for_workloads(struct op *op, struct volume_path *vpath)
 	return op_run(op, &pinning, (struct heal){ .vpath = vpath });
 }
 
-/* Among staging paths if it can be, and else beside the target: kubelet deletes what it does not
- * know among its pods, but not inside a volume's own directory. */
-static void name_scratch(const struct op *op, const struct volume_path *target, bool as_released,
-			 char path[PATH_MAX])
-{
-	const struct roots *roots = &op->node->roots;
-	const struct root *root = roots_first(roots, LEVEL_STAGE) ?: roots->list;
-	const char *base = roots->count ? root->path : SCRATCH_WITHOUT_ROOTS;
-	size_t length = base[1] ? strlen(base) : 0;
-	unsigned long long hash = hash_text(hash_text(HASH_START, op->volume->id), target->path);
-
-	if (roots->count && root->read_only) {
-		base = target->path;
-		length = path_parent_length(base, strlen(base));
-	}
-	/* It shares no directory, which another nssup on this root could be removing. */
-	snprintf(path, PATH_MAX,
-		 as_released ? "%.*s/" SCRATCH_NAME "/%016llx"
-			     : "%.*s/" SCRATCH_NAME "-%016llx/mount",
-		 (int)MIN(length, 4000), base, hash);
-}
-
-/* Makes the path's entry if it has none. NULL if another has its place. `as_released` gives the
- * place that release 0.1.0 used. */
-static struct volume_path *find_scratch(struct op *op, const struct volume_path *target,
-					bool as_released)
-{
-	struct volume_path *vpath = vpath_scratch(target);
-	char path[PATH_MAX];
-
-	if (vpath)
-		return vpath;
-	name_scratch(op, target, as_released, path);
-	if (vpath_find(&op->node->volumes, path))
-		return volume_find_path(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
-	vpath = vpath_new(&op->node->volumes, op->volume, VPATH_SCRATCH, path);
-	return vpath && (vpath->record.healed_target = strdup(target->path)) ? vpath : NULL;
-}
-
-int adopt_scratch(struct op *op)
-{
-	const struct volume_path *target = op->caller.vpath;
-	const struct mount_view *view = vpath_view(target);
-	bool may_be_healed = view->count > 0 &&
-			     (view_has_fuse(view) || view->stacks[0].layers > 1) &&
-			     !target->record.isolated;
-
-	for (int as_released = 0; may_be_healed && as_released <= 1; as_released++) {
-		struct volume_path *scratch = find_scratch(op, target, as_released);
-
-		if (!scratch || vpath_is_known(scratch))
-			continue;
-		if (!is_inspected(scratch, INSPECT_MOUNTS))
-			return then(inspect(op, scratch, INSPECT_MOUNTS), STEP_AGAIN);
-		if (vpath_view(scratch)->count == 0)
-			continue;
-		if (dirs_plan(op, scratch, scratch->work.seen) < 0)
-			log_warn("volume '%s': %s", volume_label(op->volume), op->err.msg);
-		return vpath_adopt(scratch, vpath_view(scratch), &op->err);
-	}
-	return STEP_NEXT;
-}
-
-static int detach_scratch(struct op *op)
-{
-	const struct volume_path *scratch = ((struct heal *)op_state(op))->scratch;
-
-	log_warn("volume '%s': detaching its scratch mount: %s", volume_label(op->volume),
-		 op->err.msg);
-	invalidate_observations(op->volume);
-	return op_job(op, &(struct job){ .kind = JOB_DETACH_ALL }, scratch->path, "");
-}
-
-static int record_discarded(struct op *op)
-{
-	state_change(&((struct heal *)op_state(op))->scratch->state, EVENT_DOWN);
-	checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
-	return STEP_NEXT;
-}
-
-int discard_scratch(struct op *op, struct volume_path *scratch)
-{
-	static const struct sequence discard = { .steps = { detach_scratch, unmount_check,
-							    record_discarded } };
-
-	return op_run(op, &discard, (struct heal){ .scratch = scratch });
-}
-
-static int redirect(struct wire_buffer *out, const struct wire_buffer *request, const char *path)
-{
-	uint32_t field = request_layouts[LEVEL_PUBLISH].path;
-
-	wire_buffer_free(out);
-	if (request->size == 0)
-		return 0;
-	if (wire_drop_field(out, wire_buffer_span(request), field) < 0)
-		return -1;
-	wire_put_bytes(out, field, path, strlen(path));
-	return out->failed ? -1 : 0;
-}
-
 /* The plugin and its dead mount are to meet as they would without a keeper. Workloads have mounts
  * of their own, so they keep it. */
 static bool hides_plugins_mount(const struct volume_path *vpath)
@@ -217,8 +111,7 @@ static int publish_in_place(struct op *op, struct heal *s)
 static int publish_scratch(struct op *op)
 {
 	struct heal *s = op_state(op);
-	struct volume_path *target = s->vpath,
-			   *scratch = s->scratch = find_scratch(op, target, false);
+	struct volume_path *target = s->vpath, *scratch = s->scratch = scratch_find(op, target);
 
 	/* A heal that hangs holds up nobody else's call for the target. */
 	if (vpath_is_busy(op, scratch))
@@ -228,11 +121,8 @@ static int publish_scratch(struct op *op)
 					 "a heal of '%s' is still in progress", target->path);
 	if (scratch && dirs_are_changing(&op->node->volumes, scratch->path))
 		return then(op_sleep(op, DIRS_PAUSE_MS), STEP_AGAIN);
-	if (!scratch || vpath_set_staging(scratch, target->record.staging_path) < 0 ||
-	    redirect(&scratch->record.request, &target->record.request, scratch->path) < 0 ||
-	    redirect(&scratch->secret_request, &target->secret_request, scratch->path) < 0)
+	if (!scratch || scratch_copy_request(scratch, target) < 0)
 		return err_nomem(&op->err);
-	scratch->record.traits = target->record.traits;
 	if (scratch->state.phase == PHASE_UP)
 		state_change(&scratch->state, EVENT_WANTED);
 	return drive_start(op, &(struct drive){ s->drive->staging, scratch, PUBLISHED,

@@ -43,8 +43,6 @@ int set_up_or_remap(struct op *op, struct drive *drive, struct volume_path *vpat
 
 /* Before a dead target is detached: notes its filesystem, so that its workloads can be found. */
 int pin_for_workloads(struct op *op, struct volume_path *vpath);
-/* Detaches a scratch mount that the plugin will not unpublish. */
-int discard_scratch(struct op *op, struct volume_path *scratch);
 
 /* What keeps a plugin from unmounting a path (obstacles.c). */
 enum obstacle {

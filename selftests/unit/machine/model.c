@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "selftests/unit/support.h"
-#include "supervisor/volume/drive.h"
 #include "supervisor/volume/request/request.h"
+#include "supervisor/volume/scratch.h"
 
 struct model model;
 unsigned model_jobs_seen[JOB_BROKER];

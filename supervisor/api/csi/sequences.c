@@ -2,6 +2,7 @@
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/drive.h"
 #include "supervisor/volume/map.h"
+#include "supervisor/volume/scratch.h"
 #include "supervisor/volume/walk.h"
 
 static int drive_to_staged(struct op *op)
@@ -131,7 +132,7 @@ const struct sequence publish_call = {
 const struct sequence unpublish_call = {
 	.steps = {
 		claim_path,
-		adopt_scratch,
+		scratch_adopt,
 		quirks_adopt_staging,
 		quirks_plan_unstage,
 		drive_path_down, /* volume/teardown.c */
