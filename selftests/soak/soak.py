@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import math
 import threading
 import time
 
@@ -114,16 +115,19 @@ class Soak:
         assert self.rig.server.stop() == 0
 
     def run(self, calls, rounds):
-        """One supervisor lives through the first half of the rounds, so that its leaks add up."""
+        """One supervisor lives through three fifths of the rounds, so that its leaks add up.
+
+        The first fifth sets the limits: the heap takes some 15,000 calls to reach its size.
+        """
         began = time.monotonic()
         self.begin()
         for number in range(1, rounds + 1):
             # The plugin's record of calls is the one thing that is meant to grow.
             (self.rig.plugin.data_dir / "journal").write_text("")
             self.load(max(1, (calls - self.tally.done) // (rounds + 1 - number)),
-                      spare_supervisor=number <= (rounds + 1) // 2)
+                      spare_supervisor=number <= math.ceil(rounds * 3 / 5))
             self.rest()
-            warming_up = number <= max(1, rounds // 10)
+            warming_up = number <= max(1, rounds // 5)
             readings = self.gauges.calibrate() if warming_up else self.gauges.check()
             row = {"seconds": int(time.monotonic() - began), "calls": self.tally.done, **readings}
             if number == 1:
