@@ -1,5 +1,6 @@
 """Noticing dead mounts, and healing them on the node and inside running workloads."""
 
+import json
 import os
 import signal
 import socket
@@ -101,7 +102,9 @@ def test_a_node_heal_reaches_slaves_and_lists_the_rest(rig):
     with pytest.raises(OSError):
         os.fsync(held.fileno())
 
-    rig.nssup("recover", "--heal", "workloads")
+    steps = json.loads(rig.nssup("recover", "--heal", "workloads", "--json").stdout)["steps"]
+    assert [(step["step"], step["reason"]) for step in steps if step["result"] == "done"] == [
+        ("heal", f"{len(stranded)} mounts of its workloads")]
     assert_all_work(workloads)
 
 

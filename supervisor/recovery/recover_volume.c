@@ -1,5 +1,7 @@
 #include "supervisor/recovery/recover_volume.h"
 
+#include <stdio.h>
+
 #include "nsutil/log.h"
 #include "proto/grpc/events.h"
 #include "supervisor/recovery/recover_path.h"
@@ -167,6 +169,18 @@ static int heal_workloads(struct op *op)
 	return workloads_search(op, r->terms.heal_workloads, !r->terms.plan.only_dead);
 }
 
+/* For whoever asked. A heal of nssup's own is counted by its rows for paths. */
+static int report_workloads(struct op *op)
+{
+	struct volume_recovery *r = (struct volume_recovery *)op;
+	char mounts[48];
+
+	snprintf(mounts, sizeof mounts, "%u mounts of its workloads", op->healed_workloads);
+	if (op->healed_workloads > 0 && !r->terms.plan.only_dead)
+		rows_add(&r->rows, op->volume, NULL, "heal", ROW_DONE, mounts);
+	return STEP_NEXT;
+}
+
 static int finish_ownership(struct op *op)
 {
 	struct volume_recovery *r = (struct volume_recovery *)op;
@@ -217,6 +231,7 @@ static const struct sequence recovery_steps = {
 		converge_if_managed,
 		check_repairs,
 		heal_workloads,
+		report_workloads,
 		finish_ownership,
 	},
 	.on_failure = note_failure,

@@ -38,7 +38,6 @@ struct workload_search {
 	struct dead_mount *dead;       /* ...and what it holds */
 	struct device_filter hung;
 	bool saw_container;
-	unsigned healed;
 	struct holder *stranded;
 	unsigned stranded_count;
 };
@@ -265,7 +264,7 @@ static int take_outcome(struct op *op)
 		device_filter_add(&s->hung, s->held->top.device);
 	if (op->result->status != JOB_DONE)
 		return list_stranded(op, &op->result->err);
-	s->healed += op->result->holder == HOLDER_HEALED;
+	op->healed_workloads += op->result->holder == HOLDER_HEALED;
 	return op->result->holder == HOLDER_DEAD ? list_stranded(op, NULL) : 0;
 }
 
@@ -349,9 +348,9 @@ static int record_result(struct op *op)
 	struct volume_path *vpath;
 	bool had_pins = false;
 
-	if (s->healed > 0)
+	if (op->healed_workloads > 0)
 		log_info("volume '%s': healed %u mounts of its workloads", volume_label(volume),
-			 s->healed);
+			 op->healed_workloads);
 	TAILQ_FOREACH(vpath, &volume->paths, entry) {
 		if (!is_source(vpath) || vpath->observed.dead_filesystems.count == 0)
 			continue;

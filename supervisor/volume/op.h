@@ -87,6 +87,8 @@ struct op {
 	bool unrecorded; /* the checkpoint has missed some of it */
 	bool recovered;  /* something that was lost is back */
 
+	unsigned healed_workloads; /* mounts, by workloads_search() */
+
 	struct secrets_digest secrets_digest; /* of a plain file, after secrets_compare_file() */
 	unsigned parks;                       /* how often it has given up its turn */
 	struct op_call call;
