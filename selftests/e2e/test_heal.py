@@ -10,8 +10,8 @@ import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.container import Container
-from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, signal_daemons,
-                                   wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, kill_daemons, pids_to_restart, second_target,
+                                   signal_daemons, wait_idle, with_canary)
 from selftests.rig.workload import Workload
 
 UNSTAGED = ["--node-caps", ""]
@@ -237,7 +237,7 @@ def condition(rig, volume):
 @pytest.mark.needs("alter")
 def test_with_healing_off_a_dead_mount_is_reported_until_recover_is_run(rig):
     rig.start("--heal", "off", "--volume-condition")
-    assert 4 in [entry.rpc.type for entry in rig.csi.call("NodeGetCapabilities").capabilities]
+    assert 4 in rig.csi.node_capabilities()
     volume = with_canary(rig, kind="fuse")
     assert condition(rig, volume) == (False, ["ok"]) and rig.csi.stats(volume).usage
     kill_daemons(rig, volume)
@@ -487,20 +487,17 @@ def test_a_process_that_inherits_a_stranded_workloads_id_needs_no_restart(rig):
     volume = with_canary(rig, kind="fuse")
     pid = start_workloads(rig, volume)["private"].first_pid
 
-    def stranded():
-        return [holder["pid"] for holder in rig.volume_status(volume)["needs_restart"]]
-
     def take_id():
         with open("/proc/sys/kernel/ns_last_pid", "w") as last:  # of the test's own namespace
             last.write(str(pid - 1))
         return rig.spawn("sleep", "infinity").pid == pid
 
     kill_daemons(rig, volume)
-    wait_for(lambda: pid in stranded())
+    wait_for(lambda: pid in pids_to_restart(rig, volume))
     process.kill(pid)
     wait_for(lambda: not os.path.exists(f"/proc/{pid}"))
     wait_for(take_id)
-    assert pid not in stranded()
+    assert pid not in pids_to_restart(rig, volume)
 
 
 def test_a_volume_whose_id_is_anothers_name_is_healed(rig):

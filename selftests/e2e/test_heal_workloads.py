@@ -13,8 +13,8 @@ import pytest
 
 from selftests.plugin import kernel
 from selftests.rig import mounts, process, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, scratch_mounts, second_target,
-                                   signal_daemons, wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, kill_daemons, pids_to_restart, scratch_mounts,
+                                   second_target, signal_daemons, wait_idle, with_canary)
 from selftests.rig.workload import Workload, observer
 
 pytestmark = pytest.mark.needs("alter")
@@ -26,10 +26,6 @@ def heal(rig, volume):
     kill_daemons(rig, volume)
     wait_for(lambda: canary_lives(volume.target), "the heal")
     return wait_idle(rig)
-
-
-def listed(rig, volume):
-    return [holder["pid"] for holder in rig.volume_status(volume)["needs_restart"]]
 
 
 def test_volumes_that_die_together_share_their_searches(rig):
@@ -83,8 +79,8 @@ def test_work_that_hangs_in_a_workload_is_ended_and_not_repeated_for_the_others(
     trigger = faults.at(hang_in_first_workload, "attach.before", times=None)
     kill_daemons(rig, volume)
     wait_for(lambda: hung and not process.is_alive(hung[0]), "the hung process to be ended")
-    wait_for(lambda: listed(rig, volume) == [workload.first_pid for workload in workloads],
-             "both to be listed")
+    pids = [workload.first_pid for workload in workloads]
+    wait_for(lambda: pids_to_restart(rig, volume) == pids, "both to be listed")
     faults.clear()
     wait_for(lambda: all(workload.reads() for workload in workloads), "the next attempt")
 
@@ -108,7 +104,7 @@ def test_a_workload_never_gets_the_directory_beneath_a_target(rig):
         mounts.unmount(volume.target)
     job.release()
     wait_idle(rig)
-    assert workload.table() == before and listed(rig, volume) == [workload.first_pid]
+    assert workload.table() == before and pids_to_restart(rig, volume) == [workload.first_pid]
 
 
 def test_restrictions_are_put_back_although_the_new_mount_hangs(rig):
@@ -154,7 +150,7 @@ def test_a_writer_waits_for_a_writable_target(rig):
     writer = Workload(rig, "writer", volume.target, "rprivate")
     rig.csi.unpublish(volume)
     heal(rig, reader)
-    assert not writer.reads() and listed(rig, volume) == [writer.first_pid]
+    assert not writer.reads() and pids_to_restart(rig, volume) == [writer.first_pid]
 
 
 def test_a_workload_that_cannot_be_healed_yet_is_listed_until_it_is(rig):
@@ -164,20 +160,20 @@ def test_a_workload_that_cannot_be_healed_yet_is_listed_until_it_is(rig):
     workload = Workload(rig, "private", volume.target, "rprivate")
     faults.inject(errno.EMFILE, "holder.open", times=None)
     assert not heal(rig, volume)["healthy"]
-    assert listed(rig, volume) == [workload.first_pid]
+    assert pids_to_restart(rig, volume) == [workload.first_pid]
     faults.clear()
     wait_for(workload.reads, "the next attempt")
-    assert wait_idle(rig)["healthy"] and listed(rig, volume) == []
+    assert wait_idle(rig)["healthy"] and pids_to_restart(rig, volume) == []
 
 
-def test_every_workload_that_is_left_dead_is_listed(rig):
+def test_every_workload_that_is_left_dead_is_pids_to_restart(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
     workload = Workload(rig, "many", volume.target, "rprivate")
     workload.run("sh", "-ec",
                  "for n in $(seq 20); do mkdir /tmp/$n; mount --bind /data /tmp/$n; done")
     heal(rig, volume)
-    assert listed(rig, volume) == [workload.first_pid] * 21
+    assert pids_to_restart(rig, volume) == [workload.first_pid] * 21
 
 
 def test_a_heal_that_a_repeated_publish_has_made_reaches_workloads(rig):
@@ -266,7 +262,8 @@ def test_a_stale_share_reaches_its_own_workloads_and_no_other_on_its_device(rig)
     wait_idle(rig)
     assert whole.reads() and not whole.writes()
     assert part.reads() and not (part.data / "sub").exists()
-    assert [workload.table() for workload in others] == before and listed(rig, share) == []
+    assert [workload.table() for workload in others] == before
+    assert pids_to_restart(rig, share) == []
 
 
 def test_a_volume_inside_a_healed_share_keeps_its_workloads_to_itself(rig):
@@ -286,7 +283,7 @@ def test_a_volume_inside_a_healed_share_keeps_its_workloads_to_itself(rig):
     assert outside.reads() and inside.table() == before
 
 
-def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_listed(rig):
+def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_pids_to_restart(rig):
     rig.start("--heal", "workloads")
     share = with_canary(rig, "share", kind="dir", mode="MULTI_NODE_MULTI_WRITER")
     twin, files = rig.csi.create("twin", kind="dir"), rig.plugin.files(share)
@@ -300,7 +297,7 @@ def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_listed(rig
     rig.nssup("recover", "--heal", "workloads", status=1)
     wait_idle(rig)
     assert canary_lives(share.target)
-    assert workload.table() == before and listed(rig, share) == [workload.first_pid]
+    assert workload.table() == before and pids_to_restart(rig, share) == [workload.first_pid]
 
 
 def start_pod(rig, *options, read_only_root=False):

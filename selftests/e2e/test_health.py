@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from selftests.rig import mounts, refused, run, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, shut_down,
-                                   wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, kill_daemons, pids_to_restart, second_target,
+                                   shut_down, wait_idle, with_canary)
 from selftests.rig.workload import Workload
 
 MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
@@ -93,8 +93,7 @@ def test_workloads_of_a_stale_mount_that_is_replaced_by_force_are_listed_or_heal
     make_stale(rig, volume)
     rig.nssup("recover", "--force", volume.id, status=1)
     assert canary_lives(volume.target) and not workload.reads()
-    assert [entry["pid"] for entry in rig.volume_status(volume)["needs_restart"]] == [
-        workload.first_pid]
+    assert pids_to_restart(rig, volume) == [workload.first_pid]
     rig.nssup("recover", "--heal", "workloads")
     assert workload.reads()
 

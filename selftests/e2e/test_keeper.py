@@ -9,18 +9,13 @@ import socket
 import pytest
 
 from selftests.rig import build, mounts, process, refused, wait_for
-from selftests.rig.keepers import assert_nothing_left, keepers, target_status, wait_resumed
-from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, wait_idle,
-                                   with_canary)
+from selftests.rig.keepers import assert_nothing_left, keepers, read_anew, wait_resumed
+from selftests.rig.volumes import (canary_lives, kill_daemons, second_target, target_status,
+                                   wait_idle, with_canary)
 from selftests.rig.workload import Workload
 
 pytestmark = pytest.mark.needs("keep")
 UNSTAGED = ["--node-caps", ""]
-
-
-def read_anew(file):
-    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return os.pread(file.fileno(), 100, 0)
 
 
 def unstaged_canary(rig, **options):

@@ -14,10 +14,11 @@ import sys
 import pytest
 
 from selftests.rig import build, kept_workload, proc, process, wait_for
-from selftests.rig.keepers import (Workloads, assert_nothing_left, keepers, serve_webdav,
-                                   target_status, wait_resumed, waiting_threads)
+from selftests.rig.keepers import (Workloads, assert_nothing_left, keepers, read_anew, serve_webdav,
+                                   wait_resumed, waiting_threads)
 from selftests.rig.sidecars import PORT, Metrics
-from selftests.rig.volumes import kill_daemons, signal_daemons, wait_idle, with_canary
+from selftests.rig.volumes import (kill_daemons, signal_daemons, target_status, wait_idle,
+                                   with_canary)
 
 pytestmark = pytest.mark.needs("keep")
 DRIVER = build.peer("rcloneplugin")
@@ -29,11 +30,6 @@ def fails_with(number):
     with pytest.raises(OSError) as failure:
         yield
     assert failure.value.errno == number
-
-
-def read_anew(fd):
-    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-    return os.pread(fd, 100, 0)
 
 
 def live_through_kills(rig, volume, stored, kill_daemon):

@@ -8,16 +8,11 @@ import pytest
 from selftests.rig import maps, mounts, refused, run, run_as, trees, wait_for
 from selftests.rig.maps import GROUP, MAP, OWNER, asking, ids, layers
 from selftests.rig.syscalls import without
-from selftests.rig.volumes import wait_idle
+from selftests.rig.volumes import target_status, wait_idle
 
 pytestmark = [pytest.mark.needs("alter"), pytest.mark.native]
 
 AUTO = ["--ownership-method", "auto"]
-
-
-def target_status(rig, volume):
-    return next(path for path in rig.volume_status(volume)["paths"]
-                if path["path"] == str(volume.target))
 
 
 def test_the_method_is_shown_and_a_key_beats_the_option(rig):

@@ -13,7 +13,7 @@ from selftests.rig.maps import GROUP, MAP, OWNER, asking, ids, layers
 from selftests.rig.outside import ROOTS, RUNTIMES, Plain
 from selftests.rig.strict import Strict
 from selftests.rig.sweep import Sweep
-from selftests.rig.volumes import lose_mounts, restart_and_recover, wait_idle
+from selftests.rig.volumes import lose_mounts, pids_to_restart, restart_and_recover, wait_idle
 from selftests.rig.workload import Workload, observer
 
 pytestmark = [pytest.mark.needs("alter"), pytest.mark.native]
@@ -172,8 +172,7 @@ def test_a_heal_is_mapped_before_it_is_attached(rig):
     assert seen and all(seen)
     # No workload is given another's ids.
     assert [ids(workload.data) for workload in workloads] == [(2000, 2), (OWNER, GROUP)]
-    assert workloads[0].first_pid in [entry["pid"]
-                                      for entry in rig.volume_status(volume)["needs_restart"]]
+    assert workloads[0].first_pid in pids_to_restart(rig, volume)
 
 
 def test_a_reboot(rig):

@@ -9,10 +9,6 @@ VOLUME_CONDITION, GET_VOLUME_HEALTH = 4, 7
 INACCESSIBLE, DEGRADED = 1, 3
 
 
-def capabilities(rig):
-    return [entry.rpc.type for entry in rig.csi.call("NodeGetCapabilities").capabilities]
-
-
 def ask(rig, volume, **more):
     fields = {"volume_publish_path": volume.target, "staging_target_path": volume.staging} | more
     return rig.csi.call("NodeGetVolumeHealth", volume_id=volume.id, **fields)
@@ -42,7 +38,7 @@ def test_the_statistics_of_a_dead_mount_have_a_usage_a_cause_and_a_remedy(rig):
 
 def test_nssup_reports_health_for_a_plugin_that_does_not(rig):
     rig.start("--volume-condition")
-    assert {VOLUME_CONDITION, GET_VOLUME_HEALTH} <= set(capabilities(rig))
+    assert {VOLUME_CONDITION, GET_VOLUME_HEALTH} <= set(rig.csi.node_capabilities())
     volume = with_canary(rig)
     second = second_target(rig, volume)
     assert faults(rig, volume) == [] and len(rig.csi.stats(volume).usage) == 2
@@ -66,7 +62,7 @@ def test_nssup_reports_health_for_a_plugin_that_does_not(rig):
 def test_a_plugin_that_reports_health_is_asked_unless_nssup_knows_of_a_fault(rig):
     rig.start("--volume-condition", "--heal", "off",
               plugin=["--node-caps", "STAGE_UNSTAGE_VOLUME,GET_VOLUME_HEALTH"])
-    assert capabilities(rig).count(GET_VOLUME_HEALTH) == 1
+    assert rig.csi.node_capabilities().count(GET_VOLUME_HEALTH) == 1
     volume = with_canary(rig, kind="fuse")
     assert faults(rig, volume) == [(DEGRADED, "SlowServer")]
     kill_daemons(rig, volume)
@@ -75,7 +71,7 @@ def test_a_plugin_that_reports_health_is_asked_unless_nssup_knows_of_a_fault(rig
 
 def test_without_the_option_a_plugin_that_lacks_the_call_still_lacks_it(rig):
     rig.start()
-    assert GET_VOLUME_HEALTH not in capabilities(rig)
+    assert GET_VOLUME_HEALTH not in rig.csi.node_capabilities()
     with refused("UNIMPLEMENTED"):
         ask(rig, with_canary(rig))
 

@@ -85,16 +85,12 @@ def test_keys_on_an_inline_volume_are_ignored(rig, volume_id, marked):
     assert b"nssup." not in rig.plugin.calls("NodePublishVolume")[0].raw
 
 
-def capabilities(rig):
-    return [entry.rpc.type for entry in rig.csi.call("NodeGetCapabilities").capabilities]
-
-
 def test_mount_group_is_advertised_and_kept_from_the_plugin(rig):
     rig.start()
-    own = capabilities(rig)
+    own = rig.csi.node_capabilities()
     rig.server.stop()
     rig.start("--mount-group")
-    assert capabilities(rig) == [*own, 6]
+    assert rig.csi.node_capabilities() == [*own, 6]
     volume, file = create(rig, group=999)
     rig.csi.up(volume)
     assert facts(file) == (0, 999, 0o660)
@@ -106,7 +102,7 @@ def test_mount_group_is_advertised_and_kept_from_the_plugin(rig):
                                                  ({"nssup.fs-group": "4"}, "3", "4")])
 def test_a_plugin_with_the_capability_is_handed_the_group(rig, keys, group, handed):
     rig.start("--mount-group", "--fs-group", "2", "--owner", "1", plugin=OWN_CAPABILITY)
-    assert capabilities(rig) == [1, 6]
+    assert rig.csi.node_capabilities() == [1, 6]
     volume, file = create(rig, parameters=keys, group=group)
     rig.csi.stage(volume)
     assert rig.plugin.calls("NodeStageVolume")[0].request.volume_capability.mount \

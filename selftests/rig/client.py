@@ -99,6 +99,9 @@ class Client:
     def probe(self, **options):
         return self.call("Probe", **options)
 
+    def node_capabilities(self):
+        return [entry.rpc.type for entry in self.call("NodeGetCapabilities").capabilities]
+
     def volume(self, volume_id, context=None, secrets=None, **access):
         """Describes a volume without creating it. `access` is for capability()."""
         return Volume(volume_id, self.staging_root / volume_id, self.target_root / volume_id,

@@ -2,11 +2,13 @@
 
 import contextlib
 import errno
+import os
 import pathlib
 import re
 import sys
 
 from . import kept_workload, process
+from .volumes import target_status
 from .wait import wait_for
 
 
@@ -29,9 +31,11 @@ def waiting_threads(*functions):
     return count
 
 
-def target_status(rig, volume):
-    return next(path for path in rig.volume_status(volume)["paths"]
-                if path["path"] == str(volume.target))
+def read_anew(file):
+    """The start of an open file or a descriptor, from the daemon and not from the page cache."""
+    fd = file if isinstance(file, int) else file.fileno()
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    return os.pread(fd, 100, 0)
 
 
 def wait_resumed(rig, volume, deaths):

@@ -55,6 +55,16 @@ def shut_down(path):
     process.run("xfs_io", "-x", "-c", "shutdown", path)
 
 
+def target_status(rig, volume):
+    return next(path for path in rig.volume_status(volume)["paths"]
+                if path["path"] == str(volume.target))
+
+
+def pids_to_restart(rig, volume):
+    """Of the workloads that `status` lists as holding a dead mount of the volume."""
+    return [holder["pid"] for holder in rig.volume_status(volume)["needs_restart"]]
+
+
 def wait_idle(rig):
     """Waits until the supervisor, whose plugin is ready, has no work on any volume."""
     return wait_for(lambda: (status := rig.status())["plugin"]["ready"]
