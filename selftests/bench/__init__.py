@@ -16,14 +16,16 @@ def seconds(action):
     return time.perf_counter() - start
 
 
+def cpu_seconds(pid):
+    """Of a supervisor and its workers, those that have ended too."""
+    return sum(map(proc.cpu_seconds, [pid, *process.workers()]))
+
+
 def cpu_percent(pid, action):
     """Of one processor, that a supervisor and its workers use during the action."""
-    def used():
-        return sum(map(proc.cpu_seconds, [pid, *process.workers()]))
-
-    before = used()
+    before = cpu_seconds(pid)
     took = seconds(action)
-    return (used() - before) / took * 100
+    return (cpu_seconds(pid) - before) / took * 100
 
 
 def time_death(rig, volume):

@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from selftests.bench import figure, ratio, seconds
-from selftests.rig import Rig, isolation, proc, process
+from selftests.bench import cpu_seconds, figure, ratio, seconds
+from selftests.rig import Rig, isolation, process
 from selftests.rig.volumes import canary_lives, kill_daemons, second_target, wait_idle, with_canary
 from selftests.rig.wait import PATIENCE
 from selftests.rig.workload import Workload, observer
@@ -55,13 +55,6 @@ def many_volumes(rig):
     ratio("heal against that", healed, alone, at_most=3)
 
 
-def own_cpu_seconds(pid):
-    """Of the supervisor and its workers, those that have ended too."""
-    return proc.cpu_seconds(pid) + sum(proc.cpu_seconds(worker)
-                                       for worker, words in process.processes().items()
-                                       if "--internal-worker" in words)
-
-
 def cost_for_each_target(rig, count):
     """A smaller volume is healed more often, for the clock's sake."""
     rig.start()
@@ -69,12 +62,12 @@ def cost_for_each_target(rig, count):
     for number in range(1, count):
         last = second_target(rig, volume, f"target-{number}")
     rounds = 2 * TARGETS // count
-    before = own_cpu_seconds(rig.server.pid)
+    before = cpu_seconds(rig.server.pid)
     for _ in range(rounds):
         kill_daemons(rig, volume)
         wait_until(lambda: canary_lives(last.target))
         assert wait_idle(rig)["healthy"]
-    cost = (own_cpu_seconds(rig.server.pid) - before) / count / rounds
+    cost = (cpu_seconds(rig.server.pid) - before) / count / rounds
     figure(f"CPU for each of a healed volume's {count} targets", cost * 1000, "ms")
     return cost
 

@@ -6,6 +6,7 @@ import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.strict import Strict
+from selftests.rig.volumes import shut_down
 
 pytestmark = pytest.mark.needs("broker")
 
@@ -185,7 +186,7 @@ def test_it_can_unmount_a_filesystem_that_has_shut_down(rig, plugin):
     plugin.start()
     volume = rig.csi.create(fs_type="xfs")
     rig.csi.stage(volume)
-    process.run("xfs_io", "-x", "-c", "shutdown", volume.staged)
+    shut_down(volume.staged)
     assert plugin(f"os.stat('{volume.staged}')") == "EIO"
     assert plugin(f"unmount('{volume.staged}')") == "ok"
 

@@ -104,8 +104,7 @@ def test_every_repair_brings_the_same_map(rig):
             damage()
             repair()
             assert is_mapped(volume.target) and wait_idle(rig)["healthy"]
-            assert ["idmapped" in entry.options
-                    for entry in mounts.at(volume.target, node.pid)] == [True]
+            assert layers(volume.target, node.pid) == [True]
     assert maps.inodes(volume.staged) == before
 
 

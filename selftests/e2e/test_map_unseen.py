@@ -15,10 +15,6 @@ pytestmark = [pytest.mark.needs("alter"), pytest.mark.native]
 OPTIONS = [*MAP, "--fs-group", "2"]
 
 
-def layers_for(process, target):
-    return ["idmapped" in entry.options for entry in mounts.at(target, process.pid)]
-
-
 def with_new_context(volume, value):
     return dataclasses.replace(volume, publish_context={"key": value})
 
@@ -35,12 +31,12 @@ def test_a_second_bind_reaches_no_workload(rig):
         call = rig.csi.publish(with_new_context(volume, name), wait=False)
         gate.wait()
         assert layers(volume.target) == [True, False]
-        assert ids(workload.data)[1] == 2 and layers_for(node, volume.target) == [True]
+        assert ids(workload.data)[1] == 2 and layers(volume.target, node.pid) == [True]
         gate.open()
         call.result()
         assert layers(volume.target) == [True]
     rig.csi.down(volume)
-    assert layers_for(node, volume.target) == []
+    assert layers(volume.target, node.pid) == []
 
 
 def test_a_bind_on_top_of_a_failing_mount_reaches_the_node_with_its_map(rig):

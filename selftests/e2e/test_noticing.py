@@ -7,10 +7,10 @@ import signal
 
 import pytest
 
-from selftests.rig import mounts, process, sidecars, wait_for
+from selftests.rig import mounts, sidecars, wait_for
 from selftests.rig.deaf_fuse import mount_deaf_fuse
-from selftests.rig.volumes import (canary_lives, kill_daemons, lose_mounts, signal_daemons,
-                                   wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, kill_daemons, lose_mounts, shut_down,
+                                   signal_daemons, wait_idle, with_canary)
 
 # No periodic probe comes to a test's help.
 SELDOM = ["--probe-interval", "1h"]
@@ -32,10 +32,6 @@ def assert_all_say(rig, volume, health):
     assert is_abnormal(rig, volume)
     assert sidecars.Metrics().total("volumes", health=health) == 1
     assert rig.volume_status(volume)["health"] == health
-
-
-def shut_down(volume):
-    process.run("xfs_io", "-x", "-c", "shutdown", volume.target)
 
 
 def adopt_from_kubelet(rig, *options, **kind):
@@ -67,7 +63,7 @@ def test_the_loss_of_an_adopted_mount_is_noticed(rig, profile):
 
 def test_an_adopted_mount_is_probed(rig):
     volume = adopt_from_kubelet(rig, *REPORTING, "--probe-interval", "100ms", fs_type="xfs")
-    shut_down(volume)
+    shut_down(volume.target)
     wait_for(lambda: is_abnormal(rig, volume))
     assert_all_say(rig, volume, "dead")
 
@@ -86,7 +82,7 @@ def test_every_mount_is_probed_at_the_start(rig, plugin):
     rig.start()
     volume = with_canary(rig, fs_type="xfs")
     rig.server.kill()
-    shut_down(volume)
+    shut_down(volume.target)
     rig.start("--http-endpoint", sidecars.PORT, *SELDOM, wait="listening",
               command=["sleep", "infinity"] if plugin == "absent" else None)
     rig.server.wait_log("serving HTTP")
@@ -102,7 +98,7 @@ def test_a_new_fuse_mount_is_probed_once_whatever_the_option_says(rig):
 def test_status_probes_every_kind_of_mount(rig):
     rig.start(*SELDOM)
     volume = with_canary(rig, fs_type="xfs")
-    shut_down(volume)
+    shut_down(volume.target)
     assert rig.volume_status(volume)["health"] == "dead"
 
 

@@ -232,9 +232,8 @@ def test_ownership_is_retried_after_a_worker_could_not_start(rig):
         record = faults.hold("store.*")
     record.wait()
     faults.inject(errno.EAGAIN, "worker.spawn", times=None)
-    for pid, words in process.processes().items():
-        if "--internal-worker" in words:
-            process.kill(pid)
+    for pid in process.workers():
+        process.kill(pid)
     rig.csi.probe()
     record.release()
     with refused("UNAVAILABLE", "ownership is not applied", "cannot start a worker"):

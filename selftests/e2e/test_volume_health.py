@@ -82,9 +82,8 @@ def test_a_mount_that_cannot_be_probed_is_not_reported_as_healthy(rig):
     volume = with_canary(rig, kind="fuse")
     wait_for(lambda: faults(rig, volume) == [])
     rig.faults.inject(errno.EAGAIN, "worker.spawn", times=None)
-    for pid, words in process.processes().items():
-        if "--internal-worker" in words:
-            process.kill(pid)
+    for pid in process.workers():
+        process.kill(pid)
     wait_for(lambda: faults(rig, volume) is None)
     with refused("UNAVAILABLE", "unknown"):
         ask(rig, volume)

@@ -10,7 +10,7 @@ from selftests.rig import build, mounts, process, wait_for
 from selftests.rig.container import Container
 from selftests.rig.kubernetes import empty_node, stand_in, write
 from selftests.rig.sidecars import PORT, Metrics, Registry
-from selftests.rig.volumes import kill_daemons, signal_daemons, wait_idle, with_canary
+from selftests.rig.volumes import kill_daemons, shut_down, signal_daemons, wait_idle, with_canary
 
 from . import checkpoint, samples
 
@@ -134,7 +134,7 @@ def faulty(rig):
     dead, hung = (with_canary(rig, name, kind="fuse") for name in ("dead", "hung"))
     with_canary(rig, "sound")
     failing = with_canary(rig, "failing", fs_type="xfs")
-    process.run("xfs_io", "-x", "-c", "shutdown", failing.target)
+    shut_down(failing.target)
     kill_daemons(rig, dead)
     signal_daemons(rig, hung, signal.SIGSTOP)
     rig.server.kill()

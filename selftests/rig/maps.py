@@ -38,9 +38,9 @@ def ids(path):
     return trees.entry(path)[:2]
 
 
-def layers(path):
+def layers(path, pid="self"):
     """For each mount there, whether it has a map."""
-    return ["idmapped" in entry.options for entry in mounts.at(path)]
+    return ["idmapped" in entry.options for entry in mounts.at(path, pid)]
 
 
 def inodes(top):

@@ -15,14 +15,18 @@ def descriptors(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
 
 
+def _stat_fields(pid):
+    """Those after the command's name."""
+    return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def state(pid):
-    return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    return _stat_fields(pid)[0]
 
 
 def cpu_seconds(pid):
     """With that of the children that it has reaped."""
-    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, _stat_fields(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def memory_holds(pid, needle):
