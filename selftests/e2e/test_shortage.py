@@ -45,7 +45,8 @@ def test_idle_clients_leave_descriptors_for_work(rig, flooded):
     status = rig.status()
     assert status["healthy"] and status["volumes"][0]["health"] == "ok"
     assert_reports_and_tears_down(rig, volume)
-    assert clients
+    for client in clients:
+        client.close()
 
 
 def test_dead_filesystems_leave_descriptors_for_work(rig):
