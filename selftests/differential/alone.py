@@ -17,7 +17,7 @@ class Answer:
     guard: str = None  # why nssup may refuse it all the same
 
     @property
-    def binds(self):
+    def must_succeed(self):
         return self.code == "OK" and not self.guard
 
 
@@ -53,7 +53,7 @@ class Alone:
             answer.guard = guards.FALSE_SETUP
         elif not call.is_setup and (lied or self.node.is_mounted(*call.key)):
             answer.guard = guards.FALSE_TEARDOWN
-        if answer.binds:
+        if answer.must_succeed:
             self.orchestrator.succeed(call)
         return answer
 

@@ -68,7 +68,7 @@ class Behind:
 
     def check_answer(self, alone, future):
         call = alone.call
-        if not alone.binds:
+        if not alone.must_succeed:
             if self.wait(call, future) != "OK" and alone.code == "OK":
                 self.counts[alone.guard] += 1
             return

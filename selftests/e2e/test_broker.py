@@ -294,7 +294,7 @@ def test_a_caller_killed_in_mid_call(rig, strict):
 
 
 def test_a_storm_of_signals_makes_no_call_happen_twice(strict):
-    strict.start().weather_storm(build.tool("mount_race"))
+    strict.start().check_signal_storm(build.tool("mount_race"))
 
 
 def test_a_hung_call_delays_no_other(rig, strict):

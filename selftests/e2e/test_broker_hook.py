@@ -66,7 +66,7 @@ def test_the_container_holds_no_mount_privilege(rig, runtime):
 
 def test_a_restarted_call_is_recognised(rig):
     container, plugin = launch(rig, "runc")
-    plugin.weather_storm(RACE, container.on_host, unmount=False)
+    plugin.check_signal_storm(RACE, container.on_host, unmount=False)
     container.delete()
 
 

@@ -124,7 +124,7 @@ class Plugin(Host):
         assert "no Unmount" in self.nssup("logs").stdout
 
 
-class Diary:
+class DataFile:
     """A file on the volume, to which containers add lines."""
 
     def __init__(self, engine):
@@ -133,8 +133,8 @@ class Diary:
 
     def write(self, container, line):
         self.lines += f"{line}\n"
-        assert self.engine("exec", container, "sh", "-c", f"echo {line} >>/data/diary; "
-                           "cat /data/diary").stdout == self.lines
+        assert self.engine("exec", container, "sh", "-c", f"echo {line} >>/data/file; "
+                           "cat /data/file").stdout == self.lines
 
 
 def run_words(name, image, *options):
@@ -146,7 +146,7 @@ def start_docker(rig, kind, driver, **config):
     host, node = kind(rig, driver), Docker(rig, config=config)
     host.install(node)
     node("volume", "create", "--driver", "csi", "-o", "size=32Mi", "-o", "nssup.owner=999", "data")
-    return host, node, Diary(node)
+    return host, node, DataFile(node)
 
 
 @needs_docker
@@ -154,24 +154,24 @@ def start_docker(rig, kind, driver, **config):
 @pytest.mark.parametrize("kind", [Service, pytest.param(Plugin, marks=with_peers)])
 def test_containers_share_a_volume_through_crashes_of_nssup_dockerd_and_the_machine(
         rig, kind, driver):
-    host, node, diary = start_docker(rig, kind, driver)
+    host, node, file = start_docker(rig, kind, driver)
     node(*run_words("one", node.image, "--network=none", "--restart=always"))
     node(*run_words("two", node.image, "--network=none"))
-    diary.write("one", "first")
-    diary.write("two", "shared")
-    node("cp", "one:/data/diary", rig.dir / "copy")
+    file.write("one", "first")
+    file.write("two", "shared")
+    node("cp", "one:/data/file", rig.dir / "copy")
     host.assert_used(2)
     assert "in use" in node("volume", "rm", "data", status=1).stderr
     assert "in use by process" in host.nssup("volume", "delete", "data", status=1).stderr
 
     host.crash()
     node("stop", "two")
-    diary.write("one", "nssup")
+    file.write("one", "nssup")
     host.assert_used(1)
 
     # The new dockerd kills the container with no Unmount, and mounts again with the same id.
     node.restart()
-    diary.write("one", "dockerd")
+    file.write("one", "dockerd")
     node("stop", "one")
     host.wait_released()
 
@@ -184,10 +184,10 @@ def test_containers_share_a_volume_through_crashes_of_nssup_dockerd_and_the_mach
 
     node("update", "--restart=always", "one")
     node("start", "one", "two")
-    diary.write("two", "both")
+    file.write("two", "both")
     rig.reboot()
     node.boot(before_dockerd=lambda: host.boot(node))
-    diary.write("one", "machine")
+    file.write("one", "machine")
     node("rm", "--force", "one", "two")
     host.wait_released()
     node("volume", "rm", "data")
@@ -199,17 +199,17 @@ def test_containers_share_a_volume_through_crashes_of_nssup_dockerd_and_the_mach
 @both_drivers
 @pytest.mark.parametrize("kind", [Service, Plugin])
 def test_with_live_restore_a_container_keeps_its_volume_while_both_are_down(rig, kind, driver):
-    host, node, diary = start_docker(rig, kind, driver, **{"live-restore": True})
+    host, node, file = start_docker(rig, kind, driver, **{"live-restore": True})
     for name in ("one", "two"):
         node(*run_words(name, node.image, "--network=none"))
-    diary.write("two", "first")
+    file.write("two", "first")
     pid = int(node("inspect", "--format={{.State.Pid}}", "two").stdout)
     node.daemon.kill()
     process.kill(pid)
     host.crash()
     node.restart()
-    diary.write("one", "both")
-    node("cp", "one:/data/diary", rig.dir / "copy")
+    file.write("one", "both")
+    node("cp", "one:/data/file", rig.dir / "copy")
     host.assert_used(2)
     node("rm", "--force", "one", "two")
     node("volume", "rm", "data")
@@ -268,7 +268,7 @@ def test_the_guide_brings_postgresql_up_and_up_again_with_its_data(rig, driver):
 def test_podman_shares_a_volume_through_crashes_of_nssup_and_the_machine(rig, driver):
     host = Service(rig, driver)
     engine = podman.Podman(rig, shown("guides/podman-volumes.md", "timeout", "toml"))
-    diary = Diary(engine)
+    file = DataFile(engine)
     host.install()
     process.run("tar", "-C", busybox_root(rig.dir / "busybox"), "-cf", rig.dir / "root.tar", ".")
     engine("import", rig.dir / "root.tar", "busybox")
@@ -280,10 +280,10 @@ def test_podman_shares_a_volume_through_crashes_of_nssup_and_the_machine(rig, dr
 
     for name in ("one", "two"):
         engine(*run_words(name, "busybox", *podman.BARE))
-    diary.write("one", "first")
+    file.write("one", "first")
     rig.server.restart()
     engine("stop", "one")
-    diary.write("two", "nssup")
+    file.write("two", "nssup")
     host.assert_used(1)
 
     rig.server.kill()
@@ -292,14 +292,14 @@ def test_podman_shares_a_volume_through_crashes_of_nssup_and_the_machine(rig, dr
     assert "no such file or directory" in engine("start", "one", status=125).stderr.lower()
     engine("volume", "unmount", "data")
     engine("start", "one")
-    diary.write("one", "lost")
+    file.write("one", "lost")
 
     rig.reboot()
     engine.reboot()
     host.start()
     host.wait_released()
     engine("start", "two")
-    diary.write("two", "machine")
+    file.write("two", "machine")
     engine("rm", "--force", "one", "two")
     host.wait_released()
     engine("volume", "rm", "data")

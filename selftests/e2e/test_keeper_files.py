@@ -233,8 +233,8 @@ def test_a_lock_holds_at_the_daemon_and_a_wait_for_it_can_be_interrupted(rig, vo
             refused = locker(directory, fcntl.LOCK_NB)
             assert refused.wait() == 1 and "BlockingIOError" in refused.log
         assert waiting().stop() == -signal.SIGTERM
-        patient = waiting()
-    assert patient.wait() == 0
+        last = waiting()
+    assert last.wait() == 0
 
 
 def test_what_cannot_be_passed_on_is_refused(volume):

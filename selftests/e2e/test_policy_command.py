@@ -115,9 +115,9 @@ def test_the_log_gives_the_line_that_allows_a_refused_call(rig):
 
     log = attempt("default", status=1)
     assert "refused the plugin the system call personality, with ENOSYS (<default>:" in log
-    mended = rig.dir / "mended.yaml"
-    mended.write_text("version: 1\nextends: default\n" + re.search(r"add '(.*)'", log)[1])
-    assert "refused" not in attempt(mended, status=0)
+    extended = rig.dir / "extended.yaml"
+    extended.write_text("version: 1\nextends: default\n" + re.search(r"add '(.*)'", log)[1])
+    assert "refused" not in attempt(extended, status=0)
 
 
 def test_refusals_hold_where_the_kernel_gives_no_second_listener(rig):

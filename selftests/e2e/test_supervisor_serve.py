@@ -34,16 +34,16 @@ def test_the_first_probe_is_held_until_the_plugin_is_ready(rig):
     assert rig.csi.probe().ready.value
 
 
-@pytest.mark.parametrize("habit", ["not ready", "hangs"])
-def test_a_plugin_that_is_never_ready_becomes_reachable(rig, habit):
-    if habit == "hangs":
+@pytest.mark.parametrize("quirk", ["not ready", "hangs"])
+def test_a_plugin_that_is_never_ready_becomes_reachable(rig, quirk):
+    if quirk == "hangs":
         rig.plugin.gate("Probe")
     else:
         rig.plugin.quirk("not_ready")
     server = rig.start(wait="listening")
     assert rig.csi.call("GetPluginInfo").name == "test.csi.nssup"
     assert "passing calls to the plugin after 10 s" in server.log
-    if habit == "not ready":
+    if quirk == "not ready":
         assert not rig.csi.probe().ready.value
 
 

@@ -252,11 +252,11 @@ def test_a_walk_whose_daemon_dies_is_repeated(rig, point):
     assert facts(volume.target)[1] == facts(file)[1] == 9
 
 
-@pytest.mark.parametrize("habit", ["--chgrp-deny", "--chgrp-ignore"])
+@pytest.mark.parametrize("quirk", ["--chgrp-deny", "--chgrp-ignore"])
 @pytest.mark.parametrize("errors", ["warn", "fail"])
-def test_a_filesystem_that_will_not_have_it(rig, habit, errors):
+def test_a_filesystem_that_will_not_have_it(rig, quirk, errors):
     rig.start("--fs-group", "9", "--ownership-errors", errors)
-    volume, _ = create(rig, kind="fuse", parameters={"bindfs": habit})
+    volume, _ = create(rig, kind="fuse", parameters={"bindfs": quirk})
     rig.csi.stage(volume)
     if errors == "warn":
         rig.csi.publish(volume)

@@ -78,9 +78,9 @@ def checkpoint():
     yield piece(0) + piece(1, volume) + piece(1, managed) + piece(2, node) + piece(3, bytes(9))
     yield piece(3, b"\xfa\xfb\xfc\xf90\xfd") + b"".join(piece(1, record) for record in folders)
     yield piece(0) + piece(1, managed) + piece(1, field(2, field(2, "name")))
-    deed = field(4, field(1, 1), field(2, "/t/v"), field(3, 7 << 8), field(4, 2), field(5, 1))
-    yield piece(0) + piece(1, node) + piece(2, deed) + piece(1, deed)
-    yield piece(0) + piece(1, deed) + piece(1, field(4, field(1, 1)))
+    owned = field(4, field(1, 1), field(2, "/t/v"), field(3, 7 << 8), field(4, 2), field(5, 1))
+    yield piece(0) + piece(1, node) + piece(2, owned) + piece(1, owned)
+    yield piece(0) + piece(1, owned) + piece(1, field(4, field(1, 1)))
 
 
 def grpc():

@@ -58,7 +58,7 @@ def start_swarm(cluster_id, monitor, key):
     run(*other.enter, "ip", "route", "add", "default", "via", FIRST)
     pathlib.Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     node.init_swarm(FIRST)
-    # The guest needs no shelter, so containers get real cgroups, with their device rules.
+    # The guest needs no protection, so containers get real cgroups, with their device rules.
     for each in (node, other):
         run(*each.enter, "mount", "-o", "remount,bind,rw", "/sys/fs/cgroup")
         (each.dir / "bin/runc").unlink()

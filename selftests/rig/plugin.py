@@ -222,5 +222,5 @@ class Plugin:
         return self._write(Rule(self._new_path()), "lie", [method], volume, times, path)
 
     def quirk(self, name, volume=None, times=None, path=None):
-        """Takes on one of the habits in plugin/control.py."""
+        """Takes on one of the quirks in plugin/control.py."""
         return self._write(Rule(self._new_path()), name, QUIRKS[name], volume, times, path)

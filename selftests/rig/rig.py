@@ -185,10 +185,10 @@ class Rig:
         """No mount, loop device or FUSE daemon is left, and nothing in the roots."""
         assert self.mounts() == []
         if directories:
-            haven = self.target_root / ".nssup"  # the swarm preset's
+            persistent = self.target_root / ".nssup"  # the swarm preset's
             left = [*self.staging_root.iterdir(), *self.target_root.iterdir(),
-                    *haven.glob("staged/*")]
-            assert [path for path in left if path != haven] == []
+                    *persistent.glob("staged/*")]
+            assert [path for path in left if path != persistent] == []
         # Both end a moment after their last unmount.
         wait_for(lambda: not self.loop_devices(), "loop devices to be detached")
         wait_for(lambda: all(words[0] != "bindfs" for words in process.processes().values()),

@@ -52,8 +52,8 @@ class Strict:
     def refusals(self):
         return re.findall(r"refused the plugin (?!the system call)(.*)", self.rig.server.log)
 
-    def weather_storm(self, tool, on_host=pathlib.Path, rounds=100, unmount=True):
-        """Under a rain of signals, each call must succeed and take effect once."""
+    def check_signal_storm(self, tool, on_host=pathlib.Path, rounds=100, unmount=True):
+        """Under a stream of signals, each call must succeed and take effect once."""
         base = self.directory()
 
         def layers():

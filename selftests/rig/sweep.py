@@ -11,14 +11,14 @@ from .wait import wait_for
 
 
 class Sweep:
-    """Each round strikes at a point that none has yet. It ends with the first to find none."""
+    """Each round has its fault at an untried point. The first round to find none is the last."""
 
     def __init__(self, rig, fault):
         self.rig, self.fault = rig, fault
         self.faults = rig.faults
         self.tried = set()
         self.trigger = None
-        self.mended = False
+        self.settled = False
 
     def __iter__(self):
         while not self.trigger or self.trigger.fired:
@@ -32,7 +32,7 @@ class Sweep:
         process.kill(self.rig.server.pid if self.fault == "supervisor" else self.rig.plugin.pid)
 
     def arm(self):
-        self.mended = False
+        self.settled = False
         if self.fault.startswith("E"):
             self.trigger = self.faults.at_untried(lambda _: getattr(errno, self.fault), self.tried,
                                                   "error")
@@ -41,9 +41,9 @@ class Sweep:
 
     def settle(self):
         """With no help from a caller, nothing stays half done after a crash."""
-        if not self.trigger.fired or self.mended:
+        if not self.trigger.fired or self.settled:
             return
-        self.mended = True
+        self.settled = True
         if self.fault == "supervisor":
             self.rig.server.wait()
             self.rig.server.start()
