@@ -89,7 +89,7 @@ def test_the_brokers_profile(rig, reader):
     mounts.tmpfs("/csi-data-dir")
     write(reader.home / "host-path.yaml", shown("guides/broker.md", "/csi-data-dir", "yaml"))
     reader.provide("hostpathplugin", build.TEST_PLUGIN, "--data-dir", "/csi-data-dir")
-    reader.start(shown("guides/broker.md", "nssup run"), csi.socket)
+    reader.start(shown("guides/broker.md", "nssup run"), csi.socket, {"--nodeid": "--node-id"})
     assert mounts.at(csi.up(csi.create()).target)
 
 

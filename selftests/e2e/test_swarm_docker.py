@@ -53,7 +53,7 @@ def test_the_data_outlives_the_plugin_nssup_and_dockerd(rig):
     node.install(DRIVER, package(node))
     node.init_swarm()
     node.create_volume("data", DRIVER, "--opt", "nssup.fs-group=999")
-    # The steps after dockerd's crash go round two faults of Swarm that docs/guides/swarm.md lists.
+    # The steps after dockerd's crash go round two faults in docs/reference/swarm.md.
     node.create_service("writer", "data", STAY, "--restart-condition", "none")
     container = node.wait_container("writer")
     assert "uid=1000 gid=999" in shell(node, container, "id; echo first >/volume/log").stdout

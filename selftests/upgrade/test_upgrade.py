@@ -1,12 +1,14 @@
 """On a plain host and on Swarm. `scripts/guest upgrade` does it under kubelet."""
 
+import os
+
 import pytest
 
 from . import released
 from ..e2e.test_swarm_docker import DRIVER, STAY, package, shell, status, wait_released
 from ..rig import process, run, wait_for
 from ..rig.docker import Docker, needs_docker
-from ..rig.volumes import with_canary
+from ..rig.volumes import kill_daemons, wait_idle, with_canary
 from ..rig.workload import Workload
 
 pytestmark = pytest.mark.timeout(2400)
@@ -41,6 +43,34 @@ def test_on_a_plain_host_no_workload_notices(rig):
         rig.csi.down(volume)
     rig.nssup("volume", "delete", "managed")
     assert rig.mounts() == []
+
+
+@pytest.mark.parametrize("heal", ["node", "workloads"])
+def test_fuse_volumes_whose_daemons_end_with_the_old_container(rig, heal):
+    """As docs/guides/upgrade.md has it."""
+    rig.start(program=released() / "nssup")
+    plain = with_canary(rig, "plain", kind="fuse")
+    secret = with_canary(rig, "secret", kind="fuse", secrets={"key": "value"})
+    slave, private = (Workload(rig, kind, plain.target, kind) for kind in ("rslave", "rprivate"))
+    waiting = Workload(rig, "waiting", secret.target, "rslave")
+
+    with open(slave.data / "canary", "rb", buffering=0) as file:
+        rig.server.stop()
+        for volume in plain, secret:
+            kill_daemons(rig, volume)
+        rig.start("--heal", heal)
+        wait_for(slave.reads, "the heal")
+        with pytest.raises(OSError):
+            os.fsync(file.fileno())
+    volumes = {entry["id"]: entry for entry in wait_idle(rig)["volumes"]}
+    assert private.reads() == (heal == "workloads")
+    assert len(volumes["plain"]["needs_restart"]) == (heal == "node")
+    assert volumes["secret"]["needs_secrets"] and not waiting.reads()
+
+    (rig.dir / "secrets.yaml").write_text("key: value\n")
+    rig.nssup("recover", "--secrets", rig.dir / "secrets.yaml", "secret",
+              status=int(heal == "node"))
+    assert waiting.reads()
 
 
 @needs_docker
