@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nsutil/text.h"
+#include "nsutil/util.h"
 #include "policy/names.h"
 
 #define CAP(name) BIT(CAP_##name)

@@ -10,7 +10,6 @@
 #include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"
-#include "nsutil/text.h"
 #include "policy/broker/context.h"
 
 /* The deepest working directory that `path` lies beneath, or NULL. */

@@ -14,7 +14,6 @@
 #include "supervisor/volume/op.h"
 #include "supervisor/volume/roots/persistent_dir.h"
 #include "supervisor/volume/scratch.h"
-#include "supervisor/worker/json.h"
 
 enum {
 	LABEL_LIMIT = 16384

@@ -8,7 +8,6 @@
 #include "nsutil/hash.h"
 #include "nsutil/kernel.h"
 #include "nsutil/log.h"
-#include "nsutil/path.h"
 #include "supervisor/recovery/holder_search.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/inspect.h"

@@ -8,8 +8,7 @@
 
 enum inspect_depth {
 	INSPECT_MOUNTS,         /* no request reaches the volume */
-	INSPECT_PROBE_FUSE,     /* and FUSE mounts are probed */
-	INSPECT_PROBE_SUSPECTS, /* and those whose last probe failed */
+	INSPECT_PROBE_SUSPECTS, /* FUSE mounts are probed, and those whose last probe failed */
 	INSPECT_PROBE_ALL
 };
 

@@ -4,7 +4,6 @@
 #include "nsutil/hash.h"
 #include "nsutil/log.h"
 #include "nsutil/text.h"
-#include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
 
 static bool is_unresponsive(const struct volume_path *vpath)

@@ -8,7 +8,6 @@
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
-#include "supervisor/volume/compose.h"
 #include "supervisor/volume/dirs.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "nsutil/clock.h"
-#include "nsutil/fd.h"
 #include "proto/grpc/events.h"
 #include "supervisor/worker/worker.h"
 

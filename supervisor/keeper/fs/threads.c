@@ -50,7 +50,7 @@ void threads_wake_main(void)
 	eventfd_write(wakeup_fd, 1);
 }
 
-int thread_spawn(void *(*work)(void *), void *arg)
+static int thread_spawn(void *(*work)(void *), void *arg)
 {
 	pthread_attr_t attributes;
 	pthread_t id;

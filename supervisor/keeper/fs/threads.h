@@ -20,9 +20,6 @@ int threads_wakeup_fd(void);
 int threads_tend(void);
 void threads_wake_main(void);
 
-/* Runs `work` in a new thread. */
-int thread_spawn(void *(*work)(void *), void *arg);
-
 /* The rest but the last are about the calling thread. */
 
 int thread_act_as(uid_t uid, gid_t gid);

@@ -83,7 +83,8 @@ int catalogue_take(struct catalogue *catalogue, const char *name, struct recipe 
 		       "there is no recipe '%.100s'; give one of %sor a .yaml file", name, known);
 }
 
-size_t image_repository_length(const char *image)
+/* The length of an image's name without its tag and digest. */
+static size_t image_repository_length(const char *image)
 {
 	size_t length = strcspn(image, "@");
 	const char *slash = memrchr(image, '/', length);

@@ -28,8 +28,6 @@ const struct recipe *catalogue_find(const struct catalogue *catalogue, const cha
 int catalogue_add_options(const struct recipe *recipe, const char *image, json_t *options,
 			  struct err *e);
 
-/* The length of an image's name without its tag and digest. */
-size_t image_repository_length(const char *image);
 /* The value of a flag in a command line, with one dash or two, or NULL. Letter case is ignored. */
 const char *words_flag(const json_t *words, const char *flag);
 

@@ -42,7 +42,7 @@ struct volume_path *containers_vpath(const struct volume_table *volumes,
 	return volume_find_path(volumes, volume, VPATH_TARGET, path);
 }
 
-struct container_user *containers_find_user(const struct managed *managed, const char *id)
+static struct container_user *find_user(const struct managed *managed, const char *id)
 {
 	const struct container_use *use = &managed->containers;
 
@@ -56,7 +56,7 @@ int containers_add_user(struct op *op, const char *id, const char *target)
 {
 	struct managed *managed = op->volume->managed;
 	struct container_use *use = &managed->containers;
-	struct container_user *user = containers_find_user(managed, id);
+	struct container_user *user = find_user(managed, id);
 
 	if (!user && (use->user_count == CONTAINER_USERS_MAX || strlen(id) > CONTAINER_ID_MAX))
 		return err_set(&op->err, ERR_STATE, 0, "it can have %d users, with ids of %d bytes",
@@ -79,7 +79,7 @@ int containers_add_user(struct op *op, const char *id, const char *target)
 bool containers_drop_mount(struct volume *volume, const char *id)
 {
 	struct container_use *use = &volume->managed->containers;
-	struct container_user *user = containers_find_user(volume->managed, id);
+	struct container_user *user = find_user(volume->managed, id);
 
 	if (!user)
 		return false;
@@ -101,7 +101,7 @@ static int require_working(struct op *op)
 	struct volume_path *target = containers_vpath(&op->node->volumes, op->volume);
 
 	if (!target || !target->state.wanted || target->state.phase != PHASE_UP ||
-	    !containers_find_user(op->volume->managed, s->id))
+	    !find_user(op->volume->managed, s->id))
 		return err_set(&op->err, ERR_PENDING, 0, "it has been unpublished meanwhile");
 	return probe_and_require_working(op, target);
 }

@@ -14,8 +14,6 @@ int containers_target(const struct node *node, const char *name, char out[PATH_M
 struct volume_path *containers_vpath(const struct volume_table *volumes,
 				     const struct volume *volume);
 
-/* NULL if no such id is recorded. */
-struct container_user *containers_find_user(const struct managed *managed, const char *id);
 /* For a Mount, whose goal must be recorded next. */
 int containers_add_user(struct op *op, const char *id, const char *target);
 /* Undoes one Mount of that id. True if others of it remain. */

@@ -22,8 +22,8 @@ const char *propagation_fault(const struct roots *roots, const struct root *root
 	return place.peer_group ? NULL : "is on a private mount";
 }
 
-int propagation_check(const struct roots *roots, const struct root *root,
-		      const struct mount_table *table, bool on_host, struct err *e)
+static int propagation_check(const struct roots *roots, const struct root *root,
+			     const struct mount_table *table, bool on_host, struct err *e)
 {
 	const char *fault = propagation_fault(roots, root, table, on_host);
 

@@ -4,14 +4,10 @@
 #include "nsutil/mount/table.h"
 #include "supervisor/volume/roots/roots.h"
 
-/* Why mounts beneath `root` would not reach the host ("is on a private mount"), or NULL. */
+/* Why mounts beneath `root` would not reach the host ("is on a private mount"), or NULL.
+ * `on_host` is mntns_is_host(). */
 const char *propagation_fault(const struct roots *roots, const struct root *root,
 			      const struct mount_table *table, bool on_host);
-
-/* Whether mounts beneath `root` reach the host; if not, ERR_STATE says why and names the remedy.
- * `on_host` is mntns_is_host(). */
-int propagation_check(const struct roots *roots, const struct root *root,
-		      const struct mount_table *table, bool on_host, struct err *e);
 
 /* Refuses a layout in which somebody's recursive delete of the state directory or of the socket's
  * directory would reach a volume, or a volume could hide either. `socket` may be NULL. */
