@@ -84,7 +84,7 @@ static void add_staging_facts(struct path_facts *f, const struct volume_table *v
 static enum recovery_action action_for_scratch(const struct volume_table *volumes,
 					       const struct volume_path *vpath)
 {
-	const struct volume_path *target = vpath_find(volumes, vpath->record.healed_target);
+	const struct volume_path *target = scratch_target(volumes, vpath);
 
 	if (!scratch_is_spent(volumes, vpath) && target->work.planned != RECOVERY_REPLACE)
 		return RECOVERY_NONE;

@@ -195,10 +195,16 @@ const struct volume *volume_sharing(const struct volume_table *volumes,
 	return NULL;
 }
 
+struct volume_path *scratch_target(const struct volume_table *volumes,
+				   const struct volume_path *scratch)
+{
+	return volume_find_path(volumes, scratch->volume, VPATH_TARGET,
+				scratch->record.healed_target);
+}
+
 bool scratch_is_spent(const struct volume_table *volumes, const struct volume_path *scratch)
 {
-	const struct volume_path *target = volume_find_path(volumes, scratch->volume, VPATH_TARGET,
-							    scratch->record.healed_target);
+	const struct volume_path *target = scratch_target(volumes, scratch);
 
 	return !target || target->state.phase == PHASE_DOWN ||
 	       scratch->state.phase == PHASE_TEARDOWN ||

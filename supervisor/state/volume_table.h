@@ -95,6 +95,8 @@ struct volume_path *volume_find_path(const struct volume_table *volumes,
 struct volume_path *vpath_staging(const struct volume_table *volumes,
 				  const struct volume_path *vpath);
 struct volume_path *vpath_scratch(const struct volume_path *target);
+struct volume_path *scratch_target(const struct volume_table *volumes,
+				   const struct volume_path *scratch);
 /* Another volume that is recorded on the filesystem that an inspected path shows. */
 const struct volume *volume_sharing(const struct volume_table *volumes,
 				    const struct volume_path *vpath);

@@ -136,9 +136,7 @@ static const struct volume_path *path_with_secrets(const struct node *node,
 {
 	if (vpath->kind != VPATH_SCRATCH)
 		return vpath;
-	return volume_find_path(&node->volumes, vpath->volume, VPATH_TARGET,
-				vpath->record.healed_target)
-		       ?: vpath;
+	return scratch_target(&node->volumes, vpath) ?: vpath;
 }
 
 struct chosen_secrets secrets_for_path(const struct node *node, const struct op *op,

@@ -91,8 +91,7 @@ int secrets_keep(struct op *op, struct volume_path *vpath, struct wire_span requ
 	if (vpath->kind != VPATH_SCRATCH)
 		return keep_fields(op, vpath, &fields);
 
-	struct volume_path *target = volume_find_path(&op->node->volumes, op->volume, VPATH_TARGET,
-						      vpath->record.healed_target);
+	struct volume_path *target = scratch_target(&op->node->volumes, vpath);
 	if (!target)
 		return 0;
 	if (join_with_record(target, &fields) < 0)
