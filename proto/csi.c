@@ -80,7 +80,7 @@ const ProtobufCBinaryData *csi_map_get(Csi__V1__Entry *const *entries, size_t co
 
 bool csi_bytes_equal(ProtobufCBinaryData bytes, const char *text)
 {
-	return bytes.len == strlen(text) && (!bytes.len || !memcmp(bytes.data, text, bytes.len));
+	return wire_span_is(WIRE_SPAN(bytes.data, bytes.len), text);
 }
 
 ProtobufCBinaryData csi_bytes(const char *text)

@@ -13,6 +13,16 @@ enum {
 	FIRST_CAPACITY = 256
 };
 
+bool wire_span_equal(struct wire_span a, struct wire_span b)
+{
+	return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+bool wire_span_is(struct wire_span span, const char *text)
+{
+	return text && wire_span_equal(span, WIRE_SPAN(text, strlen(text)));
+}
+
 static bool take(struct wire_span *rest, uint64_t size, struct wire_span *taken)
 {
 	if (size > rest->size)

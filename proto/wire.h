@@ -17,6 +17,10 @@ struct wire_span {
 
 #define WIRE_SPAN(data, size) ((struct wire_span){ (const uint8_t *)(data), (size) })
 
+bool wire_span_equal(struct wire_span a, struct wire_span b);
+/* False if `text` is NULL. */
+bool wire_span_is(struct wire_span span, const char *text);
+
 enum wire_type {
 	WIRE_VARINT = 0,
 	WIRE_FIXED64 = 1,

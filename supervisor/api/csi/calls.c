@@ -44,9 +44,7 @@ const struct volume_path *find_named_path(const struct node *node, struct wire_s
 		return NULL;
 
 	const struct volume_path *vpath = vpath_find(&node->volumes, path);
-	if (!vpath || !vpath->state.wanted || !vpath->volume->id ||
-	    strlen(vpath->volume->id) != id.size ||
-	    memcmp(vpath->volume->id, id.data, id.size) != 0)
+	if (!vpath || !vpath->state.wanted || !wire_span_is(id, vpath->volume->id))
 		return NULL;
 	return vpath;
 }

@@ -153,8 +153,8 @@ int quirks_skip_repeat(struct op *op)
 	csi_merge(&now, wire_buffer_span(&op->caller.request->message), field);
 	if (op->volume->caller_starts_over && vpath->state.phase == PHASE_UP &&
 	    vpath->state.wanted && vpath_health(vpath, vpath_view(vpath)) == MOUNT_OK &&
-	    before.size == now.size && now.size > 0 && !now.failed &&
-	    memcmp(before.data, now.data, now.size) == 0)
+	    now.size > 0 && !now.failed &&
+	    wire_span_equal(wire_buffer_span(&before), wire_buffer_span(&now)))
 		op->caller.delivered = true;
 	return STEP_NEXT;
 }

@@ -26,8 +26,8 @@ static bool same_message(const ProtobufCMessageDescriptor *type, const struct wi
 
 	if (decoded)
 		wire_append_message(&again, decoded);
-	return again.size > 0 && again.size == encoded->size &&
-	       memcmp(again.data, encoded->data, again.size) == 0;
+	return again.size > 0 &&
+	       wire_span_equal(wire_buffer_span(&again), wire_buffer_span(encoded));
 }
 
 /* What the spec leaves unsaid stays as it is in `old`. */
@@ -95,8 +95,7 @@ static bool is_in(struct wire_span key, struct wire_span value, void *entries)
 	struct wire_span rest = wire_buffer_span(entries), other_key;
 
 	for (struct wire_span entry; wire_next_bytes(&rest, ENTRIES_FIELD, &entry);)
-		if (wire_entry(entry, &other_key, &value) == 0 && other_key.size == key.size &&
-		    memcmp(other_key.data, key.data, key.size) == 0)
+		if (wire_entry(entry, &other_key, &value) == 0 && wire_span_equal(other_key, key))
 			return true;
 	return false;
 }

@@ -302,7 +302,7 @@ void request_put_stage(struct wire_buffer *out, const Csi__V1__NodePublishVolume
 bool request_is_tokens(struct wire_span key, struct wire_span value, void *unused)
 {
 	(void)value, (void)unused;
-	return key.size == strlen(TOKENS_KEY) && memcmp(key.data, TOKENS_KEY, key.size) == 0;
+	return wire_span_is(key, TOKENS_KEY);
 }
 
 int request_without_secrets(struct wire_buffer *out, enum level level, struct wire_span message)

@@ -168,17 +168,12 @@ struct wire_span secrets_file_plain(struct wire_span file)
 	return WIRE_SPAN(NULL, 0);
 }
 
-static bool is_text(struct wire_span span, const char *text)
-{
-	return text && span.size == strlen(text) && memcmp(span.data, text, span.size) == 0;
-}
-
 /* As for `recover`, one volume's name wins over another's id. */
 static bool means(struct wire_span label, const struct volume_table *volumes,
 		  const struct volume *volume)
 {
-	return is_text(label, volume->name) ||
-	       (is_text(label, volume->id) && !volume_by_name(volumes, volume->id));
+	return wire_span_is(label, volume->name) ||
+	       (wire_span_is(label, volume->id) && !volume_by_name(volumes, volume->id));
 }
 
 struct wire_span secrets_file_declared(struct wire_span file, const struct volume_table *volumes,
@@ -194,7 +189,7 @@ struct wire_span secrets_file_declared(struct wire_span file, const struct volum
 		if (name.size == 0)
 			shared = wire_find(set.value, SET_ENTRIES);
 		else if (means(name, volumes, volume) &&
-			 (verb.size == 0 || is_text(verb, request_layouts[level].setup_verb)))
+			 (verb.size == 0 || wire_span_is(verb, request_layouts[level].setup_verb)))
 			return wire_find(set.value, SET_ENTRIES);
 	}
 	return shared;
