@@ -63,6 +63,18 @@ void csi_free(void *decoded)
 	protobuf_c_message_free_unpacked(decoded, &(ProtobufCAllocator){ .free = release });
 }
 
+int csi_access_mode(const Csi__V1__VolumeCapability *capability)
+{
+	return capability && capability->access_mode ? (int)capability->access_mode->mode
+						     : CSI_MODE(UNKNOWN);
+}
+
+bool csi_mode_is_read_only(int mode)
+{
+	return mode == CSI_MODE(SINGLE_NODE_READER_ONLY) ||
+	       mode == CSI_MODE(MULTI_NODE_READER_ONLY);
+}
+
 void csi_merge(struct wire_buffer *out, struct wire_span message, uint32_t number)
 {
 	for (struct wire_span bytes; wire_next_bytes(&message, number, &bytes);)

@@ -28,6 +28,8 @@
 #define CSI_NODE_GET_CAPABILITIES "/csi.v1.Node/NodeGetCapabilities"
 #define CSI_NODE_GET_INFO "/csi.v1.Node/NodeGetInfo"
 
+#define CSI_MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
+
 enum {
 	/* All that decoding one message may allocate. That bounds its time too: protobuf-c copies
 	 * a nested message's lists anew for each part that it comes in. */
@@ -51,6 +53,10 @@ static inline void csi_free_indirect(void *pointer)
 /* Sets a repeated field of `message` to one of another message, which it borrows. */
 #define CSI_BORROW(message, field, from, from_field)                                               \
 	((message)->field = (from)->from_field, (message)->n_##field = (from)->n_##from_field)
+
+/* CSI_MODE(UNKNOWN) if it has none. Takes NULL. */
+int csi_access_mode(const Csi__V1__VolumeCapability *capability);
+bool csi_mode_is_read_only(int mode);
 
 /* Appends the content of the nested message `number`. It may come in several parts, which a decoder
  * merges, and of which wire_find() would give the last alone. */

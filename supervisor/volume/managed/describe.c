@@ -7,32 +7,24 @@
 #include "supervisor/config/options.h"
 #include "supervisor/worker/json.h"
 
-#define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
-
 static Csi__V1__VolumeCapability *capability_of(const struct managed *managed)
 {
 	return csi_unpack(&csi__v1__volume_capability__descriptor,
 			  wire_buffer_span(&managed->capability), &(struct err){ 0 });
 }
 
-static int mode_of(const Csi__V1__VolumeCapability *capability)
-{
-	return capability && capability->access_mode ? (int)capability->access_mode->mode : 0;
-}
-
 bool managed_is_read_only(const struct managed *managed)
 {
 	AUTO_CSI Csi__V1__VolumeCapability *capability = capability_of(managed);
 
-	return mode_of(capability) == MODE(SINGLE_NODE_READER_ONLY) ||
-	       mode_of(capability) == MODE(MULTI_NODE_READER_ONLY);
+	return csi_mode_is_read_only(csi_access_mode(capability));
 }
 
 static json_t *describe_mode(int mode)
 {
 	char word[OPTION_LABEL_SIZE];
 
-	if (mode < MODE(SINGLE_NODE_WRITER) || mode > MODE(SINGLE_NODE_MULTI_WRITER))
+	if (mode < CSI_MODE(SINGLE_NODE_WRITER) || mode > CSI_MODE(SINGLE_NODE_MULTI_WRITER))
 		return json_null();
 	return json_string(
 		option_choice(word, option_find("access-mode", strlen("access-mode")), mode));
@@ -72,5 +64,5 @@ json_t *managed_describe(const struct volume *volume)
 			 describe_size(managed->size), "pending_size",
 			 describe_size(managed->controller_size ?: managed->node_size), "fs_type",
 			 report_text(*fs_type ? fs_type : NULL), "access_mode",
-			 describe_mode(mode_of(capability)), "users", users);
+			 describe_mode(csi_access_mode(capability)), "users", users);
 }

@@ -61,8 +61,7 @@ static int build_capability(struct wire_buffer *out, struct wire_span old,
 	else
 		return err_set(e, ERR_INVALID, 0,
 			       "a block volume has no fs type and no mount flags");
-	access.mode = spec->access_mode
-			      ?: CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__SINGLE_NODE_WRITER;
+	access.mode = spec->access_mode ?: CSI_MODE(SINGLE_NODE_WRITER);
 	capability.access_mode =
 		spec->access_mode || !before->access_mode ? &access : before->access_mode;
 	wire_append_message(out, &capability.base);

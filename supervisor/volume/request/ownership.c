@@ -2,13 +2,12 @@
 
 #include "supervisor/volume/request/keys.h"
 
-#define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
-
 static bool is_multi_node(const Csi__V1__VolumeCapability *capability)
 {
-	return capability->access_mode &&
-	       capability->access_mode->mode >= MODE(MULTI_NODE_READER_ONLY) &&
-	       capability->access_mode->mode <= MODE(MULTI_NODE_MULTI_WRITER);
+	int mode = csi_access_mode(capability);
+
+	return mode >= CSI_MODE(MULTI_NODE_READER_ONLY) &&
+	       mode <= CSI_MODE(MULTI_NODE_MULTI_WRITER);
 }
 
 static const char *policy_objection(const struct ownership_sources *sources)

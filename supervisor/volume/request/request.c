@@ -11,7 +11,6 @@
 
 #define TOKENS_KEY "csi.storage.k8s.io/serviceAccount.tokens"
 #define EPHEMERAL_KEY "csi.storage.k8s.io/ephemeral"
-#define MODE(name) CSI__V1__VOLUME_CAPABILITY__ACCESS_MODE__MODE__##name
 
 const struct request_layout request_layouts[LEVEL_COUNT] = {
 	[LEVEL_ATTACH] = { CSI_CONTROLLER_PUBLISH_VOLUME, CSI_CONTROLLER_UNPUBLISH_VOLUME, "attach",
@@ -62,13 +61,13 @@ static bool is_inline(const struct setup_fields *parts)
 static struct traits traits_of(const struct setup_fields *parts)
 {
 	const Csi__V1__VolumeCapability *capability = parts->capability;
-	int mode = capability->access_mode ? (int)capability->access_mode->mode : MODE(UNKNOWN);
-	bool reader = mode == MODE(SINGLE_NODE_READER_ONLY) || mode == MODE(MULTI_NODE_READER_ONLY);
+	int mode = csi_access_mode(capability);
+	bool reader = csi_mode_is_read_only(mode);
 
 	return (struct traits){
 		.block = capability->block,
 		.read_only = reader || parts->read_only,
-		.shareable = reader || mode == MODE(MULTI_NODE_MULTI_WRITER),
+		.shareable = reader || mode == CSI_MODE(MULTI_NODE_MULTI_WRITER),
 		.ephemeral = is_inline(parts),
 		.had_secrets = parts->secret_count > 0 ||
 			       csi_map_get(parts->context, parts->context_count, TOKENS_KEY),
