@@ -1,4 +1,4 @@
-/* managed.h: volumes of `nssup volume`, for which nssup is the orchestrator.
+/* managed.h: volumes of `nssup volume`, Docker and Podman, for which nssup is the orchestrator.
  *
  * A command only records what is wanted: the volume's goal, and which paths are wanted. Converging
  * on that is the same work whether a command or recovery asks for it, so any crash is resumed. */

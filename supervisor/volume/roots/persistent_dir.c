@@ -42,14 +42,14 @@ static int bind_tree(const char *from, const char *to, struct err *e)
 
 	if (target < 0)
 		return -1;
-	CRASH_POINT("haven.before");
+	CRASH_POINT("persistent_dir.before");
 
 	AUTO_FD int tree = open_tree(
 		source, "", AT_EMPTY_PATH | AT_RECURSIVE | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	if (tree < 0 ||
 	    move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
 		return err_sys(e, "cannot bind '%s' on '%s'", from, to);
-	CRASH_POINT("haven.after");
+	CRASH_POINT("persistent_dir.after");
 	return 0;
 }
 

@@ -203,10 +203,8 @@ const char *secrets_reason_to_wait(const struct volume *volume, const struct vol
 	if (vpath->record.secrets.digest.known)
 		return "its secrets were lost when nssup stopped; wait for the orchestrator, or "
 		       "give 'nssup recover' --secrets FILE with the same ones, or with new ones "
-		       "and "
-		       "the volume's name";
+		       "and the volume's name";
 	return "its secrets were lost when nssup stopped, and nssup cannot tell them from another "
 	       "volume's; wait for the orchestrator, or give 'nssup recover' --secrets FILE and "
-	       "the "
-	       "volume's name";
+	       "the volume's name";
 }

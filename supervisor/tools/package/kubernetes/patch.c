@@ -114,8 +114,7 @@ static void keep_places(const struct workload *workload, const struct pod *pod)
 		json_object_del(pod->options, places[i]);
 		if (!pod->controller && settings_is_set(pod->settings, places[i]))
 			log_warn("%s '%.200s' has nssup already, and keeps its --%s; to change "
-				 "that, "
-				 "wrap the driver's own manifest",
+				 "that, wrap the driver's own manifest",
 				 workload->kind, workload->name, places[i]);
 	}
 }
