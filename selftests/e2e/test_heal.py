@@ -104,7 +104,7 @@ def test_a_node_heal_reaches_slaves_and_lists_the_rest(rig):
 
     steps = json.loads(rig.nssup("recover", "--heal", "workloads", "--json").stdout)["steps"]
     assert [(step["step"], step["reason"]) for step in steps if step["result"] == "done"] == [
-        ("heal", f"{len(stranded)} mounts of its workloads")]
+        ("heal", f"mounts in workloads: {len(stranded)}")]
     assert_all_work(workloads)
 
 

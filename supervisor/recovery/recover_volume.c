@@ -175,7 +175,7 @@ static int report_workloads(struct op *op)
 	struct volume_recovery *r = (struct volume_recovery *)op;
 	char mounts[48];
 
-	snprintf(mounts, sizeof mounts, "%u mounts of its workloads", op->healed_workloads);
+	snprintf(mounts, sizeof mounts, "mounts in workloads: %u", op->healed_workloads);
 	if (op->healed_workloads > 0 && !r->terms.plan.only_dead)
 		rows_add(&r->rows, op->volume, NULL, "heal", ROW_DONE, mounts);
 	return STEP_NEXT;
