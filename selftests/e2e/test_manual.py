@@ -60,10 +60,10 @@ def test_the_runbook(rig, reader):
 
 
 def test_a_volume_without_an_orchestrator(rig, reader):
-    write(reader.home / "secrets.yaml", "key: value\n")
     reader.start(shown("guides/volume.md", "nssup run"), "/run/nssup.sock")
-    reader.type(shown("guides/volume.md", "nssup volume create"),
-                {"nssup volume detach": "test $(stat -c %u /srv/pg) = 999; nssup volume detach"})
+    reader.type(shown("guides/volume.md", "nssup volume create"))
+    assert pathlib.Path("/srv/pg").stat().st_uid == 999
+    reader.type("nssup volume detach pg")
     assert rig.plugin.methods("pg")[-1] == "ControllerUnpublishVolume"
 
 
@@ -99,7 +99,7 @@ def test_learning(rig, reader):
     learner = reader.start(shown("guides/profile.md", "nssup policy learn"), csi.socket)
     csi.down(csi.up(csi.create()))
     learner.stop()
-    assert reader.type("nssup policy check my-driver.yaml").stdout.endswith("ok\n")
+    assert reader.type("nssup policy check learnt.yaml").stdout.endswith("ok\n")
 
 
 def test_the_config_file(rig, reader):
