@@ -43,23 +43,33 @@ static dev_t whole_disk(dev_t device)
 	return device_read_number(path);
 }
 
+static bool is_absent(const char *pattern)
+{
+	glob_t paths = { 0 };
+	int found = glob(pattern, GLOB_NOSORT, NULL, &paths);
+
+	globfree(&paths);
+	return found == GLOB_NOMATCH;
+}
+
 /* Loop devices change owner all the time, and a claim would fail their owner's mkfs or mount.
- * quotactl() opens nothing, and says ENODEV if no namespace has a filesystem from the device. */
+ * quotactl() opens nothing, and says ENODEV if no namespace has a filesystem from the device. On
+ * most kernels it says so of a btrfs too. */
 static bool looks_idle(int dir, const char *name, dev_t disk)
 {
-	char path[64];
+	char path[NAME_MAX + 64], kernel_name[NAME_MAX + 1];
 	uint32_t format;
-	glob_t holders = { 0 };
 
 	snprintf(path, sizeof path, "/proc/self/fd/%d/%s", dir, name);
 	if (quotactl((int)QCMD((unsigned)Q_GETFMT, USRQUOTA), path, 0, (char *)&format) == 0 ||
 	    errno != ENODEV)
 		return false;
 	snprintf(path, sizeof path, "/sys/dev/block/%u:%u/holders/*", major(disk), minor(disk));
-
-	int found = glob(path, GLOB_NOSORT, NULL, &holders);
-	globfree(&holders);
-	return found == GLOB_NOMATCH;
+	if (!is_absent(path) ||
+	    !device_name(&(struct stat){ .st_mode = S_IFBLK, .st_rdev = disk }, kernel_name))
+		return false;
+	snprintf(path, sizeof path, "/sys/fs/btrfs/*/devices/%s", kernel_name);
+	return is_absent(path);
 }
 
 /* By a node of our own: the one in /dev may be absent, or disabled already. */
