@@ -6,6 +6,7 @@ import shutil
 
 from selftests.rig import Rig, wait_for
 
+from . import guards
 from .node import Node
 from .steps import READ_ONLY_TARGET, Calls, Event
 
@@ -59,6 +60,9 @@ class Behind:
         def is_final():
             if self.wait(call, futures[-1]) not in RETRIED:
                 return True
+            # Alone, the helper has ended with its container. Here the error says to end it.
+            if "is still at work" in futures[-1].details() and self.node.end_helpers():
+                self.counts[guards.HELPER_AT_WORK] += 1
             futures.append(self.node.send(call))
             return False
 

@@ -12,3 +12,5 @@ UNSTAGE_IN_USE = ("an unstage comes before its targets are unpublished: the disk
                   "under a workload")
 PUBLISH_UNSTAGED = ("a publish comes after its unstage: the disk may be another node's by now, and "
                     "most drivers would bind the empty directory")
+HELPER_AT_WORK = ("a helper of the dead plugin is still at work for the path: two at once could "
+                  "stack mounts or repair one disk twice")

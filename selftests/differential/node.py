@@ -165,6 +165,13 @@ class Node:
         hang.gate.open()
         return hang
 
+    def end_helpers(self):
+        """Those that a dead plugin has left. Returns whether there were any."""
+        pids = [pid for gate in self.orphaned_gates for pid in gate.helpers]
+        for pid in pids:
+            process.kill(pid)
+        return bool(pids)
+
     def _drop_hangs(self, keep_helpers):
         """The plugin has died, and its calls with it."""
         dropped, self.hangs = self.hangs.values(), {}
@@ -175,8 +182,7 @@ class Node:
             else:
                 hang.gate.open()
         if not keep_helpers:
-            for pid in (pid for gate in self.orphaned_gates for pid in gate.helpers):
-                process.kill(pid)
+            self.end_helpers()
         for future in (future for hang in dropped for future in (hang.future, *hang.queued)):
             wait_for(future.done, "a call to end with its plugin")
 

@@ -31,6 +31,12 @@ def test_whatever_succeeds_alone_succeeds_behind_nssup(seed):
     assert int(re.search(r"(\d+) calls had to succeed", done.stdout)[1]) > 0
 
 
+def test_a_call_succeeds_once_the_helper_that_held_it_back_is_ended():
+    done = differential("--seeds", 46, "--steps",
+                        "publish a 2 hang-helper; kill-plugin; publish a 2")
+    assert "1 were refused because a helper" in done.stdout
+
+
 def test_every_quirk_is_played():
     # The first is a fault of single calls. The others give no data that a search could write.
     unplayed = {"leak_lock", "force_readonly", "rotate_in_target"}
