@@ -166,7 +166,7 @@ def test_a_workload_that_cannot_be_healed_yet_is_listed_until_it_is(rig):
     assert wait_idle(rig)["healthy"] and pids_to_restart(rig, volume) == []
 
 
-def test_every_workload_that_is_left_dead_is_pids_to_restart(rig):
+def test_every_workload_that_is_left_dead_is_listed(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
     workload = Workload(rig, "many", volume.target, "rprivate")
@@ -283,7 +283,7 @@ def test_a_volume_inside_a_healed_share_keeps_its_workloads_to_itself(rig):
     assert outside.reads() and inside.table() == before
 
 
-def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_pids_to_restart(rig):
+def test_a_workload_of_either_of_two_volumes_on_one_directory_is_only_listed(rig):
     rig.start("--heal", "workloads")
     share = with_canary(rig, "share", kind="dir", mode="MULTI_NODE_MULTI_WRITER")
     twin, files = rig.csi.create("twin", kind="dir"), rig.plugin.files(share)
