@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -184,6 +185,37 @@ def test_an_unpublish_waits_for_no_pause_and_no_keeper(rig):
     rig.csi.down(stopped)
     os.kill(keeper, signal.SIGCONT)
     assert_nothing_left(rig)
+
+
+def test_a_plugin_that_looks_at_a_paused_target_does_not_keep_its_lock_from_the_heal(rig):
+    rig.plugin.quirk("lock_volume")
+    rig.plugin.quirk("stat_before_setup")
+    rig.start("--heal", "keep", "--keep-timeout", "1h", "--keep-cache", "0s")
+    volume = with_canary(rig, kind="fuse")
+    with open(volume.target / "canary", "rb", buffering=0) as file:
+        with rig.plugin.gate("NodePublishVolume", path=volume.target) as gate:
+            repeat = rig.csi.publish(volume, wait=False, timeout=None)
+            gate.wait()
+            kill_daemons(rig, volume)
+        wait_for(repeat.done, "the repeated publish")
+        wait_resumed(rig, volume, 1)
+        assert read_anew(file) == b"alive"
+    rig.csi.down(volume)
+    assert_nothing_left(rig)
+
+
+def test_a_long_pause_shows_the_root_as_it_was_last_seen(rig):
+    rig.start("--heal", "keep", "--heal-delay", "1h", "--keep-timeout", "1h", "--keep-cache", "0s")
+    volume = with_canary(rig, kind="fuse")
+    before = os.stat(volume.target), os.statvfs(volume.target)
+    kill_daemons(rig, volume)
+    with ThreadPoolExecutor() as thread:
+        seen = thread.submit(lambda: (os.stat(volume.target), os.statvfs(volume.target)))
+        try:
+            assert wait_for(seen.done, "an answer") and seen.result() == before
+            assert target_status(rig, volume)["health"] == "dead"
+        finally:
+            process.kill(*keepers())
 
 
 def test_a_target_that_is_in_use_is_not_unpublished(rig):

@@ -12,6 +12,14 @@
 #include "supervisor/keeper/fs/operations.h"
 #include "supervisor/keeper/fs/threads.h"
 
+/* A plugin may stat its target while it holds the lock that the heal needs, and so would make the
+ * pause endless. In a long one, the root therefore gets its last answers. Under fs_lock(). */
+static struct {
+	bool has_status, has_usage;
+	struct stat status;
+	struct statvfs usage;
+} last_root;
+
 /* A file with several names changes through inodes of which the kernel does not know that. */
 double attributes_timeout(const struct stat *status)
 {
@@ -40,6 +48,10 @@ static int try_getattr(struct fs_call *call, struct stat *status)
 		inode_note(call->inode, status);
 	else
 		error = ENOTCONN;
+	if (!error && inode_id(call->inode) == FUSE_ROOT_ID) {
+		last_root.status = *status;
+		last_root.has_status = true;
+	}
 	fs_unlock();
 	return error;
 }
@@ -50,10 +62,17 @@ static void reply_with_attributes(struct fs_call *call)
 
 	while (call_next(call))
 		call->error = try_getattr(call, &status);
+	if (call->gave_up) {
+		fs_lock();
+		status = last_root.status;
+		call->error = last_root.has_status ? 0 : call->error;
+		fs_unlock();
+	}
 	if (call->error)
 		fuse_reply_err(call->req, call->error);
 	else
-		fuse_reply_attr(call->req, &status, attributes_timeout(&status));
+		fuse_reply_attr(call->req, &status,
+				call->gave_up ? 0 : attributes_timeout(&status));
 }
 
 /* The handle of a directory is no struct kept_file. */
@@ -71,6 +90,7 @@ static void on_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *inf
 {
 	struct fs_call call = call_for(req, id, info);
 
+	call.waits_briefly = id == FUSE_ROOT_ID;
 	reply_with_attributes(&call);
 }
 
@@ -159,12 +179,23 @@ static void on_readlink(fuse_req_t req, fuse_ino_t id)
 
 static void on_statfs(fuse_req_t req, fuse_ino_t id)
 {
-	struct fs_call call = { .req = req, .inode = inode_of(id) };
+	struct fs_call call = { .req = req,
+				.inode = inode_of(id),
+				.waits_briefly = id == FUSE_ROOT_ID };
 	struct statvfs usage;
 	int fd = -1;
 
 	while (call_next(&call))
 		call.error = call_path(&call, call.inode, &fd) ?: errno_of(fstatvfs(fd, &usage));
+	fs_lock();
+	if (call.gave_up && last_root.has_usage) {
+		usage = last_root.usage;
+		call.error = 0;
+	} else if (!call.error && id == FUSE_ROOT_ID) {
+		last_root.usage = usage;
+		last_root.has_usage = true;
+	}
+	fs_unlock();
 	if (call.error)
 		fuse_reply_err(req, call.error);
 	else

@@ -16,6 +16,7 @@ enum {
 	/* An interrupt does not say whether its signal is fatal, and few programs expect EINTR from
 	 * a file. So a short pause is sat out. */
 	INTERRUPT_DELAY_MS = 2000,
+	BRIEF_WAIT_MS = 2000,
 	/* A daemon with several descriptors aborts the requests of each before its connection ends.
 	 */
 	ABORT_WAIT_MS = 500
@@ -66,7 +67,14 @@ static int await_source(struct fs_call *call)
 			return ENOTCONN;
 		if (now >= give_up)
 			return EINTR;
-		fs_wait(MIN(give_up, fs.pause_end_ms));
+
+		int64_t end = fs.pause_end_ms;
+		if (call->waits_briefly)
+			end = MIN(end, end - fs.timeout_ms + BRIEF_WAIT_MS);
+		call->gave_up = now >= end;
+		if (call->gave_up)
+			return ENOTCONN;
+		fs_wait(MIN(give_up, end));
 	}
 	call->source = fs.deaths;
 	call->connection = source_fd_ref(fs.connection);

@@ -24,7 +24,9 @@ struct fs_call {
 	struct kept_inode *inode;
 	struct kept_file *file; /* if the request names one; `inode` then follows from it */
 	bool uninterruptible;
+	bool waits_briefly; /* it sits out only the start of a pause... */
 
+	bool gave_up; /* ...and has ended for that, with ENOTCONN */
 	bool changing;
 	int error;
 
