@@ -95,8 +95,10 @@ class Behind:
             return
         with node.fault(first, step.fault):
             for alone, future in zip(record.answers, list(map(node.send, step.calls))):
-                if alone.code == "ABORTED" and first.volume in node.hangs:
-                    # The driver's lock is taken, so nssup may as well hold the call back.
+                if first.volume in node.hangs and (alone.code == "ABORTED"
+                                                   or alone.guard == guards.FALSE_SETUP):
+                    # The driver's lock is taken, or its mount is dead and the hung call may be
+                    # about to bind it. So nssup may as well hold the call back.
                     node.hangs[first.volume].queued.append(future)
                 else:
                     self.check_answer(alone, future)

@@ -48,6 +48,10 @@ class Orchestrator:
         if hang and (hang.call.place == call.place or "unstage" in (hang.call.verb, call.verb)
                      or (hang.call.verb, call.verb) == ("stage", "publish")):
             return False
+        # Refused behind nssup, it would make only the plugin alone forget its stage.
+        if (self.guard_against(call) == guards.UNSTAGE_IN_USE
+                and "remember_stage" in self.setup.quirks):
+            return False
         if call.place == STAGING:
             return bool(self.setup.stage_at)
         return call.verb == "unpublish" or self.states[call.volume, STAGING] != UNCERTAIN

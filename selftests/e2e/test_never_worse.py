@@ -382,3 +382,62 @@ def test_a_commands_unpublish_behind_its_slow_publish_unpublishes(rig):
                                  for call in entry["calls"]), "the publish to be slow")
         unpublish.result()
     assert rig.mounts() == []
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_target_that_its_caller_made_outlives_the_repeat_of_a_failed_unpublish(rig, when):
+    rig.plugin.quirk("demand_target")
+    rig.start()
+    volume = rig.csi.create()
+    volume.target.mkdir(parents=True)
+    rig.csi.up(volume)
+    with rig.plugin.fail("NodeUnpublishVolume", when=when), refused("INTERNAL"):
+        rig.csi.unpublish(volume)
+    volume.target.mkdir(exist_ok=True)
+    rig.csi.publish(volume)
+    assert mounts.at(volume.target)
+    rig.csi.down(volume)
+    rig.assert_no_leaks()
+
+
+@pytest.mark.needs("alter")
+def test_a_scratch_mount_goes_though_the_checkpoint_is_lost_after_its_target_went(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+    wait_idle(rig)
+    with rig.plugin.gate("NodeUnpublishVolume", "after", path=volume.target) as gate:
+        rig.csi.unpublish(volume, wait=False)
+        gate.wait()
+        rig.server.kill()
+    shutil.rmtree(rig.state_dir)
+    rig.start()
+    rig.csi.unpublish(volume)
+    assert scratch_mounts(rig) == []
+
+
+def test_an_unpublish_succeeds_after_nssup_has_detached_its_dead_mount_and_restarted(rig):
+    rig.plugin.quirk("error_if_unmounted")
+    rig.start("--heal", "off")
+    volume = with_canary(rig, kind="fuse")
+    kill_daemons(rig, volume)
+    with rig.plugin.fail("NodeUnpublishVolume", "ABORTED", times=None), refused("ABORTED"):
+        rig.csi.unpublish(volume)
+    assert not mounts.at(volume.target)
+    rig.server.restart()
+    wait_idle(rig)
+    rig.csi.down(volume)
+    assert rig.mounts() == []
+
+
+def test_an_unstage_succeeds_after_a_heal_has_detached_its_dead_mount_in_vain(rig):
+    rig.plugin.quirk("remember_stage")
+    rig.plugin.quirk("error_if_unmounted")
+    rig.start(plugin=["--stage-at", "staging"])
+    volume = rig.csi.create(kind="fuse")
+    rig.csi.stage(volume)
+    kill_daemons(rig, volume)
+    rig.server.wait_log("the plugin answered OK, but nothing is mounted")
+    rig.csi.unstage(volume)
+    assert rig.mounts() == [] and wait_idle(rig)["volumes"] == []

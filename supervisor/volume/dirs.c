@@ -24,13 +24,15 @@ bool dirs_are_changing(const struct volume_table *volumes, const char *path)
 	return false;
 }
 
-/* How much of the path must exist before its call. The plugin makes the target. */
+/* How much of the path must exist before its call. The plugin makes the target, unless the caller
+ * had: that may have gone with an unpublish that nssup had to finish first. */
 static size_t needed_length(const struct op *op, const struct volume_path *vpath)
 {
 	size_t length = strlen(vpath->path);
+	bool makes_target = op->node->settings->create_target ||
+			    (vpath == op->caller.vpath && op->caller.had_directory);
 
-	if (vpath->kind == VPATH_STAGING ||
-	    (op->node->settings->create_target && !vpath->record.traits.block))
+	if (vpath->kind == VPATH_STAGING || (makes_target && !vpath->record.traits.block))
 		return length;
 	return path_parent_length(vpath->path, length);
 }

@@ -54,6 +54,7 @@ struct op_caller {
 	struct volume_path *vpath;            /* that the request is for */
 	const struct grpc_metadata *metadata; /* set for an orchestrator's call */
 	bool adopted_staging;                 /* only because this request names it */
+	bool had_directory;                   /* its path, before nssup repeated a teardown */
 	bool delivered;
 	char note[400];            /* what nssup adds to the plugin's error */
 	struct grpc_reply *answer; /* the plugin's */

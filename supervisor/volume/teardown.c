@@ -1,11 +1,12 @@
+#include <string.h>
+#include <sys/sysmacros.h>
+
 #include "nsutil/log.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
 #include "supervisor/volume/inspect.h"
 #include "supervisor/volume/steps.h"
-#include <string.h>
-#include <sys/sysmacros.h>
 
 struct teardown {
 	struct drive *drive;
@@ -21,7 +22,10 @@ static int record_intent(struct op *op)
 {
 	struct teardown *s = op_state(op);
 	struct volume_path *vpath = s->vpath;
+	enum path_kind kind = vpath_view(vpath)->kind;
 
+	if (vpath == op->caller.vpath && (kind == PATH_EMPTY_DIR || kind == PATH_MOUNT_POINT))
+		op->caller.had_directory = true;
 	if (vpath_view(vpath)->count > 0)
 		vpath->observed.overdue = false;
 	if (s->stays_down)
@@ -150,6 +154,9 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 
 	if (op->node->settings->unmounted_ok || op->forced || s->repeated)
 		return true;
+	/* A heal has detached its dead mount, which was no disk's, and got no new one. */
+	if (s->vpath->state.daemon_died)
+		return true;
 	/* nssup has unmounted the target itself, or the plugin cannot remove its directory for the
 	 * files that are in it. Those are left. */
 	if (!is_staging && (*has_cleared(s) || (s->phase_before == PHASE_TEARDOWN &&
@@ -210,10 +217,12 @@ static void record_down(struct op *op, const struct teardown *s)
 {
 	struct volume_path *vpath = s->vpath;
 	bool wanted = vpath->state.wanted;
+	/* It may be nssup that has unmounted it. But an inline volume must still be deleted. */
+	bool was_mounted = vpath->record.mount_count > 0 && !vpath->record.traits.ephemeral;
 
 	node_note_unstaged(op->node, vpath);
-	if (!s->requested &&
-	    (op->call.reply->code == GRPC_OK || (op->forced && vpath->kind != VPATH_STAGING)))
+	if (!s->requested && (op->call.reply->code == GRPC_OK ||
+			      (vpath->kind != VPATH_STAGING && (op->forced || was_mounted))))
 		node_note_taken_down(op->node, vpath);
 	state_change(&vpath->state, EVENT_DOWN);
 	if (wanted)
