@@ -8,7 +8,7 @@ from selftests.rig import Rig, wait_for
 
 from . import guards
 from .node import Node
-from .steps import READ_ONLY_TARGET, Calls, Event
+from .steps import READ_ONLY_TARGET, STAGING, Calls, Event
 
 # CSI tells a caller to try these again. ABORTED can come of meeting a call of nssup's own.
 RETRIED = ("UNAVAILABLE", "ABORTED")
@@ -95,11 +95,9 @@ class Behind:
             return
         with node.fault(first, step.fault):
             for alone, future in zip(record.answers, list(map(node.send, step.calls))):
-                if first.volume in node.hangs and (alone.code == "ABORTED"
-                                                   or alone.guard == guards.FALSE_SETUP):
-                    # The driver's lock is taken, or its mount is dead and the hung call may be
-                    # about to bind it. So nssup may as well hold the call back.
-                    node.hangs[first.volume].queued.append(future)
+                if alone.code == "ABORTED" and first.volume in node.hangs:
+                    # The driver's lock is taken, so nssup may as well hold the call back.
+                    node.hangs[first.volume].queued.append((alone.call, future))
                 else:
                     self.check_answer(alone, future)
 
@@ -108,8 +106,8 @@ class Behind:
         # If nssup did without the plugin, the call took effect earlier here than it did alone.
         early = hang.future.done() and hang.future.code().name == "OK"
         self.node.release(alone.call.volume)
-        for future in hang.queued:
-            self.expect(future.done, "a call is held up", lambda: "after the hung one has ended")
+        for call, future in hang.queued:
+            self.wait(call, future)
         self.check_answer(alone, self.node.send(alone.call) if early else hang.future)
 
     def settle(self):
@@ -141,6 +139,15 @@ class Behind:
             self.expect(lambda: not node.rig.mounts(), "a mount is left",
                         lambda: ", ".join(entry.path for entry in node.rig.mounts()))
 
+    def waits_for_a_publish(self, step):
+        """Then the two sides differ until it is released, and the rest cannot be compared."""
+        node = self.node
+        if not isinstance(step, Calls) or not node.has_nssup or node.setup.kind != "fuse":
+            return False
+        return any(call.is_setup and (hang := node.hangs.get(call.volume))
+                   and hang.call.verb == "publish" and not node.shows_data(call.volume, STAGING)
+                   for call in step.calls)
+
     def play(self, record):
         step = record.step
         if isinstance(step, Calls):
@@ -158,6 +165,9 @@ class Behind:
         try:
             self.node.boot(with_nssup=Event("start-alone") not in [r.step for r in records])
             for index, record in enumerate(records):
+                if self.waits_for_a_publish(record.step):
+                    self.counts[guards.PUBLISH_IN_HAND] += 1
+                    break
                 self.play(record)
         except Worse as worse:
             return Result(self.counts, index, *worse.args)

@@ -14,3 +14,5 @@ PUBLISH_UNSTAGED = ("a publish comes after its unstage: the disk may be another 
                     "most drivers would bind the empty directory")
 HELPER_AT_WORK = ("a helper of the dead plugin is still at work for the path: two at once could "
                   "stack mounts or repair one disk twice")
+PUBLISH_IN_HAND = ("a dead staging mount is to be replaced while a publish hangs: that one would "
+                   "bind the empty directory")

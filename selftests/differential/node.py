@@ -26,7 +26,7 @@ class Hang:
     gate: object
     future: object
     in_helper: bool
-    queued: list = dataclasses.field(default_factory=list)  # futures that may wait for it
+    queued: list = dataclasses.field(default_factory=list)  # calls that may wait, with futures
 
 
 class Node:
@@ -183,8 +183,9 @@ class Node:
                 hang.gate.open()
         if not keep_helpers:
             self.end_helpers()
-        for future in (future for hang in dropped for future in (hang.future, *hang.queued)):
-            wait_for(future.done, "a call to end with its plugin")
+        for hang in dropped:
+            for _, future in (hang.call, hang.future), *hang.queued:
+                wait_for(future.done, "a call to end with its plugin")
 
     def _end_container(self):
         plugin = self.rig.plugin.pid

@@ -441,3 +441,43 @@ def test_an_unstage_succeeds_after_a_heal_has_detached_its_dead_mount_in_vain(ri
     rig.server.wait_log("the plugin answered OK, but nothing is mounted")
     rig.csi.unstage(volume)
     assert rig.mounts() == [] and wait_idle(rig)["volumes"] == []
+
+
+def test_a_symlink_that_the_plugin_has_left_can_be_published_again(rig):
+    rig.plugin.quirk("symlink_target")
+    rig.plugin.quirk("leave_target")
+    rig.start()
+    volume = with_canary(rig)
+    rig.csi.unpublish(volume)
+    assert volume.target.is_symlink()
+    rig.csi.publish(volume)
+    assert canary_lives(volume.target)
+
+
+def test_a_publish_that_nssup_has_refused_can_be_undone(rig):
+    rig.plugin.quirk("error_if_unmounted")
+    rig.start()
+    volume = rig.csi.create()
+    rig.csi.stage(volume)
+    mounts.unmount(volume.staged)
+    with rig.plugin.lie("NodeStageVolume", times=None), refused("UNAVAILABLE"):
+        rig.csi.publish(volume)
+    rig.csi.unpublish(volume)
+    assert rig.plugin.calls("NodePublishVolume") == [] and rig.plugin.calls("NodeUnpublishVolume")
+
+
+@pytest.mark.needs("alter")
+def test_a_scratch_mount_goes_though_its_target_was_published_anew_without_a_checkpoint(rig):
+    rig.start()
+    volume = with_canary(rig, kind="fuse")
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+    wait_idle(rig)
+    rig.server.kill()
+    kill_daemons(rig, volume)
+    shutil.rmtree(rig.state_dir)
+    rig.server.start()
+    rig.csi.up(volume)
+    assert canary_lives(volume.target)
+    rig.csi.down(volume)
+    assert rig.mounts() == []

@@ -307,20 +307,6 @@ int node_match_path(const struct node *node, enum level level, struct wire_span 
 	return roots_refuse(&node->roots, level, given, e);
 }
 
-bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
-			    const struct mount_view *view)
-{
-	const struct timespec *made = &view->changed, *started = &node->started;
-
-	if (vpath->kind == VPATH_STAGING)
-		return false;
-	if (vpath->state.phase != PHASE_DOWN || vpath->state.established)
-		return true;
-	return !vpath->volume->managed &&
-	       (made->tv_sec != started->tv_sec ? made->tv_sec < started->tv_sec
-						: made->tv_nsec <= started->tv_nsec);
-}
-
 static uint64_t path_key(const char *volume_id, const char *path)
 {
 	return hash_text(hash_text(HASH_START, volume_id), path);
@@ -339,6 +325,26 @@ static bool is_recent(const struct recent_paths *recent, const char *volume_id, 
 		if (recent->keys[i] == key)
 			return true;
 	return false;
+}
+
+void node_note_left_symlink(struct node *node, const struct volume_path *target)
+{
+	remember(&node->left_symlinks, target);
+}
+
+bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
+			    const struct mount_view *view)
+{
+	const struct timespec *made = &view->changed, *started = &node->started;
+
+	if (vpath->kind == VPATH_STAGING)
+		return false;
+	if (vpath->state.phase != PHASE_DOWN || vpath->state.established ||
+	    is_recent(&node->left_symlinks, vpath->volume->id, vpath->path))
+		return true;
+	return !vpath->volume->managed &&
+	       (made->tv_sec != started->tv_sec ? made->tv_sec < started->tv_sec
+						: made->tv_nsec <= started->tv_nsec);
 }
 
 void node_note_taken_down(struct node *node, const struct volume_path *vpath)

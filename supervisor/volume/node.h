@@ -71,7 +71,7 @@ struct node {
 
 	LIST_HEAD(, node_listener) listeners;
 
-	struct recent_paths unstaged, taken_down;
+	struct recent_paths unstaged, taken_down, left_symlinks;
 	char state_dir[PATH_MAX]; /* with symlinks resolved */
 	struct timespec started;  /* by the clock that stamps files */
 	bool scratch_has_worked;  /* the plugin has taken a scratch mount */
@@ -123,11 +123,14 @@ bool node_overlaps_state(const struct node *node, const char *path);
 bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
 			    const struct mount_view *view);
 
-/* For a path that the plugin has taken down at nssup's own call, which its caller has yet to learn.
- */
+/* For a path that is down by nssup's doing, which its caller has yet to learn: the plugin has taken
+ * it down at nssup's own call, or has never got the publish. */
 void node_note_taken_down(struct node *node, const struct volume_path *vpath);
 void node_forget_taken_down(struct node *node, const struct volume_path *vpath);
 bool node_took_down(const struct node *node, const struct volume_path *vpath);
+
+/* For a target that is still a symlink after its unpublish, for symlink_may_be_plugins(). */
+void node_note_left_symlink(struct node *node, const struct volume_path *target);
 
 /* A publish that comes after its unstage finds a path that the volume table no longer knows. These
  * tell it from a volume that was staged, without a mount, before nssup came. */

@@ -64,13 +64,8 @@ struct volume_path *scratch_find(struct op *op, const struct volume_path *target
 int scratch_adopt(struct op *op)
 {
 	const struct volume_path *target = op->caller.vpath;
-	const struct mount_view *view = vpath_view(target);
-	/* With nothing mounted, this may be the repeat of an unpublish that was cut off. */
-	bool may_be_healed = !target->record.isolated &&
-			     (view->count > 0 ? view_has_fuse(view) || view->stacks[0].layers > 1
-					      : !vpath_is_known(target));
 
-	for (int as_released = 0; may_be_healed && as_released <= 1; as_released++) {
+	for (int as_released = 0; as_released <= 1; as_released++) {
 		struct volume_path *scratch = find_scratch(op, target, as_released);
 
 		if (!scratch || vpath_is_known(scratch))

@@ -221,6 +221,8 @@ static void record_down(struct op *op, const struct teardown *s)
 	bool was_mounted = vpath->record.mount_count > 0 && !vpath->record.traits.ephemeral;
 
 	node_note_unstaged(op->node, vpath);
+	if (vpath->state.established && vpath_view(vpath)->kind == PATH_SYMLINK)
+		node_note_left_symlink(op->node, vpath);
 	if (!s->requested && (op->call.reply->code == GRPC_OK ||
 			      (vpath->kind != VPATH_STAGING && (op->forced || was_mounted))))
 		node_note_taken_down(op->node, vpath);

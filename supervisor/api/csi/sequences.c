@@ -74,6 +74,9 @@ static int undo_publish(struct op *op)
 {
 	struct volume_call *vc = (struct volume_call *)op;
 
+	/* Its caller may unpublish it, which some plugins refuse for a path that is not mounted. */
+	if (op->caller.vpath && !op->caller.delivered && !vpath_is_known(op->caller.vpath))
+		node_note_taken_down(op->node, op->caller.vpath);
 	if (!vc->new_target)
 		return -1;
 	vc->new_target = false;
