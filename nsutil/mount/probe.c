@@ -3,11 +3,15 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sched.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include "nsutil/child.h"
 #include "nsutil/fd.h"
@@ -15,15 +19,35 @@
 #include "nsutil/path.h"
 
 #define FUSE_CONNECTIONS "/sys/fs/fuse/connections"
+#define ABSENT_ATTRIBUTE "user.nssup.probe"
 
-/* A shut-down ext4 answers all else from memory. */
-static bool reads_attributes(int fd, const struct statfs *usage)
+static bool ext4_has_had_errors(dev_t device)
 {
-	if (usage->f_type != EXT4_SUPER_MAGIC)
-		return true;
+	char path[NAME_MAX + 32], link[PATH_MAX] = "";
+	struct err ignored;
 
+	snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(device), minor(device));
+	if (readlink(path, link, sizeof link - 1) < 0)
+		return false;
+	snprintf(path, sizeof path, "/sys/fs/ext4/%.*s/errors_count", NAME_MAX,
+		 path_last_name(link));
+
+	AUTO_FREE char *count = file_read(AT_FDCWD, path, 32, NULL, &ignored);
+	return count && strcmp(count, "0\n") != 0;
+}
+
+/* A shut-down ext4 answers all else from memory. On some kernels, Debian 12's among them, one whose
+ * journal has aborted shows only in a write. This one changes nothing, but would wait for a thaw,
+ * so it is tried only after an error. Returns 0 or an errno. */
+static int probe_ext4(int fd, const struct statfs *usage, dev_t device)
+{
 	AUTO_FD int dir = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return dir >= 0 && fgetxattr(dir, "user.nssup.probe", NULL, 0) >= 0;
+
+	if ((dir < 0 || fgetxattr(dir, ABSENT_ATTRIBUTE, NULL, 0) < 0) && errno == EIO)
+		return EIO;
+	if (dir < 0 || (usage->f_flags & ST_RDONLY) || !ext4_has_had_errors(device))
+		return 0;
+	return fremovexattr(dir, ABSENT_ATTRIBUTE) < 0 && errno == EROFS ? EROFS : 0;
 }
 
 /* For a child, without the mount API of Linux 5.2. If the mount fails, one may be there already. */
@@ -129,8 +153,10 @@ struct mount_probe mount_probe_fd(int fd)
 	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0) {
 		if (is_removed(&usage, &status))
 			return found(PROBE_STALE, ESTALE);
-		if (reads_attributes(fd, &usage) || errno != EIO)
-			return found(PROBE_WORKS, 0);
+		errno = usage.f_type == EXT4_SUPER_MAGIC ? probe_ext4(fd, &usage, status.st_dev)
+							 : 0;
+		if (errno != EIO)
+			return found(errno ? PROBE_READ_ONLY : PROBE_WORKS, errno);
 	}
 
 	/* A request that was under way when a daemon died gets the other of the two. */

@@ -11,6 +11,7 @@ enum probe_finding {
 	PROBE_FAILING,      /* it answers with errors that may pass */
 	/* The rest last until it is mounted anew. */
 	PROBE_IO_ERROR,
+	PROBE_READ_ONLY,  /* it refuses writes, though no flag says so */
 	PROBE_STALE,      /* the directory that it shows has been removed */
 	PROBE_DAEMON_GONE /* the kernel has ended its FUSE connection */
 };

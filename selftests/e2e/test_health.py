@@ -71,6 +71,19 @@ def test_a_filesystem_that_the_kernel_has_made_read_only_is_a_fault(rig):
     assert causes(rig, volume) == [("dead", "read_only")] * 2
 
 
+def test_a_filesystem_that_goes_on_after_an_error_is_no_fault(rig):
+    rig.start()
+    volume = with_canary(rig, fs_type="ext4")
+    run("mount", "-o", "remount,errors=continue", volume.staged)
+    disk = os.path.basename(mounts.at(volume.staged)[0].source)
+    with open(f"/sys/fs/ext4/{disk}/trigger_fs_error", "w") as trigger:
+        trigger.write("test")
+    wait_for(lambda: int(run("cat", f"/sys/fs/ext4/{disk}/errors_count").stdout), "its record")
+    changed = volume.target.stat().st_ctime_ns
+    assert causes(rig, volume) == [("ok", None)] * 2
+    assert volume.target.stat().st_ctime_ns == changed
+
+
 def test_a_stale_mount_that_one_node_may_have_is_refused_with_the_remedy(rig):
     rig.start()
     volume = with_canary(rig)

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import re
 import struct
 import subprocess
 
@@ -22,6 +23,10 @@ FEATURES = {
 }
 
 BLOCKED = [name for name in os.environ.get("NSSUP_WITHOUT", "").split(",") if name]
+# The guest's kernel really lacks these.
+_RELEASE = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+ABSENT = [name for name, since in {"fchmodat2": (6, 6), "statmount": (6, 8),
+                                   "fanotify_init": (6, 15)}.items() if _RELEASE < since]
 
 
 def without(calls, error=errno.ENOSYS):
@@ -31,7 +36,8 @@ def without(calls, error=errno.ENOSYS):
 
 def missing_for(*needs):
     """Each is a feature, or a call that the test itself makes."""
-    return [name for name in BLOCKED if any(name in FEATURES.get(need, [need]) for need in needs)]
+    return [name for name in BLOCKED + ABSENT
+            if any(name in FEATURES.get(need, [need]) for need in needs)]
 
 
 def block():

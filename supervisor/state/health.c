@@ -130,7 +130,7 @@ static enum cause cause_of_failure(const struct path_observed *observed)
 		[PROBE_WORKS] = CAUSE_READ_ONLY,         [PROBE_INCONCLUSIVE] = CAUSE_READ_ONLY,
 		[PROBE_UNREACHABLE] = CAUSE_UNREACHABLE, [PROBE_FAILING] = CAUSE_FAILING,
 		[PROBE_IO_ERROR] = CAUSE_IO_ERROR,       [PROBE_STALE] = CAUSE_STALE,
-		[PROBE_DAEMON_GONE] = CAUSE_DAEMON_DIED,
+		[PROBE_DAEMON_GONE] = CAUSE_DAEMON_DIED, [PROBE_READ_ONLY] = CAUSE_READ_ONLY,
 	};
 
 	return observed->device_removed ? CAUSE_DEVICE_REMOVED : causes[observed->probe.finding];
