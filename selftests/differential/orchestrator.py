@@ -58,6 +58,10 @@ class Orchestrator:
 
     def _allows_fault(self, call, fault):
         has_locks = bool({"lock_path", "lock_volume"} & set(self.setup.quirks))
+        # Alone, a stacked layer would by chance give the retry something to unmount.
+        if call.verb == "unpublish" and fault.endswith("-after") and (
+                {"stack", "error_if_unmounted"} <= set(self.setup.quirks)):
+            return False
         if fault == "hang-helper":
             # Without either lock, the test plugin's other calls wait for its helper.
             return has_locks and call.is_setup and call.volume not in self.node.hangs
