@@ -47,7 +47,8 @@ static int probe_ext4(int fd, const struct statfs *usage, dev_t device)
 		return EIO;
 	if (dir < 0 || (usage->f_flags & ST_RDONLY) || !ext4_has_had_errors(device))
 		return 0;
-	return fremovexattr(dir, ABSENT_ATTRIBUTE) < 0 && errno == EROFS ? EROFS : 0;
+	return fremovexattr(dir, ABSENT_ATTRIBUTE) < 0 && (errno == EROFS || errno == EIO) ? errno
+											   : 0;
 }
 
 /* For a child, without the mount API of Linux 5.2. If the mount fails, one may be there already. */
@@ -153,6 +154,8 @@ struct mount_probe mount_probe_fd(int fd)
 	if (fd >= 0 && fstatfs(fd, &usage) == 0 && fstat(fd, &status) == 0) {
 		if (is_removed(&usage, &status))
 			return found(PROBE_STALE, ESTALE);
+		if (usage.f_type == FUSE_SUPER_MAGIC && usage.f_namelen == PAUSED_NAME_MAX)
+			return found(PROBE_UNREACHABLE, ENOTCONN);
 		errno = usage.f_type == EXT4_SUPER_MAGIC ? probe_ext4(fd, &usage, status.st_dev)
 							 : 0;
 		if (errno != EIO)

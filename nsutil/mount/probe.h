@@ -9,11 +9,16 @@ enum probe_finding {
 	PROBE_INCONCLUSIVE, /* the request could not be made */
 	PROBE_UNREACHABLE,  /* it has lost its server, and may find it again */
 	PROBE_FAILING,      /* it answers with errors that may pass */
+	PROBE_READ_ONLY,    /* it refuses writes, though no flag says so */
 	/* The rest last until it is mounted anew. */
 	PROBE_IO_ERROR,
-	PROBE_READ_ONLY,  /* it refuses writes, though no flag says so */
 	PROBE_STALE,      /* the directory that it shows has been removed */
 	PROBE_DAEMON_GONE /* the kernel has ended its FUSE connection */
+};
+
+/* A keeper that answers statfs() from memory gives this as the longest name. */
+enum {
+	PAUSED_NAME_MAX = 1019
 };
 
 struct mount_probe {

@@ -61,7 +61,7 @@ class Behind:
             if self.wait(call, futures[-1]) not in RETRIED:
                 return True
             # Alone, the helper has ended with its container. Here the error says to end it.
-            if "is still at work" in futures[-1].details() and self.node.end_helpers():
+            if "is still at work" in futures[-1].details() and self.node.end_helpers(call):
                 self.counts[guards.HELPER_AT_WORK] += 1
             futures.append(self.node.send(call))
             return False
@@ -140,13 +140,21 @@ class Behind:
                         lambda: ", ".join(entry.path for entry in node.rig.mounts()))
 
     def waits_for_a_publish(self, step):
-        """Then the two sides differ until it is released, and the rest cannot be compared."""
+        """Then its calls must end with that one. The sides differ from there on."""
         node = self.node
         if not isinstance(step, Calls) or not node.has_nssup or node.setup.kind != "fuse":
             return False
-        return any(call.is_setup and (hang := node.hangs.get(call.volume))
-                   and hang.call.verb == "publish" and not node.shows_data(call.volume, STAGING)
-                   for call in step.calls)
+        volume = step.calls[0].volume
+        hang = node.hangs.get(volume)
+        if not (hang and hang.call.verb == "publish" and not hang.future.done()
+                and any(call.is_setup for call in step.calls)
+                and node.is_mounted(volume, STAGING) and not node.shows_data(volume, STAGING)):
+            return False
+        futures = list(map(node.send, step.calls))
+        node.release(volume)
+        for call, future in (hang.call, hang.future), *zip(step.calls, futures):
+            self.wait(call, future)
+        return True
 
     def play(self, record):
         step = record.step

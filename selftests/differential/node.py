@@ -40,6 +40,7 @@ class Node:
         self.volumes = {}
         self.hangs = {}  # by volume
         self.orphaned_gates = []  # at which the helpers of a killed plugin may still wait
+        self.orphaned_paths = {}  # the volume and place of each
         self.users = {}  # descriptors that keep a mount busy, by volume and place
         self.outages = {}
         rig.use_default_profile()
@@ -165,9 +166,11 @@ class Node:
         hang.gate.open()
         return hang
 
-    def end_helpers(self):
-        """Those that a dead plugin has left. Returns whether there were any."""
-        pids = [pid for gate in self.orphaned_gates for pid in gate.helpers]
+    def end_helpers(self, call):
+        """Those that a dead plugin has left on the way to its path. Returns whether it had any."""
+        pids = [pid for gate in self.orphaned_gates for pid in gate.helpers
+                if self.orphaned_paths[gate] in (call.key, (call.volume, STAGING))
+                or (call.verb, call.volume) == ("unstage", self.orphaned_paths[gate][0])]
         for pid in pids:
             process.kill(pid)
         return bool(pids)
@@ -179,10 +182,12 @@ class Node:
             if hang.in_helper:
                 hang.gate.path.unlink()
                 self.orphaned_gates.append(hang.gate)
+                self.orphaned_paths[hang.gate] = hang.call.key
             else:
                 hang.gate.open()
         if not keep_helpers:
-            self.end_helpers()
+            for pid in (pid for gate in self.orphaned_gates for pid in gate.helpers):
+                process.kill(pid)
         for hang in dropped:
             for _, future in (hang.call, hang.future), *hang.queued:
                 wait_for(future.done, "a call to end with its plugin")

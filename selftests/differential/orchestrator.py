@@ -58,9 +58,10 @@ class Orchestrator:
 
     def _allows_fault(self, call, fault):
         has_locks = bool({"lock_path", "lock_volume"} & set(self.setup.quirks))
-        # Alone, a stacked layer would by chance give the retry something to unmount.
-        if call.verb == "unpublish" and fault.endswith("-after") and (
-                {"stack", "error_if_unmounted"} <= set(self.setup.quirks)):
+        # Alone, a layer that was stacked or left would by chance be there to unmount.
+        if "error_if_unmounted" in self.setup.quirks and (
+                fault == "lie" if call.is_setup
+                else fault.endswith("-after") and "stack" in self.setup.quirks):
             return False
         if fault == "hang-helper":
             # Without either lock, the test plugin's other calls wait for its helper.

@@ -207,13 +207,19 @@ def test_a_plugin_that_looks_at_a_paused_target_does_not_keep_its_lock_from_the_
 def test_a_long_pause_shows_the_root_as_it_was_last_seen(rig):
     rig.start("--heal", "keep", "--heal-delay", "1h", "--keep-timeout", "1h", "--keep-cache", "0s")
     volume = with_canary(rig, kind="fuse")
-    before = os.stat(volume.target), os.statvfs(volume.target)
+    
+    def look():
+        return os.stat(volume.target), os.statvfs(volume.target).f_blocks
+
+    before = look()
     kill_daemons(rig, volume)
     with ThreadPoolExecutor() as thread:
-        seen = thread.submit(lambda: (os.stat(volume.target), os.statvfs(volume.target)))
+        seen = thread.submit(look)
         try:
             assert wait_for(seen.done, "an answer") and seen.result() == before
             assert target_status(rig, volume)["health"] == "dead"
+            doctor = rig.nssup("doctor", "--target-root", rig.target_root, status=1)
+            assert re.search(f"dead-mount.*{volume.target}", doctor.stdout)
         finally:
             process.kill(*keepers())
 

@@ -453,6 +453,38 @@ def test_a_symlink_that_the_plugin_has_left_can_be_published_again(rig):
     rig.csi.publish(volume)
     assert canary_lives(volume.target)
 
+    rig.csi.unpublish(volume)
+    left = volume.target.lstat().st_ctime_ns
+    wait_for(lambda: volume.target.unlink() or volume.target.symlink_to(rig.dir)
+             or volume.target.lstat().st_ctime_ns != left, "another link")
+    with refused("INVALID_ARGUMENT", "symbolic link"):
+        rig.csi.publish(volume)
+
+
+def test_an_unstage_that_may_have_left_a_disk_attached_is_not_taken_for_done(rig):
+    rig.plugin.quirk("remember_stage")
+    rig.start(plugin=["--stage-at", "staging"])
+    volume = rig.csi.create(kind="fuse")
+    volume.publish_context = {"device": "/dev/sdb"}
+    rig.csi.stage(volume)
+    kill_daemons(rig, volume)
+    rig.server.wait_log("the plugin answered OK, but nothing is mounted")
+    with rig.plugin.fail("NodeUnstageVolume", times=None), refused("INTERNAL"):
+        rig.csi.unstage(volume)
+
+
+def test_an_unpublish_that_fails_after_its_unmount_still_fails_after_a_restart(rig):
+    rig.start(plugin=UNSTAGED)
+    volume = rig.csi.create(kind="fuse")
+    volume.staging = ""
+    rig.csi.publish(volume)
+    rig.plugin.fail("NodeUnpublishVolume", when="after", times=None)
+    for _ in range(2):
+        with refused("INTERNAL"):
+            rig.csi.unpublish(volume)
+        rig.server.restart()
+        wait_idle(rig)
+
 
 def test_a_publish_that_nssup_has_refused_can_be_undone(rig):
     rig.plugin.quirk("error_if_unmounted")

@@ -296,6 +296,8 @@ static enum mount_health interpret_probe(const struct volume_path *vpath,
 	struct mount_probe probe = qualify(result->probe, layer);
 	if (probe.dead)
 		return may_be_replaced(vpath, probe, layer) ? MOUNT_DEAD : MOUNT_BROKEN;
+	if (probe.finding == PROBE_READ_ONLY)
+		return MOUNT_BROKEN;
 	return probe.finding == PROBE_WORKS ? MOUNT_OK : MOUNT_FAILING;
 }
 

@@ -312,24 +312,36 @@ static uint64_t path_key(const char *volume_id, const char *path)
 	return hash_text(hash_text(HASH_START, volume_id), path);
 }
 
-static void remember(struct recent_paths *recent, const struct volume_path *vpath)
+static uint64_t vpath_key(const struct volume_path *vpath)
 {
-	recent->keys[recent->count++ % RECENT_PATHS_MAX] = path_key(vpath->volume->id, vpath->path);
+	return path_key(vpath->volume->id, vpath->path);
 }
 
-static bool is_recent(const struct recent_paths *recent, const char *volume_id, const char *path)
+/* Another link in its place has another time of change. */
+static uint64_t symlink_key(const struct volume_path *vpath, const struct mount_view *view)
 {
-	uint64_t key = path_key(volume_id, path);
+	int64_t changed[] = { view->changed.tv_sec, view->changed.tv_nsec };
 
+	return hash_bytes(vpath_key(vpath), changed, sizeof changed);
+}
+
+static void remember(struct recent_paths *recent, uint64_t key)
+{
+	recent->keys[recent->count++ % RECENT_PATHS_MAX] = key;
+}
+
+static bool is_recent(const struct recent_paths *recent, uint64_t key)
+{
 	for (size_t i = 0; i < RECENT_PATHS_MAX; i++)
 		if (recent->keys[i] == key)
 			return true;
 	return false;
 }
 
-void node_note_left_symlink(struct node *node, const struct volume_path *target)
+void node_note_left_symlink(struct node *node, const struct volume_path *target,
+			    const struct mount_view *view)
 {
-	remember(&node->left_symlinks, target);
+	remember(&node->left_symlinks, symlink_key(target, view));
 }
 
 bool symlink_may_be_plugins(const struct node *node, const struct volume_path *vpath,
@@ -340,7 +352,7 @@ bool symlink_may_be_plugins(const struct node *node, const struct volume_path *v
 	if (vpath->kind == VPATH_STAGING)
 		return false;
 	if (vpath->state.phase != PHASE_DOWN || vpath->state.established ||
-	    is_recent(&node->left_symlinks, vpath->volume->id, vpath->path))
+	    is_recent(&node->left_symlinks, symlink_key(vpath, view)))
 		return true;
 	return !vpath->volume->managed &&
 	       (made->tv_sec != started->tv_sec ? made->tv_sec < started->tv_sec
@@ -349,12 +361,12 @@ bool symlink_may_be_plugins(const struct node *node, const struct volume_path *v
 
 void node_note_taken_down(struct node *node, const struct volume_path *vpath)
 {
-	remember(&node->taken_down, vpath);
+	remember(&node->taken_down, vpath_key(vpath));
 }
 
 void node_forget_taken_down(struct node *node, const struct volume_path *vpath)
 {
-	uint64_t key = path_key(vpath->volume->id, vpath->path);
+	uint64_t key = vpath_key(vpath);
 
 	for (size_t i = 0; i < RECENT_PATHS_MAX; i++)
 		if (node->taken_down.keys[i] == key)
@@ -363,17 +375,16 @@ void node_forget_taken_down(struct node *node, const struct volume_path *vpath)
 
 bool node_took_down(const struct node *node, const struct volume_path *vpath)
 {
-	return !vpath->state.established &&
-	       is_recent(&node->taken_down, vpath->volume->id, vpath->path);
+	return !vpath->state.established && is_recent(&node->taken_down, vpath_key(vpath));
 }
 
 void node_note_unstaged(struct node *node, const struct volume_path *staging)
 {
 	if (staging->kind == VPATH_STAGING && staging->record.mount_count > 0)
-		remember(&node->unstaged, staging);
+		remember(&node->unstaged, vpath_key(staging));
 }
 
 bool node_was_unstaged(const struct node *node, const char *volume_id, const char *path)
 {
-	return is_recent(&node->unstaged, volume_id, path);
+	return is_recent(&node->unstaged, path_key(volume_id, path));
 }

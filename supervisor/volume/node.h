@@ -130,7 +130,8 @@ void node_forget_taken_down(struct node *node, const struct volume_path *vpath);
 bool node_took_down(const struct node *node, const struct volume_path *vpath);
 
 /* For a target that is still a symlink after its unpublish, for symlink_may_be_plugins(). */
-void node_note_left_symlink(struct node *node, const struct volume_path *target);
+void node_note_left_symlink(struct node *node, const struct volume_path *target,
+			    const struct mount_view *view);
 
 /* A publish that comes after its unstage finds a path that the volume table no longer knows. These
  * tell it from a volume that was staged, without a mount, before nssup came. */

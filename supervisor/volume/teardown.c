@@ -2,6 +2,7 @@
 #include <sys/sysmacros.h>
 
 #include "nsutil/log.h"
+#include "proto/fields.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
 #include "supervisor/volume/call.h"
 #include "supervisor/volume/compose.h"
@@ -109,9 +110,11 @@ static int clear_after_call(struct op *op)
 		s->obstacle = OBSTACLE_NONE;
 	if (s->obstacle == OBSTACLE_NONE)
 		return STEP_NEXT;
-	/* Once the mount has gone, nothing else tells this loss from a fenced node's. */
-	if (s->vpath->state.wanted && s->vpath->observed.probe_result == MOUNT_DEAD &&
-	    !s->vpath->state.daemon_died) {
+	/* Once the mount has gone, nothing else tells this loss from a fenced node's, nor that it
+	 * is nssup that has taken a target's mount off. */
+	const struct level_state *state = &s->vpath->state;
+	if ((state->wanted || (s->vpath->kind == VPATH_TARGET && state->established)) &&
+	    s->vpath->observed.probe_result == MOUNT_DEAD && !state->daemon_died) {
 		state_change(&s->vpath->state, EVENT_DAEMON_DIED);
 		checkpoint_note_volume(&op->node->volumes, op->volume, STORE_TEARDOWN);
 		return STEP_AGAIN;
@@ -146,16 +149,30 @@ static int repeat_for_republishes(struct op *op)
 	return STEP_RESTART;
 }
 
+/* Whether nssup has detached its dead mount, and the plugin can have nothing left to do there. It
+ * may have to delete an inline volume, or to release a disk behind a FUSE daemon. */
+static bool was_detached_whole(const struct volume_path *vpath)
+{
+	const struct path_record *record = &vpath->record;
+
+	if (!vpath->state.daemon_died || record->traits.ephemeral)
+		return false;
+	for (unsigned i = 0; !record->staging_path && i < record->mount_count; i++)
+		if (major(record->mounts[i].device) != 0)
+			return false;
+	return record->staging_path ||
+	       (record->request.size > 0 &&
+		wire_find(wire_buffer_span(&record->request), REQUEST_PUBLISH_CONTEXT).size == 0);
+}
+
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
  * mounted; but a failed unstage may also have left a device in use, and a detach may follow. */
 static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 {
 	bool is_staging = s->vpath->kind == VPATH_STAGING;
 
-	if (op->node->settings->unmounted_ok || op->forced || s->repeated)
-		return true;
-	/* A heal has detached its dead mount, which was no disk's, and got no new one. */
-	if (s->vpath->state.daemon_died)
+	if (op->node->settings->unmounted_ok || op->forced || s->repeated ||
+	    was_detached_whole(s->vpath))
 		return true;
 	/* nssup has unmounted the target itself, or the plugin cannot remove its directory for the
 	 * files that are in it. Those are left. */
@@ -217,14 +234,13 @@ static void record_down(struct op *op, const struct teardown *s)
 {
 	struct volume_path *vpath = s->vpath;
 	bool wanted = vpath->state.wanted;
-	/* It may be nssup that has unmounted it. But an inline volume must still be deleted. */
-	bool was_mounted = vpath->record.mount_count > 0 && !vpath->record.traits.ephemeral;
 
 	node_note_unstaged(op->node, vpath);
-	if (vpath->state.established && vpath_view(vpath)->kind == PATH_SYMLINK)
-		node_note_left_symlink(op->node, vpath);
-	if (!s->requested && (op->call.reply->code == GRPC_OK ||
-			      (vpath->kind != VPATH_STAGING && (op->forced || was_mounted))))
+	if (vpath->state.established && vpath->record.mount_count == 0 &&
+	    vpath_view(vpath)->kind == PATH_SYMLINK)
+		node_note_left_symlink(op->node, vpath, vpath_view(vpath));
+	if (!s->requested && (op->call.reply->code == GRPC_OK || was_detached_whole(vpath) ||
+			      (op->forced && vpath->kind != VPATH_STAGING)))
 		node_note_taken_down(op->node, vpath);
 	state_change(&vpath->state, EVENT_DOWN);
 	if (wanted)

@@ -23,7 +23,8 @@ bool target_has_peers(const struct volume_path *target)
 	const struct volume_path *vpath;
 
 	TAILQ_FOREACH(vpath, &target->volume->paths, entry)
-		if (vpath != target && vpath->kind != VPATH_STAGING)
+		if (vpath != target && (vpath->kind == VPATH_TARGET ||
+					(vpath->kind == VPATH_SCRATCH && vpath_is_known(vpath))))
 			return target->kind != VPATH_STAGING && !target->record.traits.block;
 	return false;
 }

@@ -31,6 +31,15 @@ static int await_other_walk(struct op *op)
 	return then(op_park(op), STEP_AGAIN);
 }
 
+static int note_bare_target(struct op *op)
+{
+	const struct volume_path *target = op->caller.vpath;
+
+	((struct volume_call *)op)->was_bare =
+		!vpath_is_known(target) && vpath_view(target)->count == 0;
+	return STEP_NEXT;
+}
+
 static int await_ownership(struct op *op)
 {
 	struct volume_call *vc = (struct volume_call *)op;
@@ -75,7 +84,7 @@ static int undo_publish(struct op *op)
 	struct volume_call *vc = (struct volume_call *)op;
 
 	/* Its caller may unpublish it, which some plugins refuse for a path that is not mounted. */
-	if (op->caller.vpath && !op->caller.delivered && !vpath_is_known(op->caller.vpath))
+	if (vc->was_bare && !op->caller.delivered && !op->caller.request->traits.ephemeral)
 		node_note_taken_down(op->node, op->caller.vpath);
 	if (!vc->new_target)
 		return -1;
@@ -121,6 +130,7 @@ const struct sequence publish_call = {
 		await_other_walk,
 		claim_path,
 		check_path_is_beneath_root,
+		note_bare_target,
 		quirks_skip_repeat,
 		map_skip_repeat,
 		join_walk,

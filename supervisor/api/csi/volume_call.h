@@ -14,6 +14,7 @@ struct volume_call {
 		*staging;         /* of a publish; NULL if there is nothing to check it against */
 	bool staging_supplied;    /* the caller gave no staging path, and nssup chose one */
 	bool new_target;          /* no earlier publish has brought it up */
+	bool was_bare;            /* its target was neither known nor mounted */
 	uint64_t other_path_hash; /* of another volume's path, while that is being inspected */
 	struct event *not_yet;
 };

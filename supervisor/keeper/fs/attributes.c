@@ -8,6 +8,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "nsutil/mount/probe.h"
 #include "supervisor/keeper/fs/acl.h"
 #include "supervisor/keeper/fs/operations.h"
 #include "supervisor/keeper/fs/threads.h"
@@ -190,6 +191,7 @@ static void on_statfs(fuse_req_t req, fuse_ino_t id)
 	fs_lock();
 	if (call.gave_up && last_root.has_usage) {
 		usage = last_root.usage;
+		usage.f_namemax = PAUSED_NAME_MAX;
 		call.error = 0;
 	} else if (!call.error && id == FUSE_ROOT_ID) {
 		last_root.usage = usage;
