@@ -77,7 +77,9 @@ class Orchestrator:
             "release": lambda: volume in node.hangs,
             "wake-helpers": lambda: node.orphaned_gates,
             "kill-daemon": lambda: node.rig.plugin.daemons(volume),
-            "lose-mount": lambda: node.is_mounted(*arguments),
+            # Alone, it would take a stacked layer from its user too, and so end that use.
+            "lose-mount": lambda: node.is_mounted(*arguments) and not (
+                "stack" in setup.quirks and any(key[0] == volume for key in node.users)),
             "use": lambda: node.is_mounted(*arguments) and arguments not in node.users,
             "leave": lambda: arguments in node.users,
             "outage": lambda: "disconnecting_daemon" in setup.quirks and setup.kind == "fuse"

@@ -207,7 +207,7 @@ def test_a_plugin_that_looks_at_a_paused_target_does_not_keep_its_lock_from_the_
 def test_a_long_pause_shows_the_root_as_it_was_last_seen(rig):
     rig.start("--heal", "keep", "--heal-delay", "1h", "--keep-timeout", "1h", "--keep-cache", "0s")
     volume = with_canary(rig, kind="fuse")
-    
+
     def look():
         return os.stat(volume.target), os.statvfs(volume.target).f_blocks
 

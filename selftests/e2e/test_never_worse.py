@@ -449,6 +449,9 @@ def test_a_symlink_that_the_plugin_has_left_can_be_published_again(rig):
     rig.start()
     volume = with_canary(rig)
     rig.csi.unpublish(volume)
+    with rig.plugin.fail("NodePublishVolume", when="after"), refused("INTERNAL"):
+        rig.csi.publish(volume)
+    rig.csi.unpublish(volume)
     assert volume.target.is_symlink()
     rig.csi.publish(volume)
     assert canary_lives(volume.target)

@@ -236,8 +236,8 @@ static void record_down(struct op *op, const struct teardown *s)
 	bool wanted = vpath->state.wanted;
 
 	node_note_unstaged(op->node, vpath);
-	if (vpath->state.established && vpath->record.mount_count == 0 &&
-	    vpath_view(vpath)->kind == PATH_SYMLINK)
+	if ((vpath->state.established || s->phase_before != PHASE_DOWN) &&
+	    vpath->record.mount_count == 0 && vpath_view(vpath)->kind == PATH_SYMLINK)
 		node_note_left_symlink(op->node, vpath, vpath_view(vpath));
 	if (!s->requested && (op->call.reply->code == GRPC_OK || was_detached_whole(vpath) ||
 			      (op->forced && vpath->kind != VPATH_STAGING)))
