@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from selftests.differential.drivers import DRIVERS
+from selftests.differential.drivers import DRIVERS, Setup
 from selftests.differential.search import FAULTS
 from selftests.plugin.control import QUIRKS
 from selftests.rig import build, run
@@ -15,7 +15,9 @@ from selftests.rig import build, run
 pytestmark = [pytest.mark.root, pytest.mark.native, pytest.mark.timeout(900)]
 
 # Each driver as it is, then each again with a chance of another quirk and other options.
-SEEDS = range(2 * len(DRIVERS))
+SEEDS = [pytest.param(seed, marks=[pytest.mark.needs("alter")]
+                      * ("workloads" in Setup.of(seed).options))
+         for seed in range(2 * len(DRIVERS))]
 
 
 def differential(*options, nssup_build=None, status=0):

@@ -167,6 +167,7 @@ def test_a_plugin_with_no_controller_serves_volumes_by_their_ids(rig):
     assert mounts.at(engine.mount("one"))
 
 
+@pytest.mark.needs("broker")
 def test_the_socket_is_for_root_alone_and_not_for_a_brokered_plugin(rig):
     engine = Engine(rig, rig.dir / "docker.sock").start("--profile", rig.profile())
     assert stat.S_IMODE(engine.socket.stat().st_mode) == 0o600
@@ -369,6 +370,7 @@ def test_a_volume_is_there_while_its_plugin_is_not(rig):
     assert mounts.at(json.load(mounting.getresponse())["Mountpoint"])
 
 
+@pytest.mark.needs("alter")
 def test_a_dead_mount_is_healed_in_its_container(rig):
     engine = Engine(rig).start()
     made = engine.create(kind="fuse")
