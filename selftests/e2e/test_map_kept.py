@@ -243,12 +243,27 @@ def test_from_the_hook(rig, runtime):
     assert mounts.below(container.host) == []
 
 
+@pytest.mark.needs("broker")
+def test_a_brokered_plugin_unpublishes_a_directory_that_was_repaired(rig):
+    rig.start(*OPTIONS, "--profile", rig.profile())
+    volume = published(rig)
+    mounts.unmount(volume.target)
+    # A start drops the record of the mount that has gone.
+    rig.server.restart()
+    rig.csi.publish(volume)
+    assert is_mapped(volume.target)
+    rig.csi.down(volume)
+    assert rig.mounts() == []
+
+
 @pytest.mark.sweep
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("fault", ["supervisor", "EIO"])
 @pytest.mark.parametrize("work", ["publish", "repair"])
 def test_a_fault_at_every_point(rig, fault, work):
     """Whenever the caller hears OK, or `status` is healthy, there is the map or no mount."""
+    if fault == "EIO":
+        rig.use_default_profile()  # or the plugin fails in its own words, at the broker's record
     sweep = Sweep(rig, fault)
     rig.plugin.quirk("delete_recursively")
     rig.start(*OPTIONS)
