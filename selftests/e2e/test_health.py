@@ -135,8 +135,10 @@ def test_a_publish_from_a_stale_share_stages_it_anew(rig):
 
 @pytest.mark.needs("alter")
 @pytest.mark.parametrize("plugin", [[], ["--node-caps", ""]], ids=["staged", "unstaged"])
-def test_a_stale_share_is_mounted_anew_unasked(rig, plugin):
-    rig.start("--probe", "all", "--probe-interval", "100ms", plugin=plugin)
+@pytest.mark.parametrize("brokered", [False, pytest.param(True, marks=pytest.mark.needs("broker"))])
+def test_a_stale_share_is_mounted_anew_unasked(rig, plugin, brokered):
+    rig.start("--probe", "all", "--probe-interval", "100ms",
+              *(["--profile", rig.profile()] if brokered else []), plugin=plugin)
     volume = rig.csi.create(mode=MULTI_WRITER)
     if not plugin:
         rig.csi.stage(volume)

@@ -51,15 +51,17 @@ static bool is_record_of(const struct owned_mount *record, const char *point, ui
 	       (!record->inode || !inode || record->inode == inode);
 }
 
-/* The repair of a mapped target is nssup's own bind of what the plugin has staged. */
-static bool is_staged_for_map(const struct volume_table *volumes, const struct owned_mount *record,
-			      const char *point, uint64_t inode)
+/* A target that nssup has healed or repaired is its own bind of what the plugin has mounted. */
+static bool is_source_of_target(const struct volume_table *volumes,
+				const struct owned_mount *record, const char *point, uint64_t inode)
 {
-	const struct volume_path *target = vpath_find(volumes, point);
+	if (!inode || record->inode != inode)
+		return false;
 
-	return target && !own_map_is_empty(&target->record.map) && target->record.staging_path &&
-	       path_below(target->record.staging_path, record->point) && inode &&
-	       record->inode == inode;
+	const struct volume_path *target = vpath_find(volumes, point);
+	const struct volume_path *source = vpath_around(volumes, record->point);
+	return target && source && target->kind == VPATH_TARGET &&
+	       (source == vpath_staging(volumes, target) || source == vpath_scratch(target));
 }
 
 /* Whether a volume that is still up was mounted from the very disk that now has that device. */
@@ -118,7 +120,7 @@ enum mount_owner owned_mounts_owner(void *arg, const struct location *where)
 		    vpath_around(owned->volumes, record->point))
 			return OWNER_PLUGIN_FS;
 		recorded = recorded || is_record_of(record, point, where->inode) ||
-			   is_staged_for_map(owned->volumes, record, point, where->inode);
+			   is_source_of_target(owned->volumes, record, point, where->inode);
 	}
 	if (in_vpath)
 		return recorded ? OWNER_PLUGIN_MOUNT : OWNER_FOREIGN;
