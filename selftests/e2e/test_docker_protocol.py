@@ -188,6 +188,7 @@ def test_the_socket_is_for_root_alone_and_not_for_a_brokered_plugin(rig):
 
 
 def test_docker_needs_no_csi_socket_and_cannot_share_one(rig):
+    rig.use_default_profile()  # the broker needs roots
     engine = Engine(rig)
     assert "--docker-socket" in rig.nssup("run", "--listen", rig.socket, "--docker-socket",
                                           rig.socket, "--", "true", status=1).stderr

@@ -430,6 +430,7 @@ def test_different_layers_on_a_path_that_nssup_does_not_know_are_left_alone(rig)
 
 
 def test_layers_over_a_directory_that_is_not_empty_are_peeled_too(rig):
+    rig.use_default_profile()  # a brokered plugin may not unmount the layer that is left
     rig.start()
     volume = rig.csi.create()
     volume.target.mkdir()

@@ -162,6 +162,7 @@ def test_the_supervisor_is_clear_of_the_runtime(rig, hierarchies):
 
 @pytest.mark.parametrize("spoiled", [disk.frozen, disk.read_only])
 def test_a_supervisor_starts_and_stops_on_a_disk_that_takes_no_writes(rig, spoiled):
+    rig.use_default_profile()  # the broker's socket must be in the state directory
     disk.put_state_on_ext4(rig)
     container = Plain(rig)
     container.write(*container.plugin_command()).launch()

@@ -299,6 +299,7 @@ def test_an_unpublish_that_recovery_has_finished_succeeds_when_its_caller_repeat
 
 @pytest.mark.parametrize("other_is_known", [True, False])
 def test_force_leaves_alone_another_volume_on_the_same_filesystem(rig, other_is_known):
+    rig.use_default_profile()  # a sandbox would not see the binds below
     rig.start()
     share = with_canary(rig, "share", kind="fuse")
     volume, other = rig.csi.create("a"), rig.csi.create("b")

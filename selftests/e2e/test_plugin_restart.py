@@ -36,7 +36,8 @@ def restart_plugin(rig):
     rig.csi.probe()
 
 
-@pytest.mark.parametrize("brokered", [False, True], ids=["default", "brokered"])
+@pytest.mark.parametrize("brokered", [False, pytest.param(True, marks=pytest.mark.needs("broker"))],
+                         ids=["default", "brokered"])
 def test_a_helper_of_a_dead_plugin_keeps_its_path_and_no_other(rig, brokered):
     rig.start(*(["--profile", rig.profile()] if brokered else []))
     slow, other = rig.csi.create("slow"), rig.csi.create("other")

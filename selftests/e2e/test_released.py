@@ -71,6 +71,7 @@ def test_every_field_survives_a_load_and_a_rewrite(rig, path):
 
 
 @each("*.checkpoint")
+@pytest.mark.needs("enter")
 def test_status_and_recover_say_of_it_what_the_release_said(rig, path):
     then = [json.loads(line) for line in path.with_suffix(".jsonl").read_text().splitlines()]
     assert without_additions(checkpoint.reports(rig, path), then) == then

@@ -49,6 +49,7 @@ def test_idle_clients_leave_descriptors_for_work(rig, flooded):
         client.close()
 
 
+@pytest.mark.needs("alter")
 def test_dead_filesystems_leave_descriptors_for_work(rig):
     rig.start(prefix=["prlimit", "--nofile=96"])
     volume = with_canary(rig, kind="fuse", mode="MULTI_NODE_MULTI_WRITER")

@@ -12,6 +12,7 @@ from selftests.soak.soak import Soak
 
 @pytest.mark.root
 @pytest.mark.native
+@pytest.mark.needs("keep")
 def test_a_tiny_soak():
     done = run(sys.executable, "-m", "selftests.soak", "--volumes", 12, "--clients", 4, "--calls",
                600, "--rounds", 3, cwd=build.TOP, timeout=280,
@@ -22,6 +23,7 @@ def test_a_tiny_soak():
                for victim in ("daemon", "share", "plugin", "supervisor")), done.stdout
 
 
+@pytest.mark.needs("keep")
 def test_the_soak_notices_leaks_and_damage(rig):
     soak = Soak(rig, volumes=9, clients=1, seed=1)
     soak.begin()

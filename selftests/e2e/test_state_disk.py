@@ -51,7 +51,7 @@ def only_teardown_and_heals_go_on(rig, healed, leaving, words):
     assert_every_view_says(rig, words)
 
 
-@pytest.mark.parametrize("brokered", [False, True])
+@pytest.mark.parametrize("brokered", [False, pytest.param(True, marks=pytest.mark.needs("broker"))])
 def test_a_frozen_disk_holds_up_only_new_work(rig, brokered):
     disk.put_state_on_ext4(rig)
     rig.start(*OPTIONS, *(["--profile", rig.profile()] if brokered else []))
@@ -83,7 +83,7 @@ def test_it_starts_on_a_disk_that_takes_no_writes(rig, spoiled, words):
     assert recorded_ids(rig) == ["healed", "new"]
 
 
-@pytest.mark.parametrize("brokered", [False, True])
+@pytest.mark.parametrize("brokered", [False, pytest.param(True, marks=pytest.mark.needs("broker"))])
 def test_the_plugin_is_restarted_on_a_frozen_disk(rig, brokered):
     disk.put_state_on_ext4(rig)
     rig.start(*OPTIONS, "--restart", "always", *(["--profile", rig.profile()] if brokered else []))
@@ -96,6 +96,7 @@ def test_the_plugin_is_restarted_on_a_frozen_disk(rig, brokered):
 
 
 @pytest.mark.parametrize("parent", ["/run", "/dev/shm"])
+@pytest.mark.needs("broker")
 def test_a_brokered_plugin_cannot_reach_the_control_socket_that_has_moved(rig, parent):
     mounts.tmpfs("/dev/shm")
     mounts.tmpfs(rig.state_dir, options="mode=700")
