@@ -128,6 +128,7 @@ def test_a_driver_that_takes_no_scratch_mount_is_kept_too(rig, code):
 
 @pytest.mark.parametrize("mounts_anew", [False, True])
 def test_a_keeper_that_the_plugin_unmounts_still_serves_its_workloads(rig, mounts_anew):
+    rig.use_default_profile()  # the mounts below are not made through a broker
     rig.start("--heal", "keep", plugin=UNSTAGED)
     volume = unstaged_canary(rig)
     with open(volume.target / "canary", "rb") as held:
@@ -265,6 +266,7 @@ def test_a_reboot_leaves_no_socket(rig):
 
 
 def test_a_target_that_cannot_be_kept_is_published_with_a_warning(rig):
+    rig.use_default_profile()  # the broker needs that capability too
     rig.start("--heal", "keep", prefix=["setpriv", "--bounding-set", "-sys_chroot"])
     volume = with_canary(rig, kind="fuse")
     target = target_status(rig, volume)

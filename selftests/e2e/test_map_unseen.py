@@ -20,6 +20,7 @@ def with_new_context(volume, value):
 
 
 def test_a_second_bind_reaches_no_workload(rig):
+    rig.use_default_profile()  # a brokered plugin's does, for a moment
     rig.start(*OPTIONS)
     rig.plugin.quirk("stack")
     volume = maps.staged(rig)

@@ -170,6 +170,7 @@ def test_another_context_for_one_id_is_warned_of_once_by_its_keys(rig):
 
 
 def test_a_disk_that_was_asked_for_and_not_mounted_is_warned_of(rig):
+    rig.use_default_profile()  # a sandbox would not see the bind below
     rig.start()
     sound = rig.csi.up(rig.csi.create("sound", fs_type="ext4"))
     assert warnings(rig, sound) == warnings(rig, rig.csi.up(rig.csi.create("plain"))) == []

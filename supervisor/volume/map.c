@@ -254,12 +254,14 @@ int map_ownership(struct op *op, struct volume_path *target, bool *must_walk)
 }
 
 /* Whether its lowest mount has a map, and need pass nothing on to its workloads. A heal of FUSE or
- * of a share reaches them by a mount on top. */
-static bool may_stop_propagation(const struct volume_path *target)
+ * of a share reaches them by a mount on top. A brokered plugin mounts in a namespace of its own,
+ * whose layers nssup could then no longer take off. */
+static bool may_stop_propagation(const struct op *op, const struct volume_path *target)
 {
 	const struct mount_stack *stack = mount_view_find(vpath_view(target), "");
 
-	return stack && vpath_is_mapped(target) && (stack->bottom.attributes & MOUNT_ATTR_IDMAP) &&
+	return !op->node->brokered && stack && vpath_is_mapped(target) &&
+	       (stack->bottom.attributes & MOUNT_ATTR_IDMAP) &&
 	       (!target->record.isolated ||
 		(mount_layer_is_local(&stack->bottom) && !mount_layer_is_fuse(&stack->bottom)));
 }
@@ -275,7 +277,7 @@ int map_before_repeat(struct op *op, struct volume_path *target)
 {
 	static const struct sequence stopping = { .steps = { stop_propagation, unmount_check } };
 
-	return may_stop_propagation(target)
+	return may_stop_propagation(op, target)
 		       ? op_run(op, &stopping, (struct mapping){ .target = target })
 		       : STEP_NEXT;
 }
@@ -309,9 +311,9 @@ int map_restore(struct op *op, struct volume_path *target, bool fresh)
 		return STEP_NEXT;
 	}
 	/* What lies on a mount that does not propagate would never reach the host. */
-	return op_run(
-		op, &restoring,
-		(struct mapping){ target, .fresh = fresh, .alone = may_stop_propagation(target) });
+	return op_run(op, &restoring,
+		      (struct mapping){ target, .fresh = fresh,
+					.alone = may_stop_propagation(op, target) });
 }
 
 /* New secrets and tokens serve a daemon, or fill a target that has no staging mount behind it. */
