@@ -336,6 +336,7 @@ def test_a_keeper_answers_a_later_release(rig):
 
 
 def test_the_keepers_of_the_service_outlive_the_plugins_container_and_the_service(rig):
+    rig.use_default_profile()  # a sandbox would hide all of the socket's directory
     path = rig.dir / "keeper.sock"
     granted = re.findall(r"CAP_(\w+)", (build.TOP / "scripts/nssup-keeper.service").read_text())
     service = rig.spawn("setpriv", "--bounding-set", ",+".join(["-all", *granted]).lower(),

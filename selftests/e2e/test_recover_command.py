@@ -156,6 +156,7 @@ def test_force_replaces_a_mount_that_hangs(rig):
 
 
 def test_a_worker_that_cannot_be_killed_is_the_volumes_only_one_and_force_frees_it(rig):
+    rig.use_default_profile()  # the broker keeps an idle worker too
     rig.start()
     volume = rig.csi.create(kind="fuse")
     rig.csi.stage(volume)
