@@ -41,6 +41,7 @@ def test_a_second_bind_reaches_no_workload(rig):
 
 
 def test_a_bind_on_top_of_a_failing_mount_reaches_the_node_with_its_map(rig):
+    rig.use_default_profile()  # under the broker the lower layer stays, with its map
     rig.start(*OPTIONS)
     rig.plugin.quirk("stack")
     volume = maps.staged(rig)

@@ -88,6 +88,7 @@ def assert_says_that_no_worker_starts(rig):
 
 
 def test_teardown_needs_no_new_process(rig):
+    rig.use_default_profile()  # the broker needs more privilege, and a second idle worker
     start_as_another_root(rig)
     volumes = publish_and_go_idle(rig)
     process.run_as(OTHER_ROOT, OTHER_ROOT, "prlimit", "--pid", rig.server.pid, "--nproc=1")
@@ -97,6 +98,7 @@ def test_teardown_needs_no_new_process(rig):
 
 @pytest.mark.skipif(build.VARIANT == "sanitize", reason="the sanitizer maps memory as it goes")
 def test_teardown_needs_no_more_memory(rig):
+    rig.use_default_profile()  # the broker needs more privilege, and a second idle worker
     rig.start()
     volumes = publish_and_go_idle(rig)
     size = proc.total(rig.server.pid, "status", "VmSize") << 10

@@ -48,6 +48,7 @@ def node_client(rig, socket):
 
 
 def test_one_process_that_serves_two_drivers(rig, start):
+    rig.use_default_profile()  # only the first driver has a broker
     second = Plugin(rig.dir / "second")
     commands = [" ".join(map(str, one.command("--name", name, f"--endpoint=/{name}/csi.sock")))
                 for one, name in ((second, "two"), (rig.plugin, "one"))]
