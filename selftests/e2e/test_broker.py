@@ -97,7 +97,8 @@ def test_btrfs_grows_but_not_the_hosts(rig, strict):
 
 
 def test_fuse_outlives_the_plugin_and_keeps_its_broker(rig, strict):
-    strict.start("--restart", "always")
+    # A daemon closes /dev/fuse before it unmounts, and a heal could come in between.
+    strict.start("--restart", "always", "--heal", "off")
     volume = rig.csi.up(rig.csi.create("fuse", kind="fuse"))
     other = rig.csi.up(rig.csi.create("other", kind="fuse"))
     assert {"nosuid", "nodev"} <= set(mounts.at(volume.target)[0].options)
