@@ -244,6 +244,16 @@ def test_controllers_only_on_request():
         assert made["csi-provisioner-one"]["args"][-1] == "--csi-address=/csi/nssup.sock"
 
 
+@pytest.mark.parametrize("driver, socket", [("one", "nssup"), ("two", "nssup-2"), ("other", "csi")])
+def test_a_provisioner_keeps_its_driver_when_one_process_serves_two(driver, socket):
+    item = workload("node", plugin("driver", SMB, sockets=["one", "two"]), registrar("one"),
+                    registrar("two"), sidecar("csi-provisioner", driver))
+    once, = wrapped(item, words=["--wrap-controllers"])
+    provisioner = containers(once)[f"csi-provisioner-{driver}"]
+    assert provisioner["args"][-1] == f"--csi-address=/csi/{socket}.sock"
+    assert wrapped(once, words=["--wrap-controllers"]) == [once]
+
+
 @pytest.mark.parametrize("text", [
     "", "# nothing\n", OTHER,
     yaml.safe_dump(simple(nodeSelector={"kubernetes.io/os": "windows"})),

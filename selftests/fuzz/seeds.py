@@ -247,7 +247,8 @@ def manifests():
                 "spec": {"template": {"spec": {"hostNetwork": True, "containers": members}}}}
 
     node = workload("DaemonSet", member("nfsplugin", mountPropagation="Bidirectional"),
-                    *(member(name, f"--kubelet-registration-path=/{name}/s") for name in "ab"))
+                    *(member(name, f"--kubelet-registration-path=/{name}/s") for name in "ab"),
+                    member("csi-provisioner", "--csi-address=/var/s"))
     controller = workload("Deployment", member("smbplugin", "/var/b.sock"),
                           member("csi-provisioner", "--csi-address", "unix:///var/a.sock"),
                           member("a-proxy", "/var/a.sock", "/var/b.sock"))

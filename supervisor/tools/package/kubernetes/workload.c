@@ -252,13 +252,24 @@ static bool call_one_socket(const struct container *a, const struct container *b
 	       strcmp(first.path + first.mount_length, second.path + second.mount_length) == 0;
 }
 
+/* A wrapped container has an nssup in its words for each driver that it serves. */
+static bool has_one_driver(const struct workload *workload)
+{
+	size_t count = 0, i;
+	json_t *word;
+
+	json_array_foreach(workload->sockets[0].plugin->words, i, word)
+		count += strcmp(json_string_value(word), POD_NSSUP) == 0;
+	return workload->socket_count == 1 && (!workload->wrapped || count == 1);
+}
+
 static const struct container *find_sidecar(const struct workload *workload,
 					    const struct plugin_socket *socket,
 					    enum container_role role)
 {
 	FOREACH_CONTAINER(sidecar, workload)
 		if (sidecar->role == role &&
-		    (workload->socket_count == 1 || call_one_socket(sidecar, socket->registrar)))
+		    (has_one_driver(workload) || call_one_socket(sidecar, socket->registrar)))
 			return sidecar;
 	return NULL;
 }
