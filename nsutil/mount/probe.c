@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "nsutil/child.h"
+#include "nsutil/device.h"
 #include "nsutil/fd.h"
 #include "nsutil/mount/fuse.h"
 #include "nsutil/path.h"
@@ -23,14 +24,12 @@
 
 static bool ext4_has_had_errors(dev_t device)
 {
-	char path[NAME_MAX + 32], link[PATH_MAX] = "";
+	char path[NAME_MAX + 32], name[NAME_MAX + 1];
 	struct err ignored;
 
-	snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(device), minor(device));
-	if (readlink(path, link, sizeof link - 1) < 0)
+	if (!device_name(&(struct stat){ .st_mode = S_IFBLK, .st_rdev = device }, name))
 		return false;
-	snprintf(path, sizeof path, "/sys/fs/ext4/%.*s/errors_count", NAME_MAX,
-		 path_last_name(link));
+	snprintf(path, sizeof path, "/sys/fs/ext4/%s/errors_count", name);
 
 	AUTO_FREE char *count = file_read(AT_FDCWD, path, 32, NULL, &ignored);
 	return count && strcmp(count, "0\n") != 0;

@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/device.h"
 #include "nsutil/fault.h"
 #include "nsutil/path.h"
 #include "nsutil/text.h"

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include "nsutil/device.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "policy/broker/context.h"

@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/device.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/mount/table.h"

@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/device.h"
 #include "nsutil/dir.h"
 #include "nsutil/fd.h"
 #include "nsutil/path.h"

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "nsutil/device.h"
 #include "nsutil/fault.h"
 #include "nsutil/fd.h"
 #include "nsutil/text.h"

@@ -39,8 +39,8 @@ class Node:
         self.has_nssup = False
         self.volumes = {}
         self.hangs = {}  # by volume
-        self.orphaned_gates = []  # at which the helpers of a killed plugin may still wait
-        self.orphaned_paths = {}  # the volume and place of each
+        # The gates at which helpers of a killed plugin may still wait, and their paths.
+        self.orphaned_gates = {}
         self.users = {}  # descriptors that keep a mount busy, by volume and place
         self.outages = {}
         rig.use_default_profile()
@@ -168,9 +168,9 @@ class Node:
 
     def end_helpers(self, call):
         """Those that a dead plugin has left on the way to its path. Returns whether it had any."""
-        pids = [pid for gate in self.orphaned_gates for pid in gate.helpers
-                if self.orphaned_paths[gate] in (call.key, (call.volume, STAGING))
-                or (call.verb, call.volume) == ("unstage", self.orphaned_paths[gate][0])]
+        pids = [pid for gate, key in self.orphaned_gates.items() for pid in gate.helpers
+                if key in (call.key, (call.volume, STAGING))
+                or (call.verb, call.volume) == ("unstage", key[0])]
         for pid in pids:
             process.kill(pid)
         return bool(pids)
@@ -181,8 +181,7 @@ class Node:
         for hang in dropped:
             if hang.in_helper:
                 hang.gate.path.unlink()
-                self.orphaned_gates.append(hang.gate)
-                self.orphaned_paths[hang.gate] = hang.call.key
+                self.orphaned_gates[hang.gate] = hang.call.key
             else:
                 hang.gate.open()
         if not keep_helpers:
@@ -241,7 +240,7 @@ class Node:
 
     def wake_helpers(self):
         while self.orphaned_gates:
-            gate = self.orphaned_gates.pop()
+            gate, _ = self.orphaned_gates.popitem()
             gate.open()
             wait_for(lambda: not gate.helpers, "the helpers to end")
 

@@ -10,7 +10,7 @@ import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
 from selftests.rig.container import Container
-from selftests.rig.volumes import (canary_lives, kill_daemons, pids_to_restart, second_target,
+from selftests.rig.volumes import (canary_lives, heal, kill_daemons, pids_to_restart, second_target,
                                    signal_daemons, wait_idle, with_canary)
 from selftests.rig.workload import Workload
 
@@ -188,9 +188,7 @@ def test_what_was_unmounted_by_hand_or_is_being_torn_down_is_not_brought_back(ri
     rig.server.wait_log("by-hand' has gone")
     rig.plugin.fail("NodeUnpublishVolume")
     assert rig.csi.unpublish(leaving, wait=False).exception()
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target))
-    wait_idle(rig)
+    heal(rig, volume)
     assert mounts.at(by_hand.target) == [] and not canary_lives(leaving.target)
 
 
@@ -294,12 +292,6 @@ def test_a_removed_device_is_reported_and_never_mounted_again_unasked(rig, acces
     assert len(rig.plugin.calls("NodeStageVolume")) == 1
     rig.csi.down(volume)
     rig.assert_no_leaks()
-
-
-def heal(rig, volume):
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target))
-    return wait_idle(rig)
 
 
 @pytest.mark.needs("alter")

@@ -13,19 +13,14 @@ import pytest
 
 from selftests.plugin import kernel
 from selftests.rig import mounts, process, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, pids_to_restart, scratch_mounts,
-                                   second_target, signal_daemons, wait_idle, with_canary)
+from selftests.rig.volumes import (canary_lives, heal, kill_daemons, pids_to_restart,
+                                   scratch_mounts, second_target, signal_daemons, wait_idle,
+                                   with_canary)
 from selftests.rig.workload import Workload, observer
 
 pytestmark = pytest.mark.needs("alter")
 
 POD = pathlib.Path("/var/lib/kubelet/pods/u1")
-
-
-def heal(rig, volume):
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    return wait_idle(rig)
 
 
 def test_volumes_that_die_together_share_their_searches(rig):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pathlib
 import shutil
 
 import pytest
@@ -59,13 +60,18 @@ def test_a_disk_that_has_shut_down_is_reported_and_given_to_no_new_workload(rig,
     assert len(mounts.at(volume.staged)) == 1
 
 
+def ext4_with_an_error(rig, reaction):
+    volume = with_canary(rig, fs_type="ext4")
+    run("mount", "-o", f"remount,errors={reaction}", volume.staged)
+    sysfs = pathlib.Path("/sys/fs/ext4", os.path.basename(mounts.at(volume.staged)[0].source))
+    (sysfs / "trigger_fs_error").write_text("test")
+    wait_for(lambda: int((sysfs / "errors_count").read_text()), "its record")
+    return volume
+
+
 def test_a_filesystem_that_the_kernel_has_made_read_only_is_a_fault(rig):
     rig.start()
-    volume = with_canary(rig, fs_type="ext4")
-    run("mount", "-o", "remount,errors=remount-ro", volume.staged)
-    disk = os.path.basename(mounts.at(volume.staged)[0].source)
-    with open(f"/sys/fs/ext4/{disk}/trigger_fs_error", "w") as trigger:
-        trigger.write("test")
+    volume = ext4_with_an_error(rig, "remount-ro")
     with pytest.raises(OSError, match="Read-only"):
         (volume.target / "file").touch()
     assert causes(rig, volume) == [("dead", "read_only")] * 2
@@ -73,12 +79,7 @@ def test_a_filesystem_that_the_kernel_has_made_read_only_is_a_fault(rig):
 
 def test_a_filesystem_that_goes_on_after_an_error_is_no_fault(rig):
     rig.start()
-    volume = with_canary(rig, fs_type="ext4")
-    run("mount", "-o", "remount,errors=continue", volume.staged)
-    disk = os.path.basename(mounts.at(volume.staged)[0].source)
-    with open(f"/sys/fs/ext4/{disk}/trigger_fs_error", "w") as trigger:
-        trigger.write("test")
-    wait_for(lambda: int(run("cat", f"/sys/fs/ext4/{disk}/errors_count").stdout), "its record")
+    volume = ext4_with_an_error(rig, "continue")
     changed = volume.target.stat().st_ctime_ns
     assert causes(rig, volume) == [("ok", None)] * 2
     assert volume.target.stat().st_ctime_ns == changed

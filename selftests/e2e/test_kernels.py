@@ -10,7 +10,7 @@ import pytest
 from selftests.old_kernels import REACHED_BY
 from selftests.rig import build, mounts, refused, run, wait_for
 from selftests.rig.syscalls import FEATURES, without
-from selftests.rig.volumes import canary_lives, kill_daemons, wait_idle, with_canary
+from selftests.rig.volumes import heal, with_canary
 
 
 def refusal(call, *words, error=errno.ENOSYS):
@@ -76,9 +76,7 @@ def test_a_daemon_is_replaced_with_a_gap_and_a_reader_is_refused(rig, call):
     server = rig.start("--orchestrator", "swarm", prefix=without(call))
     volume = with_canary(rig, kind="fuse")
     server.wait_log(f"a heal will not reach the workloads.*needs the system call {call}")
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    wait_idle(rig)
+    heal(rig, volume)
     assert len(mounts.at(volume.target)) == 1
     assert call in rig.nssup("recover", "--heal", "workloads", status=1).stderr
 

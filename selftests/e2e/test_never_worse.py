@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from selftests.rig import mounts, process, refused, wait_for
-from selftests.rig.volumes import (canary_lives, kill_daemons, scratch_mounts, second_target,
+from selftests.rig.volumes import (canary_lives, heal, kill_daemons, scratch_mounts, second_target,
                                    signal_daemons, wait_idle, with_canary)
 
 MULTI_WRITER = "MULTI_NODE_MULTI_WRITER"
@@ -276,9 +276,7 @@ def test_a_heal_that_hangs_does_not_hold_up_the_unpublish_or_undo_it(rig):
 def test_an_unpublish_succeeds_though_the_plugin_fails_that_of_the_scratch_mount(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    wait_idle(rig)
+    heal(rig, volume)
     [scratch] = scratch_mounts(rig)
     rig.plugin.fail("NodeUnpublishVolume", "INTERNAL", path=scratch.path, times=None)
     rig.csi.down(volume)
@@ -405,9 +403,7 @@ def test_a_target_that_its_caller_made_outlives_the_repeat_of_a_failed_unpublish
 def test_a_scratch_mount_goes_though_the_checkpoint_is_lost_after_its_target_went(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    wait_idle(rig)
+    heal(rig, volume)
     with rig.plugin.gate("NodeUnpublishVolume", "after", path=volume.target) as gate:
         rig.csi.unpublish(volume, wait=False)
         gate.wait()
@@ -506,9 +502,7 @@ def test_a_publish_that_nssup_has_refused_can_be_undone(rig):
 def test_a_scratch_mount_goes_though_its_target_was_published_anew_without_a_checkpoint(rig):
     rig.start()
     volume = with_canary(rig, kind="fuse")
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    wait_idle(rig)
+    heal(rig, volume)
     rig.server.kill()
     kill_daemons(rig, volume)
     shutil.rmtree(rig.state_dir)

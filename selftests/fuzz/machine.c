@@ -11,6 +11,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "nsutil/device.h"
 #include "nsutil/mount/statmount.h"
 #include "nsutil/path.h"
 #include "policy/owner.h"

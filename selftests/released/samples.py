@@ -1,7 +1,7 @@
 """Runs that between them make nssup write every field and value of checkpoint.proto."""
 
 from selftests.rig import mounts, wait_for
-from selftests.rig.volumes import canary_lives, kill_daemons, second_target, wait_idle, with_canary
+from selftests.rig.volumes import heal, second_target, with_canary
 
 from . import checkpoint
 
@@ -39,9 +39,7 @@ def owned(rig):
 def healed(rig):
     rig.start()
     volume = with_canary(rig, "fuse", kind="fuse")
-    kill_daemons(rig, volume)
-    wait_for(lambda: canary_lives(volume.target), "the heal")
-    wait_idle(rig)
+    heal(rig, volume)
 
 
 def managed(rig):

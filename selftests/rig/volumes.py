@@ -50,6 +50,13 @@ def kill_daemons(rig, volume):
     wait_for(lambda: not any(map(process.is_alive, daemons)), "the daemons to end")
 
 
+def heal(rig, volume):
+    """Kills its daemons, and waits for nssup to heal it. Returns the status."""
+    kill_daemons(rig, volume)
+    wait_for(lambda: canary_lives(volume.target), "the heal")
+    return wait_idle(rig)
+
+
 def shut_down(path):
     """Has ext4 or XFS fail every request from now on, as after an error of its disk."""
     process.run("xfs_io", "-x", "-c", "shutdown", path)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nsutil/device.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"

@@ -312,7 +312,7 @@ static uint64_t path_key(const char *volume_id, const char *path)
 	return hash_text(hash_text(HASH_START, volume_id), path);
 }
 
-static uint64_t vpath_key(const struct volume_path *vpath)
+uint64_t vpath_key(const struct volume_path *vpath)
 {
 	return path_key(vpath->volume->id, vpath->path);
 }

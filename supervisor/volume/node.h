@@ -129,6 +129,9 @@ void node_note_taken_down(struct node *node, const struct volume_path *vpath);
 void node_forget_taken_down(struct node *node, const struct volume_path *vpath);
 bool node_took_down(const struct node *node, const struct volume_path *vpath);
 
+/* A hash of its volume and its path. Scratch mounts are named by it, so it must never change. */
+uint64_t vpath_key(const struct volume_path *vpath);
+
 /* For a target that is still a symlink after its unpublish, for symlink_may_be_plugins(). */
 void node_note_left_symlink(struct node *node, const struct volume_path *target,
 			    const struct mount_view *view);

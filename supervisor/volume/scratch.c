@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "nsutil/hash.h"
 #include "nsutil/log.h"
 #include "nsutil/path.h"
 #include "supervisor/state/checkpoint/checkpoint.h"
@@ -27,7 +26,7 @@ static void name_scratch(const struct op *op, const struct volume_path *target, 
 	const struct root *root = roots_first(roots, LEVEL_STAGE) ?: roots->list;
 	const char *base = roots->count ? root->path : SCRATCH_WITHOUT_ROOTS;
 	size_t length = base[1] ? strlen(base) : 0;
-	unsigned long long hash = hash_text(hash_text(HASH_START, op->volume->id), target->path);
+	unsigned long long hash = vpath_key(target);
 
 	if (roots->count && root->read_only) {
 		base = target->path;
