@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from selftests.old_kernels import REACHED_BY
-from selftests.rig import build, mounts, refused, run, wait_for
+from selftests.rig import build, mounts, refused, run
 from selftests.rig.syscalls import FEATURES, without
 from selftests.rig.volumes import heal, with_canary
 

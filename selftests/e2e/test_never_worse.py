@@ -473,6 +473,29 @@ def test_an_unstage_that_may_have_left_a_disk_attached_is_not_taken_for_done(rig
         rig.csi.unstage(volume)
 
 
+@pytest.mark.parametrize("staged", [False, True], ids=["no stage", "a stage without a mount"])
+@pytest.mark.parametrize("left", ["an inline volume", "a disk"])
+def test_an_unpublish_that_may_have_left_something_is_not_taken_for_done(rig, left, staged):
+    rig.start("--heal", "off", plugin=["--stage-at", "nothing"] if staged else UNSTAGED)
+    volume = rig.csi.create(kind="fuse")
+    if left == "a disk":
+        volume.publish_context = {"device": "/dev/sdb"}
+    else:
+        volume.context["csi.storage.k8s.io/ephemeral"] = "true"
+    if staged:
+        rig.csi.stage(volume)
+    else:
+        volume.staging = ""
+    rig.csi.publish(volume)
+    kill_daemons(rig, volume)
+    with rig.plugin.fail("NodeUnpublishVolume", times=None):
+        for _ in range(2):
+            with refused("INTERNAL"):
+                rig.csi.unpublish(volume)
+    assert not mounts.at(volume.target)
+    rig.csi.unpublish(volume)
+
+
 def test_an_unpublish_that_fails_after_its_unmount_still_fails_after_a_restart(rig):
     rig.start(plugin=UNSTAGED)
     volume = rig.csi.create(kind="fuse")

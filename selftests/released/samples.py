@@ -1,6 +1,6 @@
 """Runs that between them make nssup write every field and value of checkpoint.proto."""
 
-from selftests.rig import mounts, wait_for
+from selftests.rig import mounts
 from selftests.rig.volumes import heal, second_target, with_canary
 
 from . import checkpoint

@@ -162,6 +162,13 @@ struct volume_path *vpath_staging(const struct volume_table *volumes,
 	return volume_find_path(volumes, vpath->volume, VPATH_STAGING, vpath->record.staging_path);
 }
 
+bool vpath_has_staging_mount(const struct volume_table *volumes, const struct volume_path *vpath)
+{
+	const struct volume_path *staging = vpath_staging(volumes, vpath);
+
+	return staging && staging->record.mount_count > 0;
+}
+
 struct volume_path *vpath_scratch(const struct volume_path *target)
 {
 	struct volume_path *vpath;

@@ -20,8 +20,9 @@ struct made_dir {
 struct owned_mount {
 	uint64_t number; /* first, as the key of an index */
 	LIST_ENTRY(owned_mount) entry;
-	dev_t device;   /* 0 until the mount has been made */
-	uint64_t inode; /* of its root; 0 for any */
+	dev_t device;    /* 0 until the mount has been made */
+	uint64_t inode;  /* of its root; 0 for any */
+	dev_t subvolume; /* that root's st_dev, since btrfs repeats inode numbers; 0 for any */
 	bool own_filesystem;
 	dev_t disk; /* its block device, if that is not `device`, as with btrfs; else 0 */
 	uint64_t disk_sequence; /* of its block device, or 0 */
@@ -90,6 +91,9 @@ struct volume_path *vpath_around(const struct volume_table *volumes, const char 
 struct volume_path *volume_find_path(const struct volume_table *volumes,
 				     const struct volume *volume, enum vpath_kind kind,
 				     const char *path);
+
+/* Whether the plugin has mounted at its staging path, so that it is taken for a bind of that. */
+bool vpath_has_staging_mount(const struct volume_table *volumes, const struct volume_path *vpath);
 
 /* Each is NULL if there is none. */
 struct volume_path *vpath_staging(const struct volume_table *volumes,

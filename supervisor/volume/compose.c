@@ -86,8 +86,7 @@ static const char *unshared_flag(const struct volume *volume)
 
 void compose_add_unshared_flag(struct op *op, const struct volume_path *vpath)
 {
-	const struct volume_path *staging = vpath_staging(&op->node->volumes, vpath);
-	bool is_bind = vpath->kind != VPATH_STAGING && staging && staging->record.mount_count > 0;
+	bool is_bind = vpath_has_staging_mount(&op->node->volumes, vpath);
 	const char *flag = is_bind || vpath->record.traits.block ? NULL : unshared_flag(op->volume);
 	AUTO_WIRE struct wire_buffer mount = { 0 };
 	AUTO_WIRE struct wire_buffer capability = { 0 };

@@ -151,18 +151,19 @@ static int repeat_for_republishes(struct op *op)
 
 /* Whether nssup has detached its dead mount, and the plugin can have nothing left to do there. It
  * may have to delete an inline volume, or to release a disk behind a FUSE daemon. */
-static bool was_detached_whole(const struct volume_path *vpath)
+static bool was_detached_whole(const struct op *op, const struct volume_path *vpath)
 {
 	const struct path_record *record = &vpath->record;
 
 	if (!vpath->state.daemon_died || record->traits.ephemeral)
 		return false;
-	for (unsigned i = 0; !record->staging_path && i < record->mount_count; i++)
+	if (vpath_has_staging_mount(&op->node->volumes, vpath))
+		return true;
+	for (unsigned i = 0; i < record->mount_count; i++)
 		if (major(record->mounts[i].device) != 0)
 			return false;
-	return record->staging_path ||
-	       (record->request.size > 0 &&
-		wire_find(wire_buffer_span(&record->request), REQUEST_PUBLISH_CONTEXT).size == 0);
+	return record->request.size > 0 &&
+	       wire_find(wire_buffer_span(&record->request), REQUEST_PUBLISH_CONTEXT).size == 0;
 }
 
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
@@ -172,13 +173,14 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 	bool is_staging = s->vpath->kind == VPATH_STAGING;
 
 	if (op->node->settings->unmounted_ok || op->forced || s->repeated ||
-	    was_detached_whole(s->vpath))
+	    was_detached_whole(op, s->vpath))
 		return true;
-	/* nssup has unmounted the target itself, or the plugin cannot remove its directory for the
-	 * files that are in it. Those are left. */
-	if (!is_staging && (*has_cleared(s) || (s->phase_before == PHASE_TEARDOWN &&
-						s->vpath->record.mount_count > 0 &&
-						vpath_view(s->vpath)->kind == PATH_DIR)))
+	/* nssup has itself unmounted a target that was not dead. */
+	if (!is_staging && *has_cleared(s) && !s->vpath->state.daemon_died)
+		return true;
+	/* The plugin cannot remove its directory for the files that are in it. Those are left. */
+	if (!is_staging && s->phase_before == PHASE_TEARDOWN && s->vpath->record.mount_count > 0 &&
+	    vpath_view(s->vpath)->kind == PATH_DIR)
 		return true;
 	/* The plugin would have taken the caller's call, had nssup's own not come first. */
 	if (s->requested)
@@ -239,7 +241,7 @@ static void record_down(struct op *op, const struct teardown *s)
 	if ((vpath->state.established || s->phase_before != PHASE_DOWN) &&
 	    vpath->record.mount_count == 0 && vpath_view(vpath)->kind == PATH_SYMLINK)
 		node_note_left_symlink(op->node, vpath, vpath_view(vpath));
-	if (!s->requested && (op->call.reply->code == GRPC_OK || was_detached_whole(vpath) ||
+	if (!s->requested && (op->call.reply->code == GRPC_OK || was_detached_whole(op, vpath) ||
 			      (op->forced && vpath->kind != VPATH_STAGING)))
 		node_note_taken_down(op->node, vpath);
 	state_change(&vpath->state, EVENT_DOWN);
