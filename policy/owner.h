@@ -18,6 +18,7 @@ struct location {
 	size_t point_length; /* of the part of `path` that is the mount point; 0 for "/" */
 	dev_t device;        /* as the mount table has it */
 	uint64_t inode;      /* if `path` is the mount point, and it is known; else 0 */
+	dev_t subvolume;     /* that inode's st_dev */
 };
 
 /* Renaming a directory moves the mounts beneath it, so a mount is not the plugin's just because it

@@ -50,9 +50,10 @@ enum broker_question_kind {
 };
 
 struct planned_mount {
-	dev_t device;   /* 0 if the kernel has yet to choose it */
-	dev_t disk;     /* the block device, if its mounts show another number; else 0 */
-	uint64_t inode; /* of its root, or 0 */
+	dev_t device;    /* 0 if the kernel has yet to choose it */
+	dev_t disk;      /* the block device, if its mounts show another number; else 0 */
+	uint64_t inode;  /* of its root, or 0 */
+	dev_t subvolume; /* that root's st_dev, or 0 */
 	bool own_filesystem;
 };
 

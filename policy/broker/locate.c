@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 #include "nsutil/fd.h"
 #include "nsutil/mount/statmount.h"
@@ -51,5 +52,6 @@ int context_locate(struct syscall_context *ctx, int fd, const char *path, struct
 		return -ENOENT;
 	where->point_length = point[1] ? strlen(point) : 0;
 	where->inode = is_root && (status.stx_mask & STATX_INO) ? status.stx_ino : 0;
+	where->subvolume = makedev(status.stx_dev_major, status.stx_dev_minor);
 	return 0;
 }

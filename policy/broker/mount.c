@@ -154,6 +154,7 @@ static int bind_mount(struct syscall_context *ctx, int target, const struct loca
 
 	struct planned_mount planned = { .device = is_disk ? info.status.st_dev : from.device,
 					 .inode = info.status.st_ino,
+					 .subvolume = info.status.st_dev,
 					 .own_filesystem = owner == OWNER_PLUGIN_FS };
 	result = need_mount_record(ctx, onto, planned);
 	if (result < 0)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from selftests.rig import mounts, process, refused, wait_for
+from selftests.rig import mounts, process, refused, run, wait_for
 from selftests.rig.strict import Strict
 from selftests.rig.volumes import shut_down
 
@@ -140,6 +140,26 @@ def test_a_bind_of_a_directory_does_not_follow_its_rename(rig, plugin):
     theirs = neighbour(rig) / "mount"
     assert plugin(f"unmount('{base}/a', lazy=True)") == "ok"
     assert mounts.at(theirs)
+
+
+def test_another_subvolume_in_the_place_of_its_bind_is_not_its_own(rig, plugin):
+    """The roots of all subvolumes have one inode number."""
+    disk, own = rig.dir / "disk", rig.plugin.data_dir / "subvolume"
+    for directory in disk, own:
+        directory.mkdir(parents=True)
+    run("truncate", "--size", "128M", rig.dir / "disk.img")
+    run("mkfs.btrfs", "-q", rig.dir / "disk.img")
+    run("mount", "-o", "loop", rig.dir / "disk.img", disk)
+    for name in "own", "other":
+        run("btrfs", "subvolume", "create", disk / name)
+    run("mount", "--bind", disk / "own", own)
+    path = plugin.start().directory("a") / "a"
+    assert plugin(f"mount('{own}', '{path}', flags=MS_BIND)") == "ok"
+    rig.server.restart()
+    run("mount", "--bind", disk / "other", path)
+    assert plugin(f"unmount('{path}')") == "EPERM" and NOT_ITS_OWN in plugin.refusals()[-1]
+    mounts.unmount(path)
+    assert plugin(f"unmount('{path}')") == "ok"
 
 
 def test_what_the_broker_made_stays_its_own_after_a_restart(rig, plugin):

@@ -46,19 +46,23 @@ bool owned_mounts_in_root(const struct owned_mounts *owned, const char *path)
 	return false;
 }
 
-static bool is_record_of(const struct owned_mount *record, const char *point, uint64_t inode)
+static bool has_same_root(const struct owned_mount *record, const struct location *where)
+{
+	return where->inode && record->inode == where->inode &&
+	       (!record->subvolume || record->subvolume == where->subvolume);
+}
+
+static bool is_record_of(const struct owned_mount *record, const char *point,
+			 const struct location *where)
 {
 	return strcmp(record->point, point) == 0 &&
-	       (!record->inode || !inode || record->inode == inode);
+	       (!record->inode || !where->inode || has_same_root(record, where));
 }
 
 /* A target that nssup has healed or repaired is its own bind of what the plugin has mounted. */
 static bool is_source_of_target(const struct volume_table *volumes,
-				const struct owned_mount *record, const char *point, uint64_t inode)
+				const struct owned_mount *record, const char *point)
 {
-	if (!inode || record->inode != inode)
-		return false;
-
 	const struct volume_path *target = vpath_find(volumes, point);
 	const struct volume_path *source = vpath_around(volumes, record->point);
 	return target && source && target->kind == VPATH_TARGET &&
@@ -120,8 +124,9 @@ enum mount_owner owned_mounts_owner(void *arg, const struct location *where)
 		if (in_vpath && record->own_filesystem &&
 		    vpath_around(owned->volumes, record->point))
 			return OWNER_PLUGIN_FS;
-		recorded = recorded || is_record_of(record, point, where->inode) ||
-			   is_source_of_target(owned->volumes, record, point, where->inode);
+		recorded = recorded || is_record_of(record, point, where) ||
+			   (has_same_root(record, where) &&
+			    is_source_of_target(owned->volumes, record, point));
 	}
 	if (in_vpath)
 		return recorded ? OWNER_PLUGIN_MOUNT : OWNER_FOREIGN;
@@ -239,6 +244,7 @@ static struct owned_mount *add_record(struct volume_table *volumes, const char *
 		record->device = mount.device;
 		record->disk = mount.disk;
 		record->inode = mount.inode;
+		record->subvolume = mount.subvolume;
 		record->own_filesystem = mount.own_filesystem;
 		record->disk_sequence =
 			mount.own_filesystem ? device_sequence(mount.disk ?: mount.device) : 0;
@@ -278,6 +284,7 @@ static bool is_redundant(const struct volume_table *volumes, const struct owned_
 		if (other != record && !other->in_hand && !other->unseen &&
 		    other->disk_sequence == record->disk_sequence &&
 		    other->device == record->device && other->inode == record->inode &&
+		    other->subvolume == record->subvolume &&
 		    other->own_filesystem == record->own_filesystem &&
 		    strcmp(other->point, record->point) == 0)
 			return true;

@@ -375,6 +375,7 @@ static int take_owned_mount(struct volume_table *volumes,
 		return -1;
 	owned_mount->device = message->device;
 	owned_mount->inode = message->inode;
+	owned_mount->subvolume = message->subvolume;
 	owned_mount->disk = message->disk;
 	owned_mount->disk_sequence = message->disk_sequence;
 	owned_mount->own_filesystem = message->own_filesystem;

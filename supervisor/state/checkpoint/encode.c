@@ -367,6 +367,7 @@ void record_encode_owned_mount(struct wire_buffer *out, const struct owned_mount
 		message.point = csi_bytes(owned_mount->point);
 		message.device = owned_mount->device;
 		message.inode = owned_mount->inode;
+		message.subvolume = owned_mount->subvolume;
 		message.disk = owned_mount->disk;
 		message.disk_sequence = owned_mount->disk_sequence;
 		message.own_filesystem = owned_mount->own_filesystem;
