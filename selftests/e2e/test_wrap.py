@@ -81,6 +81,16 @@ def test_json_stays_json_and_utf16_is_read():
     assert done.stdout.decode() == wrap(OTHER, VENDOR).stdout
 
 
+def test_braces_stay_when_a_document_is_printed_anew():
+    """Or the next document, which has no "---", would run into it."""
+    items = [simple(), simple("next", "two")]
+    text = json.dumps(items[0]).replace('"volumeMounts": ', '"volumeMounts": &mounts ', 1)
+    text = text[:-1] + ', "x": *mounts}\n' + json.dumps(items[1])
+    first, second = map(yaml.safe_load, wrap(text).stdout.splitlines())
+    assert first.pop("x") == pod_of(items[0])["containers"][0]["volumeMounts"]
+    assert [first, second] == wrapped(*items)
+
+
 def test_an_alias_does_not_carry_nssup_into_another_container():
     text = VENDOR.replace("          env:\n            - {name: CSI",
                           "          env: &env\n            - {name: CSI").replace(
@@ -272,6 +282,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     (UNKNOWN, [], "DaemonSet 'bad': standard input:"),
     (UNKNOWN, ["--", "/mine"], "give their entrypoints with --catalogue"),
     (simple("bad", "one", plugin("twin", SMB)), [], "name the plugin's with --container"),
+    (simple("bad", "one", container("driver", "other:1")), [], "two containers are named 'driver'"),
     (simple("bad"), ["--state-dir", "/state"], "DaemonSet 'bad': it cannot share --state-dir"),
     (simple("bad", hostNetwork=True), ["--http-endpoint", "1"], "another driver has its port"),
     (simple("bad", initContainers=[{"name": "nssup"}]), [], "has only a part of nssup"),

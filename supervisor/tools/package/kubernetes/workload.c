@@ -304,9 +304,16 @@ static int check_names(const struct workload *workload, struct err *e)
 	if (*workload->name == '.' || strchr(workload->name, '/') ||
 	    strpbrk(workload->namespace ?: "", "./"))
 		return yaml_fail(e, workload->pod, "that is not the name of a %s", workload->kind);
-	FOREACH_CONTAINER(container, workload)
+	FOREACH_CONTAINER(container, workload) {
 		if (!*container->name)
 			return yaml_fail(e, container->node, "a container has no name");
+		for (const struct container *other = workload->containers; other < container;
+		     other++)
+			if (strcmp(other->name, container->name) == 0)
+				return yaml_fail(e, container->node,
+						 "two containers are named '%.100s'",
+						 container->name);
+	}
 	YAML_FOREACH(container, workload->pod, "initContainers")
 		has_init |= strcmp(yaml_text_of(container, "name"), POD_INIT_CONTAINER) == 0;
 	if (has_init != workload->wrapped)
