@@ -81,14 +81,11 @@ def test_json_stays_json_and_utf16_is_read():
     assert done.stdout.decode() == wrap(OTHER, VENDOR).stdout
 
 
-def test_braces_stay_when_a_document_is_printed_anew():
-    """Or the next document, which has no "---", would run into it."""
-    items = [simple(), simple("next", "two")]
-    text = json.dumps(items[0]).replace('"volumeMounts": ', '"volumeMounts": &mounts ', 1)
-    text = text[:-1] + ', "x": *mounts}\n' + json.dumps(items[1])
-    first, second = map(yaml.safe_load, wrap(text).stdout.splitlines())
-    assert first.pop("x") == pod_of(items[0])["containers"][0]["volumeMounts"]
-    assert [first, second] == wrapped(*items)
+def test_a_document_in_braces_is_not_printed_anew():
+    """The next one has no "---", and would run into it."""
+    text = json.dumps(simple()).replace('"volumeMounts": ', '"volumeMounts": &mounts ', 1)
+    done = wrap(text[:-1] + ', "x": *mounts}\n' + json.dumps(simple("next", "two")), status=2)
+    assert "it is in braces, and has an alias" in done.stderr and not done.stdout
 
 
 def test_an_alias_does_not_carry_nssup_into_another_container():

@@ -327,13 +327,11 @@ static int write_document(const struct stream_document *document,
 		return 0;
 	}
 
-	/* The next one may follow its brace with no "---". */
-	if (begins_with_brace(document->text, document->text + document->size)) {
-		wire_append(out, document->text, document->root->start);
-		print_flow(out, right);
-		print_text(out, merge_newline(document->text, document->size));
-		return 0;
-	}
+	/* Printed as a block it would run into the next one, and as JSON it would lose types. */
+	if (begins_with_brace(document->text, document->text + document->size))
+		return err_set(e, ERR_INVALID, 0,
+			       "it is in braces, and has an alias or a tag; give plain JSON, or "
+			       "YAML in blocks");
 
 	/* Its "---" stays, and so do the comments above it, which name a chart's template. */
 	const char *before = memrchr(document->text, '\n', document->root->start);
