@@ -8,7 +8,8 @@ import grpc
 import pytest
 
 from selftests.rig import mounts, refused, run, wait_for
-from selftests.rig.volumes import kill_daemons, second_target, signal_daemons, with_canary
+from selftests.rig.volumes import (kill_daemons, second_target, signal_daemons, wait_idle,
+                                   with_canary)
 
 
 @pytest.mark.parametrize("place", ["subdir", "staging", "nothing"])
@@ -317,6 +318,7 @@ def test_a_dead_mount_blocks_neither_publish_nor_teardown(rig):
     kill_daemons(rig, volume)
     rig.csi.publish(volume)
     assert (volume.target / "canary").read_text() == "alive"
+    wait_idle(rig)  # a new staging mount is followed by a recovery, which would heal the next death
     kill_daemons(rig, volume)
     rig.plugin.fail("NodeUnpublishVolume", message="stat: transport endpoint is not connected")
     rig.csi.down(volume)
