@@ -496,6 +496,39 @@ def test_an_unpublish_that_may_have_left_something_is_not_taken_for_done(rig, le
     rig.csi.unpublish(volume)
 
 
+def test_nor_is_that_of_an_inline_volume_whose_publish_has_failed(rig):
+    rig.start("--heal", "off", plugin=UNSTAGED)
+    volume = rig.csi.create(kind="fuse")
+    volume.staging = ""
+    volume.context["csi.storage.k8s.io/ephemeral"] = "true"
+    with rig.plugin.fail("NodePublishVolume", when="after"), refused("INTERNAL"):
+        rig.csi.publish(volume)
+    kill_daemons(rig, volume)
+    with rig.plugin.fail("NodeUnpublishVolume", times=None), refused("INTERNAL"):
+        rig.csi.unpublish(volume)
+    assert not mounts.at(volume.target)
+
+
+def test_an_adopted_target_that_nssup_has_detached_can_be_unpublished(rig):
+    mounts.replace_root()
+    pod = mounts.tmpfs("/var/lib/kubelet", "shared") / "pods/u1/volumes/kubernetes.io~csi/vol"
+    pod.mkdir(parents=True)
+    rig.start_plugin(*UNSTAGED)
+    volume = rig.csi.create(kind="fuse")
+    volume.staging, volume.target = "", pod / "mount"
+    (pod / "vol_data.json").write_text(
+        json.dumps({"driverName": "test.csi.nssup", "volumeHandle": volume.id}))
+    rig.csi.publish(volume)
+    rig.server.stop()
+    rig.start("--orchestrator", "kubernetes", "--heal", "off", roots=False, plugin=UNSTAGED)
+    assert wait_idle(rig)["volumes"]
+    kill_daemons(rig, volume)
+    rig.plugin.quirk("error_if_unmounted")
+    rig.plugin.fail("NodeUnpublishVolume")
+    rig.csi.unpublish(volume)
+    assert not mounts.at(volume.target)
+
+
 def test_an_unpublish_that_fails_after_its_unmount_still_fails_after_a_restart(rig):
     rig.start(plugin=UNSTAGED)
     volume = rig.csi.create(kind="fuse")

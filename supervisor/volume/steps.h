@@ -4,6 +4,14 @@
 
 #include "supervisor/volume/op.h"
 
+/* What keeps a plugin from unmounting a path (obstacles.c). */
+enum obstacle {
+	OBSTACLE_NONE,
+	OBSTACLE_DEAD_MOUNT,
+	OBSTACLE_MOUNT,        /* it hangs or is failing, or the plugin keeps leaving it there */
+	OBSTACLE_MOUNTS_INSIDE /* if there are any */
+};
+
 /* The state of drive.h's sequence. */
 struct drive {
 	struct volume_path *staging, *target; /* the target may be a scratch mount */
@@ -14,9 +22,9 @@ struct drive {
 	unsigned char attempts[ACTION_COUNT][LEVEL_COUNT];
 	struct volume_path *pinned[2];
 	unsigned parks_before;
-	bool was_staged;           /* its staging path was known when it began */
-	bool was_wanted;           /* its highest path, when it began */
-	bool cleared[LEVEL_COUNT]; /* nssup has tried to clear an obstacle to the teardown */
+	bool was_staged;                    /* its staging path was known when it began */
+	bool was_wanted;                    /* its highest path, when it began */
+	enum obstacle cleared[LEVEL_COUNT]; /* what nssup has tried to clear for the teardown */
 	bool ignore_targets;
 	bool scratch_failed; /* so the plugin has been given the dead target itself */
 	bool halted; /* a call that timed out must be waited out first, which is no failure */
@@ -43,14 +51,6 @@ int set_up_or_remap(struct op *op, struct drive *drive, struct volume_path *vpat
 
 /* Before a dead target is detached: notes its filesystem, so that its workloads can be found. */
 int pin_for_workloads(struct op *op, struct volume_path *vpath);
-
-/* What keeps a plugin from unmounting a path (obstacles.c). */
-enum obstacle {
-	OBSTACLE_NONE,
-	OBSTACLE_DEAD_MOUNT,
-	OBSTACLE_MOUNT,        /* it hangs or is failing, or the plugin keeps leaving it there */
-	OBSTACLE_MOUNTS_INSIDE /* if there are any */
-};
 
 /* For a path that has been probed: before the plugin's call, and after one that left it mounted. */
 enum obstacle obstacle_before_call(const struct volume_path *vpath);

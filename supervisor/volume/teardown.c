@@ -37,7 +37,7 @@ static int record_intent(struct op *op)
 	return STEP_NEXT;
 }
 
-static bool *has_cleared(const struct teardown *s)
+static enum obstacle *cleared(const struct teardown *s)
 {
 	return &s->drive->cleared[vpath_level(s->vpath)];
 }
@@ -67,13 +67,13 @@ static int clear_before_call(struct op *op)
 	const struct mount_view *view = vpath_view(s->vpath);
 
 	if (!is_recorded_mount(op, s) || view_has_fuse(view) ||
-	    mount_layer_is_local(&view->stacks[0].top) || *has_cleared(s))
+	    mount_layer_is_local(&view->stacks[0].top) || *cleared(s))
 		return STEP_NEXT;
 	if (!is_inspected(s->vpath, INSPECT_PROBE_ALL))
 		return then(inspect(op, s->vpath, INSPECT_PROBE_ALL), STEP_AGAIN);
 	s->obstacle = obstacle_before_call(s->vpath);
-	*has_cleared(s) = s->obstacle != OBSTACLE_NONE;
-	return *has_cleared(s) ? obstacle_clear(op, s->vpath, s->obstacle) : STEP_NEXT;
+	*cleared(s) = s->obstacle;
+	return s->obstacle ? obstacle_clear(op, s->vpath, s->obstacle) : STEP_NEXT;
 }
 
 static int send_request(struct op *op)
@@ -97,7 +97,7 @@ static int clear_after_call(struct op *op)
 	const struct grpc_reply *reply = op->call.reply;
 	bool heard = reply->from_peer || reply->code == GRPC_DEADLINE_EXCEEDED;
 	bool may_clear =
-		heard && !*has_cleared(s) && !(was_unknown(op, s) && reply_is_rejection(reply));
+		heard && !*cleared(s) && !(was_unknown(op, s) && reply_is_rejection(reply));
 	enum inspect_depth depth = may_clear ? INSPECT_PROBE_ALL : INSPECT_MOUNTS;
 
 	if (!is_inspected(s->vpath, depth))
@@ -131,7 +131,7 @@ static int check_cleared(struct op *op)
 		return STEP_NEXT;
 	if (op->result->status != JOB_DONE)
 		return inspect(op, s->vpath, INSPECT_MOUNTS);
-	*has_cleared(s) = true;
+	*cleared(s) = s->obstacle;
 	return STEP_DONE;
 }
 
@@ -149,21 +149,29 @@ static int repeat_for_republishes(struct op *op)
 	return STEP_RESTART;
 }
 
-/* Whether nssup has detached its dead mount, and the plugin can have nothing left to do there. It
- * may have to delete an inline volume, or to release a disk behind a FUSE daemon. */
-static bool was_detached_whole(const struct op *op, const struct volume_path *vpath)
+/* Once its mount has gone, the plugin may still have to delete an inline volume, or to release a
+ * disk behind a FUSE daemon. */
+static bool has_more_to_release(const struct op *op, const struct volume_path *vpath)
 {
 	const struct path_record *record = &vpath->record;
 
-	if (!vpath->state.daemon_died || record->traits.ephemeral)
-		return false;
-	if (vpath_has_staging_mount(&op->node->volumes, vpath))
+	if (record->traits.ephemeral)
 		return true;
+	if (vpath_has_staging_mount(&op->node->volumes, vpath))
+		return false;
 	for (unsigned i = 0; i < record->mount_count; i++)
 		if (major(record->mounts[i].device) != 0)
-			return false;
-	return record->request.size > 0 &&
-	       wire_find(wire_buffer_span(&record->request), REQUEST_PUBLISH_CONTEXT).size == 0;
+			return true;
+	return wire_find(wire_buffer_span(&record->request), REQUEST_PUBLISH_CONTEXT).size > 0;
+}
+
+/* Whether nssup has detached its dead mount, and knows that the plugin has nothing left to do
+ * there. */
+static bool was_detached_whole(const struct op *op, const struct volume_path *vpath)
+{
+	return vpath->state.daemon_died && !has_more_to_release(op, vpath) &&
+	       (vpath->record.request.size > 0 ||
+		vpath_has_staging_mount(&op->node->volumes, vpath));
 }
 
 /* For a final failure that leaves nothing mounted. Some plugins fail for ever on a path that is not
@@ -175,8 +183,9 @@ static bool may_overlook_failure(const struct op *op, const struct teardown *s)
 	if (op->node->settings->unmounted_ok || op->forced || s->repeated ||
 	    was_detached_whole(op, s->vpath))
 		return true;
-	/* nssup has itself unmounted a target that was not dead. */
-	if (!is_staging && *has_cleared(s) && !s->vpath->state.daemon_died)
+	/* nssup has unmounted the target itself, for this call. */
+	if (!is_staging && *cleared(s) &&
+	    (*cleared(s) != OBSTACLE_DEAD_MOUNT || !has_more_to_release(op, s->vpath)))
 		return true;
 	/* The plugin cannot remove its directory for the files that are in it. Those are left. */
 	if (!is_staging && s->phase_before == PHASE_TEARDOWN && s->vpath->record.mount_count > 0 &&
