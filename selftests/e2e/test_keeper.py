@@ -177,8 +177,8 @@ def test_an_unpublish_waits_for_no_pause_and_no_keeper(rig):
     rig.start("--heal", "keep", "--heal-delay", "1h")
     paused, stopped = (with_canary(rig, name, kind="fuse") for name in ("paused", "stopped"))
     kill_daemons(rig, paused)
-    target = target_status(rig, paused)
-    assert (target["health"], target["keeper"]["state"]) == ("dead", "paused")
+    wait_for(lambda: target_status(rig, paused)["keeper"]["state"] == "paused", "the pause")
+    assert target_status(rig, paused)["health"] == "dead"
     rig.csi.down(paused)
     keeper, = wait_for(lambda: len(found := keepers()) == 1 and found)
     process.freeze(keeper)
@@ -319,7 +319,7 @@ def test_a_brokered_plugin_does_not_see_the_services_socket(rig):
 def test_a_keeper_answers_a_later_release(rig):
     """The bytes are spelled out, since no release may change them."""
     rig.start("--heal", "keep")
-    volume = with_canary(rig, kind="fuse")
+    volume = rig.csi.up(rig.csi.create(kind="fuse"))
 
     def ask(request):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
